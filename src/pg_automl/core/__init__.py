@@ -1,0 +1,1 @@
+"""Pure logic that both the backend and the service use. Standard library only."""

@@ -1,0 +1,57 @@
+"""The shape of the data as a network sees it, after encoding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Task = Literal["classification", "regression", "embedding"]
+
+
+@dataclass(frozen=True)
+class Head:
+    """One target, and the `width` outputs that predict it.
+
+    class: the target is one column holding the index of a class.
+    number: the target is `width` columns of numbers.
+    array: `width` columns given as they are, such as soft labels; the loss says what they mean.
+    """
+
+    name: str
+    kind: Literal["class", "number", "array"]
+    width: int = 1
+
+    @property
+    def target_columns(self) -> int:
+        return 1 if self.kind == "class" else self.width
+
+
+@dataclass(frozen=True)
+class SignalShape:
+    """Channels, and the lengths of the training signals (or of their windows)."""
+
+    channels: int
+    shortest: int
+    median: int
+    longest: int
+
+
+@dataclass(frozen=True)
+class Schema:
+    task: Task
+    rows: int
+    """Training rows (windows, for an embedding)."""
+    heads: tuple[Head, ...] = ()
+    numbers: int = 0
+    """Columns of `Batch.numbers`: scalars, vectors' elements and missing-value flags."""
+    categories: tuple[int, ...] = ()
+    """Distinct codes in each column of `Batch.categories`, counting 0 for "unknown"."""
+    signal: SignalShape | None = None
+    image: tuple[int, ...] | None = None
+    """Channels, height, width."""
+    tensors: tuple[tuple[int, ...], ...] = ()
+    """Shapes of `Batch.tensors`. Only unscaled, packed data has them."""
+
+    @property
+    def outputs(self) -> int:
+        return sum(head.width for head in self.heads)

@@ -1,0 +1,66 @@
+"""Dataclasses to JSON and back.
+
+What we read may come from a table that its owner has edited, so `load` checks every type.
+A field that the JSON lacks takes its default, which is how stored formats grow.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+import typing
+from typing import Any, TypeVar
+
+from pg_automl.core.errors import Corrupt, shown
+
+T = TypeVar("T")
+
+
+def dump(value: Any) -> Any:
+    """`value` with its dataclasses as dicts and its tuples as lists."""
+    if isinstance(value, (str, int, float)) or value is None:
+        return value
+    if isinstance(value, (list, tuple)):
+        return [dump(item) for item in value]
+    if isinstance(value, dict):
+        return {key: dump(item) for key, item in value.items()}
+    return {name: dump(getattr(value, name)) for name in _field_types(type(value))}
+
+
+def load(kind: type[T], value: Any) -> T:
+    """The `kind` that `dump` turned into `value`."""
+    return typing.cast(T, _load(kind, value, getattr(kind, "__name__", "value")))
+
+
+@functools.cache
+def _field_types(kind: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _load(kind: Any, value: Any, where: str) -> Any:
+    if kind is Any or type(value) is kind:
+        return value
+    if kind is float and type(value) is int:
+        return float(value)
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):  # always `X | None`
+        return None if value is None else _load(arguments[0], value, where)
+    if origin is typing.Literal and value in arguments:
+        return value
+    if origin in (list, tuple) and isinstance(value, list):
+        return origin(_load(arguments[0], item, where) for item in value)
+    if origin is dict and isinstance(value, dict):
+        return {key: _load(arguments[1], item, where) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        fields = {
+            name: _load(field_type, value[name], f"{where}.{name}")
+            for name, field_type in _field_types(kind).items()
+            if name in value
+        }
+        try:
+            return kind(**fields)
+        except TypeError as error:
+            raise Corrupt(f"{where} is incomplete: {error}") from None
+    raise Corrupt(f"{where} cannot be {shown(value)}")

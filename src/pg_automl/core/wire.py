@@ -1,0 +1,85 @@
+"""The protocol between a client of the service and the service.
+
+A frame is a fixed prefix (magic, protocol version, header size, payload size), a JSON header,
+and the raw buffers whose sizes the header lists under "sizes".
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_automl.core.errors import ProtocolError
+from pg_automl.core.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, check_limit
+
+PROTOCOL_VERSION = 1
+_MAGIC = b"PGAM"
+_PREFIX = struct.Struct("!4sHIQ")
+
+Buffer = bytes | bytearray | memoryview
+
+
+@dataclass
+class Message:
+    fields: dict[str, Any] = field(default_factory=dict)
+    buffers: Sequence[Buffer] = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+
+def encode(message: Message) -> list[Buffer]:
+    """The pieces of a frame, to be sent in order."""
+    sizes = [memoryview(buffer).nbytes for buffer in message.buffers]
+    header = json.dumps({"fields": message.fields, "sizes": sizes}).encode()
+    _check_sizes(len(header), sum(sizes))
+    prefix = _PREFIX.pack(_MAGIC, PROTOCOL_VERSION, len(header), sum(sizes))
+    return [prefix + header, *message.buffers]
+
+
+def decode(read: Callable[[int], Buffer]) -> Message:
+    """Read one frame. `read(n)` returns exactly n bytes, or raises."""
+    magic, version, header_size, payload_size = _PREFIX.unpack(read(_PREFIX.size))
+    if magic != _MAGIC:
+        raise ProtocolError("the peer does not speak pg_automl's protocol")
+    if version != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"version mismatch: the peer speaks protocol {version}, not {PROTOCOL_VERSION}",
+            "Run `pg-automl upgrade`, then restart the service.",
+        )
+    _check_sizes(header_size, payload_size)
+    try:
+        header = json.loads(bytes(read(header_size)))
+        fields, sizes = dict(header["fields"]), list(header["sizes"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ProtocolError("a message has a malformed header") from None
+    if any(type(size) is not int or size < 0 for size in sizes) or sum(sizes) != payload_size:
+        raise ProtocolError("a message's buffers do not add up to its payload")
+    payload = memoryview(read(payload_size))
+    buffers, start = [], 0
+    for size in sizes:
+        buffers.append(payload[start : start + size])
+        start += size
+    return Message(fields, buffers)
+
+
+def from_bytes(frame: Buffer) -> Message:
+    """Decode a frame that was stored whole."""
+    rest = memoryview(frame)
+
+    def read(size: int) -> Buffer:
+        nonlocal rest
+        if size > len(rest):
+            raise ProtocolError("a stored message is cut short")
+        piece, rest = rest[:size], rest[size:]
+        return piece
+
+    return decode(read)
+
+
+def _check_sizes(header: int, payload: int) -> None:
+    check_limit("the size of a message's header", header, MAX_HEADER_BYTES)
+    check_limit("the size of a message", payload, MAX_MESSAGE_BYTES)

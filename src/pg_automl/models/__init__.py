@@ -1,0 +1,1 @@
+"""Model families: the only code that knows an architecture."""

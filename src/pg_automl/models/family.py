@@ -1,0 +1,136 @@
+"""The contract between an architecture and the training loop.
+
+A network draws its initial weights and its noise (dropout, augmentation) from torch's global
+generator, which the loop seeds before every build and every step. It must also build on the
+"meta" device, which is how its size is checked before any memory is spent. All that it needs to
+predict is in its `state_dict`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from pg_automl.core.parameters import Registry, with_defaults
+from pg_automl.core.schema import Schema
+from pg_automl.models.batch import Batch
+
+Link = Literal["identity", "softmax", "sigmoid"]
+Params = Mapping[str, Any]
+
+
+class Network(nn.Module):
+    """Maps a `Batch` to (rows, outputs): the heads side by side, before their links.
+
+    In evaluation mode a row's outputs do not depend on the rest of its batch.
+    """
+
+    links: tuple[Link, ...] | None = None
+    """What turns each head's outputs into predictions. None: softmax for classes, else identity."""
+    scaled_targets: bool = True
+    """False when numbers are predicted in the target's own units."""
+
+    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
+        """Set weights from data, once, before the first step and without gradients.
+
+        `batches()` yields the training rows of the first shard: a random sample of them, or all
+        when they are few. A network with no trainable parameter is complete after this.
+        """
+
+    def penalty(self) -> Tensor | None:
+        """A scalar that the architecture itself adds to the training loss."""
+        return None
+
+
+class Embedder(Network):
+    """A network with a loss of its own, trained on windows of a signal.
+
+    Its outputs are the mean squared reconstruction error, then `encoding` numbers, then the
+    probabilities of `clusters` clusters.
+    """
+
+    encoding: int
+    clusters: int = 0
+
+    def loss(self, batch: Batch, epoch: float) -> Tensor:
+        """The scalar to minimise, after `epoch` passes over the data."""
+        raise NotImplementedError
+
+
+class Stack:
+    """The forward pass of a cohort: (members, rows, outputs).
+
+    This one runs the members in turn; a family's own shares work among them. Every member gets
+    the noise that it would draw alone, so a subclass draws noise once, in one member's shape.
+    """
+
+    batched = False
+    """True when the pass reads `weights`, not the networks' own parameters."""
+
+    def __init__(self, networks: Sequence[Any], weights: Mapping[str, Tensor]) -> None:
+        self.networks = networks
+        self.weights = weights
+        """Each trainable parameter of all members, member first, sharing the networks' memory."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return self.each(lambda _, network: network(batch), batch.numbers.device)
+
+    def each(self, forward: Callable[[int, Any], Tensor], device: torch.device) -> Tensor:
+        """`forward(index, network)` for every member, each from the same generator state."""
+        if len(self.networks) == 1:
+            return forward(0, self.networks[0])[None]
+        generator: Any = torch if device.type == "cpu" else torch.get_device_module(device)
+        state = generator.get_rng_state()
+        outputs = []
+        for index, network in enumerate(self.networks):
+            generator.set_rng_state(state)
+            outputs.append(forward(index, network))
+        return torch.stack(outputs)
+
+
+@dataclass(frozen=True)
+class Grids:
+    """One arm of a default search space, in the form of `automl_fit`'s three grids."""
+
+    model: Mapping[str, Any] = field(default_factory=dict)
+    compile: Mapping[str, Any] = field(default_factory=dict)
+    fit: Mapping[str, Any] = field(default_factory=dict)
+    share: float = 1.0
+    """How often this arm is drawn, relative to the others."""
+
+
+class Family(ABC):
+    name: str
+    parameters: Registry
+
+    def resolve(self, params: Params) -> dict[str, Any]:
+        """`params` checked, with every default filled in. Other methods take this form."""
+        return with_defaults(f"{self.name} parameter", params, self.parameters)
+
+    def check(self, schema: Schema) -> None:  # noqa: B027
+        """Raise `InvalidParameter` if the family cannot read such data."""
+
+    @abstractmethod
+    def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
+        """The default space. `given` maps each model key that the caller set to its choices
+        (empty for a range); the caller's grids then override these, key by key."""
+
+    def search(self, schema: Schema) -> Mapping[str, Any]:
+        """Defaults for `automl_params`, used when the caller sets no budget."""
+        return {"R": 27}
+
+    @abstractmethod
+    def build(self, params: Params, schema: Schema) -> Network: ...
+
+    def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
+        """The stacked form, where stacking pays. None: such networks train alone."""
+        return None
+
+    def cost(self, params: Params, schema: Schema) -> float | None:
+        """Multiply-adds for one typical row, where the count of weights is a poor guide."""
+        return None

@@ -1,0 +1,35 @@
+"""The families by name. Each is imported on first use."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+
+from pg_automl.core.errors import choose
+from pg_automl.core.schema import Schema
+from pg_automl.models.family import Family
+
+_FAMILIES = {
+    "mlp": "mlp.Mlp",
+    "signal_net": "signal_net.SignalNet",
+    "cnn": "cnn.Cnn",
+    "seq_autoencoder": "seq_autoencoder.SeqAutoencoder",
+    "gmvae": "gmvae.Gmvae",
+    "module": "module.Module",
+    "madlib_keras": "keras.Keras",
+}
+
+
+@functools.lru_cache(maxsize=64)
+def family_named(name: str) -> Family:
+    module, _, attribute = _FAMILIES[choose("family", name, _FAMILIES)].rpartition(".")
+    family: Family = getattr(importlib.import_module(f"pg_automl.models.{module}"), attribute)()
+    return family
+
+
+def default_family(schema: Schema) -> str:
+    if schema.task == "embedding":
+        return "gmvae"
+    if schema.signal:
+        return "signal_net"
+    return "cnn" if schema.image else "mlp"

@@ -1,0 +1,1 @@
+"""The process between backends and segments. It has no connection to any database."""
