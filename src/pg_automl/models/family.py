@@ -16,7 +16,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.parameters import Registry, with_defaults
+from pg_automl.core.errors import choose
+from pg_automl.core.parameters import Parameter, Registry, with_defaults
 from pg_automl.core.schema import Schema
 from pg_automl.models.batch import Batch
 
@@ -107,6 +108,10 @@ class Grids:
 class Family(ABC):
     name: str
     parameters: Registry
+
+    def parameter(self, key: str) -> Parameter:
+        """The definition of a model key, spelt in any letter case."""
+        return self.parameters[choose(f"{self.name} parameter", key, self.parameters)]
 
     def resolve(self, params: Params) -> dict[str, Any]:
         """`params` checked, with every default filled in. Other methods take this form."""
