@@ -1,0 +1,40 @@
+"""Networks and batches for testing a family without the training loop."""
+
+import torch
+
+from pg_automl.models.batch import Batch
+from pg_automl.models.registry import family_named
+
+
+def build(family, schema, seed=0, **params):
+    chosen = family_named(family)
+    chosen.check(schema)
+    torch.manual_seed(seed)
+    return chosen.build(chosen.resolve(params), schema)
+
+
+def random_batch(schema, rows):
+    codes = [torch.randint(count, (rows, 1)) for count in schema.categories]
+    return Batch(
+        numbers=torch.randn(rows, schema.numbers),
+        categories=torch.cat([torch.zeros(rows, 0, dtype=torch.int64), *codes], 1),
+        image=torch.randn(rows, *schema.image) if schema.image else None,
+        tensors=tuple(torch.randn(rows, *shape) for shape in schema.tensors),
+    )
+
+
+def first_row(batch):
+    image = None if batch.image is None else batch.image[:1]
+    tensors = tuple(tensor[:1] for tensor in batch.tensors)
+    return Batch(batch.numbers[:1], batch.categories[:1], image=image, tensors=tensors)
+
+
+def train(network, loss, steps, lr=1e-2):
+    """Minimise `loss(step)` with Adam, and return the network in evaluation mode."""
+    optimizer = torch.optim.Adam(network.parameters(), lr)
+    network.train()
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss(step).backward()
+        optimizer.step()
+    return network.eval()
