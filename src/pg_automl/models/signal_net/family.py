@@ -1,0 +1,62 @@
+"""signal_net, as the search sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pg_automl.core.errors import InvalidParameter
+from pg_automl.core.schema import Schema
+from pg_automl.models.family import Family, Grids, Network, Params, Stack
+from pg_automl.models.signal_net import space
+from pg_automl.models.signal_net.classic import Classic, classic_cost
+from pg_automl.models.signal_net.compressing import SharedPass
+from pg_automl.models.signal_net.inputs import shape_of
+from pg_automl.models.signal_net.parameters import DEFAULTS, PARAMETERS
+from pg_automl.models.signal_net.pooled import Pooled, is_long, pooled_cost
+
+_NETWORKS = {"pooled": Pooled, "classic": Classic}
+_COSTS = {"pooled": pooled_cost, "classic": classic_cost}
+
+
+class SignalNet(Family):
+    name = "signal_net"
+    parameters = PARAMETERS
+
+    def resolve(self, params: Params) -> dict[str, Any]:
+        """Only the keys that the chosen form reads, so that one grid can span several forms."""
+        given = super().resolve(params)
+        return {"preset": given["preset"]} | {
+            key: default if given[key] is None else given[key]
+            for key, default in DEFAULTS[given["preset"]].items()
+        }
+
+    def check(self, schema: Schema) -> None:
+        if schema.signal is None:
+            raise InvalidParameter(
+                "signal_net needs a signal, and the data has none",
+                "Give signal_table, or a feature that is an array of readings; or use family mlp.",
+            )
+        if schema.image:
+            raise InvalidParameter(
+                "signal_net cannot read an image", "Exclude that column, or use family cnn."
+            )
+        if schema.task == "embedding":
+            raise InvalidParameter(
+                "signal_net needs a target", "For an embedding, use gmvae or seq_autoencoder."
+            )
+
+    def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
+        return space.arms(schema, given)
+
+    def search(self, schema: Schema) -> Params:
+        return space.budget(schema)
+
+    def build(self, params: Params, schema: Schema) -> Network:
+        return _NETWORKS[params["preset"]](params, schema)
+
+    def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
+        return SharedPass if is_long(shape_of(schema)) else None
+
+    def cost(self, params: Params, schema: Schema) -> float:
+        return _COSTS[params["preset"]](params, schema)

@@ -1,0 +1,161 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from pg_automl.core.errors import InvalidParameter, LimitExceeded
+from pg_automl.core.schema import Head, Schema
+from pg_automl.models.signal_net import SignalNet, compressor, pooled
+from pg_automl.models.signal_net.classic import ResponseNorm, fft_convolution
+from pg_automl.models.signal_net.compressing import SharedPass
+from tests.support.signals import ByRange, batch_of, build, schema_of, signals_of
+
+SMALL_CLASSIC = {
+    "preset": "classic",
+    "compressor_kernel_size": 4,
+    "compressor_chunk_size": 8,
+    "conv_kernel_size": 16,
+    "ff_width": 32,
+}
+TRAINED = {
+    "pooled": {"preset": "pooled"},
+    "scaled": {"sample_scaling": True, "conv_norm": True, "compressor_act": "softexp"},
+    "pooling": {"compressor_pool_size": 3, "conv_kernel_size": 4, "compressor_act": "tanh"},
+    "classic": SMALL_CLASSIC,
+    "strided": SMALL_CLASSIC | {"conv_stride": 3, "conv_norm": True, "conv_act": "pbessel"},
+}
+LENGTHS = [700, 1, 8, 333, 512]
+trained = pytest.mark.parametrize("params", TRAINED.values(), ids=TRAINED)
+
+
+def gradients(network, outputs):
+    weights = torch.linspace(-1, 1, outputs.numel(), dtype=outputs.dtype).view_as(outputs)
+    return torch.autograd.grad((outputs * weights).sum(), network.parameters(), retain_graph=True)
+
+
+@pytest.mark.parametrize("standardise", [False, True])
+@pytest.mark.parametrize(("length", "lead"), [(1, 0), (3, 21), (64, 0), (203, 0), (203, 19)])
+def test_compressor_matches_conv1d(monkeypatch, length, lead, standardise):
+    monkeypatch.setattr(compressor, "CHUNK_VALUES", 100)
+    signals = signals_of([length], dtype=torch.float64)
+    layer, steps = nn.Linear(8 * 3, 5).double(), 32
+    frames = compressor.Frames(ByRange(signals), 0, length, 8, -lead, standardise)
+    (ours,) = compressor.compress([layer], frames, 0, steps)
+
+    x = signals.padded()[0]
+    if standardise:
+        x = (x - x.mean(0)) / (x.std(0, correction=0) + 1e-5)
+    x = functional.pad(x.T, (lead, 8 * steps - length - lead))
+    theirs = functional.conv1d(x, layer.weight.view(5, 8, 3).mT, layer.bias, stride=8).T
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(gradients(layer, ours), gradients(layer, theirs))
+
+
+@pytest.mark.parametrize(("kernel", "steps"), [(16, 16), (20, 109 + 19), (128, 1000)])
+def test_fft_matches_conv1d(kernel, steps):
+    conv, x = nn.Conv1d(3, 3, kernel).double(), torch.randn(3, steps, dtype=torch.float64)
+    ours, theirs = fft_convolution(conv)(x), conv(x)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(gradients(conv, ours), gradients(conv, theirs))
+
+
+def test_response_norm_matches_torch():
+    x = 100 * torch.randn(3, 50)
+    torch.testing.assert_close(ResponseNorm()(x), nn.LocalResponseNorm(5)(x[None])[0])
+
+
+@trained
+def test_a_row_does_not_depend_on_its_batch(params):
+    network = build(params, schema_of(LENGTHS)).eval()
+    together = network(batch_of(LENGTHS))
+    assert together.shape == (5, 6)
+    for row in range(len(LENGTHS)):
+        torch.testing.assert_close(network(batch_of(LENGTHS, [row]))[0], together[row])
+
+
+@trained
+@pytest.mark.parametrize("length", [1, 8])
+def test_the_shortest_signals_train(params, length):
+    network = build(params, schema_of([length] * 2))
+    network(batch_of([length] * 2)).sum().backward()
+    assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
+
+
+@pytest.mark.parametrize("name", ["pooled", "scaled", "pooling"])
+def test_reading_by_range_changes_nothing(monkeypatch, name):
+    network = build(TRAINED[name], schema_of(LENGTHS)).double()
+    batch = batch_of(LENGTHS, dtype=torch.float64)
+    torch.manual_seed(1)
+    whole = network(batch)
+
+    for constant in ("_PADDED_VALUES", "LONG", "_KEPT_FRAMES"):
+        monkeypatch.setattr(pooled, constant, 0)
+    monkeypatch.setattr(pooled, "_SPAN_FRAMES", 20)
+    monkeypatch.setattr(compressor, "CHUNK_VALUES", 100)
+    batch.signal = ByRange(batch.signal)
+    torch.manual_seed(1)
+    ranged = network(batch)
+    torch.testing.assert_close(ranged, whole)
+    torch.testing.assert_close(gradients(network, ranged), gradients(network, whole))
+
+
+def test_what_training_keeps_does_not_grow_with_the_signal():
+    def kept(length):
+        network = build({"compressor_kernel_size": 8}, schema_of([length]))
+        batch, sizes = batch_of([length]), []
+        batch.signal = ByRange(batch.signal)
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), id):
+            network(batch)
+        return sum(sizes)
+
+    assert kept(4_400_000) < 1.1 * kept(1_100_000) < 1_100_000
+
+
+@trained
+def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
+    monkeypatch.setattr(pooled, "_PADDED_VALUES", 0)
+    monkeypatch.setattr(pooled, "LONG", 0)
+    schema, batch = schema_of(LENGTHS), batch_of(LENGTHS)
+    members = [build(params | {"dropout": seed / 10}, schema, seed) for seed in range(3)]
+    lone = copy.deepcopy(members[2])
+    nn.init.constant_(members[1].compressor.weight, torch.nan)
+    batch.signal = ByRange(batch.signal)
+    torch.manual_seed(1)
+    stacked = SharedPass(members, {})(batch)
+    assert batch.signal.readings == sum(LENGTHS)
+    torch.manual_seed(1)
+    alone = lone(batch)
+
+    torch.testing.assert_close(stacked[2], alone)
+    stacked.square().sum().backward()
+    alone.square().sum().backward()
+    assert stacked[1].isnan().all()
+    for ours, theirs in zip(members[2].parameters(), lone.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+def test_classic_refuses_what_would_not_finish():
+    long = schema_of([4_194_305])
+    build({"preset": "classic"}, schema_of([4_194_304]))
+    build({"preset": "classic", "conv_stride": 2}, long)
+    with pytest.raises(LimitExceeded, match=r"4194305 readings.*take 4194304"):
+        build({"preset": "classic"}, long)
+    with pytest.raises(InvalidParameter, match="never shortens"):
+        build({"preset": "classic", "conv_kernel_size": 1}, long)
+
+
+def test_out_act_leaves_classes_and_units_alone():
+    schema = schema_of(LENGTHS)
+    fractions = build({"out_act": "sigmoid"}, schema)
+    assert fractions.links == ("softmax", "sigmoid")
+    assert not fractions.scaled_targets
+    plain, positive = (build({"out_act": name}, schema).eval() for name in ("identity", "relu"))
+    before, after = plain(batch_of(LENGTHS)), positive(batch_of(LENGTHS))
+    torch.testing.assert_close(after, torch.cat([before[:, :4], before[:, 4:].relu()], dim=1))
+
+
+def test_data_without_a_signal_is_refused():
+    with pytest.raises(InvalidParameter, match="needs a signal"):
+        SignalNet().check(Schema("regression", 10, (Head("y", "number"),), numbers=3))
