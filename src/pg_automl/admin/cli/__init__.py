@@ -1,0 +1,38 @@
+"""The `pg-automl` command. Each module holds the commands of one topic, and lists them."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+import psycopg
+import typer
+
+from pg_automl.admin.cli import sandbox
+from pg_automl.admin.cli.common import complain
+from pg_automl.core.errors import AutomlError
+
+app = typer.Typer(
+    help="Tune and train PyTorch models from SQL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for topic in (sandbox,):
+    app.add_typer(topic.commands)
+
+
+def main() -> None:
+    progress = logging.getLogger("pg_automl.admin")
+    progress.addHandler(logging.StreamHandler())
+    progress.setLevel(logging.INFO)
+    try:
+        app(prog_name="pg-automl")
+    except AutomlError as error:
+        complain(error.message, error.detail, error.hint)
+    except psycopg.Error as error:
+        found = error.diag
+        complain(found.message_primary or str(error), found.message_detail, found.message_hint)
+    except OSError as error:
+        complain(str(error))
+    sys.exit(1)  # on success, the app has exited by itself

@@ -1,0 +1,83 @@
+"""What the commands share: options, connecting, and printing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, NoReturn
+
+import psycopg
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pg_automl.admin.sandbox import Sandbox
+
+# Names and messages come from users, so nothing printed is read as markup.
+console = Console(markup=False, highlight=False, emoji=False)
+
+Dsn = Annotated[
+    str | None,
+    typer.Option(
+        envvar="PG_AUTOML_DSN", help="The database's connection string. Default: the sandbox."
+    ),
+]
+Segments = Annotated[
+    int | None,
+    typer.Option(min=0, help="Local segments. Default: one per GPU, or else one per core."),
+]
+MemoryLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Memory for each segment, such as 4GB.")
+]
+Listen = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Let segments on other hosts join at HOST:PORT."),
+]
+AllowModule = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A Python module that models may come from. Repeatable."),
+]
+TaskTimeout = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Replace a segment whose task takes longer than this."),
+]
+
+
+def resolve_dsn(dsn: str | None) -> str:
+    if dsn is not None:
+        return dsn
+    sandbox = Sandbox()
+    sandbox.require_running()
+    return sandbox.dsn
+
+
+def connect(dsn: str | None) -> psycopg.Connection:
+    """An autocommit connection to `dsn`, or to the sandbox."""
+    return psycopg.connect(resolve_dsn(dsn), autocommit=True, fallback_application_name="pg-automl")
+
+
+def become(command: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:
+    """Replace this process, so that signals and the exit status are the program's own."""
+    sys.stdout.flush()
+    os.execve(command[0], list(command), {**os.environ, **(environment or {})})
+
+
+def complain(message: str, detail: str | None = None, hint: str | None = None) -> None:
+    for label, text in (("error", message), ("detail", detail), ("hint", hint)):
+        if text:
+            print(f"{label}: {text.strip()}", file=sys.stderr)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    console.print(table)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "" if value is None else str(value)

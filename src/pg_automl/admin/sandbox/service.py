@@ -1,0 +1,51 @@
+"""The sandbox's service."""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+
+from pg_automl.admin import service
+from pg_automl.admin.sandbox import daemon
+from pg_automl.core.errors import AutomlError
+
+# Segments inherit this, so they can be found after the service itself was killed.
+_MARK = "PG_AUTOML_SERVICE_OF"
+
+
+class Service:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self.socket = home / "run/service.sock"
+        self.daemon = daemon.Daemon(
+            "service", home / "service.pid", home / "logs/service.log", str(self.socket)
+        )
+
+    def fits(self) -> int | None:
+        """How many fits are running, or None if the service does not answer."""
+        try:
+            return int(service.status(self.socket)["fits"])
+        except AutomlError:
+            return None
+
+    def responds(self) -> bool:
+        # The socket appears when the segments are ready; silence after that is a hang.
+        return self.daemon.responds(self.socket.exists) and self.fits() is not None
+
+    def start(self, server_uid: int, options: service.ServiceOptions) -> None:
+        self.stop()
+        command = service.service_command(
+            self.socket, self._home / "scratch", self._home / "state", [server_uid], options
+        )
+        environment = {**os.environ, _MARK: str(self._home)}
+        if paths := environment.get("PYTHONPATH"):
+            absolute = map(os.path.abspath, paths.split(os.pathsep))
+            environment["PYTHONPATH"] = os.pathsep.join(absolute)
+        self.daemon.start(command, lambda: self.fits() is not None, env=environment, cwd=self._home)
+
+    def stop(self) -> None:
+        self.daemon.stop(signal.SIGTERM)
+        segments = daemon.matching(lambda process: process.environ().get(_MARK) == str(self._home))
+        daemon.end(segments, signal.SIGKILL)
+        self.socket.unlink(missing_ok=True)
