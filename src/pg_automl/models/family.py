@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.core.errors import choose
+from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.parameters import Parameter, Registry, with_defaults
 from pg_automl.core.schema import Schema
 from pg_automl.models.batch import Batch
@@ -46,6 +47,13 @@ class Network(nn.Module):
     def penalty(self) -> Tensor | None:
         """A scalar that the architecture itself adds to the training loss."""
         return None
+
+    def load_flat(self, values: Tensor) -> None:
+        """Take every weight from `values`, which is in Keras's flat float32 layout."""
+        raise InvalidParameter(
+            "flat float32 weights are for Keras models only",
+            "Give a trained model's model_weights, or the bytes of a safetensors file.",
+        )
 
 
 class Embedder(Network):

@@ -1,0 +1,75 @@
+"""The family whose parameters are a Keras model's JSON."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pg_automl.core.errors import InvalidParameter
+from pg_automl.core.schema import Schema
+from pg_automl.models.family import Family, Grids, Link, Network, Params
+from pg_automl.models.keras.graph import Graph
+from pg_automl.models.keras.layer import OpenShape, Shape
+from pg_automl.models.keras.network import KerasNetwork
+from pg_automl.models.keras.topology import Topology
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a model takes and gives, for one row."""
+
+    inputs: tuple[Shape, ...]
+    outputs: tuple[int, ...]
+    """The width of each."""
+    links: tuple[Link, ...]
+
+
+def signature(params: Params, inputs: Sequence[Shape] | None = None) -> Signature:
+    """`inputs` are the data's shapes, which stand in for any that the JSON leaves open."""
+    topology = Topology(params)
+    shapes = [given.shape for given in topology.inputs]
+    if inputs is not None and len(inputs) == len(shapes):
+        pairs = zip(shapes, inputs, strict=True)
+        shapes = [_closed(shape, actual) for shape, actual in pairs]
+    known = tuple(shape for shape in shapes if shape is not None)
+    if len(known) < len(shapes):
+        raise OpenShape("the Keras model does not give the shape of its input")
+    with torch.device("meta"):
+        graph = Graph(topology, known)
+    if any(None in shape for shape in graph.output_shapes):
+        raise OpenShape(f"the Keras model's outputs have the open shapes {graph.output_shapes}")
+    widths = tuple(math.prod(size or 0 for size in shape) for shape in graph.output_shapes)
+    return Signature(known, widths, tuple(graph.links))
+
+
+def _closed(declared: Shape | None, actual: Shape) -> Shape:
+    if declared is None:
+        return actual
+    return tuple(
+        size or (actual[axis] if axis < len(actual) else None) for axis, size in enumerate(declared)
+    )
+
+
+class Keras(Family):
+    name = "madlib_keras"
+    parameters = {}
+
+    def resolve(self, params: Params) -> dict[str, Any]:
+        with contextlib.suppress(OpenShape):  # `build` has the data's shapes, and checks the rest
+            signature(params)
+        return dict(params)
+
+    def check(self, schema: Schema) -> None:
+        if schema.task == "embedding":
+            raise InvalidParameter("a Keras model needs a target, so the task cannot be embedding")
+
+    def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
+        return [Grids()]
+
+    def build(self, params: Params, schema: Schema) -> Network:
+        return KerasNetwork(Topology(params), schema)
