@@ -10,7 +10,8 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
-from pg_automl.admin.release import DETOUR, Release
+from pg_automl.admin.release import DETOUR, Release, Site
+from pg_automl.core.errors import UndefinedObject, shown
 
 _INSTALLED = """
 SELECT e.extversion, n.nspname, ARRAY(
@@ -31,6 +32,14 @@ class Installed:
     library: Path | None
     """The folder that its functions import from."""
 
+    @property
+    def site(self) -> Site | None:
+        """What its library says of the service, if that can be read from here."""
+        try:
+            return Site.of(self.library) if self.library else None
+        except OSError:
+            return None
+
 
 def installed(db: psycopg.Connection) -> Installed | None:
     row = db.execute(_INSTALLED).fetchone()
@@ -39,6 +48,15 @@ def installed(db: psycopg.Connection) -> Installed | None:
     version, schema, bodies = row
     literal = _LIBRARY_LITERAL.search("\n".join(bodies))
     return Installed(version, schema, Path(ast.literal_eval(literal[0])) if literal else None)
+
+
+def required(db: psycopg.Connection) -> Installed:
+    if present := installed(db):
+        return present
+    raise UndefinedObject(
+        f"database {shown(db.info.dbname)} does not have the pg_automl extension",
+        "Add it with `pg-automl install --dsn ...`, or name another database in --dsn.",
+    )
 
 
 def create(db: psycopg.Connection, schema: str | None = None) -> None:
@@ -64,6 +82,11 @@ def update(db: psycopg.Connection, present: Installed, release: Release, library
         for step in steps:
             db.execute(sql.SQL("ALTER EXTENSION pg_automl UPDATE TO {}").format(sql.Literal(step)))
     return True
+
+
+def qualified(db: psycopg.Connection, name: str) -> sql.Identifier:
+    """One of the extension's objects, whether or not its schema is on the search path."""
+    return sql.Identifier(required(db).schema, name)
 
 
 def databases(db: psycopg.Connection) -> list[str]:

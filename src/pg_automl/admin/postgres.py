@@ -12,6 +12,7 @@ from pg_automl.admin import system
 from pg_automl.core.errors import WrongState
 
 MAJORS = range(14, 19)
+_HAS_CONTROL_PATH = 18
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,15 @@ class Installation:
         return Path(os.path.commonpath([self.bindir, self.sharedir, self.pkglibdir]))
 
     def flaw(self) -> str | None:
-        """Why this installation cannot run the extension, if it cannot."""
+        """Why this installation cannot run a sandbox, if it cannot."""
         if self.major not in MAJORS:
             return f"it is PostgreSQL {self.major}, and {MAJORS[0]} to {MAJORS[-1]} are supported"
         if not (self.bindir / "postgres").exists():
             return "it has no server"
         if not (self.extensions / "plpython3u.control").exists():
             return "it has no PL/Python"
+        if self.major < _HAS_CONTROL_PATH and (self.prefix / "conda-meta").exists():
+            return "conda's builds before 18 cannot be given a private extension folder"
         return None
 
     def libraries(self) -> dict[str, str]:
@@ -76,13 +79,27 @@ class Installation:
         """
         return {"PATH": f"{self.bindir}:/usr/bin:/bin", **self.libraries()}
 
-    def mirror(self, folder: Path) -> Installation:
-        """A tree of links to this installation, with an extension folder that is ours to write.
+    def overlay(self, folder: Path) -> list[str]:
+        """Fill `folder`, and return the command for a server that has `own_extensions(folder)`."""
+        shutil.rmtree(folder, ignore_errors=True)
+        if self.major >= _HAS_CONTROL_PATH:
+            self.own_extensions(folder).mkdir(parents=True)
+            return [str(self.bindir / "postgres"), f"--extension_control_path={folder}:$system"]
+        self._mirror(folder)
+        return [str(folder / self.bindir.relative_to(self.prefix) / "postgres")]
+
+    def own_extensions(self, folder: Path) -> Path:
+        """The extension folder of an overlay, which is ours to write."""
+        if self.major >= _HAS_CONTROL_PATH:
+            return folder / "extension"
+        return folder / self.extensions.relative_to(self.prefix)
+
+    def _mirror(self, folder: Path) -> None:
+        """Make a tree of links to this installation.
 
         The server finds its files relative to its own program, after following links; so that
         program alone is a copy.
         """
-        shutil.rmtree(folder, ignore_errors=True)
         own = {
             path
             for end in (self.bindir, self.extensions)
@@ -97,11 +114,3 @@ class Installation:
                     shutil.copy(entry, target)
                 elif entry not in own and not entry.name.startswith("pg_automl"):
                     (target / entry.name).symlink_to(entry)
-        return self.moved_to(folder)
-
-    def moved_to(self, folder: Path) -> Installation:
-        bindir, sharedir, pkglibdir = (
-            folder / path.relative_to(self.prefix)
-            for path in (self.bindir, self.sharedir, self.pkglibdir)
-        )
-        return Installation(bindir, sharedir, pkglibdir, self.version)

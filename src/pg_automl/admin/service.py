@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
+import os
+import shlex
+import stat
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pg_automl.admin import system
 from pg_automl.core.connection import Connection
+from pg_automl.core.errors import NotPermitted
+
+log = logging.getLogger(__name__)
+
+_SYSTEM_SOCKET = Path("/run/pg_automl/service.sock")
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,37 @@ class ServiceOptions:
             for name, value in fields
             if value is not None
         }
+
+
+def default_socket() -> Path:
+    """Where `install` and `serve` meet unless told otherwise."""
+    return _SYSTEM_SOCKET if system.is_root() else system.data_folder() / "run/service.sock"
+
+
+def prepare_socket_folder(folder: Path, server: system.Account | None) -> None:
+    """Create the socket's folder so that it lets in this user and the server's, and no one else."""
+    if folder.exists():
+        if folder.stat().st_mode & stat.S_IXOTH:
+            log.warning("warning: any user can enter %s; close it with `chmod o-rwx`", folder)
+        return
+    shared = server is not None and server.uid != os.geteuid()
+    try:
+        with system.readable_by_all():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(mode=0o750 if shared else 0o700)
+        if server and shared:
+            try:
+                os.chown(folder, -1, server.gid)
+            except PermissionError:
+                folder.rmdir()
+                raise
+    except PermissionError:
+        group = server.gid if server else os.getegid()
+        remedy = f"sudo install -d -m 750 -o {os.geteuid()} -g {group} {shlex.quote(str(folder))}"
+        raise NotPermitted(
+            f"cannot create {folder} for the service's and the server's users",
+            f"Create it with `{remedy}`.",
+        ) from None
 
 
 def flags(options: Mapping[str, Any]) -> list[str]:

@@ -7,7 +7,6 @@ import fcntl
 import os
 import pwd
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -38,6 +37,12 @@ class Account:
                 f"this machine has no user {shown(user)}", "`getent passwd` lists the users."
             ) from None
         return Account(entry.pw_name, entry.pw_uid, entry.pw_gid)
+
+    @staticmethod
+    def lookup(name: str) -> Account | None:
+        with contextlib.suppress(UndefinedObject):
+            return Account.find(name)
+        return None
 
     def switch(self) -> dict[str, Any]:
         """The arguments that make a subprocess run as this user."""
@@ -79,12 +84,7 @@ def _xdg(variable: str, default: str) -> Path:
 def command_line(*arguments: object) -> str:
     """A `pg-automl` command that works when pasted, whether or not that is on the PATH."""
     script = Path(sys.executable).with_name("pg-automl")
-    if not script.exists():
-        program = [sys.executable, "-m", "pg_automl.admin"]
-    elif shutil.which(script.name) == str(script):
-        program = [script.name]
-    else:
-        program = [str(script)]
+    program = [str(script)] if script.exists() else [sys.executable, "-m", "pg_automl.admin"]
     return shlex.join([*program, *map(str, arguments)])
 
 

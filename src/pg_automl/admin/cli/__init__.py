@@ -4,22 +4,38 @@ from __future__ import annotations
 
 import logging
 import sys
+from typing import Annotated
 
 import psycopg
 import typer
 
-from pg_automl.admin.cli import sandbox
+from pg_automl import __version__
+from pg_automl.admin.cli import sandbox, search, server, service
 from pg_automl.admin.cli.common import complain
 from pg_automl.core.errors import AutomlError
 
 app = typer.Typer(
-    help="Tune and train PyTorch models from SQL.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for topic in (sandbox,):
+for topic in (sandbox, search, server, service):
     app.add_typer(topic.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pg-automl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Tune and train PyTorch models from SQL."""
 
 
 def main() -> None:

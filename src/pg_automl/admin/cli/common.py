@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import psycopg
@@ -23,6 +24,10 @@ Dsn = Annotated[
     typer.Option(
         envvar="PG_AUTOML_DSN", help="The database's connection string. Default: the sandbox."
     ),
+]
+Socket = Annotated[
+    Path | None,
+    typer.Option(help="The service's socket. Default under root: /run/pg_automl/service.sock."),
 ]
 Segments = Annotated[
     int | None,
@@ -56,6 +61,13 @@ def resolve_dsn(dsn: str | None) -> str:
 def connect(dsn: str | None) -> psycopg.Connection:
     """An autocommit connection to `dsn`, or to the sandbox."""
     return psycopg.connect(resolve_dsn(dsn), autocommit=True, fallback_application_name="pg-automl")
+
+
+def print_notices(db: psycopg.Connection) -> None:
+    """Print the server's notices as they come; a search reports its progress in them."""
+    db.add_notice_handler(
+        lambda notice: print(f"{notice.severity}:  {notice.message_primary}", flush=True)
+    )
 
 
 def become(command: Sequence[str], environment: Mapping[str, str] | None = None) -> NoReturn:

@@ -6,6 +6,7 @@ import os
 
 import typer
 
+from pg_automl.admin import demo as tour
 from pg_automl.admin import service
 from pg_automl.admin.cli import common
 from pg_automl.admin.sandbox import DATABASE, Sandbox
@@ -15,6 +16,23 @@ from pg_automl.core.errors import AutomlError
 commands = typer.Typer()
 _PANEL = "The sandbox: a private server and service"
 _NOT_RUNNING = 3  # as pg_ctl and systemctl say it
+
+
+@commands.command(rich_help_panel=_PANEL)
+def demo() -> None:
+    """Start the sandbox, and search for a model of smartwatch signals."""
+    sandbox = Sandbox().up()
+    with common.connect(sandbox.dsn) as db:
+        common.print_notices(db)
+        tour.load(db)
+        for title, statement in tour.STEPS:
+            common.console.print(f"\n-- {title}", style="bold", soft_wrap=True)
+            common.console.print(f"{statement};", style="cyan", soft_wrap=True)
+            cursor = db.execute(statement)
+            common.print_table([column.name for column in cursor.description or []], cursor)
+    print(f"\n{tour.CREDIT}\n")
+    print(f"Explore the tables:  {sandbox.command_line('psql')}")
+    print(f"Stop the sandbox:    {sandbox.command_line('down')}")
 
 
 @commands.command(rich_help_panel=_PANEL)

@@ -96,7 +96,7 @@ class Sandbox:
         self._make_home()
         with system.locked(self.home / _LOCK):
             release, before = Release(), self._recall().get("service", {})
-            wanted = {
+            wanted: dict[str, Any] = {
                 "options": {**before.get("options", {}), **given},
                 "code": release.code_digest(),
                 "python": os.path.realpath(sys.prefix),
@@ -127,6 +127,11 @@ class Sandbox:
             self._remember(service={})
 
     def _make_home(self) -> None:
+        if ":" in str(self.home):
+            raise WrongState(
+                f"{self.home} has a colon in it, which PostgreSQL reads as a list of folders",
+                "Name another folder in PG_AUTOML_HOME.",
+            )
         with system.readable_by_all():
             self.home.mkdir(parents=True, exist_ok=True)
         if self.home.stat().st_uid != os.geteuid():
@@ -169,7 +174,7 @@ class Sandbox:
 
     def _ensure_extension(self, release: Release) -> None:
         site = Site(str(self.socket), f"Start it with `{self.command_line('up')}`.")
-        extensions = self.installation.moved_to(self.server.tree).extensions
+        extensions = self.installation.own_extensions(self.server.tree)
         library = release.write(self.home / "library", site, extensions)
         with self.server.connect("postgres") as db:
             names = extension.databases(db)

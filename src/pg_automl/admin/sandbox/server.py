@@ -19,7 +19,7 @@ import psycopg
 from pg_automl.admin import system
 from pg_automl.admin.postgres import Installation
 from pg_automl.admin.sandbox import daemon
-from pg_automl.core.errors import UndefinedObject, WrongState
+from pg_automl.core.errors import WrongState
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +48,7 @@ class Server:
             return system.Account(str(os.geteuid()), os.geteuid(), os.getegid())
         if self.data.exists():
             return system.Account.find(self.data.stat().st_uid)
-        try:
-            return system.Account.find("postgres")
-        except UndefinedObject:
-            return system.Account.find("nobody")
+        return system.Account.lookup("postgres") or system.Account.find("nobody")
 
     @property
     def major(self) -> int | None:
@@ -72,7 +69,7 @@ class Server:
         return self.daemon.responds(self._accepts)
 
     def start(self, source: Installation, settings: Mapping[str, str]) -> None:
-        """Start from a fresh mirror of `source`, which may have had an update."""
+        """Start from a fresh overlay of `source`, which may have had an update."""
         user = self.user
         for folder in (self.tree.parent, source.bindir):
             if not user.can_reach(folder):
@@ -83,7 +80,7 @@ class Server:
                 )
         self._clear_remains()
         with system.readable_by_all():
-            mirror = source.mirror(self.tree)
+            program = source.overlay(self.tree)
         options = {"env": source.environment(), "cwd": "/", **user.switch()}
         if not self.data.exists():
             log.info("Creating a PostgreSQL %s cluster in %s", source.version, self.data)
@@ -95,7 +92,7 @@ class Server:
             "unix_socket_directories": self.socket_folder,
             "cluster_name": self._name,
         }
-        command = [str(mirror.bindir / "postgres"), "-D", str(self.data)]
+        command = [*program, "-D", str(self.data)]
         command += [f"--{name}={value}" for name, value in {**settings, **fixed}.items()]
         self.daemon.start(command, self._accepts, **options)
 

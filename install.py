@@ -1,0 +1,95 @@
+#!/usr/bin/env python3
+"""Set up .venv in this checkout, then run pg-automl or the tests in it.
+
+    python3 install.py demo           start the sandbox and run the demo search
+    python3 install.py test [ARGS]    run the tests; ARGS go to pytest
+    python3 install.py ARGS           run `pg-automl ARGS`; try --help
+
+The standard library is all that this needs, and it installs again only when something changed.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin/python"
+CONSTRAINTS = ROOT / "constraints.txt"
+OLDEST = (3, 11)
+
+
+def succeeds(*command: object) -> bool:
+    # Standard output is the command's own: `$(python3 install.py dsn)` has to stay clean.
+    return subprocess.call([str(word) for word in command], stdout=sys.stderr) == 0
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def new_enough_python() -> str:
+    if sys.version_info >= OLDEST:
+        return sys.executable
+    for minor in range(OLDEST[1], 20):
+        found = shutil.which(f"python3.{minor}")
+        if found and subprocess.run([found, "-V"], capture_output=True).returncode == 0:
+            return found
+    sys.exit(
+        f"error: pg_automl needs Python 3.11 or newer, and this is {sys.version.split()[0]}\n"
+        "hint: Install one, and run this with it."
+    )
+
+
+def make_venv() -> None:
+    if PYTHON.exists() and (VENV / "bin/pip").exists():
+        return
+    say(f"Creating {VENV}")
+    if not succeeds(new_enough_python(), "-m", "venv", "--clear", VENV):
+        sys.exit(
+            f"error: could not create {VENV}\n"
+            "hint: On Debian and Ubuntu, run `sudo apt-get install python3-venv`."
+        )
+
+
+def install(extra: str) -> None:
+    # An editable install names the checkout's path, so a moved checkout is installed again.
+    inputs = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + os.fsencode(ROOT)
+    digest, stamp = hashlib.sha256(inputs).hexdigest(), VENV / f".installed{extra}"
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    say("Installing pg_automl and its dependencies; the first time takes a few minutes")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}{extra}"]
+    if not succeeds(*pip, "--constraint", CONSTRAINTS):
+        say("The tested versions cannot be had for this Python; trying the newest that can")
+        if not succeeds(*pip):
+            sys.exit("error: pip could not install the dependencies; its reason is above")
+    for done in (stamp, VENV / ".installed"):
+        done.write_text(digest)
+
+
+def main(arguments: list[str]) -> None:
+    if not arguments:
+        sys.exit(__doc__)
+    testing = arguments[0] == "test"
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second run waits for the first one's install
+        make_venv()
+        install("[test]" if testing else "")
+    if testing:
+        os.chdir(ROOT)
+        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *arguments[1:]])
+    os.execv(PYTHON, [str(PYTHON), "-m", "pg_automl.admin", *arguments])
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,117 @@
+"""Finds what keeps a database from running fits, and the command that mends it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from pg_automl.admin import extension, requirements, system
+from pg_automl.admin.release import Release
+from pg_automl.core.errors import AutomlError, Unavailable, UndefinedObject, WrongState
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["ok", "advice", "problem"]
+    text: str
+    remedy: str | None = None
+
+
+def examine(db: psycopg.Connection, dsn: str, release: Release) -> Iterator[Finding]:
+    """Each check rests on those before it, so the first problem is the last of them."""
+    ours = _Checks(db, dsn, release)
+    checks = [
+        lambda: requirements.server_version(db),
+        lambda: requirements.superuser(db),
+        lambda: requirements.plpython(db),
+        ours.created,
+        ours.library,
+        ours.current,
+        ours.segments,
+    ]
+    try:
+        for check in checks:
+            yield Finding("ok", check())
+    except AutomlError as error:
+        yield Finding("problem", error.message, error.hint)
+    except psycopg.DatabaseError as error:
+        yield Finding("problem", error.diag.message_primary or str(error), error.diag.message_hint)
+    if db.execute("SHOW client_connection_check_interval").fetchone() == ("0",):
+        yield Finding(
+            "advice",
+            "a fit goes on after its client has gone",
+            "Run `ALTER SYSTEM SET client_connection_check_interval = '1s'`, "
+            "then `SELECT pg_reload_conf()`.",
+        )
+
+
+@dataclass(frozen=True)
+class _Checks:
+    db: psycopg.Connection
+    dsn: str
+    release: Release
+
+    def created(self) -> str:
+        present = extension.installed(self.db)
+        if present is None:
+            raise UndefinedObject(
+                f"database {self.db.info.dbname} does not have the extension", self._run("install")
+            )
+        return f"pg_automl {present.version} is in schema {present.schema}"
+
+    def library(self) -> str:
+        library = extension.required(self.db).library
+        if library is None:
+            raise WrongState("the extension's functions name no library", self._run("install"))
+        # Asked of the server: it is the one that has to read it, perhaps on another machine.
+        query = "SELECT pg_catalog.pg_read_file(%s, 0, 1)"
+        try:
+            self.db.execute(query, [f"{library}/site.json"])
+        except psycopg.errors.UndefinedFile:
+            raise WrongState(f"the library {library} is gone", self._run("install")) from None
+        except psycopg.errors.InsufficientPrivilege:
+            raise WrongState(
+                f"the server cannot read {library}", f"Run `chmod -R a+rX {library.parent}`."
+            ) from None
+        if os.access(library, os.X_OK):
+            for path in (library.parent, library, *library.rglob("*")):
+                if path.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                    raise WrongState(
+                        f"other users can write {path}, and so run code in the server",
+                        f"Run `chmod -R go-w {library.parent}`.",
+                    )
+        return f"the server reads the library {library}"
+
+    def current(self) -> str:
+        present, version = extension.required(self.db), self.release.version
+        self.release.refuse_downgrade(present.version)
+        if present.version != version:
+            raise WrongState(
+                f"the extension is {present.version}, and this is {version}", self._run("upgrade")
+            )
+        library, site = present.library, present.site
+        if library and site and library != self.release.library(library.parent, site):
+            raise WrongState(f"the extension is another build of {version}", self._run("upgrade"))
+        return "the extension is up to date"
+
+    def segments(self) -> str:
+        view = extension.qualified(self.db, "automl_segments")
+        devices = [row[0] for row in self.db.execute(sql.SQL("SELECT device FROM {}").format(view))]
+        if not devices:
+            raise Unavailable(
+                "the service has no segments",
+                "Start it with --segments 1 or more, or join some with `pg-automl worker`.",
+            )
+        return f"the server reaches the service, whose segments are on {', '.join(devices)}"
+
+    def _run(self, command: str) -> str:
+        fields = conninfo_to_dict(self.dsn)
+        dsn = make_conninfo("", **fields) if fields.pop("password", None) else self.dsn
+        return f"Run `{system.command_line(command, '--dsn', dsn)}`."

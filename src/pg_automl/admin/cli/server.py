@@ -1,0 +1,94 @@
+"""Commands for an existing server."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pg_automl.admin import check as checks
+from pg_automl.admin import installer
+from pg_automl.admin.cli import common
+from pg_automl.admin.release import Release
+
+commands = typer.Typer()
+_PANEL = "An existing server, from its own machine"
+
+# Never the sandbox by default: `up` manages that one's files.
+Dsn = Annotated[
+    str, typer.Option(envvar="PG_AUTOML_DSN", help="A superuser's connection to the database.")
+]
+PgConfig = Annotated[
+    Path | None,
+    typer.Option(help="Put the files where this pg_config says. Default: ask the server."),
+]
+
+
+@commands.command(rich_help_panel=_PANEL)
+def install(
+    dsn: Dsn,
+    schema: Annotated[
+        str | None, typer.Option(help="The extension's schema, created if need be.")
+    ] = None,
+    pg_config: PgConfig = None,
+    socket: common.Socket = None,
+    systemd: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a systemd unit for the service."),
+    ] = None,
+) -> None:
+    """Write the extension's files, and create it in a database."""
+    release = Release()
+    with installer.connect(dsn) as db:
+        site = installer.install(db, release, schema, pg_config, socket, systemd)
+        print(f"Database {db.info.dbname} has pg_automl {release.version}.")
+    print(f"Fits need the service. {site.start_hint}")
+    if systemd:
+        print(f"To start it at boot too: `sudo systemctl enable {systemd.absolute()}`.")
+    print("To let a role train: `GRANT automl_user TO name`.")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def upgrade(dsn: Dsn, pg_config: PgConfig = None) -> None:
+    """Bring a database's extension to this version. Models, views and grants stay."""
+    release = Release()
+    with installer.connect(dsn) as db:
+        if before := installer.upgrade(db, release, pg_config):
+            print(f"Upgraded pg_automl from {before} to {release.version}.")
+            print("Restart the service, and reconnect the sessions that have used the extension.")
+        else:
+            print(f"pg_automl {release.version} is up to date.")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def uninstall(
+    dsn: Dsn,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Also remove its files, if no database needs them.")
+    ] = False,
+    pg_config: PgConfig = None,
+) -> None:
+    """Drop the extension from a database. Models and all other tables stay."""
+    with installer.connect(dsn) as db:
+        if installer.uninstall(db):
+            print(f"Dropped pg_automl from database {db.info.dbname}. Every table was kept.")
+        else:
+            print(f"Database {db.info.dbname} does not have pg_automl.")
+        if purge:
+            installer.purge(db, dsn, pg_config)
+            print("Removed its files.")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def check(dsn: common.Dsn = None) -> None:
+    """Say what keeps a database from running fits, and how to mend it."""
+    dsn = common.resolve_dsn(dsn)
+    with installer.connect(dsn) as db:
+        findings = list(checks.examine(db, dsn, Release()))
+    for finding in findings:
+        print(f"{finding.verdict:8} {finding.text}")
+        if finding.remedy:
+            print(f"{'':8} {finding.remedy}")
+    if any(finding.verdict == "problem" for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,105 @@
+"""Commands that run the service and its segments."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pg_automl.admin import service, system
+from pg_automl.admin.cli import common
+from pg_automl.admin.sandbox import Sandbox
+from pg_automl.core.connection import Connection
+
+commands = typer.Typer()
+_PANEL = "The service and its segments"
+
+Scratch = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Folder for shards and checkpoints.")
+]
+
+
+@commands.command(rich_help_panel=_PANEL)
+def serve(
+    socket: common.Socket = None,
+    server_user: Annotated[
+        str | None,
+        typer.Option(metavar="USER", help="The account PostgreSQL runs as. Default: postgres."),
+    ] = None,
+    scratch: Scratch = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Folder for the TLS authority.")
+    ] = None,
+    segments: common.Segments = None,
+    memory_limit: common.MemoryLimit = None,
+    listen: common.Listen = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this existing Dask cluster.")
+    ] = None,
+    bundle: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, help="TLS credentials for --scheduler."),
+    ] = None,
+    allow_module: common.AllowModule = None,
+    task_timeout: common.TaskTimeout = None,
+) -> None:
+    """Run the service in the foreground, for an existing server."""
+    server = system.Account.find(server_user) if server_user else system.Account.lookup("postgres")
+    socket = (socket or service.default_socket()).absolute()
+    service.prepare_socket_folder(socket.parent, server)
+    scratch = scratch or system.cache_folder() / "scratch"
+    state = state or system.data_folder() / "state"
+    for folder in (scratch, state):
+        with system.readable_by_all():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    options = service.ServiceOptions(
+        segments=segments,
+        memory_limit=memory_limit,
+        listen=listen,
+        scheduler=scheduler,
+        bundle=os.fspath(bundle) if bundle else None,
+        allow_module=allow_module,
+        task_timeout=task_timeout,
+    )
+    # Root could become the service's user in any case; this lets `sudo pg-automl bundle` in.
+    allowed = [0, server.uid] if server else [0]
+    common.become(service.service_command(socket, scratch, state, allowed, options))
+
+
+@commands.command(rich_help_panel=_PANEL)
+def bundle(
+    output: Annotated[Path, typer.Option("--output", "-o", dir_okay=False, help="File to write.")],
+    socket: Annotated[
+        Path | None,
+        typer.Option(help="The service's socket. Default: a running sandbox's, else `serve`'s."),
+    ] = None,
+) -> None:
+    """Write the TLS credentials with which a segment on another host joins."""
+    if socket is None:
+        sandbox = Sandbox()
+        socket = sandbox.socket if sandbox.service_pid else service.default_socket()
+    with Connection(str(socket)) as connection:
+        reply = connection.call("bundle")
+    system.write_file(output, bytes(reply.buffers[0]), 0o600)
+    print(f"Wrote {output}. Whoever has it can run code on every segment, so keep it private.")
+    print(f"On the other host: pg-automl worker {reply['address']} --bundle {output.name}")
+
+
+@commands.command(rich_help_panel=_PANEL)
+def worker(
+    address: Annotated[str, typer.Argument(help="The address that `bundle` printed.")],
+    bundle: Annotated[
+        Path, typer.Option(exists=True, dir_okay=False, help="The file that `bundle` wrote.")
+    ],
+    scratch: Scratch = None,
+    segments: common.Segments = None,
+    memory_limit: common.MemoryLimit = None,
+) -> None:
+    """Run segments on this host for a service on another."""
+    common.become(
+        service.worker_command(
+            address, bundle=bundle, scratch=scratch, segments=segments, memory_limit=memory_limit
+        )
+    )
