@@ -1,0 +1,63 @@
+"""The frozen result of resolving an entry point's arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_automl.core import serial
+from pg_automl.core.config import Architecture, Config
+from pg_automl.core.errors import Corrupt, NotSupported
+from pg_automl.core.layout import Layout, Preparation
+from pg_automl.core.space import Space
+
+FORMAT_VERSION = 1
+"""Of plans, output tables, packed snapshots, checkpoints and model blobs."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The backend drafts it from the arguments; the service completes it from the data."""
+
+    seed: int
+    layout: Layout
+    preparation: Preparation = field(default_factory=Preparation)
+    method: str = "hyperband"
+    search: dict[str, Any] = field(default_factory=dict)
+    """The method's parameters."""
+    architectures: tuple[Architecture, ...] = ()
+    space: Space = field(default_factory=Space)
+    objective: str = "loss"
+    frequency: int | None = None
+    """Score after every so many iterations of a round, as well as at its end."""
+    keep_models: int | None = None
+    max_seconds: float | None = None
+    use_gpus: bool | None = None
+    lanes: int = 1
+    """Cohorts are cut to keep this many segments busy, however many there are later."""
+    cohort_bytes: int = 1 << 28
+    """The most memory that one cohort's weights and optimizer state may take."""
+    format_version: int = FORMAT_VERSION
+
+    def architecture(self, config: Config) -> Architecture:
+        """The family and all the model parameters that `config` stands for."""
+        for base in self.architectures:
+            if base.model_id == config.model_id:
+                return Architecture(base.family, base.model_id, base.params | config.model)
+        raise Corrupt(f"the plan has no architecture {config.model_id}")
+
+    @staticmethod
+    def load(stored: Any) -> Plan:
+        if isinstance(stored, dict):
+            check_format("search", stored.get("format_version"))
+        return serial.load(Plan, stored)
+
+
+def check_format(what: str, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise Corrupt(f"this {what} has no format version")
+    if version > FORMAT_VERSION:
+        raise NotSupported(
+            f"this {what} has format {version}, and this release reads up to {FORMAT_VERSION}",
+            "Upgrade pg_automl.",
+        )

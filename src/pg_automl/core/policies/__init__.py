@@ -1,0 +1,17 @@
+"""Search methods. Each is a pure function from a plan and a ledger to the next step."""
+
+from __future__ import annotations
+
+from pg_automl.core.errors import choose
+from pg_automl.core.policies.base import Policy
+from pg_automl.core.policies.fixed import Fixed
+from pg_automl.core.policies.hyperband import Hyperband
+
+SEARCH_METHODS: dict[str, type[Policy]] = {"hyperband": Hyperband}
+"""What `automl_method` may name."""
+
+_POLICIES: dict[str, type[Policy]] = {**SEARCH_METHODS, "fixed": Fixed}
+
+
+def policy_type(method: str) -> type[Policy]:
+    return _POLICIES[choose("automl_method", method, _POLICIES)]

@@ -1,0 +1,153 @@
+"""The steps that a policy may ask for, and the ending that all searches share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from pg_automl.core.ledger import Ledger, Status, Trial
+from pg_automl.core.parameters import Parameter, Registry, with_defaults
+from pg_automl.core.plan import Plan
+
+
+@dataclass(frozen=True)
+class Propose:
+    """Draw new configurations, and enrol each as a trial."""
+
+    count: int
+    sampler: str
+    born: int
+    horizon: int
+    sweep: int = 0
+    s: int | None = None
+
+
+@dataclass(frozen=True)
+class Enrol:
+    """Enrol a trial whose configuration is already known."""
+
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Round:
+    """Train from clock `start` to `stop`, in one dispatch.
+
+    It lists every trial that began the round, even one that has since ended, so that a resumed
+    search cuts the same cohorts. Beside each is its `i`.
+    """
+
+    entrants: list[tuple[Trial, int | None]]
+    start: int
+    stop: int
+    index: int = 0
+
+    @property
+    def outstanding(self) -> bool:
+        return any(t.open and (t.until < self.stop or t.waiting) for t, _ in self.entrants)
+
+
+@dataclass(frozen=True)
+class Close:
+    trials: list[Trial]
+    status: Status
+
+
+@dataclass(frozen=True)
+class Appraise:
+    """Score the average of an ensemble's searched trials on the held-out rows."""
+
+    trial: Trial
+
+
+Step = Propose | Enrol | Round | Close | Appraise
+
+
+class Extent(NamedTuple):
+    """The size of a search, for progress; None where it runs until stopped."""
+
+    rounds: int | None
+    iterations: int | None
+
+
+SHARED_PARAMETERS: Registry = {
+    "replicas": Parameter(int, 1, low=1, high=100),
+    "folds": Parameter(int, 1, low=1, high=100),
+    "refit": Parameter(bool, False),
+    "ensemble": Parameter(int, 1, low=1, high=100),
+}
+
+
+class Policy(ABC):
+    parameters: ClassVar[Registry]
+    budget_keys: ClassVar[tuple[str, ...]] = ()
+    """A caller who sets none of these leaves the shape of the search to the family."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.search = self.resolve(plan.search)
+
+    @classmethod
+    def resolve(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every parameter, checked against the others and the limits."""
+        return with_defaults("automl_params key", given, cls.parameters)
+
+    @abstractmethod
+    def explore(self, ledger: Ledger) -> Step | None:
+        """The next step of the search proper, or None when all its trials are closed."""
+
+    @abstractmethod
+    def extent(self) -> Extent: ...
+
+    def next(self, ledger: Ledger) -> Step | None:
+        return self.explore(ledger) or self._conclude(ledger)
+
+    def room(self, ledger: Ledger, wanted: int) -> int:
+        """How many of `wanted` new configurations the space still has."""
+        tried = len(ledger.of_kind("trial"))
+        return max(self.plan.space.distinct(tried + wanted) - tried, 0)
+
+    def _conclude(self, ledger: Ledger) -> Step | None:
+        """Refit the leaders on all rows and join them into an ensemble, where the plan says so."""
+        leaders = members = ledger.leaders(self.search.get("ensemble", 1))
+        if self.search.get("refit"):
+            refits = {trial.parents[0]: trial for trial in ledger.of_kind("refit")}
+            if step := self._refit(ledger, leaders, refits):
+                return step
+            # A leader whose refit went wrong stands in for it.
+            members = [refits[t.key] if refits[t.key].final() else t for t in leaders]
+        if len(members) < 2:
+            return None
+        parents = tuple(trial.key for trial in members)
+        for ensemble in ledger.of_kind("ensemble"):
+            if ensemble.parents == parents:
+                return Appraise(ensemble) if ensemble.open else None
+        best = members[0]
+        return Enrol(
+            Trial(ledger.next_key, best.config, 0, 0, best.sweep, kind="ensemble", parents=parents)
+        )
+
+    def _refit(self, ledger: Ledger, leaders: list[Trial], refits: dict[int, Trial]) -> Step | None:
+        for parent in leaders:
+            if parent.key not in refits:
+                return Enrol(self._refit_of(ledger, parent))
+        waiting = [trial for trial in refits.values() if trial.open]
+        if not waiting:
+            return None
+        start, stop = waiting[0].born, waiting[0].born + waiting[0].horizon
+        together = [t for t in refits.values() if (t.born, t.born + t.horizon) == (start, stop)]
+        step = Round([(trial, None) for trial in together], start, stop, self.extent().rounds or 0)
+        return step if step.outstanding else Close([t for t in together if t.open], "completed")
+
+    def _refit_of(self, ledger: Ledger, parent: Trial) -> Trial:
+        """As many iterations as gave the parent its score, with its schedule fitted to them."""
+        final = parent.final()
+        assert final
+        iterations = max(final.clock - parent.born, 1)
+        born = max(trial.until for trial in ledger.of_kind("trial"))
+        return Trial(
+            ledger.next_key, parent.config, born, iterations, parent.sweep,
+            kind="refit", parents=(parent.key,), initial=parent.initial, borrowed=final,
+        )  # fmt: skip
