@@ -78,5 +78,3 @@ class Preparation:
 class Notice:
     text: str
     warning: bool = False
-
-

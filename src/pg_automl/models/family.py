@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 
 from pg_automl.core.errors import choose
 from pg_automl.core.errors import InvalidParameter
+from pg_automl.core.grids import Grids
 from pg_automl.core.parameters import Parameter, Registry, with_defaults
 from pg_automl.core.schema import Schema
 from pg_automl.models.batch import Batch
@@ -100,17 +100,6 @@ class Stack:
             generator.set_rng_state(state)
             outputs.append(forward(index, network))
         return torch.stack(outputs)
-
-
-@dataclass(frozen=True)
-class Grids:
-    """One arm of a default search space, in the form of `automl_fit`'s three grids."""
-
-    model: Mapping[str, Any] = field(default_factory=dict)
-    compile: Mapping[str, Any] = field(default_factory=dict)
-    fit: Mapping[str, Any] = field(default_factory=dict)
-    share: float = 1.0
-    """How often this arm is drawn, relative to the others."""
 
 
 class Family(ABC):
