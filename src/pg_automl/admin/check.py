@@ -42,7 +42,9 @@ def examine(db: psycopg.Connection, dsn: str, release: Release) -> Iterator[Find
     except AutomlError as error:
         yield Finding("problem", error.message, error.hint)
     except psycopg.DatabaseError as error:
-        yield Finding("problem", error.diag.message_primary or str(error), error.diag.message_hint)
+        said = error.diag
+        detail = f" ({said.message_detail})" if said.message_detail else ""
+        yield Finding("problem", f"{said.message_primary or error}{detail}", said.message_hint)
     if db.execute("SHOW client_connection_check_interval").fetchone() == ("0",):
         yield Finding(
             "advice",
