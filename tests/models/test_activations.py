@@ -99,7 +99,7 @@ def test_smooth_where_the_pieces_join(name):
 def test_every_elementwise_activation_of_torch_has_a_name():
     others = {"GLU", "MultiheadAttention", "Softmin", "Softmax", "Softmax2d", "LogSoftmax"}
     for name in set(nn.modules.activation.__all__) - others:
-        assert type(activation(name)) is getattr(nn, name)
+        assert isinstance(activation(name), getattr(nn, name))
 
 
 def test_names_ignore_case_and_underscores():
@@ -118,3 +118,19 @@ def test_a_misspelt_name_gets_the_nearest():
 def test_softmax_is_refused():
     with pytest.raises(InvalidParameter, match="element by element"):
         activation("Softmax")
+
+
+class SideBySide(nn.ModuleList):
+    def forward(self, x):
+        return torch.stack([module(x) for module in self])
+
+
+def test_all_export_to_onnx():
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+    modules = [with_values(name, a=A, b=B) for name in ACTIVATIONS]
+    modules += [with_values("softexp", a=a) for a in (0, -0.1)]
+    network, x = SideBySide(modules).float().eval(), POINTS.float()
+    exported = torch.onnx.export(network, (x,), verbose=False).model_proto.SerializeToString()
+    (found,) = runtime.InferenceSession(exported).run(None, {"x": x.numpy()})
+    torch.testing.assert_close(torch.from_numpy(found), network(x), rtol=1e-4, atol=1e-5)

@@ -23,6 +23,12 @@ def stacked(networks, params, schema):
     return MLP.stack_type(MLP.resolve(params), schema)(networks, weights)
 
 
+def initialise(network, schema):
+    batch = random_batch(schema, 200)
+    batch.targets = batch.numbers[:, :3]
+    network.initialise(lambda: [batch])
+
+
 def test_the_plain_form_is_the_textbook_network():
     network = build("mlp", DIGITS, **PLAIN)
     torch.manual_seed(0)
@@ -46,6 +52,7 @@ def test_pinning_the_five_main_keys_leaves_no_other_model_key(rows):
         {},
         {"depth": 0},
         {"depth": 3, "norm": "layer", "activation": "gelu"},
+        {"bins": 16},
         {"activation": "prelu"},
         {"activation": "pbessel"},
         {"activation": "softexp"},
@@ -60,6 +67,7 @@ def test_a_stacked_member_matches_its_lone_pass(params, training):
     ]
     with torch.no_grad():
         for network in networks:
+            initialise(network, MIXED)
             for weight in network.parameters():
                 weight += 0.05 * torch.randn_like(weight)
     stack, batch = stacked(networks, params, MIXED), random_batch(MIXED, 7)

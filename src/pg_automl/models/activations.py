@@ -32,6 +32,15 @@ class Formula(nn.Module):
         return self.function.__name__
 
 
+class RReLU(nn.RReLU):
+    """Predicts through the leaky ReLU that it then equals, since only that exports to ONNX."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(x)
+        return nn.functional.leaky_relu(x, (self.lower + self.upper) / 2)
+
+
 def softexp(x: Tensor, a: Tensor) -> Tensor:
     # Each branch gets a harmless `a` where it is not chosen: its NaN would leak into the gradient.
     negative, positive = a < -1e-4, a > 1e-4
@@ -98,7 +107,7 @@ _FORMULAS: dict[Callable[..., Tensor], dict[str, float]] = {
 }
 _TORCH = (
     nn.CELU, nn.ELU, nn.GELU, nn.Hardshrink, nn.Hardsigmoid, nn.Hardswish, nn.Hardtanh,
-    nn.Identity, nn.LeakyReLU, nn.LogSigmoid, nn.Mish, nn.PReLU, nn.ReLU, nn.ReLU6, nn.RReLU,
+    nn.Identity, nn.LeakyReLU, nn.LogSigmoid, nn.Mish, nn.PReLU, nn.ReLU, nn.ReLU6, RReLU,
     nn.SELU, nn.Sigmoid, nn.SiLU, nn.Softplus, nn.Softshrink, nn.Softsign, nn.Tanh, nn.Tanhshrink,
 )  # fmt: skip
 _NOT_ELEMENTWISE = ("glu", "logsoftmax", "softmax", "softmax2d", "softmin")

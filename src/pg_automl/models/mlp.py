@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.parameters import Parameter
 from pg_automl.core.schema import Schema
 from pg_automl.models.activations import Formula, activation, activation_parameter
 from pg_automl.models.batch import Batch
+from pg_automl.models.bins import Bins
+from pg_automl.models.checks import refuse_signal, require_targets
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
-from pg_automl.models.tabular import Categories
-
-
-class RowNorm(nn.BatchNorm1d):
-    """Batch normalisation that survives a last batch of one row, which has no variance."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training and len(x) == 1:
-            statistics = self.running_mean, self.running_var
-            return nn.functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
-        return super().forward(x)
-
+from pg_automl.models.tabular import Categories, RowNorm
 
 _NORMS = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": RowNorm}
 
@@ -38,7 +29,10 @@ class MlpNetwork(Network):
         depth, self.width, self.dropout = params["depth"], params["width"], params["dropout"]
         arrays = [schema.image] if schema.image else schema.tensors
         inputs = schema.numbers + sum(math.prod(shape) for shape in arrays)
-        self.categories = None
+        self.heads, self.bins, self.categories = schema.heads, None, None
+        if params["bins"] and schema.numbers:
+            self.bins = Bins(params["bins"])
+            inputs += params["bins"]
         if schema.categories:
             self.categories = Categories(schema.categories, params["category_size"])
             inputs += self.categories.features
@@ -48,10 +42,16 @@ class MlpNetwork(Network):
         self.activations = nn.ModuleList(activation(params["activation"]) for _ in range(depth))
         self.output = nn.Linear(sizes[-1], schema.outputs)
 
+    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
+        if self.bins is not None:
+            self.bins.place(batches(), self.heads)
+
     def fixed_inputs(self, batch: Batch) -> Tensor:
         """The inputs that pass through no trainable weight, so that a cohort can share them."""
         arrays = batch.tensors if batch.image is None else (batch.image,)
         parts = [batch.numbers, *(array.reshape(array.shape[0], -1).float() for array in arrays)]
+        if self.bins is not None:
+            parts.append(self.bins(batch.numbers))
         return torch.cat(parts, 1) if len(parts) > 1 else batch.numbers
 
     def forward(self, batch: Batch) -> Tensor:
@@ -113,9 +113,18 @@ class MlpStack(Stack):
                 x = x * _kept(self._first.width, batch, self._rates)
         return torch.baddbmm(self._output["bias"].unsqueeze(2), self._output["weight"], x).mT
 
+    @functools.cached_property
+    def _share_inputs(self) -> bool:
+        """Bins differ only between members that were initialised on different rows."""
+        bins = self._first.bins
+        return bins is None or all(bins.same_as(network.bins) for network in self.networks)
+
     def _inputs(self, batch: Batch) -> Tensor:
         first, members = self._first, len(self.networks)
-        x = first.fixed_inputs(batch).expand(members, -1, -1)
+        if self._share_inputs:
+            x = first.fixed_inputs(batch).expand(members, -1, -1)
+        else:
+            x = torch.stack([network.fixed_inputs(batch) for network in self.networks])
         if first.categories is not None:
             codes = (batch.categories + first.categories.offsets).flatten()
             embedded = self.weights["categories.weight"].index_select(1, codes)
@@ -139,33 +148,44 @@ class Mlp(Family):
         "activation": activation_parameter("relu"),
         "dropout": Parameter(float, 0.0, low=0, high=0.99, per_member=True),
         "norm": Parameter(str, "none", choices=tuple(_NORMS)),
+        "bins": Parameter(int, 0, low=0, high=4096),
         "category_size": Parameter(int, 8, low=1, high=1024),
     }
 
     def check(self, schema: Schema) -> None:
-        if schema.task == "embedding":
-            raise InvalidParameter(
-                "family mlp cannot learn an embedding", "Use family gmvae or seq_autoencoder."
-            )
-        if schema.signal:
-            raise InvalidParameter(
-                "family mlp cannot read a signal",
-                "Use family signal_net, or leave the signal out of the features.",
-            )
+        require_targets(self.name, schema)
+        refuse_signal(self.name, schema)
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
+        rows = schema.rows
         optimizer = {"optimizer": "AdamW", "lr": [1e-3, 1e-2, "log"]}
-        optimizer["weight_decay"] = [1e-4, 0.1, "log"]
+        optimizer["weight_decay"] = [0.005, 1.0 if rows < 4096 else 0.2, "log"]
+        compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
+        fit = {"batch_size": min(max(2 ** round(math.log2(rows / 64)), 32), 512), "epochs": 1}
+        model = {
+            "depth": 2 if rows < 50_000 else 3,
+            "width": 64 if rows < 1000 else 128,
+            "dropout": [0.0, 0.4 if rows < 1000 else 0.25, "linear"],
+        }
+        # Whoever describes the whole network gets that network. In a long vector no one element
+        # matters enough to be worth its bins.
+        described = {"depth", "width", "activation", "dropout", "norm"} <= given.keys()
+        if described or not 0 < schema.numbers <= 256:
+            return [Grids(model | {"activation": ["relu", "silu"]}, compiled, fit)]
+        bins = min(16 * schema.numbers, 128)
+        # Three shapes only, so that cohorts are large: for thresholds, for curves, for little data.
         return [
-            Grids(
-                model={"depth": 2, "width": 128, "dropout": [0.0, 0.3, "linear"]},
-                compile={"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"},
-                fit={"batch_size": 32 if schema.rows < 4096 else 256, "epochs": 1},
-            )
+            Grids(model | {"activation": "relu", "bins": bins}, compiled, fit),
+            Grids(model | {"activation": "silu", "bins": bins}, compiled, fit),
+            Grids(model | {"activation": "silu"}, compiled, fit, share=1 if rows < 4096 else 0.4),
         ]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
-        return {"R": 27}
+        if schema.rows < 500:  # a hold-out of under a hundred rows would rank by luck
+            return {"R": 27, "folds": 4, "refit": True, "ensemble": 5}
+        if schema.rows < 50_000:
+            return {"R": 27, "refit": True, "ensemble": 5 if schema.rows < 10_000 else 3}
+        return {"R": 9}
 
     def build(self, params: Params, schema: Schema) -> Network:
         return MlpNetwork(params, schema)

@@ -1,4 +1,4 @@
-"""A row's numbers and categories as one vector, for any family that reads them."""
+"""Layers for a row's numbers and categories, for any family that reads them."""
 
 from __future__ import annotations
 
@@ -41,3 +41,13 @@ class Scalars(nn.Module):
         if self.categories is None:
             return batch.numbers
         return torch.cat([batch.numbers, self.categories(batch.categories)], 1)
+
+
+class RowNorm(nn.BatchNorm1d):
+    """Batch normalisation that survives a last batch of one row, which has no variance."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and len(x) == 1:
+            statistics = self.running_mean, self.running_var
+            return nn.functional.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
+        return super().forward(x)
