@@ -1,0 +1,60 @@
+"""Images as a network takes them, and their augmentation."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pg_automl.core.parameters import Parameter
+from pg_automl.core.schema import Schema
+from pg_automl.models.batch import Batch
+from pg_automl.models.family import Params
+
+AUGMENTATION = {
+    "shift": Parameter(float, 0.0, low=0, high=0.5),
+    "rotate": Parameter(float, 0.0, low=0, high=180),
+    "zoom": Parameter(float, 0.0, low=0, high=0.5),
+    "flip": Parameter(bool, False),
+}
+
+
+def image_shape(schema: Schema) -> tuple[int, ...] | None:
+    """Channels, height and width. One packed array is an image too, with its channels last."""
+    if schema.image or len(schema.tensors) != 1 or len(schema.tensors[0]) not in (2, 3):
+        return schema.image
+    height, width, *channels = schema.tensors[0]
+    return (math.prod(channels), height, width)
+
+
+def images(batch: Batch) -> Tensor:
+    """(rows, channels, height, width), for data that has an `image_shape`."""
+    if batch.image is not None:
+        return batch.image
+    packed = batch.tensors[0].float()
+    return packed[:, None] if packed.ndim == 3 else packed.permute(0, 3, 1, 2)
+
+
+class Augment(nn.Module):
+    """In training, moves, turns, zooms and mirrors each image at random."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__()
+        self.shift, self.zoom, self.flip = params["shift"], params["zoom"], params["flip"]
+        self.angle = math.radians(params["rotate"])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and (self.shift or self.angle or self.zoom or self.flip)):
+            return x
+        right, down, turn, zoom, mirror = 2 * torch.rand(5, len(x), device=x.device) - 1
+        scale = 1 + self.zoom * zoom
+        cos, sin = scale * (self.angle * turn).cos(), scale * (self.angle * turn).sin()
+        side = torch.where(mirror < 0, -1, 1) if self.flip else 1
+        # The grid runs from -1 to 1 along both sides, whatever their lengths.
+        aspect = x.shape[2] / x.shape[3]
+        across = [side * cos, -side * sin * aspect, 2 * self.shift * right]
+        along = [sin / aspect, cos, 2 * self.shift * down]
+        matrices = torch.stack([*across, *along], 1).view(-1, 2, 3)
+        grid = nn.functional.affine_grid(matrices, list(x.shape), align_corners=False)
+        return nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
