@@ -163,9 +163,9 @@ class Mlp(Family):
         compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
         fit = {"batch_size": min(max(2 ** round(math.log2(rows / 64)), 32), 512), "epochs": 1}
         model = {
-            "depth": 2 if rows < 50_000 else 3,
+            "depth": 2 if rows < 1000 else 3,
             "width": 64 if rows < 1000 else 128,
-            "dropout": [0.0, 0.4 if rows < 1000 else 0.25, "linear"],
+            "dropout": [0, 0.1, 0.25, 0.4] if rows < 1000 else [0, 0.05, 0.15, 0.3],
         }
         # Whoever describes the whole network gets that network. In a long vector no one element
         # matters enough to be worth its bins.
@@ -175,7 +175,7 @@ class Mlp(Family):
         bins = min(16 * schema.numbers, 128)
         # Three shapes only, so that cohorts are large: for thresholds, for curves, for little data.
         return [
-            Grids(model | {"activation": "relu", "bins": bins}, compiled, fit),
+            Grids(model | {"activation": "relu", "bins": bins, "depth": 2}, compiled, fit),
             Grids(model | {"activation": "silu", "bins": bins}, compiled, fit),
             Grids(model | {"activation": "silu"}, compiled, fit, share=1 if rows < 4096 else 0.4),
         ]
