@@ -22,11 +22,17 @@ def flat(batch):
 
 
 @pytest.mark.parametrize(
-    "params", [{"preset": "pooled", "sample_scaling": True, "compressor_pool_size": 2}]
+    "params",
+    [{"preset": "pooled", "sample_scaling": True, "compressor_pool_size": 2}, {"preset": "bank"}],
+    ids=["pooled", "bank"],
 )
 def test_onnx_takes_any_rows_and_length(params):
     lengths = [700, 90, 333]
     network = build(params, schema_of(lengths)).eval()
+    train = batch_of(lengths)
+    train.targets = torch.eye(3)
+    with torch.no_grad():
+        network.initialise(lambda: [train])
     rows, steps = torch.export.Dim.DYNAMIC, torch.export.Dim.DYNAMIC
     program = torch.onnx.export(
         Flat(network).eval(),

@@ -9,14 +9,15 @@ from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.schema import Schema
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.signal_net import space
+from pg_automl.models.signal_net.bank import Bank, bank_cost
 from pg_automl.models.signal_net.classic import Classic, classic_cost
 from pg_automl.models.signal_net.compressing import SharedPass
 from pg_automl.models.signal_net.inputs import shape_of
 from pg_automl.models.signal_net.parameters import DEFAULTS, PARAMETERS
 from pg_automl.models.signal_net.pooled import Pooled, is_long, pooled_cost
 
-_NETWORKS = {"pooled": Pooled, "classic": Classic}
-_COSTS = {"pooled": pooled_cost, "classic": classic_cost}
+_NETWORKS = {"pooled": Pooled, "bank": Bank, "classic": Classic}
+_COSTS = {"pooled": pooled_cost, "bank": bank_cost, "classic": classic_cost}
 
 
 class SignalNet(Family):
@@ -56,7 +57,7 @@ class SignalNet(Family):
         return _NETWORKS[params["preset"]](params, schema)
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
-        return SharedPass if is_long(shape_of(schema)) else None
+        return SharedPass if params["preset"] != "bank" and is_long(shape_of(schema)) else None
 
     def cost(self, params: Params, schema: Schema) -> float:
         return _COSTS[params["preset"]](params, schema)

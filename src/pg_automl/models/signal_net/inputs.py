@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pg_automl.core.schema import Schema, SignalShape
 from pg_automl.models.batch import Batch, Signals
 
-_LEAST_SPREAD = 1e-5
-"""Below this share of the training spread, a channel's variation is taken for rounding."""
+ROUNDING = 1e-5
+"""Below this share of the training spread, variation is taken for rounding."""
 
 
 def shape_of(schema: Schema) -> SignalShape:
@@ -31,8 +32,20 @@ def ceiling(count: Tensor, by: int) -> Tensor:
     return (count + (by - 1)) // by
 
 
+def grouped(x: Tensor, size: int, lead: int = 0) -> Tensor:
+    """(rows, steps, width) as (rows, groups, size, width), filled up with zeros."""
+    groups = (x.shape[1] + lead + size - 1) // size
+    filled = functional.pad(x, (0, 0, lead, groups * size - x.shape[1] - lead))
+    return filled.reshape(x.shape[0], groups, size, x.shape[2])
+
+
+def squashed(x: Tensor) -> Tensor:
+    """Linear near zero and logarithmic far from it."""
+    return x.sign() * x.abs().log1p()
+
+
 def divisor(spread: Tensor) -> Tensor:
-    return spread + _LEAST_SPREAD
+    return spread + ROUNDING
 
 
 def standardised(signals: Signals) -> Tensor:

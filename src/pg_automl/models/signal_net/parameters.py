@@ -31,6 +31,12 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         **dict.fromkeys(_ACTIVATIONS, "relu"),
         "out_act": "identity",
     },
+    "bank": {
+        "bank_filters": 512,
+        "bank_kernel_size": 9,
+        "bank_places": 512,
+        "bank_selectivity": 0.5,
+    },
     "classic": {
         "compressor_kernel_size": 128,
         "compressor_chunk_size": 128,
@@ -64,6 +70,10 @@ PARAMETERS: Registry = {
     "param_ff_width": Parameter(int, low=1),
     "ff_depth": Parameter(int, low=0, high=_MOST_LAYERS),
     "ff_width": Parameter(int, low=1),
+    "bank_filters": Parameter(int, low=1, high=2**14),
+    "bank_kernel_size": Parameter(int, low=2, high=255),
+    "bank_places": Parameter(int, low=1, high=2**14),
+    "bank_selectivity": Parameter(float, low=1e-3, high=100),
     "dropout": Parameter(float, low=0, high=0.95, per_member=True),
     **dict.fromkeys((*_ACTIVATIONS, "channel_combine_act", "out_act"), _ACTIVATION),
 }

@@ -108,7 +108,7 @@ class Pooled(Compressing):
 
     def _frames(self, signals: Signals, lead: int) -> Tensor:
         values = inputs.standardised(signals) if self.standardise else signals.padded()
-        return _grouped(values, self.layout.kernel, lead).flatten(2)
+        return inputs.grouped(values, self.layout.kernel, lead).flatten(2)
 
     def _by_range(self, members: Sequence[Pooled], signals: Signals, lead: int) -> list[Tensor]:
         kernel, pool, sizes = self.layout.kernel, self.layout.pool, signals.sizes
@@ -141,8 +141,10 @@ class Pooled(Compressing):
         x = self.compressor_act(x)
         if self.layout.pool == 1:
             return x
-        mask = _grouped(inputs.inside(lengths, x.shape[1])[..., None].to(x.dtype), self.layout.pool)
-        x = _grouped(x, self.layout.pool) * mask
+        mask = inputs.grouped(
+            inputs.inside(lengths, x.shape[1])[..., None].to(x.dtype), self.layout.pool
+        )
+        x = inputs.grouped(x, self.layout.pool) * mask
         count = mask.sum(2)
         peak = (x + (mask - 1) * _far(x)).amax(2) * count.clamp(max=1)
         return torch.cat([x.sum(2) / count.clamp(min=1), peak], dim=2)
@@ -177,13 +179,6 @@ class Stage(nn.Module):
             x = self.norm(x.transpose(1, 2)).transpose(1, 2)
         activated: Tensor = self.act(x)
         return activated
-
-
-def _grouped(x: Tensor, size: int, lead: int = 0) -> Tensor:
-    """(rows, steps, width) as (rows, groups, size, width), filled up with zeros."""
-    groups = (x.shape[1] + lead + size - 1) // size
-    filled = functional.pad(x, (0, 0, lead, groups * size - x.shape[1] - lead))
-    return filled.reshape(x.shape[0], groups, size, x.shape[2])
 
 
 def _far(x: Tensor) -> float:
