@@ -8,7 +8,7 @@ from typing import Any
 from pg_automl.core import serial
 from pg_automl.core.config import Architecture, Config
 from pg_automl.core.errors import Corrupt, NotSupported
-from pg_automl.core.layout import Layout, Preparation
+from pg_automl.core.layout import Layout, Notice, Preparation
 from pg_automl.core.space import Space
 
 FORMAT_VERSION = 1
@@ -51,6 +51,30 @@ class Plan:
         if isinstance(stored, dict):
             check_format("search", stored.get("format_version"))
         return serial.load(Plan, stored)
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The arguments that cannot be resolved until the data has been seen."""
+
+    model_grid: dict[str, Any] = field(default_factory=dict)
+    compile_grid: dict[str, Any] = field(default_factory=dict)
+    fit_grid: dict[str, Any] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)
+    objective: str | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What the service found when it prepared a fit, for `_summary`."""
+
+    features: tuple[str, ...]
+    labels: dict[str, tuple[str | None, ...]]
+    """The classes of each target that has any."""
+    devices: tuple[str, ...]
+    """One for each segment."""
+    placement: str
+    notices: tuple[Notice, ...] = ()
 
 
 def check_format(what: str, version: object) -> None:

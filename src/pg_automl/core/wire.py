@@ -6,6 +6,7 @@ and the raw buffers whose sizes the header lists under "sizes".
 
 from __future__ import annotations
 
+import itertools
 import json
 import struct
 from collections.abc import Callable, Sequence
@@ -56,28 +57,14 @@ def decode(read: Callable[[int], Buffer]) -> Message:
         fields, sizes = dict(header["fields"]), list(header["sizes"])
     except (ValueError, TypeError, KeyError, RecursionError):
         raise ProtocolError("a message has a malformed header") from None
-    if any(type(size) is not int or size < 0 for size in sizes) or sum(sizes) != payload_size:
+    return Message(fields, split(read(payload_size), sizes))
+
+
+def split(payload: Buffer, sizes: Sequence[Any]) -> list[Buffer]:
+    if any(type(size) is not int or size < 0 for size in sizes) or sum(sizes) != len(payload):
         raise ProtocolError("a message's buffers do not add up to its payload")
-    payload = memoryview(read(payload_size))
-    buffers, start = [], 0
-    for size in sizes:
-        buffers.append(payload[start : start + size])
-        start += size
-    return Message(fields, buffers)
-
-
-def from_bytes(frame: Buffer) -> Message:
-    """Decode a frame that was stored whole."""
-    rest = memoryview(frame)
-
-    def read(size: int) -> Buffer:
-        nonlocal rest
-        if size > len(rest):
-            raise ProtocolError("a stored message is cut short")
-        piece, rest = rest[:size], rest[size:]
-        return piece
-
-    return decode(read)
+    view, ends = memoryview(payload), itertools.accumulate(sizes)
+    return [view[end - size : end] for size, end in zip(sizes, ends, strict=True)]
 
 
 def _check_sizes(header: int, payload: int) -> None:

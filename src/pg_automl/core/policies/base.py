@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from pg_automl.core.ledger import Ledger, Status, Trial
@@ -43,6 +43,16 @@ class Round:
     start: int
     stop: int
     index: int = 0
+    promotions: dict[int, int] = field(default_factory=dict)
+    """How many trials of each bracket go on to another round."""
+
+    def outranked(self, ledger: Ledger) -> list[Trial]:
+        """Trials that can no longer be promoted, whatever the unfinished ones do."""
+        found = []
+        for s, places in self.promotions.items():
+            done = (t for t, _ in self.entrants if t.s == s and t.open and not t.waiting)
+            found += ledger.ranked(done)[places:]
+        return found
 
     @property
     def outstanding(self) -> bool:

@@ -92,6 +92,8 @@ class Hyperband(Policy):
                 if len(standing) > rung.n_i:
                     return Close(ledger.ranked(standing)[rung.n_i :], "pruned")
                 round_.entrants.extend((trial, rung.i) for trial in standing)
+                if diagonal is not self._diagonals[-1]:
+                    round_.promotions[rung.s] = rung.n_i // self.search["eta"]
             if round_.outstanding:
                 return round_
         finished = [trial for trial in trials if trial.open]

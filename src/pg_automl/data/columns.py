@@ -1,0 +1,188 @@
+"""Columns as they arrive: decoded, and appended to files so that no table need fit in memory."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+
+from pg_automl.core.errors import BadData, ProtocolError
+from pg_automl.core.layout import Column
+from pg_automl.core.wire import Buffer
+from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_arrays, read_column
+
+
+class Tape:
+    """An array on disk that grows at its end."""
+
+    def __init__(self, path: Path, dtype: type | np.dtype) -> None:
+        self.path, self.dtype, self.size = path, np.dtype(dtype), 0
+        path.touch()
+
+    def append(self, values: np.ndarray) -> None:
+        values = np.ascontiguousarray(values, self.dtype)
+        with self.path.open("ab") as file:
+            file.write(values.reshape(-1).view(np.uint8))  # unlike `tofile`, this reports errno
+        self.size += values.size
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        count = (self.size if stop is None else stop) - start
+        return np.fromfile(self.path, self.dtype, count, offset=start * self.dtype.itemsize)
+
+
+class Spooled:
+    dtype: type
+
+    def __init__(self, column: Column, path: Path) -> None:
+        self.column, self.name = column, column.name
+        self.tape = Tape(path, self.dtype)
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        self.tape.append(read_column(buffer, rows))
+
+    def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """float64, with NaN for what is missing."""
+        raise BadData(f'column "{self.name}" ({self.column.type}) does not hold numbers')
+
+    def labels(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's index into the sorted distinct values, or -1 for NULL; and those values."""
+        raise BadData(f'column "{self.name}" ({self.column.type}) cannot hold classes or names')
+
+    def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
+        raise BadData(f'column "{self.name}" ({self.column.type}) cannot identify rows')
+
+
+class Numbers(Spooled):
+    dtype = np.float64
+
+    def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        values = self.tape.read(start, stop)
+        values[~np.isfinite(values)] = np.nan
+        return values
+
+
+class Integers(Spooled):
+    dtype = np.int64
+
+    def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        values = self.tape.read(start, stop)
+        return np.where(values == NULL_INTEGER, np.nan, values)
+
+    def labels(self) -> tuple[np.ndarray, list[str]]:
+        distinct, codes = np.unique(self.tape.read(), return_inverse=True)
+        nulls = int(distinct[0] == NULL_INTEGER)
+        return codes - nulls, list(map(str, distinct[nulls:].tolist()))
+
+    def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
+        values = self.tape.read(start, stop).tolist()
+        return [None if value == NULL_INTEGER else str(value) for value in values]
+
+
+class Texts(Spooled):
+    """Held as codes. Past `capacity` distinct values, new ones are only counted."""
+
+    dtype = np.int32
+
+    def __init__(self, column: Column, path: Path) -> None:
+        super().__init__(column, path)
+        self.codes: dict[str, int] = {}
+        self.capacity = math.inf
+        self.overflow = 0
+        self._values: list[str | None] = []
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        values = read_texts(buffer, rows)
+        for value in dict.fromkeys(values):
+            if value is None or value in self.codes:
+                continue
+            if len(self.codes) < self.capacity:
+                self.codes[value] = len(self.codes)
+            else:
+                self.overflow += 1
+        self.tape.append(lookup(self.codes, values))
+
+    def labels(self) -> tuple[np.ndarray, list[str]]:
+        distinct = sorted(self.codes)
+        return self.recoding(distinct)[self.tape.read()], distinct
+
+    def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
+        self._values = self._values or [*self.codes, None]
+        return [self._values[code] for code in self.tape.read(start, stop).tolist()]
+
+    def recoding(self, vocabulary: list[str] | tuple[str | None, ...]) -> np.ndarray:
+        """Index it with codes for each value's place in `vocabulary`, or -1."""
+        places = {value: index for index, value in enumerate(vocabulary) if value is not None}
+        return lookup(places, [*self.codes, None])
+
+
+class Arrays(Spooled):
+    """Every row's values end to end. A NULL or empty array has the shape ()."""
+
+    dtype = np.float32
+
+    def __init__(self, column: Column, path: Path) -> None:
+        super().__init__(column, path)
+        self.shapes: dict[tuple[int, ...], int] = {}
+        """The distinct shapes, each with its code."""
+        self._codes: list[np.ndarray] = []
+        self._offsets: np.ndarray | None = None
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        arrays = list(read_arrays(buffer))
+        if len(arrays) != rows:
+            raise ProtocolError(f'column "{self.name}" of a chunk does not have its {rows} rows')
+        values = as_float32(np.concatenate([values for _, values in arrays]))
+        self.append_flat([shape for shape, _ in arrays], values)
+
+    def append_flat(self, shapes: list[tuple[int, ...]], values: np.ndarray) -> None:
+        codes = [self.shapes.setdefault(shape, len(self.shapes)) for shape in shapes]
+        self._codes.append(np.array(codes, np.int32))
+        self._offsets = None
+        self.tape.append(values)
+
+    @property
+    def shape_codes(self) -> np.ndarray:
+        if len(self._codes) > 1:
+            self._codes = [np.concatenate(self._codes)]
+        return self._codes[0]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each row's values start, and where the last ends."""
+        if self._offsets is None:
+            sizes = np.array([math.prod(shape) if shape else 0 for shape in self.shapes])
+            self._offsets = np.concatenate([[0], np.cumsum(sizes[self.shape_codes])])
+        return self._offsets
+
+    def matrix(self, start: int, stop: int, size: int) -> np.ndarray:
+        """Rows that all have `size` values or none; NaN for what is missing."""
+        offsets = self.offsets[start : stop + 1]
+        values = self.tape.read(offsets[0], offsets[-1]).reshape(-1, size)
+        values[~np.isfinite(values)] = np.nan
+        if len(values) == stop - start:
+            return values
+        matrix = np.full((stop - start, size), np.nan, np.float32)
+        matrix[np.diff(offsets) > 0] = values
+        return matrix
+
+
+BY_ENCODING: dict[str, type[Spooled]] = {
+    "numbers": Numbers,
+    "integers": Integers,
+    "json": Texts,
+    "arrays": Arrays,
+}
+
+
+def read_texts(buffer: Buffer, rows: int) -> list[str | None]:
+    values = json.loads(bytes(buffer))
+    if not isinstance(values, list) or len(values) != rows:
+        raise ProtocolError(f"a column of a chunk does not have its {rows} rows")
+    return values
+
+
+def lookup(codes: dict[str, int], values: list[str | None]) -> np.ndarray:
+    """Each value's code, or -1."""
+    return np.array([codes.get(value, -1) for value in values], np.int32)  # type: ignore[arg-type]

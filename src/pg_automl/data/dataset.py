@@ -1,0 +1,138 @@
+"""Shards on a segment: scaled, on its device, and cut into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.data.preprocessor import Preprocessor
+from pg_automl.data.shards import Manifest, ShardInfo, record_type, window_counts
+from pg_automl.data.signals import ShardSignals, SignalFile
+from pg_automl.models.batch import Batch, PaddedSignals
+
+_SCORED_VALUES = 1 << 17
+_SCORED_ROWS = 2048
+
+
+class Shard:
+    """Its units are its rows, or for an embedding, their windows."""
+
+    def __init__(self, dataset: Dataset, info: ShardInfo, resident: bool) -> None:
+        encoder, scaling, device = dataset.manifest.encoder, dataset.preprocessor, dataset.device
+        records = np.fromfile(dataset.folder / info.name, record_type(encoder))
+
+        def column(name: str) -> Tensor:
+            return torch.from_numpy(records[name].copy())
+
+        self._device, self._signal = device, encoder.signal
+        self._numbers = scaling.numbers(column("scalars"), column("vectors")).to(device)
+        self._categories = column("codes").long().to(device)
+        image = scaling.images(column("image"))
+        self._image = None if image is None else image.to(device)
+        self._targets = scaling.targets(column("targets")).float().to(device)
+        self._weights = column("weight").to(device) if dataset.manifest.weighted else None
+        self._lengths = records["length"].copy()
+        counts = window_counts(self._lengths, encoder.signal)
+        self._row_of = np.repeat(np.arange(len(records)), counts)
+        self.folds = records["fold"][self._row_of]
+        self.places = records["place"][self._row_of]
+        """Each unit's row, counted over all shards."""
+        self.offsets = np.zeros(len(self._row_of), np.int64)
+        """Where each window starts in its signal."""
+        if encoder.signal and info.signal_name:
+            path = dataset.folder / info.signal_name
+            self._file = SignalFile(path, scaling.signal, device, resident)
+            self._starts = np.cumsum(self._lengths) - self._lengths
+            self._mean = scaling.signal(column("mean")).to(device)
+            self._spread = (column("spread") / scaling.signal.scale).to(device)
+            nth = np.arange(len(self._row_of)) - (np.cumsum(counts) - counts)[self._row_of]
+            self.offsets = nth * (encoder.signal.window_step or 0)
+
+    def training(self, split: int | None) -> np.ndarray:
+        return np.flatnonzero(self.folds != (-2 if split is None else split))
+
+    def held_out(self, split: int | None) -> np.ndarray:
+        return np.flatnonzero(self.folds == (-2 if split is None else split))
+
+    def targets(self, units: np.ndarray) -> Tensor:
+        return self._targets[self._row_of[units]]
+
+    def batches(self, units: np.ndarray, size: int, training: bool = False) -> Iterator[Batch]:
+        rows = self._row_of[units]
+        on_device = torch.from_numpy(rows).to(self._device)  # once, not at every step
+        for start in range(0, len(units), size):
+            span = slice(start, start + size)
+            index = on_device[span]
+            batch = Batch(
+                self._numbers.index_select(0, index),
+                self._categories.index_select(0, index),
+                image=None if self._image is None else self._image.index_select(0, index),
+                targets=self._targets.index_select(0, index),
+                weights=None if self._weights is None else self._weights.index_select(0, index),
+            )
+            if self._signal and self._signal.window_size:
+                self._add_windows(batch, units[span], self._signal.window_size, training)
+            elif self._signal:
+                starts, sizes = self._starts[rows[span]], self._lengths[rows[span]]
+                batch.signal = ShardSignals(
+                    self._file, starts.tolist(), sizes.tolist(),
+                    self._mean[index], self._spread[index],
+                )  # fmt: skip
+            yield batch
+
+    def _add_windows(self, batch: Batch, units: np.ndarray, size: int, training: bool) -> None:
+        rows, offsets = self._row_of[units], self.offsets[units]
+        starts = self._starts[rows] + offsets
+        lengths = torch.full((len(units),), size, device=self._device)
+        batch.signal = PaddedSignals(self._file.windows(starts, size), lengths)
+        if training:
+            goes_on = offsets + 2 * size <= self._lengths[rows]
+            following = self._file.windows(starts + size * goes_on, size)
+            ends = torch.from_numpy(~goes_on).to(self._device)
+            batch.following = following.masked_fill(ends[:, None, None], torch.nan)
+
+
+class ShardCache:
+    """The shards that a segment keeps in memory, over all fits, within a budget."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self._held: dict[tuple[Path, str], tuple[Shard, int]] = {}
+
+    def get(self, dataset: Dataset, info: ShardInfo) -> Shard:
+        key = (dataset.folder, info.name)
+        if key in self._held:
+            return self._held[key][0]
+        # A fit never evicts its own shards: it visits them in a cycle, so the one evicted would
+        # always be the one needed soonest.
+        own = sum(size for (folder, _), (_, size) in self._held.items() if folder == dataset.folder)
+        if own + info.bytes > self.budget:
+            return Shard(dataset, info, resident=False)
+        for other in [other for other in self._held if other[0] != dataset.folder]:
+            if sum(size for _, size in self._held.values()) + info.bytes > self.budget:
+                del self._held[other]
+        shard = Shard(dataset, info, resident=True)
+        self._held[key] = (shard, info.bytes)
+        return shard
+
+    def forget(self, folder: Path) -> None:
+        self._held = {key: value for key, value in self._held.items() if key[0] != folder}
+
+
+class Dataset:
+    def __init__(
+        self, manifest: Manifest, folder: Path, device: torch.device, cache: ShardCache
+    ) -> None:
+        self.manifest, self.folder, self.device, self._cache = manifest, folder, device, cache
+        self.preprocessor = Preprocessor(manifest.encoder)
+        self.schema = schema = manifest.encoder.schema
+        values = schema.numbers + int(np.prod(schema.image or 0))
+        values += schema.signal.longest * schema.signal.channels if schema.signal else 0
+        self.scoring_batch = min(max(_SCORED_VALUES // max(values, 1), 1), _SCORED_ROWS)
+
+    def shard(self, index: int) -> Shard:
+        return self._cache.get(self, self.manifest.shards[index])

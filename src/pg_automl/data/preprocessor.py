@@ -1,0 +1,79 @@
+"""An `Encoder`'s scaling as a torch module, the same in training, prediction and export."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from pg_automl.data.encoder import SCALARS, Encoder
+
+_SOFT_CLIP = 3.0
+
+
+class Scaler(nn.Module):
+    """Standardises the last dimension."""
+
+    center: Tensor
+    scale: Tensor
+
+    def __init__(self, center: Iterable[float], scale: Iterable[float], dtype: torch.dtype) -> None:
+        super().__init__()
+        self.register_buffer("center", torch.tensor(list(center), dtype=dtype))
+        self.register_buffer("scale", torch.tensor(list(scale), dtype=dtype))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.center) / self.scale
+
+    def undo(self, values: Tensor) -> Tensor:
+        return values * self.scale + self.center
+
+
+class Preprocessor(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        scalars, vectors = encoder.of_kind(*SCALARS), encoder.of_kind("vector")
+        images = encoder.of_kind("image")
+        self.scalars = _scaler(scalars, torch.float64)  # an epoch needs the digits
+        self.vectors = _scaler(vectors, torch.float32)
+        self.image = _scaler(images, torch.float32)
+        self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
+        self.targets = _scaler(encoder.targets, torch.float64)
+        """Over the target columns; a class is left as it is."""
+        self._flagged = [index for index, item in enumerate(scalars) if item.flagged]
+        self._vector_sizes = [item.size for item in vectors]
+        self._flagged_vectors = [index for index, item in enumerate(vectors) if item.flagged]
+        self._image_input = images[0] if images else None
+
+    def numbers(self, scalars: Tensor, vectors: Tensor) -> Tensor:
+        """Raw scalars (float64) and vectors end to end (float32), NaN where missing."""
+        parts = []
+        if scalars.shape[1]:
+            # Linear near the median and logarithmic far from it, so that no outlier dominates.
+            clipped = _SOFT_CLIP * torch.asinh(self.scalars(scalars) / _SOFT_CLIP)
+            parts.append(clipped.float().nan_to_num(0.0, 0.0, 0.0))
+        if vectors.shape[1]:
+            parts.append(self.vectors(vectors).nan_to_num(0.0, 0.0, 0.0))
+        if self._flagged:
+            parts.append(scalars[:, self._flagged].isnan().float())
+        for index in self._flagged_vectors:
+            vector = vectors.split(self._vector_sizes, dim=1)[index]
+            parts.append(vector.isnan().any(1, keepdim=True).float())
+        return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0], *parts], dim=1)
+
+    def images(self, pixels: Tensor) -> Tensor | None:
+        """From (rows, values) in the column's own order to (rows, channels, height, width)."""
+        if self._image_input is None:
+            return None
+        channels, height, width = self._image_input.image_shape
+        if self._image_input.channels_first:
+            pixels = pixels.reshape(-1, channels, height, width).permute(0, 2, 3, 1)
+        scaled = self.image(pixels.reshape(-1, height, width, channels))
+        return scaled.nan_to_num(0.0, 0.0, 0.0).permute(0, 3, 1, 2).contiguous()
+
+
+def _scaler(items: Iterable, dtype: torch.dtype) -> Scaler:
+    items = list(items)
+    center = (value for item in items for value in item.center)
+    return Scaler(center, (value for item in items for value in item.scale), dtype)

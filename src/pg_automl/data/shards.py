@@ -1,0 +1,210 @@
+"""Shards: immutable files of raw, unscaled rows.
+
+A shard is an array of fixed-size records. Its signals lie end to end in a second file, as
+float32 readings by channels, so that a long one can be read by range.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pg_automl.core.errors import BadData, WrongType
+from pg_automl.data.columns import Arrays, Tape, Texts
+from pg_automl.data.encoder import SCALARS, Encoder, Input, Signal
+from pg_automl.data.sources import ArraySignals, SignalSource, copy_signal
+from pg_automl.data.spool import Spool
+
+SHARD_BYTES = 32 << 20
+_BLOCK_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    name: str
+    bytes: int
+    units: int
+    """What batches are made of: rows, or for an embedding, windows."""
+    held: tuple[int, ...] = ()
+    """Units in each fold."""
+    signal_name: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return [self.name, self.signal_name] if self.signal_name else [self.name]
+
+    def held_out(self, split: int | None) -> int:
+        return self.held[split] if split is not None and split < len(self.held) else 0
+
+    def training(self, split: int | None) -> int:
+        return self.units - self.held_out(split)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    encoder: Encoder
+    shards: tuple[ShardInfo, ...]
+    weighted: bool = False
+    score_stride: int = 1
+    """Training scores are taken on every so-manyth training row."""
+    class_counts: tuple[float, ...] = ()
+    """Of the first target, over the training rows."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(shard.bytes for shard in self.shards)
+
+    def validates(self, split: int | None) -> bool:
+        return any(shard.held_out(split) for shard in self.shards)
+
+
+@dataclass
+class Rows:
+    """The spool's rows that go into shards, in a canonical order, with what is known of each."""
+
+    index: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None
+    folds: np.ndarray
+
+
+def record_type(encoder: Encoder) -> np.dtype:
+    channels = len(encoder.signal.channels) if encoder.signal else 0
+    return np.dtype(
+        [
+            ("place", np.int64),
+            ("length", np.int64),
+            ("scalars", np.float64, (len(encoder.of_kind(*SCALARS)),)),
+            ("targets", np.float64, (sum(t.head.target_columns for t in encoder.targets),)),
+            ("codes", np.int32, (len(encoder.of_kind("category")),)),
+            ("vectors", np.float32, (sum(item.size for item in encoder.of_kind("vector")),)),
+            ("image", np.float32, (sum(item.size for item in encoder.of_kind("image")),)),
+            ("mean", np.float32, (channels,)),
+            ("spread", np.float32, (channels,)),
+            ("weight", np.float32),
+            ("fold", np.int32),
+        ]
+    )
+
+
+def signal_source(spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray) -> SignalSource | None:
+    if spool.layout.readings:
+        return spool.readings
+    columns = [(_arrays(spool, item), item.size) for item in inputs if item.kind == "signal"]
+    return ArraySignals(columns, spool.name_of, rows) if columns else None
+
+
+def window_counts(lengths: np.ndarray, signal: Signal | None) -> np.ndarray:
+    if not signal or not signal.window_size:
+        return np.ones(len(lengths), np.int64)
+    return (lengths - signal.window_size) // (signal.window_step or signal.window_size) + 1
+
+
+class ShardWriter:
+    def __init__(self, spool: Spool, encoder: Encoder, rows: Rows, check: Callable[[], None]):
+        """`check` is called between blocks of work, and raises to abandon it."""
+        self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
+        self._type = record_type(encoder)
+        self._source = signal_source(spool, encoder.inputs, rows.index)
+        self._check_shapes()
+        self.lengths = np.zeros(len(rows.index), np.int64)
+        if self._source:
+            self.lengths = self._source.lengths[rows.index]
+            self._check_windows()
+        self.means, self.spreads = np.zeros((2, len(rows.index), *self._type["mean"].shape))
+        """Of each row's signal, once `write` has run."""
+
+    def write(self, folder: Path, seed: int | None) -> tuple[ShardInfo, ...]:
+        """Deal the rows at random, or in their order when there is no seed."""
+        rows = len(self._rows.index)
+        size = rows * self._type.itemsize + self.lengths.sum() * self._type["mean"].itemsize
+        count = math.ceil(size / SHARD_BYTES)
+        count = min(count if count == 1 else math.ceil(count / 4) * 4, rows)  # deals evenly
+        shard_of = np.arange(rows) * count // rows
+        if seed is not None:
+            shard_of = np.random.default_rng(seed).permutation(shard_of)
+        tapes = [Tape(folder / f"shard-{index}", self._type) for index in range(count)]
+        place_of = np.full(self._spool.rows, -1)
+        place_of[self._rows.index] = np.arange(rows)
+        step = max(_BLOCK_BYTES // self._type.itemsize, 1)
+        for start in range(0, self._spool.rows, step):
+            self._check()
+            records = self._records(start, place_of[start : start + step])
+            shards = shard_of[records["place"]]
+            for index in np.unique(shards):
+                tapes[index].append(records if count == 1 else records[shards == index])
+        return tuple(map(self._finish, tapes))
+
+    def _records(self, start: int, places: np.ndarray) -> np.ndarray:
+        stop, features = start + len(places), self._spool.features
+        wanted = slice(None) if (places >= 0).all() else places >= 0
+        places = places[wanted]
+        records = np.zeros(len(places), self._type)
+        records["place"], records["length"] = places, self.lengths[places]
+        records["targets"], records["fold"] = self._rows.targets[places], self._rows.folds[places]
+        records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
+        for index, item in enumerate(self._encoder.of_kind(*SCALARS)):
+            records["scalars"][:, index] = features[item.name].numbers(start, stop)[wanted]
+        for index, item in enumerate(self._encoder.of_kind("category")):
+            column = features[item.name]
+            assert isinstance(column, Texts)
+            codes = column.tape.read(start, stop)[wanted]
+            records["codes"][:, index] = column.recoding(item.categories)[codes] + 1
+        for field, kind in (("vectors", "vector"), ("image", "image")):
+            at = 0
+            for item in self._encoder.of_kind(kind):
+                values = _arrays(self._spool, item).matrix(start, stop, item.size)
+                records[field][:, at : at + item.size] = values[wanted]
+                at += item.size
+        return records
+
+    def _finish(self, tape: Tape) -> ShardInfo:
+        """Put the records in canonical order, and write their signals."""
+        records = tape.read()
+        unordered = (np.diff(records["place"]) < 0).any()
+        if unordered:
+            records = records[np.argsort(records["place"])]
+        size, signal_name = records.nbytes, None
+        if self._source:
+            signal_name, places = f"{tape.path.name}-signal", records["place"]
+            with tape.path.with_name(signal_name).open("wb") as file:
+                for place in places.tolist():
+                    self._check()
+                    self.means[place], self.spreads[place] = copy_signal(
+                        self._source, self._rows.index[place], file, self._spool.name_of
+                    )
+                size += file.tell()
+            records["mean"], records["spread"] = self.means[places], self.spreads[places]
+        if unordered or self._source:
+            tape.path.write_bytes(records.view(np.uint8).data)
+        units = window_counts(records["length"], self._encoder.signal)
+        held = np.bincount(records["fold"] + 1, units)[1:].astype(int)
+        return ShardInfo(tape.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
+
+    def _check_shapes(self) -> None:
+        for item in self._encoder.of_kind("vector", "image"):
+            column = _arrays(self._spool, item)
+            for shape, code in column.shapes.items():
+                if shape and shape != item.shape:
+                    name = self._spool.name_of(int((column.shape_codes == code).argmax()))
+                    raise BadData(
+                        f'"{item.name}" of {name} has shape {list(shape)}, '
+                        f"and the model takes {list(item.shape)}"
+                    )
+
+    def _check_windows(self) -> None:
+        size = self._encoder.signal and self._encoder.signal.window_size
+        if size and 0 < self.lengths.min() < size:
+            name = self._spool.name_of(self._rows.index[self.lengths.argmin()])
+            raise BadData(f"{name} has {self.lengths.min()} readings, and a window takes {size}")
+
+
+def _arrays(spool: Spool, item: Input) -> Arrays:
+    column = spool.features[item.name]
+    if not isinstance(column, Arrays):
+        raise WrongType(f'"{item.name}" must be a numeric array, not {column.column.type}')
+    return column

@@ -1,0 +1,75 @@
+"""Holding rows out: stratified by class, with whole groups together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pg_automl.core.errors import BadData
+
+TRAINING = -1
+"""The fold of a row that is never held out."""
+
+
+def assign_folds(
+    strata: np.ndarray, groups: np.ndarray | None, share: float, folds: int, seed: int
+) -> np.ndarray:
+    """Each row's fold. With one fold, about `share` of the rows are in it."""
+    if folds == 1 and share == 0:
+        return np.full(len(strata), TRAINING, np.int8)
+    random = np.random.default_rng(seed)
+    if groups is None:
+        assigned = _by_row(strata, share, folds, random)
+    elif folds == 1:
+        assigned = _by_group(strata, groups, np.array([1 - share, share]), random) - 1
+    else:
+        assigned = _by_group(strata, groups, np.full(folds, 1 / folds), random)
+    if len(np.unique(assigned)) < max(folds, 2):
+        count, what = (len(strata), "row") if groups is None else (len(set(groups)), "group")
+        purpose = "hold some out" if folds == 1 else f"make {folds} folds"
+        raise BadData(
+            f"{count} {what}{' is' if count == 1 else 's are'} too few to {purpose}",
+            "Add data, give a validation_table, or pass validation_split => 0.",
+        )
+    return assigned.astype(np.int8)
+
+
+def _by_row(
+    strata: np.ndarray, share: float, folds: int, random: np.random.Generator
+) -> np.ndarray:
+    shuffled = random.permutation(len(strata))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    assigned = np.empty(len(strata), np.int64)
+    if folds > 1:
+        assigned[order] = np.arange(len(strata)) % folds
+        return assigned
+    counts = np.bincount(strata)
+    ends = np.cumsum(counts)
+    # Rounding the running total keeps the whole near its share, however small the classes.
+    held = np.diff(np.round(ends * share), prepend=0)
+    held = np.minimum(np.maximum(held, 1), counts - 1)
+    place = np.arange(len(strata)) - (ends - counts)[strata[order]]
+    assigned[order] = np.where(place < held[strata[order]], 0, TRAINING)
+    return assigned
+
+
+def _by_group(
+    strata: np.ndarray, groups: np.ndarray, shares: np.ndarray, random: np.random.Generator
+) -> np.ndarray:
+    """Deal the groups in random order, each to the side that most lacks its classes."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    totals = np.bincount(strata)
+    pairs, counts = np.unique(groups * len(totals) + strata, return_counts=True)
+    bounds = np.searchsorted(pairs // len(totals), np.arange(groups.max() + 2))
+    filled = np.zeros((len(shares), len(totals)))
+    sides = np.empty(len(bounds) - 1, np.int64)
+    for dealt, group in enumerate(random.permutation(len(sides))):
+        span = slice(bounds[group], bounds[group + 1])
+        classes = pairs[span] % len(totals)
+        portions = counts[span] / totals[classes]
+        side = (filled[:, classes] @ portions / shares).argmin()
+        empty = np.flatnonzero(~filled.any(axis=1))
+        if len(empty) == len(sides) - dealt:  # no side may end up with nothing
+            side = empty[0]
+        sides[group] = side
+        filled[side, classes] += portions
+    return sides[groups]

@@ -1,0 +1,73 @@
+"""A source's rows and readings, received chunk by chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pg_automl.core.errors import ProtocolError, shown
+from pg_automl.core.layout import Layout
+from pg_automl.core.wire import Buffer
+from pg_automl.data.columns import BY_ENCODING, Spooled, Texts
+from pg_automl.data.readings import ReadingsSpool
+
+_DISTINCT_CATEGORIES = 200_000
+
+
+class Spool:
+    def __init__(self, layout: Layout, folder: Path) -> None:
+        folder.mkdir()
+        self.layout, self.folder = layout, folder
+        self.rows = 0
+        self.validation_rows = 0
+        """They are the last of `rows`."""
+        self.columns: dict[str, Spooled] = {}
+        """By slot; empty until a row arrives."""
+        self._readings: ReadingsSpool | None = None
+
+    def append(self, part: str, rows: int, encodings: list[str], buffers: Sequence[Buffer]) -> None:
+        if part == "readings":
+            if self.rows:
+                self.readings.append(rows, buffers)
+            return
+        slots = self.layout.slots()
+        in_order = not self._readings and (part == "validation" or not self.validation_rows)
+        if not in_order or not len(slots) == len(encodings) == len(buffers):
+            raise ProtocolError("a chunk does not fit the layout of its source")
+        for (slot, column), encoding, buffer in zip(slots.items(), encodings, buffers, strict=True):
+            if slot not in self.columns:
+                self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
+                if isinstance(spooled, Texts) and slot.startswith("feature"):
+                    spooled.capacity = _DISTINCT_CATEGORIES
+            self.columns[slot].append(buffer, rows)
+        self.rows += rows
+        self.validation_rows += rows if part == "validation" else 0
+
+    @property
+    def readings(self) -> ReadingsSpool:
+        if self._readings is None:
+            if not self.layout.readings or "id" not in self.columns:
+                raise ProtocolError("readings were sent for a source that has none")
+            self._readings = ReadingsSpool(
+                self.layout.readings, self.columns["id"], self.folder, self.name_of,
+                first_validation_row=self.rows - self.validation_rows,
+            )  # fmt: skip
+        return self._readings
+
+    @property
+    def features(self) -> dict[str, Spooled]:
+        return {c.name: c for slot, c in self.columns.items() if slot.startswith("feature")}
+
+    @property
+    def targets(self) -> list[Spooled]:
+        return [column for slot, column in self.columns.items() if slot.startswith("target")]
+
+    def name_of(self, row: int) -> str:
+        """How a message refers to a row."""
+        if "id" not in self.columns:
+            return f"row {row + 1}"
+        ids = self.columns["id"]
+        text = ids.texts(row, row + 1)[0]
+        if text is not None and not isinstance(ids, Texts):
+            return f"the row with {ids.name} = {text}"
+        return f"the row with {ids.name} = {'NULL' if text is None else shown(text)}"

@@ -1,0 +1,43 @@
+"""`automl_drop`: the tables that a fit made, and no others."""
+
+from __future__ import annotations
+
+import json
+
+from pg_automl.core.errors import WrongType
+from pg_automl.indb.database import Database, Table
+from pg_automl.indb.durable import exclusively
+from pg_automl.indb.names import locate
+from pg_automl.indb.outputs import selection_table
+from pg_automl.indb.relation import Relation
+
+_SEARCH_STATE = ("_data", "_checkpoint")
+_SUFFIXES = ("_info", "_summary", "_schedule", *_SEARCH_STATE)
+
+
+def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) -> None:
+    model = Relation.named(db, model_table)
+    if not model.has("model_weights", "model_arch") or model.has("model_id"):
+        raise WrongType(f'"{model.table.name}" is not the model table of a fit')
+    with exclusively(db, model):
+        tables = _tables_of(db, model)
+        if keep_model:
+            tables = [t for t in tables if t in map(model.table.sibling, _SEARCH_STATE)]
+        if tables:
+            db.query(f"DROP TABLE {', '.join(map(str, tables))}")
+
+
+def _tables_of(db: Database, model: Relation) -> list[Table]:
+    table = model.table
+    summary = locate(db, table.sibling("_summary"))
+    columns = Relation(db, summary).attributes if summary else {}
+    tables = [table]
+    if "bookkeeping" in columns:
+        bookkeeping = json.loads(db.value(f"SELECT bookkeeping FROM {summary}") or "null")
+        selection = selection_table(table, bookkeeping)
+        tables += [table.sibling(s) for s in _SUFFIXES if s in bookkeeping["suffixes"]]
+        tables += [selection, selection.sibling("_summary")]
+    elif "madlib_version" in columns:
+        tables += [table.sibling("_summary")] + [table.sibling("_info")] * ("model_info" in columns)
+    # The summary is its owner's to edit, and must not steer a superuser at another's table.
+    return [t for t in tables if locate(db, t) and Relation(db, t).owner == model.owner]

@@ -1,0 +1,202 @@
+"""`automl_fit`: check the arguments, pack the data, plan, and search."""
+
+from __future__ import annotations
+
+import time
+import typing
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from pg_automl.core import grids, serial
+from pg_automl.core.connection import Connection
+from pg_automl.core.errors import InvalidParameter, NotSupported, choose
+from pg_automl.core.grids import Grids, parse_grid
+from pg_automl.core.layout import Preparation
+from pg_automl.core.ledger import Ledger
+from pg_automl.core.literals import parse_assignments
+from pg_automl.core.measures import metric_named
+from pg_automl.core.parameters import Parameter, checked
+from pg_automl.core.plan import Facts, Plan, Wishes
+from pg_automl.core.policies import SEARCH_METHODS
+from pg_automl.core.schema import Task
+from pg_automl.indb import packing
+from pg_automl.indb.checkpoints import Checkpoints
+from pg_automl.indb.database import Database, Row, Table
+from pg_automl.indb.driver import Driver, announce
+from pg_automl.indb.names import output_table, require_new
+from pg_automl.indb.outputs import Outputs
+from pg_automl.indb.packing import Rows, Source
+from pg_automl.indb.relation import Relation
+from pg_automl.indb.roles import RoleArguments, training_layout
+from pg_automl.indb.snapshot import Recording, Snapshot
+
+_KEPT_MODELS = 10
+_COUNT = Parameter(int, low=1)
+MAX_SECONDS = Parameter(float, low=0)
+
+
+@dataclass(frozen=True)
+class DataArguments(RoleArguments):
+    source_table: str | None = None
+    validation_table: str | None = None
+    validation_split: float | None = None
+    task: str | None = None
+    family: str | None = None
+    window_size: int | None = None
+    window_step: int | None = None
+
+
+@dataclass(frozen=True)
+class FitArguments(DataArguments):
+    model_output_table: str | None = None
+    model_arch_table: str | None = None
+    model_selection_table: str | None = None
+    model_id_list: list[int] | None = None
+    compile_params_grid: str | None = None
+    fit_params_grid: str | None = None
+    model_params_grid: str | None = None
+    automl_method: str | None = None
+    automl_params: str | None = None
+    random_state: int | None = None
+    object_table: str | None = None
+    use_gpus: bool | None = None
+    metrics_compute_frequency: int | None = None
+    name: str | None = None
+    description: str | None = None
+    objective: str | None = None
+    max_seconds: float | None = None
+    keep_models: int | None = None
+    run: bool | None = None
+
+
+def automl_fit(db: Database, **arguments: Any) -> Row:
+    started, given = time.monotonic(), FitArguments(**arguments)
+    db.require_writable("automl_fit")
+    for name in ("model_arch_table", "model_id_list", "object_table"):
+        if getattr(given, name) is not None:
+            raise NotSupported(f"{name} is not supported yet")
+    method = choose("automl_method", given.automl_method or "hyperband", SEARCH_METHODS)
+    wishes = _wishes(given, method)
+    durable = given.run is False
+    suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband")
+    suffixes += ["_data", "_checkpoint"] * durable
+    outputs = _outputs(db, given, suffixes)
+    source, preparation = open_source(db, given)
+    draft = Plan(
+        draw_seed(db) if given.random_state is None else given.random_state,
+        source.layout,
+        preparation,
+        method,
+        frequency=_COUNT.check("metrics_compute_frequency", given.metrics_compute_frequency),
+        keep_models=_COUNT.check("keep_models", given.keep_models) or _KEPT_MODELS,
+        max_seconds=MAX_SECONDS.check("max_seconds", given.max_seconds),
+        use_gpus=given.use_gpus,
+    )
+    recorded = ("source_table", "validation_table", "automl_params", "name", "description")
+    record = {name: getattr(given, name) for name in recorded} | {"start_training_time": db.now()}
+    with db.connect() as connection:
+        announce(db, connection, outputs.model)
+        if durable:
+            source = Recording(db, source, preparation, outputs.model.sibling("_data"))
+            Checkpoints.create(db, outputs.model)
+        plan, facts = prepare(connection, source, draft, wishes)
+        db.tell(*facts.notices)
+        outputs.create(plan, facts, record, suffixes)
+        driver = Driver(db, connection, Ledger(plan))
+        driver.enrol_first()
+        state = "planned" if durable else driver.run(plan.max_seconds)
+        winner = None if durable else driver.require_winner()
+        outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
+    trials = driver.ledger.of_kind("trial")
+    return {
+        "mst_key": winner and winner.key,
+        "objective": plan.objective,
+        "score": winner and driver.ledger.score(winner),
+        "trials": len(trials),
+        "failed": sum(trial.status in ("failed", "diverged") for trial in trials),
+        "seconds": round(time.monotonic() - started, 3),
+    }
+
+
+def draw_seed(db: Database) -> int:
+    """From SQL's own generator, so that `setseed` is obeyed."""
+    return int(db.value("SELECT pg_catalog.random()") * 2**31)
+
+
+def prepare(
+    connection: Connection, source: Source, plan: Plan, wishes: Wishes | None
+) -> tuple[Plan, Facts]:
+    """Send the data. With `wishes`, the service completes the plan."""
+    packing.send(connection, source)
+    reply = connection.call("prepare", plan=serial.dump(plan), wishes=serial.dump(wishes))
+    return Plan.load(reply["plan"]), serial.load(Facts, reply["facts"])
+
+
+def open_source(db: Database, given: DataArguments) -> tuple[Source, Preparation]:
+    relation, how = Relation.named(db, given.source_table), _preparation(given)
+    if Snapshot.recognises(relation):
+        for name in (*(field.name for field in fields(RoleArguments)), "validation_table"):
+            if getattr(given, name) is not None:
+                raise InvalidParameter(
+                    f'{name} cannot be given with "{relation.table.name}"',
+                    "Packed data keeps the columns and the validation rows that it was made with.",
+                )
+        snapshot = Snapshot(db, relation.table)
+        changes = {name: value for name, value in vars(how).items() if value is not None}
+        return snapshot, replace(snapshot.preparation, **changes)
+    layout, signals = training_layout(db, relation, given, how.task)
+    validation = None
+    if given.validation_table is not None:
+        validation, layout = (
+            Relation.named(db, given.validation_table),
+            replace(layout, validation=True),
+        )
+        layout = replace(layout, group=None)
+        if layout.id and not layout.readings and not validation.has(layout.id.name):
+            layout = replace(layout, id=None)
+    return Rows(db, layout, relation, validation, signals), how
+
+
+def _preparation(given: DataArguments) -> Preparation:
+    task: Any = given.task and choose("task", given.task, typing.get_args(Task))
+    family = given.family and given.family.lower()
+    task = task or ("embedding" if family in ("seq_autoencoder", "gmvae") else None)
+    share = Parameter(float, low=0, high=0.99).check("validation_split", given.validation_split)
+    if share is not None and given.validation_table is not None:
+        raise InvalidParameter("give validation_table or validation_split, not both")
+    if task != "embedding" and (given.window_size, given.window_step) != (None, None):
+        raise InvalidParameter("window_size and window_step are for task => 'embedding'")
+    size = _COUNT.check("window_size", given.window_size)
+    return Preparation(task, family, share, size, _COUNT.check("window_step", given.window_step))
+
+
+def _wishes(given: FitArguments, method: str) -> Wishes:
+    """All that can be checked without the data is checked here, before packing it."""
+    policy = SEARCH_METHODS[method]
+    search = parse_assignments("automl_params", given.automl_params)
+    search = checked("automl_params key", search, policy.parameters)
+    policy.resolve(search)
+    if search.get("folds", 1) > 1 and (given.validation_table, given.validation_split) != (
+        None,
+        None,
+    ):
+        raise InvalidParameter("folds takes the place of validation_table and validation_split")
+    wishes = Wishes(
+        parse_grid("model_params_grid", given.model_params_grid),
+        parse_grid("compile_params_grid", given.compile_params_grid),
+        parse_grid("fit_params_grid", given.fit_params_grid),
+        search,
+        given.objective and metric_named(given.objective),
+    )
+    grids.arms(Grids({}, wishes.compile_grid, wishes.fit_grid), Grids())
+    return wishes
+
+
+def _outputs(db: Database, given: FitArguments, suffixes: list[str]) -> Outputs:
+    model = output_table(db, given.model_output_table)
+    selection: Table = model.sibling("_mst")
+    if given.model_selection_table is not None:
+        selection = output_table(db, given.model_selection_table)
+    tables = [model, *map(model.sibling, suffixes), selection, selection.sibling("_summary")]
+    require_new(db, tables)
+    return Outputs(db, model, selection)

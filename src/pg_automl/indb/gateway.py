@@ -1,0 +1,69 @@
+"""Where SQL enters Python. Errors go back as values, for a PL/pgSQL wrapper to raise plainly."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from typing import Any
+
+from pg_automl.core.errors import AutomlError, NotPermitted, UndefinedObject, shown
+from pg_automl.indb.database import Database
+
+ENTRIES = {
+    "hyperband_schedule": "schedule.hyperband_schedule",
+    "automl_fit": "fit.automl_fit",
+    "automl_run": "durable.automl_run",
+    "automl_predict": "predict.automl_predict",
+    "automl_embed": "predict.automl_embed",
+    "automl_evaluate": "predict.automl_evaluate",
+    "automl_drop": "drop.automl_drop",
+    "automl_stop": "control.automl_stop",
+    "_automl_progress": "control.progress",
+    "_automl_segments": "control.segments",
+}
+"""Each SQL function's handler. It takes a `Database` and the arguments by name, a bytea one as
+`blob`, and returns a JSON value or bytes."""
+
+_PERMITTED = """
+SELECT pg_catalog.bool_or(pg_catalog.has_function_privilege(p.oid, 'EXECUTE'))
+FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_extension e ON e.extnamespace = p.pronamespace
+WHERE e.extname = 'pg_automl' AND p.proname = $1::pg_catalog.name
+"""
+
+
+def call(
+    plpy: Any, library: str, entry: str, arguments: str, blob: bytes | None
+) -> tuple[str | None, bytes | None, str | None]:
+    """Returns a JSON result, a bytea result and a JSON error."""
+    try:
+        result = _dispatch(Database(plpy, library), entry, json.loads(arguments), blob)
+    except (AutomlError, plpy.SPIError) as error:
+        return None, None, error_as_json(error)
+    if isinstance(result, bytes):
+        return None, result, None
+    return json.dumps(result, ensure_ascii=False), None, None
+
+
+def error_as_json(error: Any) -> str:
+    """Ours, or one of PostgreSQL's with its own SQLSTATE; a cancel leaves this way too."""
+    if isinstance(error, AutomlError):
+        fields = error.to_json()
+    else:
+        detail, hint = getattr(error, "spidata", (None,) * 3)[1:3]
+        sqlstate = getattr(error, "sqlstate", "XX000")
+        fields = {"sqlstate": sqlstate, "message": str(error), "hint": hint, "detail": detail}
+    storable = {key: text and text.replace("\0", " ") for key, text in fields.items()}
+    return json.dumps(storable, ensure_ascii=False)
+
+
+def _dispatch(db: Database, entry: str, arguments: dict[str, Any], blob: bytes | None) -> Any:
+    if entry not in ENTRIES:
+        raise UndefinedObject(f"pg_automl has no function {shown(entry)}")
+    # Everyone may call the gateway, so it must grant no more than the function it stands for.
+    if not db.value(_PERMITTED, entry):
+        raise NotPermitted(
+            f"permission denied for function {entry}", "A superuser can GRANT automl_user TO you."
+        )
+    module, _, name = ENTRIES[entry].rpartition(".")
+    handler = getattr(importlib.import_module(f"pg_automl.indb.{module}"), name)
+    return handler(db, **arguments, **({} if blob is None else {"blob": blob}))

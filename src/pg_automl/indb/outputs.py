@@ -1,0 +1,179 @@
+"""A search's output tables: the only code that writes them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pg_automl import __version__
+from pg_automl.core import serial
+from pg_automl.core.connection import Connection
+from pg_automl.core.errors import Corrupt
+from pg_automl.core.ledger import Ledger, Trial
+from pg_automl.core.plan import FORMAT_VERSION, Facts, Plan
+from pg_automl.core.policies import policy_type
+from pg_automl.core.policies.hyperband import Hyperband
+from pg_automl.indb import rows
+from pg_automl.indb.database import Database, Row, Table
+from pg_automl.indb.names import NAME_BYTES, display, type_sql
+
+State = Literal["planned", "running", "stopped", "finished"]
+_ROWS_AT_ONCE = 200
+
+
+def members(ledger: Ledger, trial: Trial) -> list[Row]:
+    """What the service needs to make one model of a trial's runs."""
+    return [
+        {"config": serial.dump(owner.config), "weights": run.state.weights, "split": run.split}
+        for owner, run in ledger.members(trial)
+    ]
+
+
+def describe_data(db: Database, plan: Plan, facts: Facts) -> tuple[dict[str, str], Row]:
+    """The `<target>_class_values` columns of a summary, and its values that describe the data."""
+    targets = plan.layout.targets
+    values: Row = {
+        "dependent_varname": [target.name for target in targets],
+        "independent_varname": list(facts.features),
+        "dependent_vartype": [target.type for target in targets],
+        "num_classes": [len(labels) for labels in facts.labels.values()] or None,
+        "normalizing_const": 1,
+        "madlib_version": __version__,
+    }
+    if plan.layout.readings:
+        values["independent_varname"] += [channel.name for channel in plan.layout.readings.channels]
+    columns = {}
+    for target in (target for target in targets if target.name in facts.labels):
+        name = f"{target.name}_class_values".encode()[:NAME_BYTES].decode(errors="ignore")
+        columns[name], values[name] = f"{type_sql(db, target.type)}[]", facts.labels[target.name]
+    return columns, values
+
+
+class Outputs:
+    def __init__(self, db: Database, model: Table, selection: Table) -> None:
+        self._db, self.model, self.selection = db, model, selection
+        self.info, self.summary = model.sibling("_info"), model.sibling("_summary")
+        self.bookkeeping: Row = {}
+        """The suffixes of the fit's tables, where its selection table is, and its progress."""
+        self._best: int | None = None
+        self._stored: dict[int, list[Row]] = {}
+        """The members of each model that is in the model table."""
+
+    def create(self, plan: Plan, facts: Facts, arguments: Row, suffixes: Iterable[str]) -> None:
+        db, policy = self._db, policy_type(plan.method)(plan)
+        db.create(self.model, rows.MODEL, "pg_automl: trained models")
+        db.create(self.info, rows.INFO, "pg_automl: one row for each trial")
+        db.create(self.selection, rows.SELECTION)
+        db.create(self.selection.sibling("_summary"), rows.SELECTION_SUMMARY)
+        db.insert(self.selection.sibling("_summary"), [arguments])
+        last_round = plan.search.get("num_iterations")
+        if isinstance(policy, Hyperband):
+            db.create(self.model.sibling("_schedule"), rows.SCHEDULE)
+            db.insert(self.model.sibling("_schedule"), [rung._asdict() for rung in policy.schedule])
+            last_round = policy.schedule[-1].r_i
+        class_values, data = describe_data(db, plan, facts)
+        tail = rows.summary_tail(class_values)
+        columns = rows.SUMMARY_HEAD | rows.SUMMARY_SEARCH | tail | rows.SUMMARY_STATE
+        db.create(self.summary, columns, "pg_automl: the summary of a search")
+        same_schema = self.selection.schema == self.model.schema
+        selection = [None if same_schema else self.selection.schema, self.selection.name]
+        self.bookkeeping = {"suffixes": list(suffixes), "selection": selection}
+        summary = {
+            "model": display(db, self.model),
+            "model_info": display(db, self.info),
+            "model_selection_table": display(db, self.selection),
+            "automl_method": plan.method,
+            "automl_params": ", ".join(f"{key}={value}" for key, value in plan.search.items()),
+            "random_state": str(plan.seed),
+            "use_gpus": any(device != "cpu" for device in facts.devices),
+            "metrics_compute_frequency": plan.frequency or last_round,
+            "objective": plan.objective,
+            "format_version": FORMAT_VERSION,
+            "plan": serial.dump(plan),
+        }
+        given = {name: value for name, value in arguments.items() if value is not None}
+        db.insert(self.summary, [data | summary | given])
+        self.place(facts)
+
+    @staticmethod
+    def open(db: Database, model: Table) -> tuple[Outputs, Ledger, State]:
+        """Read a search back."""
+        found = db.query(f"SELECT state, plan, bookkeeping FROM {model.sibling('_summary')}")
+        if len(found) != 1:
+            raise Corrupt(f'"{model.name}_summary" has {len(found)} rows, not one')
+        plan = Plan.load(json.loads(found[0]["plan"] or "null"))
+        bookkeeping = json.loads(found[0]["bookkeeping"] or "{}")
+        outputs = Outputs(db, model, selection_table(model, bookkeeping))
+        records = db.query(f"SELECT ledger FROM {outputs.info}")
+        ledger = Ledger(plan, (serial.load(Trial, json.loads(r["ledger"] or "0")) for r in records))
+        outputs.bookkeeping = bookkeeping
+        winner = ledger.winner()
+        outputs._best = winner and winner.key
+        outputs._stored = {trial.key: members(ledger, trial) for trial in ledger.kept()}
+        return outputs, ledger, found[0]["state"]
+
+    def place(self, facts: Facts) -> None:
+        values = {"segments": len(facts.devices), "devices": facts.devices}
+        self._db.update(self.summary, values | {"placement": facts.placement})
+
+    def save(self, ledger: Ledger, state: State, progress: Row, connection: Connection) -> None:
+        """Bring the tables up to date with the ledger."""
+        winner = ledger.winner()
+        best = winner and winner.key
+        if best != self._best:
+            ledger.changed |= {key for key in (best, self._best) if key is not None}
+        self._best = best
+        self._save_trials(ledger)
+        self._save_models(ledger, connection)
+        self._save_selection(ledger, state)
+        self.bookkeeping["progress"] = progress
+        ended = self._db.now() if state in ("stopped", "finished") else None
+        values = {"state": state, "best_mst_key": best, "end_training_time": ended}
+        self._db.update(self.summary, values | {"bookkeeping": self.bookkeeping})
+
+    def _save_trials(self, ledger: Ledger) -> None:
+        changed = sorted(ledger.changed)
+        self._db.query(f"DELETE FROM {self.info} WHERE mst_key = ANY ($1::int4[])", changed)
+        trials = [ledger.trials[key] for key in changed if key in ledger.trials]
+        for start in range(0, len(trials), _ROWS_AT_ONCE):
+            some = trials[start : start + _ROWS_AT_ONCE]
+            self._db.insert(
+                self.info, [rows.info_row(ledger, t, t.key == self._best) for t in some]
+            )
+        ledger.changed.clear()
+
+    def _save_models(self, ledger: Ledger, connection: Connection) -> None:
+        """Weights are the expensive write, so each set is written once."""
+        db, kept = self._db, {trial.key: members(ledger, trial) for trial in ledger.kept()}
+        stale: list[Any] = [key for key, stored in self._stored.items() if kept.get(key) != stored]
+        db.query(f"DELETE FROM {self.model} WHERE mst_key = ANY ($1::int4[])", stale)
+        for key in sorted(key for key in kept if self._stored.get(key) != kept[key]):
+            blob = bytes(connection.call("assemble", members=kept[key]).buffers[0])
+            architecture = rows.model_arch(ledger.plan.architecture(ledger.trials[key].config))
+            insert = f"INSERT INTO {self.model} VALUES ($1, $2, $3::pg_catalog.json, $4)"
+            db.query(insert, key, blob, json.dumps(architecture), key == self._best)
+        db.query(
+            f"UPDATE {self.model} SET is_best = NOT is_best WHERE is_best <> (mst_key = $1)",
+            self._best or 0,
+        )
+        self._stored = kept
+
+    def _save_selection(self, ledger: Ledger, state: State) -> None:
+        over = state == "finished" or (
+            state == "stopped" and "_data" not in self.bookkeeping["suffixes"]
+        )
+        wanted: list[Any] = [self._best] if over else list(ledger.trials)
+        self._db.query(f"DELETE FROM {self.selection} WHERE mst_key <> ALL ($1::int4[])", wanted)
+        self._db.query(
+            f"INSERT INTO {self.selection} SELECT {', '.join(rows.SELECTION)} FROM {self.info}"
+            " WHERE mst_key = ANY ($1::int4[]) ORDER BY mst_key ON CONFLICT DO NOTHING",
+            wanted,
+        )
+
+
+def selection_table(model: Table, bookkeeping: Any) -> Table:
+    match bookkeeping:
+        case {"selection": [str() | None as schema, str() as name], "suffixes": list()}:
+            return Table(schema or model.schema, name)
+    raise Corrupt(f'"{model.name}_summary" has lost its bookkeeping')

@@ -1,0 +1,106 @@
+"""`automl_predict`, `automl_embed` and `automl_evaluate`: a model applied to a whole table."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pg_automl.core import serial
+from pg_automl.core.connection import Connection
+from pg_automl.core.errors import InvalidParameter, WrongType, shown
+from pg_automl.core.layout import Layout, Notice
+from pg_automl.indb import models, packing
+from pg_automl.indb.database import Database, Row, Table, quote
+from pg_automl.indb.names import new_table, type_sql
+from pg_automl.indb.packing import Rows
+from pg_automl.indb.relation import Relation
+from pg_automl.indb.roles import SignalArguments, prediction_layout
+
+
+def automl_predict(db: Database, **arguments: Any) -> int:
+    return _write(db, False, **arguments)
+
+
+def automl_embed(db: Database, **arguments: Any) -> int:
+    return _write(db, True, **arguments)
+
+
+def automl_evaluate(
+    db: Database,
+    model_table: str | None,
+    source_table: str | None,
+    id_col: str | None,
+    mst_key: int | None,
+    options: Any,
+    **signal: str | None,
+) -> list[Row]:
+    if options:
+        raise InvalidParameter(f"automl_evaluate has no options, and was given {shown(options)}")
+    blob = models.read_model(db, models.model_table(db, model_table), mst_key)
+    source = Relation.named(db, source_table)
+    with db.connect() as connection:
+        opened = connection.call("open_model", [blob])
+        trained = serial.load(Layout, opened["layout"])
+        layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
+        if opened["task"] != "embedding":
+            targets = tuple(
+                replace(t, kind="text" if t.name in opened["classes"] else "number")
+                if t.kind != "array" else t
+                for t in trained.targets
+            )  # fmt: skip
+            layout = replace(layout, targets=targets)
+        if trained.weight and source.has(trained.weight.name):
+            layout = replace(layout, weight=trained.weight)
+        packing.send(connection, Rows(db, layout, source, None, signals))
+        reply = connection.call("evaluate")
+    db.tell(*serial.load(list[Notice], reply["notices"]))
+    return [dict(zip(("metric", "class", "value"), row, strict=True)) for row in reply["rows"]]
+
+
+def _write(
+    db: Database,
+    embedding: bool,
+    model_table: str | None,
+    source_table: str | None,
+    output_table: str | None,
+    id_col: str | None,
+    mst_key: int | None,
+    **signal: str | None,
+) -> int:
+    db.require_writable("automl_embed" if embedding else "automl_predict")
+    blob = models.read_model(db, models.model_table(db, model_table), mst_key)
+    source, output = Relation.named(db, source_table), new_table(db, output_table)
+    with db.connect() as connection:
+        opened = connection.call("open_model", [blob])
+        if (opened["task"] == "embedding") != embedding:
+            other = "automl_predict" if embedding else "automl_embed"
+            raise WrongType(f"'{model_table}' holds a model for {opened['task']}", f"Use {other}.")
+        trained = serial.load(Layout, opened["layout"])
+        layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
+        if layout.id is None:
+            db.tell("the source has no id column, so rows are numbered in the order read")
+        packing.send(connection, Rows(db, layout, source, None, signals))
+        return write_predictions(db, connection, output, connection.call("predict")["columns"])
+
+
+def write_predictions(
+    db: Database, connection: Connection, output: Table, columns: list[list[str]]
+) -> int:
+    """`columns` has each one's name, the type that it travels as, and its own."""
+    types = {name: type_sql(db, kind) for name, _, kind in columns}
+    if len(types) < len(columns):
+        names = ", ".join(quote(name) for name, _, _ in columns)
+        raise InvalidParameter(f"the output's columns would not be distinct: {names}")
+    db.create(output, types)
+    values = ", ".join(
+        f"pg_catalog.unnest(${number}::{type_sql(db, transport)}[])::{types[name]}"
+        for number, (name, transport, _) in enumerate(columns, start=1)
+    )
+    total, chunk = 0, connection.call("predictions")
+    while chunk["rows"]:
+        connection.send("predictions")  # the service formats the next while we insert this
+        literals = [bytes(buffer).decode() for buffer in chunk.buffers]
+        db.query(f"INSERT INTO {output} SELECT {values}", *literals)
+        total += chunk["rows"]
+        chunk = connection.receive()
+    return total

@@ -1,0 +1,58 @@
+"""`<out>_data`: a source's chunks kept in a table, so that a search can outlive changes to it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from pg_automl.core import serial, wire
+from pg_automl.core.errors import Corrupt
+from pg_automl.core.layout import Layout, Preparation
+from pg_automl.core.plan import FORMAT_VERSION, check_format
+from pg_automl.core.wire import Message
+from pg_automl.indb.database import Database, Table
+from pg_automl.indb.packing import Source
+from pg_automl.indb.relation import Relation
+
+_COLUMNS = {"chunk": "integer PRIMARY KEY", "header": "jsonb NOT NULL", "content": "bytea"}
+
+
+class Recording:
+    """A source that writes each chunk to a new table as it passes. Chunk 0 holds the layout."""
+
+    def __init__(self, db: Database, source: Source, how: Preparation, table: Table) -> None:
+        self._db, self._source, self._table, self.layout = db, source, table, source.layout
+        db.create(table, _COLUMNS, "pg_automl: the packed data of a durable search")
+        header = {"layout": serial.dump(self.layout), "preparation": serial.dump(how)}
+        db.insert(table, [{"chunk": 0, "header": header | {"format_version": FORMAT_VERSION}}])
+
+    def chunks(self) -> Iterator[Message]:
+        for number, chunk in enumerate(self._source.chunks(), start=1):
+            header = json.dumps(chunk.fields | {"sizes": [len(b) for b in chunk.buffers]})
+            insert = f"INSERT INTO {self._table} VALUES ($1, $2::jsonb, $3)"
+            self._db.query(insert, number, header, b"".join(chunk.buffers))
+            yield chunk
+
+
+class Snapshot:
+    def __init__(self, db: Database, table: Table) -> None:
+        self._db, self._table = db, table
+        header = json.loads(db.value(f"SELECT header FROM {table} WHERE chunk = 0") or "{}")
+        if not isinstance(header, dict):
+            raise Corrupt(f'"{table.name}" has lost its header')
+        check_format("packed snapshot", header.get("format_version"))
+        self.layout = serial.load(Layout, header.get("layout"))
+        self.preparation = serial.load(Preparation, header.get("preparation"))
+
+    @staticmethod
+    def recognises(relation: Relation) -> bool:
+        return list(relation.attributes) == list(_COLUMNS)
+
+    def chunks(self) -> Iterator[Message]:
+        query = f"SELECT * FROM {self._table} WHERE chunk > 0 ORDER BY chunk"
+        for expected, row in enumerate(self._db.stream(query), start=1):
+            if row["chunk"] != expected:
+                raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
+            header = json.loads(row["header"])
+            fields = {name: header.get(name) for name in ("part", "rows", "encodings")}
+            yield Message(fields, wire.split(row["content"] or b"", header.get("sizes") or []))

@@ -1,0 +1,153 @@
+"""Using a stored model on a whole table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pg_automl.core import serial
+from pg_automl.core.errors import BadData
+from pg_automl.core.layout import Column, Notice
+from pg_automl.core.measures import CLASS_METRICS, NUMBER_METRICS, PER_CLASS_METRICS
+from pg_automl.core.wire import Message
+from pg_automl.data.columns import Integers
+from pg_automl.data.decoding import NULL_INTEGER
+from pg_automl.data.preparing import prepare_for_model
+from pg_automl.data.spool import Spool
+from pg_automl.models.family import Embedder
+from pg_automl.service import formatting, passes
+from pg_automl.service.session import Session, operation
+from pg_automl.service.workload import Workload
+from pg_automl.training.model import Model
+
+_CHUNK_VALUES = 1 << 17
+_RANKED_VALUES = 50_000_000
+_FAR_OUTSIDE = "Some input lies far outside what the model was trained on."
+
+
+@dataclass
+class Opened:
+    model: Model
+    name: str
+    """Of its blob."""
+
+
+@dataclass
+class Predictions:
+    chunks: Iterator[tuple[int, list[formatting.Output]]]
+
+
+@operation
+def open_model(session: Session, request: Message) -> Message:
+    blob = bytes(request.buffers[0])
+    model = session.put(Opened(Model.load(blob), session.store.write(blob))).model
+    classes = [target.name for target in model.encoder.targets if target.kind == "class"]
+    layout = serial.dump(model.card.layout)
+    return Message({"layout": layout, "task": model.encoder.task, "classes": classes})
+
+
+@operation
+def predict(session: Session, request: Message) -> Message:
+    """Start on the rows received, and describe the output columns."""
+    opened, spool = session.get(Opened), session.get(Spool)
+    shard(session, request.fields.get("use_gpus"))
+    session.put(Predictions(_chunks(session, opened, spool)))
+    empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))))
+    return Message({"columns": [output[:3] for output in empty]})
+
+
+@operation
+def predictions(session: Session, request: Message) -> Message:
+    """The next rows, as an array literal per column; none when all have been sent."""
+    rows, outputs = next(session.get(Predictions).chunks, (0, []))
+    return Message({"rows": rows}, [output.literal.encode() for output in outputs])
+
+
+@operation
+def evaluate(session: Session, request: Message) -> Message:
+    opened = session.get(Opened)
+    notices = shard(session, request.fields.get("use_gpus"))
+    manifest, schema = session.workload.manifest, opened.model.encoder.schema
+    if not manifest.shards:
+        raise BadData("the source table has no rows")
+    # Ranking holds every row's probabilities at once.
+    ranks = sum(shard.units for shard in manifest.shards) * schema.outputs <= _RANKED_VALUES
+    wanted = ["auc"] * ranks
+    overall, each = ["reconstruction_error"], {}
+    if schema.task == "classification":
+        overall = [name for name in CLASS_METRICS if name != "log_loss"]
+        each = dict.fromkeys(opened.model.encoder.targets[0].parts, PER_CLASS_METRICS)
+    elif schema.task == "regression":
+        overall = list(NUMBER_METRICS)
+        each = {part: NUMBER_METRICS for t in opened.model.encoder.targets for part in t.parts}
+    rows = []
+    for prefix in ("", "weighted_") if manifest.weighted else ("",):
+        sums = passes.score(session, opened.name, 0, wanted, weighted=bool(prefix))
+        found = opened.model.scorer(wanted).measures(sums)
+        if not np.isfinite(found["loss"]):
+            raise BadData("the model's loss on these rows is not finite", _FAR_OUTSIDE)
+        rows += [(prefix + name, None, found.get(name)) for name in ["loss", *overall]]
+        rows += [(prefix + n, part, found.get(f"{n}:{part}")) for part in each for n in each[part]]
+    return Message({"rows": rows, "notices": serial.dump(notices)})
+
+
+def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
+    """Make the rows received into the session's workload."""
+    notices: list[Notice] = []
+    encoder, store = session.get(Opened).model.encoder, session.store
+    links, gpus = session.service.dispatcher.team(use_gpus, session.check)
+    manifest = prepare_for_model(session.get(Spool), encoder, store.folder, session.check, notices)
+    session.put(Workload(store, manifest, None, gpus, links))
+    return notices
+
+
+def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator[np.ndarray]:
+    """Rows of: the source's row, the window's start, the predictions."""
+    width = _width(opened.model)
+    for name in passes.predict(session, opened.name):
+        with session.store.path(name).open("rb") as file:
+            while len(flat := np.fromfile(file, np.float64, (_CHUNK_VALUES // width + 1) * width)):
+                block = flat.reshape(-1, width)
+                for row in block[~np.isfinite(block).all(axis=1), 0][:1]:
+                    who = spool.name_of(int(row))
+                    raise BadData(f"the prediction for {who} is not finite", _FAR_OUTSIDE)
+                yield block
+        session.store.release([name])
+
+
+def _chunks(
+    session: Session, opened: Opened, spool: Spool
+) -> Iterator[tuple[int, list[formatting.Output]]]:
+    for block in predicted_blocks(session, opened, spool):
+        yield len(block), _outputs(opened.model, spool, block)
+
+
+def _width(model: Model) -> int:
+    network = model.networks[0]
+    if isinstance(network, Embedder):
+        return 3 + network.encoding + network.clusters
+    return 2 + model.encoder.schema.outputs
+
+
+def _outputs(model: Model, spool: Spool, block: np.ndarray) -> list[formatting.Output]:
+    rows, starts = block[:, :2].T.astype(np.int64)
+    if model.encoder.task == "embedding":
+        outputs = formatting.embedding_outputs(model, starts, block[:, 2:])
+    else:
+        outputs = formatting.prediction_outputs(model.encoder, block[:, 2:])
+    if spool.layout.id is None:
+        return [formatting.id_output(Column("row_number", "integer", "bigint"), rows + 1), *outputs]
+    return [formatting.id_output(spool.layout.id, ids_of(spool, rows)), *outputs]
+
+
+def ids_of(spool: Spool, rows: np.ndarray) -> np.ndarray | list[str | None]:
+    """The ids of some ascending rows: as an array where they are all whole numbers."""
+    if not len(rows):
+        return []
+    ids, first, stop = spool.columns["id"], int(rows[0]), int(rows[-1]) + 1
+    if isinstance(ids, Integers) and NULL_INTEGER not in (values := ids.tape.read(first, stop)):
+        return values[rows - first]
+    texts = ids.texts(first, stop)
+    return [texts[row] for row in (rows - first).tolist()]

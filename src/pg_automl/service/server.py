@@ -1,0 +1,115 @@
+"""The Unix socket: who may connect, and a thread for each who does."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import logging
+import os
+import socket
+import socketserver
+import struct
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from pg_automl.core import wire
+from pg_automl.core.connection import short_path
+from pg_automl.core.errors import AutomlError, InUse, NotPermitted, ProtocolError, shown
+from pg_automl.core.wire import Message
+from pg_automl.service import operations  # noqa: F401  (registers them)
+from pg_automl.service.session import OPERATIONS, Hangup, Service, Session
+from pg_automl.service.store import disk_full
+
+log = logging.getLogger(__name__)
+
+
+class Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, path: Path, service: Service, allowed_uids: Collection[int]) -> None:
+        self.service, self.allowed_uids = service, {os.getuid(), *allowed_uids}
+        path.unlink(missing_ok=True)
+        with short_path(str(path)) as address:
+            super().__init__(address, _Handler)
+        path.chmod(0o666)  # its folder and the peer's credentials keep others out
+
+
+def check_free(path: Path) -> None:
+    with socket.socket(socket.AF_UNIX) as probe, short_path(str(path)) as address:
+        if probe.connect_ex(address) == 0:
+            raise InUse(f"a service is already listening at {path}")
+
+
+class _Handler(socketserver.BaseRequestHandler):
+    server: Server
+
+    def handle(self) -> None:
+        session = Session(self.server.service, self.request, _peer_uid(self.request))
+        try:
+            if session.uid not in self.server.allowed_uids:
+                raise NotPermitted(
+                    f"the pg_automl service does not admit the user with id {session.uid}",
+                    "Start it with --allow-uid for the user that PostgreSQL runs as.",
+                )
+            while True:
+                self._answer(session, wire.decode(self._read))
+        except (Hangup, ConnectionError):
+            pass
+        except Exception as error:
+            with contextlib.suppress(OSError):
+                self._send(Message({"error": _explained(error).to_json()}))
+                self.request.shutdown(socket.SHUT_RDWR)
+        finally:
+            busy = "store" in vars(session)
+            session.close()
+            if busy:
+                _return_memory()
+
+    def _answer(self, session: Session, request: Message) -> None:
+        name = request.fields.get("op")
+        if not isinstance(name, str) or name not in OPERATIONS:
+            raise ProtocolError(f"the service has no operation {shown(name)}")
+        reply = OPERATIONS[name](session, request)
+        if reply is not None:
+            self._send(reply)
+
+    def _send(self, message: Message) -> None:
+        for piece in wire.encode(message):
+            self.request.sendall(piece)
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            count = self.request.recv_into(rest)
+            if not count:
+                raise Hangup
+            rest = rest[count:]
+        return data
+
+
+def _explained(error: Exception) -> AutomlError:
+    known = error if isinstance(error, AutomlError) else disk_full(error, "the service")
+    if known:
+        return known
+    log.error("a request failed", exc_info=error)
+    return AutomlError(
+        f"the pg_automl service failed: {type(error).__name__}: {str(error)[:500]}",
+        "Its log has the details.",
+    )
+
+
+def _peer_uid(connection: socket.socket) -> int:
+    if sys.platform == "linux":
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    else:
+        credentials = connection.getsockopt(0, socket.LOCAL_PEERCRED, 76)
+    return int(struct.unpack_from("II", credentials)[1])
+
+
+def _return_memory() -> None:
+    """Each thread has a heap of its own, which glibc would otherwise keep at its largest."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

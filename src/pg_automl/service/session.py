@@ -1,0 +1,99 @@
+"""One client's connection, and all that ends when it closes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import select
+import shutil
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pg_automl.core.errors import ProtocolError
+from pg_automl.core.wire import Message
+from pg_automl.data.spool import Spool
+from pg_automl.service.board import Board
+from pg_automl.service.dispatcher import Dispatcher
+from pg_automl.service.store import Store
+from pg_automl.service.workload import Workload
+
+T = TypeVar("T")
+
+
+@dataclass
+class Service:
+    """What all sessions share."""
+
+    dispatcher: Dispatcher
+    scratch: Path
+    issue_bundle: Callable[[], tuple[str, str]]
+    """Returns the scheduler's address, and a bundle for joining it."""
+    board: Board = field(default_factory=Board)
+
+
+class Hangup(Exception):
+    """The client has gone."""
+
+
+class Session:
+    def __init__(self, service: Service, connection: socket.socket, uid: int) -> None:
+        self.service, self.uid, self._connection = service, uid, connection
+        self.cleanup = contextlib.ExitStack()
+        self._parts: dict[type, Any] = {}
+
+    @functools.cached_property
+    def store(self) -> Store:
+        store = Store(self.service.scratch)
+        self.cleanup.callback(store.close)
+        return store
+
+    @property
+    def workload(self) -> Workload:
+        return self.get(Workload)
+
+    def put(self, part: T) -> T:
+        """Keep something for later requests, under its type."""
+        self._parts[type(part)] = part
+        if isinstance(part, Workload):
+            self.cleanup.callback(self.service.dispatcher.withdraw, part)
+            self.cleanup.callback(part.store.close)  # first: that is what stops local tasks
+        return part
+
+    def get(self, kind: type[T]) -> T:
+        if kind not in self._parts:
+            raise ProtocolError(f"a request came out of order: there is no {kind.__name__} yet")
+        part: T = self._parts[kind]
+        return part
+
+    @contextlib.contextmanager
+    def spool(self) -> Iterator[Spool]:
+        """The data received, which is deleted after use."""
+        spool = self.get(Spool)
+        yield spool
+        del self._parts[Spool]
+        shutil.rmtree(spool.folder)
+
+    def check(self) -> None:
+        """Call this during long work: it raises once the client has hung up."""
+        poll = select.poll()
+        poll.register(self._connection, select.POLLHUP)
+        if poll.poll(0):
+            raise Hangup
+
+    def close(self) -> None:
+        self.cleanup.close()
+        self._parts.clear()
+
+
+Operation = Callable[[Session, Message], Message | None]
+"""Handles one request. It returns None where the client awaits no reply."""
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def operation(handler: Operation) -> Operation:
+    OPERATIONS[handler.__name__] = handler
+    return handler

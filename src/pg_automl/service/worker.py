@@ -1,0 +1,66 @@
+"""`python -m pg_automl.service.worker`: segments that join a service from another host."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+from distributed import Nanny, connect
+
+from pg_automl.core.errors import AutomlError, Unavailable
+from pg_automl.service import cluster, tls
+from pg_automl.service.store import claim_scratch
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="pg-automl worker")
+    parser.add_argument("address")
+    parser.add_argument("--bundle", type=Path, required=True)
+    parser.add_argument("--scratch", type=Path)
+    parser.add_argument("--segments", type=int)
+    parser.add_argument("--memory-limit")
+    options = parser.parse_args()
+    cluster.configure()
+    try:
+        root = options.scratch or Path(tempfile.gettempdir()) / f"pg_automl-{os.getuid()}"
+        with claim_scratch(root) as scratch, contextlib.suppress(asyncio.CancelledError):
+            asyncio.run(_serve(options, scratch))
+    except (AutomlError, OSError) as error:
+        sys.exit(f"{error}\n{getattr(error, 'hint', None) or ''}".strip())
+
+
+async def _serve(options: argparse.Namespace, scratch: Path) -> None:
+    security = tls.security(options.bundle.read_text(errors="replace"))
+    address = "tls://{}:{}".format(*cluster.split_address(options.address))
+    try:
+        await (await connect(address, **security.get_connection_args("worker"))).close()
+    except OSError as error:
+        raise Unavailable(
+            f"cannot join {address}: {error.__cause__ or error}",
+            "The service must run with --listen, and the bundle must be one that it issued.",
+        ) from None
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    prefix = f"{socket.gethostname()}-{os.getpid()}-"
+    specs = cluster.nannies(prefix, options.segments, options.memory_limit, scratch, security)
+    nannies = [Nanny(address, name=name, death_timeout=60, **spec) for name, spec in specs.items()]
+    try:
+        await asyncio.gather(*(nanny.start() for nanny in nannies))
+        print(f"joined {address} as {', '.join(specs)}", flush=True)
+        await asyncio.gather(*(nanny.finished() for nanny in nannies))
+    finally:
+        await asyncio.gather(*(nanny.close() for nanny in nannies))
+    raise Unavailable(f"the service at {address} has gone")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Nested state as one safetensors blob, so that nothing is ever unpickled.
+
+Tensors are stored under their dotted paths. The rest is JSON in the header's metadata, under
+"pg_automl", with `{"$tensor": path}` where each tensor belongs.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from pg_automl.core.errors import Corrupt
+from pg_automl.core.plan import FORMAT_VERSION, check_format
+
+_METADATA = "pg_automl"
+_TENSOR = "$tensor"
+
+
+def pack(tree: dict[str, Any]) -> bytes:
+    tensors: dict[str, torch.Tensor] = {}
+
+    def strip(value: Any, path: str) -> Any:
+        if isinstance(value, torch.Tensor):
+            # A copy of its own: members' weights are views of their cohort's.
+            tensors[path] = value.detach().to(
+                "cpu", copy=True, memory_format=torch.contiguous_format
+            )
+            return {_TENSOR: path}
+        if isinstance(value, dict):
+            return {str(k): strip(v, f"{path}.{k}" if path else k) for k, v in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [strip(item, f"{path}.{index}") for index, item in enumerate(value)]
+        return value
+
+    skeleton = strip({"format_version": FORMAT_VERSION, **tree}, "")
+    return safetensors.torch.save(tensors, {_METADATA: json.dumps(skeleton)})
+
+
+def unpack(what: str, blob: bytes) -> dict[str, Any]:
+    def restore(fields: dict[str, Any]) -> Any:
+        return tensors.pop(fields[_TENSOR]) if fields.keys() == {_TENSOR} else fields
+
+    try:
+        tensors = safetensors.torch.load(blob)
+        (size,) = struct.unpack_from("<Q", blob)
+        skeleton = json.loads(blob[8 : 8 + size])["__metadata__"][_METADATA]
+        tree = dict(json.loads(skeleton, object_hook=restore))
+    except Exception as error:
+        raise Corrupt(
+            f"this {what} is damaged, or was not written by pg_automl", detail=repr(error)[:200]
+        ) from None
+    check_format(what, tree.get("format_version"))
+    return tree

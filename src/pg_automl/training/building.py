@@ -1,0 +1,38 @@
+"""Building a network, after checking what it would cost."""
+
+from __future__ import annotations
+
+import itertools
+
+import torch
+
+from pg_automl.core.config import Architecture
+from pg_automl.core.limits import MAX_MODEL_VALUES, check_limit
+from pg_automl.core.schema import Schema
+from pg_automl.models.family import Network
+from pg_automl.models.registry import family_named
+
+
+def build(architecture: Architecture, schema: Schema) -> Network:
+    family = family_named(architecture.family)
+    family.check(schema)
+    return family.build(family.resolve(architecture.params), schema)
+
+
+def outline(architecture: Architecture, schema: Schema) -> Network:
+    """The network with shapes and no memory."""
+    with torch.device("meta"):
+        return build(architecture, schema)
+
+
+def size_of(network: Network) -> int:
+    return sum(t.numel() for t in itertools.chain(network.parameters(), network.buffers()))
+
+
+def check_size(values: int) -> None:
+    check_limit(
+        f"the number of weights in the model ({values * 4 / 1e6:,.0f} MB)",
+        values,
+        MAX_MODEL_VALUES,
+        "Make the network smaller. Replicas, folds and an ensemble's members each count.",
+    )

@@ -1,0 +1,186 @@
+"""The one training loop. It maps a cohort's checkpoints to new ones, so it can be repeated."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pg_automl.core.jobs import Job, Position, Update
+from pg_automl.core.plan import Plan
+from pg_automl.core.seeds import derive
+from pg_automl.data.dataset import Dataset
+from pg_automl.training import blobs, visits
+from pg_automl.training.building import size_of
+from pg_automl.training.cohort import Cohort
+from pg_automl.training.member import Member
+from pg_automl.training.visits import Visit
+
+_CHECK_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A cohort's turn on one segment. Its jobs are all at one position."""
+
+    jobs: tuple[Job, ...]
+    shards: Collection[int]
+    """Those that this segment has; the turn ends when another is needed."""
+    seconds: float
+    elapsed: float = 0.0
+    """The age of the search, for `Evaluation.seconds`."""
+    appraisal: int | None = None
+    """To score the weights as they are and train no further: the shard to go on from."""
+
+
+@dataclass(frozen=True)
+class Report:
+    updates: tuple[Update, ...]
+    shard: int | None
+    """The shard needed next; None when the round, or the appraisal, is over."""
+    iterations: float = 0.0
+    """Done by each member in this turn."""
+
+
+class Loop:
+    def __init__(self, plan: Plan, dataset: Dataset, turn: Turn, check: Callable[[], None]) -> None:
+        """`check` raises if the work is no longer wanted."""
+        self._plan, self._dataset, self._turn, self._check = plan, dataset, turn, check
+        self._started = self._checked = time.monotonic()
+        self._job = turn.jobs[0]
+        self._position = self._job.state.position
+        self.cohort = Cohort(plan, turn.jobs, dataset)
+        for member in self.cohort.members:
+            self._restore(member)
+        # Loading and saving must stay a small part of a turn, however large the models.
+        loaded = time.monotonic()
+        self._deadline = loaded + max(
+            turn.seconds, 10 * (loaded - self._started) * bool(turn.seconds)
+        )
+
+    def run(self) -> Report:
+        first = self.cohort.members[0]
+        before = first.steps
+        shard = self._train() if self._turn.appraisal is None else self._appraise()
+        done = (first.steps - before) / max(first.epoch_steps * first.settings["epochs"], 1)
+        return Report(tuple(map(self._update, self.cohort.members)), shard, done)
+
+    def _train(self) -> int | None:
+        moved = False
+        while self._position.clock < self._job.stop:
+            clock = self._position.clock + 1
+            program = visits.iteration(
+                self._dataset.manifest, self._job, self.cohort.settings, clock, self._plan.frequency
+            )
+            for visit in program[self._position.visit :]:
+                # A member that has ended leaves the cohort between turns.
+                ended = any(member.outcome for member in self.cohort.members)
+                if visit.shard is not None and (
+                    ended or visit.shard not in self._turn.shards or (moved and self._late())
+                ):
+                    return visit.shard
+                moved = True
+                if not self._visit(visit, clock):
+                    return visit.shard
+                self._position = Position(clock - 1, self._position.visit + 1)
+            self._position = Position(clock)
+        return None
+
+    def _appraise(self) -> int | None:
+        if self._turn.appraisal == 0:
+            for member in self.cohort.members:
+                member.sums = {"training": {}, "validation": {}}
+        clock = self._position.clock + (self._position != Position(self._position.clock))
+        for visit in visits.scoring(self._dataset.manifest)[self._turn.appraisal :]:
+            if visit.shard is not None and visit.shard not in self._turn.shards:
+                return visit.shard
+            self._visit(visit, clock)
+        return None
+
+    def _visit(self, visit: Visit, clock: int) -> bool:
+        """False if time ran out in the middle of it."""
+        if visit.shard is None:
+            seconds = self._turn.elapsed + time.monotonic() - self._started
+            self.cohort.judge(clock, visit.listed, seconds, self._turn.appraisal is not None)
+        elif visit.kind == "score":
+            self._score(visit.shard)
+        elif not self.cohort.trainable:
+            for member in self.cohort.members:
+                member.steps += len(visit.steps)
+        elif not self._fit(visit, visit.shard, clock):
+            return False
+        return True
+
+    def _fit(self, visit: Visit, index: int, clock: int) -> bool:
+        shard, settings = self._dataset.shard(index), self.cohort.settings
+        size, path = visits.batch_size(settings), (clock, visit.epoch, index)
+        units = shard.training(self._job.split)
+        if settings["shuffle"]:
+            random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
+            units = random.permutation(units)
+        noise = derive(self._plan.seed, "noise", *path)
+        steps = visit.steps[self._position.step :]
+        batches = shard.batches(units[steps.start * size : steps.stop * size], size, training=True)
+        for step, batch in zip(steps, batches, strict=True):
+            self.cohort.step(batch, noise + step)
+            if self._late() and step + 1 < steps.stop:
+                self._position = replace(self._position, step=step + 1 - visit.steps.start)
+                return False
+        self.cohort.check_weights()
+        return True
+
+    def _score(self, index: int) -> None:
+        shard, split = self._dataset.shard(index), self._job.split
+        training = shard.training(split)[:: self._dataset.manifest.score_stride]
+        for side, units in (("training", training), ("validation", shard.held_out(split))):
+            self.cohort.score(side, shard.batches(units, self._dataset.scoring_batch))
+            self._late()
+
+    def _late(self) -> bool:
+        now = time.monotonic()
+        if now > self._checked + _CHECK_SECONDS:
+            self._check()
+            self._checked = now
+        return now > self._deadline
+
+    def _restore(self, member: Member) -> None:
+        job, folder = member.job, self._dataset.folder
+        if job.state.checkpoint:
+            member.restore(blobs.unpack("checkpoint", (folder / job.state.checkpoint).read_bytes()))
+        elif job.initial:
+            stored = blobs.unpack("set of weights", (folder / job.initial).read_bytes())
+            member.network.load_state_dict(stored["weights"])
+        else:
+            shard, size = self._dataset.shard(0), self._dataset.scoring_batch
+            seed = derive(self._plan.seed, "initialise", job.key, job.run)
+            torch.default_generator.manual_seed(seed)
+            with torch.no_grad():
+                member.network.initialise(lambda: shard.batches(shard.training(job.split), size))
+
+    def _update(self, member: Member) -> Update:
+        job = member.job
+        state = replace(
+            job.state,
+            position=self._position,
+            checkpoint=None,
+            outcome=member.outcome,
+            error=member.error,
+            kibibytes=size_of(member.network) * 4 / 1024,
+        )
+        if not member.outcome and self._position.clock < job.born + job.horizon:
+            state = replace(state, checkpoint=self._write(member.checkpoint()))
+        if member.kept:
+            evaluation, weights = member.kept
+            state = replace(state, kept=evaluation, weights=self._write({"weights": weights}))
+        history = tuple(replace(evaluation, confusion=None) for evaluation in member.evaluations)
+        return Update(job.key, job.run, state, history)
+
+    def _write(self, tree: dict[str, Any]) -> str:
+        name = uuid.uuid4().hex
+        (self._dataset.folder / name).write_bytes(blobs.pack(tree))
+        return name

@@ -1,0 +1,131 @@
+"""Losses, for all members of a cohort at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pg_automl.core.errors import InvalidParameter, choose
+from pg_automl.core.schema import Head
+from pg_automl.models.batch import Batch
+from pg_automl.models.family import Link
+from pg_automl.training.readout import HeadReadout, Readout, apply_link
+
+_LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
+
+
+def head_weights(given: Any, heads: Sequence[Head]) -> list[float]:
+    """`loss_weights`, given by position or by target."""
+    if isinstance(given, dict):
+        names = [head.name for head in heads]
+        weights = {choose("target in loss_weights:", k, names): v for k, v in given.items()}
+        return [weights.get(name, 1.0) for name in names]
+    if given is not None and len(given) != len(heads):
+        raise InvalidParameter(f"loss_weights has {len(given)} weights for {len(heads)} targets")
+    return [1.0] * len(heads) if given is None else list(given)
+
+
+def row_losses(
+    readout: HeadReadout,
+    values: Tensor,
+    targets: Tensor,
+    smoothing: Tensor | None = None,
+    read_out: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """Each member's loss on each row, and the share of each row's target that is not missing.
+
+    `values` are (members, rows, width), a network's outputs, or with `read_out` its predictions.
+    Numbers are compared in standardised units, so that targets of different scales count alike.
+    """
+    head, loss = readout.head, readout.loss
+    link: Link = "identity" if read_out else readout.link
+    if head.kind == "class" and loss == "cross_entropy":
+        logs = _log_probabilities(values, link).mT
+        chosen = logs.gather(1, targets.mT.long().expand(len(values), 1, -1)).squeeze(1)
+        return -(chosen if smoothing is None else chosen.lerp(logs.mean(1), smoothing)), None
+    present = None
+    if head.kind == "class":
+        targets = functional.one_hot(targets[:, 0].long(), head.width).to(values.dtype)
+    else:
+        present = ~targets.isnan()
+        targets = targets.nan_to_num(0.0)
+    if loss in ("cross_entropy", "binary"):
+        targets = _unscaled(readout, targets) if head.kind == "number" else targets
+        losses = _entropy(loss, values, link, targets, smoothing)
+    else:
+        predicted = apply_link(link, values)
+        if head.kind == "number" and (read_out or not readout.standardised):
+            center, scale = readout.scaler.center.to(values), readout.scaler.scale.to(values)
+            predicted = (predicted - center) / scale
+        losses = _distance(loss, predicted - targets)
+    if present is None:
+        return losses.mean(-1), None
+    return (losses * present).mean(-1), present.to(values.dtype).mean(-1)
+
+
+def _unscaled(readout: HeadReadout, targets: Tensor) -> Tensor:
+    return targets * readout.scaler.scale.to(targets) + readout.scaler.center.to(targets)
+
+
+def _log_probabilities(values: Tensor, link: Link) -> Tensor:
+    if link == "softmax":
+        return values.mT.log_softmax(1).mT  # along the rows, the kernel vectorises
+    scores = apply_link(link, values)
+    return (scores / scores.sum(-1, keepdim=True)).clamp_min(_LEAST_PROBABILITY[values.dtype]).log()
+
+
+def _entropy(
+    loss: str, values: Tensor, link: Link, targets: Tensor, smoothing: Tensor | None
+) -> Tensor:
+    """Per element, such that the mean over a row is its loss."""
+    width = values.shape[-1]
+    if smoothing is not None:
+        uniform = 1 / width if loss == "cross_entropy" else 0.5
+        targets = targets + smoothing[..., None] * (uniform - targets)
+    if loss == "cross_entropy":
+        return -width * targets * _log_probabilities(values, link)
+    if link == "sigmoid":
+        return functional.softplus(values) - targets * values
+    least = _LEAST_PROBABILITY[values.dtype]
+    probabilities = apply_link(link, values).clamp(least, 1 - least)
+    return -targets * probabilities.log() - (1 - targets) * (-probabilities).log1p()
+
+
+def _distance(loss: str, errors: Tensor) -> Tensor:
+    if loss == "mse":
+        return errors.square()
+    if loss == "mae":
+        return errors.abs()
+    return functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+class Criterion:
+    """The training loss: one number for each member."""
+
+    def __init__(
+        self, readout: Readout, settings: Sequence[Mapping[str, Any]], device: torch.device
+    ) -> None:
+        self._readout = readout
+        heads = [head.head for head in readout.heads]
+        self._columns = [head.target_columns for head in heads]
+        self._weights = head_weights(settings[0]["loss_weights"], heads)
+        rates = [member["label_smoothing"] for member in settings]
+        self._smoothing = torch.tensor(rates, device=device)[:, None] if any(rates) else None
+
+    def __call__(self, outputs: Tensor, batch: Batch) -> Tensor:
+        assert batch.targets is not None
+        heads = self._readout.heads
+        values = outputs.split(self._readout.widths, -1) if len(heads) > 1 else (outputs,)
+        targets = batch.targets.split(self._columns, -1) if len(heads) > 1 else (batch.targets,)
+        terms = []
+        for head, value, target, weight in zip(heads, values, targets, self._weights, strict=True):
+            losses, present = row_losses(head, value, target, self._smoothing)
+            term = (losses if batch.weights is None else losses * batch.weights).mean(1)
+            if present is not None and len(self._columns) + head.head.width > 2:
+                term = term / present.mean().clamp_min(1e-9)  # a mean over what is there
+            terms.append(term if weight == 1 else weight * term)
+        return terms[0] if len(terms) == 1 else torch.stack(terms).sum(0)

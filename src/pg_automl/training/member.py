@@ -1,0 +1,124 @@
+"""One run inside a cohort: its network, optimizer, recipes and checkpoint."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pg_automl.core.jobs import Evaluation, Job, Outcome
+from pg_automl.core.measures import metric_named
+from pg_automl.core.plan import Plan
+from pg_automl.core.seeds import derive
+from pg_automl.data.dataset import Dataset
+from pg_automl.training.building import build
+from pg_automl.training.metrics import Sums
+from pg_automl.training.optimizers import make_optimizer
+from pg_automl.training.recipes import RECIPES, Recipe
+from pg_automl.training.visits import epoch_steps
+
+
+class Member:
+    weights: Tensor
+    """All trainable weights as one vector, whose memory the network's parameters share."""
+    gradient: Tensor
+
+    def __init__(self, plan: Plan, job: Job, dataset: Dataset) -> None:
+        self.plan, self.job, self.settings = plan, job, job.config.settings()
+        torch.default_generator.manual_seed(derive(plan.seed, "weights", job.key, job.run))
+        self.network = build(plan.architecture(job.config), dataset.schema).to(dataset.device)
+        self.steps = 0
+        self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
+        self.horizon_steps = job.horizon * self.settings["epochs"] * self.epoch_steps
+        self.metrics = [plan.objective, *map(metric_named, self.settings["metrics"] or ())]
+        self.loss_scale: Tensor | None = None
+        self.sums: dict[str, Sums] = {"training": {}, "validation": {}}
+        """Of an evaluation under way."""
+        self.evaluations: list[Evaluation] = []
+        self.kept: tuple[Evaluation, dict[str, Tensor]] | None = None
+        self.outcome: Outcome | None = None
+        self.error: str | None = None
+
+    def attach(self, weights: Tensor, gradient: Tensor) -> None:
+        """Take the rows of the cohort's buffers that now hold this member's weights."""
+        self.weights, self.gradient = weights, gradient
+        weights.grad = gradient
+        self.reset_optimizer()
+        self.recipes = {n: kind(self) for n, kind in RECIPES.items() if kind.applies(self.settings)}
+        self._rates, self._after_step = self._hooks("rate"), self._hooks("after_step")
+        self.on_gradient = self._hooks("on_gradient")
+
+    def reset_optimizer(self) -> None:
+        self.optimizer = make_optimizer(self.settings["optimizer"], self.weights)
+
+    @property
+    def epoch(self) -> float:
+        return self.steps / max(self.epoch_steps, 1)
+
+    def step(self, closure: Callable[[], Tensor]) -> None:
+        rate = 1.0
+        for factor in self._rates:
+            rate *= factor()
+        self.optimizer.step(rate, closure)
+        self.steps += 1
+        for hook in self._after_step:
+            hook()
+
+    @contextlib.contextmanager
+    def scoring(self) -> Iterator[None]:
+        self.network.eval()
+        for recipe in self.recipes.values():
+            recipe.enter_scoring()
+        yield
+        for recipe in reversed(self.recipes.values()):
+            recipe.leave_scoring()
+        self.network.train()
+
+    def judge(self, evaluation: Evaluation, interim: bool) -> None:
+        """Take in an evaluation. An interim one only offers weights, and steers nothing."""
+        losses = evaluation.training["loss"], evaluation.held_out["loss"]
+        if not all(math.isfinite(loss) and loss < torch.finfo().max for loss in losses):
+            if not interim:
+                self.diverge("the loss")
+            return
+        if all(recipe.keeps(evaluation) for recipe in self.recipes.values()):
+            with self.scoring():
+                state = self.network.state_dict()
+                self.kept = evaluation, {name: value.clone() for name, value in state.items()}
+        if not interim:
+            self.evaluations.append(evaluation)
+            for recipe in self.recipes.values():
+                recipe.on_evaluation(evaluation)
+
+    def diverge(self, what: str) -> None:
+        if not any(recipe.recovers() for recipe in self.recipes.values()):
+            self.end("diverged", f"diverged: {what} became NaN or infinite by step {self.steps}")
+
+    def end(self, outcome: Outcome, error: str | None = None) -> None:
+        self.outcome, self.error = outcome, error
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state(),
+            "recipes": {name: recipe.state for name, recipe in self.recipes.items()},
+            "steps": self.steps,
+            "sums": self.sums,
+        }
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        self.network.load_state_dict(checkpoint["network"])
+        self.optimizer.load(checkpoint["optimizer"])
+        for name, recipe in self.recipes.items():
+            recipe.load(checkpoint["recipes"][name])
+        self.steps, self.sums = int(checkpoint["steps"]), checkpoint["sums"]
+
+    def _hooks(self, name: str) -> list[Callable[[], Any]]:
+        own = (
+            r for r in self.recipes.values() if getattr(type(r), name) is not getattr(Recipe, name)
+        )
+        return [getattr(recipe, name) for recipe in own]

@@ -1,0 +1,178 @@
+"""Metrics from sums that can be added up, so that scoring can hop from shard to shard."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.core.measures import NUMBER_METRICS
+from pg_automl.data.encoder import Encoder
+from pg_automl.training.losses import row_losses
+from pg_automl.training.readout import Readout
+
+Sums = dict[str, list[Tensor]]
+"""Each is one running total; "ranking" alone keeps a tensor per batch."""
+
+_RANKING_METRICS = {"auc", "average_precision"}
+_CONFUSION_CLASSES = 50
+
+
+def merge(sums: Sums, more: Sums) -> None:
+    for name, values in more.items():
+        if name == "ranking" or name not in sums:
+            sums.setdefault(name, []).extend(values)
+        else:
+            sums[name] = [sums[name][0] + values[0]]
+
+
+class Scorer:
+    def __init__(
+        self, encoder: Encoder, readout: Readout, loss_weights: Sequence[float],
+        wanted: Collection[str],
+    ) -> None:  # fmt: skip
+        """`wanted` names the metrics that must be there; cheap ones come regardless."""
+        self._heads, self._widths, self._loss_weights = readout.heads, readout.widths, loss_weights
+        self._targets = encoder.targets if self._heads else ()
+        self._columns = [target.head.target_columns for target in self._targets]
+        kinds = {target.kind for target in self._targets}
+        measures = {name.partition(":")[0] for name in wanted}
+        self._classes = bool(self._targets) and self._targets[0].kind != "number"
+        self._numbers = bool(kinds - {"class"} or (kinds and measures & set(NUMBER_METRICS)))
+        self._ranking = bool(measures & _RANKING_METRICS)
+
+    def tally(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Sums:
+        """One batch. Predictions are a `Readout`'s, and targets a `Batch`'s."""
+        targets = targets.cpu().double()
+        weights = torch.ones(len(targets)) if weights is None else weights.cpu()
+        weights = weights.double()
+        if not self._heads:
+            return {"loss": [torch.stack([predictions[:, 0] @ weights, weights.sum()])[None]]}
+        parts = predictions.split(self._widths, -1), targets.split(self._columns, -1)
+        losses, errors = [], []
+        for readout, predicted, actual in zip(self._heads, *parts, strict=True):
+            counted, classes = weights, readout.head.kind == "class"
+            if classes:  # a class that the model lacks has no finite loss
+                counted, actual = weights * (actual[:, 0] >= 0), actual.nan_to_num().clamp_min(0)
+            rows, present = row_losses(readout, predicted[None], actual, read_out=True)
+            total = counted.sum() if present is None else counted @ present
+            losses.append(torch.stack([rows[0] @ counted, total]))
+            if self._numbers and classes:
+                hot = torch.nn.functional.one_hot(actual[:, 0].long(), readout.head.width)
+                errors.append(_error_sums(predicted, hot.double(), counted))
+            elif self._numbers:
+                scaler = readout.scaler
+                errors.append(
+                    _error_sums(predicted - scaler.center, actual * scaler.scale, weights)
+                )
+        sums = {"loss": [torch.stack(losses)]}
+        if errors:
+            sums["errors"] = [torch.cat(errors, 1)]
+        if self._classes:
+            sums |= self._class_sums(parts[0][0], parts[1][0], weights)
+        return sums
+
+    def measures(self, sums: Sums) -> dict[str, float]:
+        """All that the sums give. An undefined metric, such as AUC on one class, is left out."""
+        totals, counts = sums["loss"][0].numpy().T
+        with np.errstate(all="ignore"):
+            means = np.where(counts > 0, totals / counts, 0.0)
+            loss = float(means @ self._loss_weights if self._heads else means[0])
+            found: dict[str, float] = {} if self._heads else {"reconstruction_error": loss}
+            if "classes" in sums:
+                found |= _class_measures(sums, self._class_names())
+            if "errors" in sums:
+                names = [part for target in self._targets for part in target.parts]
+                found |= _number_measures(sums["errors"][0].numpy(), names)
+        finite = {name: float(value) for name, value in found.items() if math.isfinite(value)}
+        return {"loss": loss, **finite}
+
+    @staticmethod
+    def confusion(sums: Sums) -> list[list[float]] | None:
+        return sums["confusion"][0][:-1].tolist() if "confusion" in sums else None
+
+    def _class_names(self) -> list[str]:
+        target = self._targets[0]
+        return target.parts if target.labels else list(map(str, range(max(target.head.width, 2))))
+
+    def _class_sums(self, probabilities: Tensor, actual: Tensor, weights: Tensor) -> Sums:
+        if probabilities.shape[1] == 1:
+            probabilities = torch.cat([1 - probabilities, probabilities], 1)
+            actual = torch.cat([1 - actual, actual], 1)
+        count = probabilities.shape[1]
+        labels = actual[:, 0].long() if self._targets[0].kind == "class" else actual.argmax(1)
+        known = labels >= 0
+        chance = probabilities.gather(1, labels.clamp_min(0)[:, None])[:, 0].clamp_min(1e-15)
+        log_loss = torch.stack([-chance.log() @ (weights * known), weights @ known.double()])
+        labels = labels.where(known, count)  # classes that the model lacks share a last place
+        guesses = probabilities.argmax(1)
+        tallies = ((labels, weights * (guesses == labels)), (labels, weights), (guesses, weights))
+        classes = torch.stack([index.bincount(weight, count + 1) for index, weight in tallies])
+        sums = {"classes": [classes], "log_loss": [log_loss]}
+        if count <= _CONFUSION_CLASSES:
+            cells = (labels * count + guesses).bincount(weights, (count + 1) * count)
+            sums["confusion"] = [cells.view(count + 1, count)]
+        if self._ranking:
+            sums["ranking"] = [torch.column_stack([labels, weights, probabilities])]
+        return sums
+
+
+def _error_sums(predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
+    present = ~actual.isnan()
+    actual = actual.nan_to_num(0.0)
+    errors = predicted - actual
+    terms = torch.stack([torch.ones_like(errors), errors.square(), errors.abs(), actual, actual**2])
+    return weights @ terms.where(present, 0.0)
+
+
+def _number_measures(sums: np.ndarray, names: list[str]) -> dict[str, float]:
+    """Over several targets, the plain mean of each one's figure."""
+    mse, mae, mean, square = sums[1:] / sums[0]
+    variance = square - mean**2
+    r2 = np.where(variance > 1e-12 * square, 1 - mse / variance, np.nan)
+    found = {}
+    for measure, values in {"mse": mse, "rmse": np.sqrt(mse), "mae": mae, "r2": r2}.items():
+        defined = values[~np.isnan(values)]
+        found[measure] = defined.mean() if len(defined) else math.nan
+        found |= {f"{measure}:{name}": value for name, value in zip(names, values, strict=True)}
+    return found
+
+
+def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
+    hits, actual, guessed = sums["classes"][0].numpy()
+    total, (log_loss, known) = actual.sum(), sums["log_loss"][0].numpy()
+    recall, f1 = np.nan_to_num(hits / actual), np.nan_to_num(2 * hits / (actual + guessed))
+    found = {
+        "accuracy": hits.sum() / total,
+        "balanced_accuracy": recall.sum() / np.count_nonzero(actual),
+        "f1_macro": f1.sum() / np.count_nonzero(actual + guessed),
+        "f1_micro": hits.sum() / total,
+        "f1_weighted": f1 @ actual / total,
+    }
+    if "ranking" in sums:
+        rows = torch.cat(sums["ranking"]).numpy()
+        positives = [1] if len(names) == 2 else np.flatnonzero(actual[:-1]).tolist()
+        areas = [_areas(rows[:, 2 + c], rows[:, 0] == c, rows[:, 1]) for c in positives]
+        found["auc"], found["average_precision"] = np.mean(areas or [(np.nan, np.nan)], axis=0)
+    found["log_loss"] = log_loss / known
+    per_class = {
+        "precision": np.nan_to_num(hits / guessed), "recall": recall, "f1": f1,
+        "tp": hits, "fp": guessed - hits, "tn": total - actual - guessed + hits, "fn": actual - hits,
+    }  # fmt: skip
+    for index, name in enumerate(names):
+        found |= {f"{measure}:{name}": values[index] for measure, values in per_class.items()}
+    return found
+
+
+def _areas(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """Under the ROC curve, and under the steps of the precision-recall curve."""
+    order = np.argsort(-scores)
+    thresholds = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
+    true = np.append(0, np.cumsum((weights * positive)[order])[thresholds])
+    false = np.append(0, np.cumsum((weights * ~positive)[order])[thresholds])
+    precision = np.nan_to_num(true / (true + false))[1:]
+    auc = float(np.trapezoid(true / true[-1], false / false[-1]))
+    return auc, float(np.diff(true) @ precision / true[-1])

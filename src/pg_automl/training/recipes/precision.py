@@ -1,0 +1,38 @@
+"""Loss scaling, which keeps float16 gradients from vanishing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from pg_automl.training.recipes.base import Recipe
+
+if TYPE_CHECKING:
+    from pg_automl.training.member import Member
+
+_START, _LARGEST = 2.0**12, 2.0**24
+_GROWTH = 2 ** (1 / 1000)
+
+
+class LossScaling(Recipe):
+    """An overflow halves the scale and zeroes that gradient. Skipping the step instead, as
+    `GradScaler` does, would need the host to wait for the device."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self.state["scale"] = member.loss_scale = member.weights.new_tensor(_START)
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return bool(settings["amp"] == "float16")
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.state["scale"].copy_(state["scale"])
+
+    def on_gradient(self) -> None:
+        scale, gradient = self.state["scale"], self.member.gradient
+        finite = gradient.isfinite().all()
+        gradient.div_(scale).masked_fill_(~finite, 0)
+        scale.mul_(torch.where(finite, _GROWTH, 0.5)).clamp_(1, _LARGEST)

@@ -1,0 +1,55 @@
+"""The learning rate, as a function of a member's own step and its horizon."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pg_automl.training.recipes.base import Recipe
+
+_ONE_CYCLE_RISE, _ONE_CYCLE_START, _ONE_CYCLE_END = 0.3, 1 / 25, 1 / 25e4
+_TRAPEZOID_WARMUP = 0.02
+
+
+def _ease(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * min(progress, 1))) / 2
+
+
+def _one_cycle(step: float, total: float) -> float:
+    peak = _ONE_CYCLE_RISE * total - 1
+    if 0 < peak >= step:
+        return _ease(_ONE_CYCLE_START, 1, step / peak)
+    return _ease(1, _ONE_CYCLE_END, (step - peak) / (total - 1 - peak))
+
+
+def _trapezoid(step: float, total: float) -> float:
+    """Flat while trials are being compared: Hyperband's last round is over half of any horizon."""
+    return max(min(1, 2 * (1 - step / total)), 0)
+
+
+_SHAPES: dict[str, Callable[[float, float], float]] = {
+    "one_cycle": _one_cycle,
+    "trapezoid": _trapezoid,
+    "cosine": lambda step, total: _ease(1, 0, step / total),
+}
+
+
+class Schedule(Recipe):
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        shaped = settings["lr_schedule"] != "constant" or settings["warmup_epochs"]
+        return bool(shaped or settings["optimizer"].get("decay"))
+
+    def rate(self) -> float:
+        member, settings = self.member, self.settings
+        step, total, name = member.steps, member.horizon_steps, settings["lr_schedule"]
+        warmup = _TRAPEZOID_WARMUP * total if name == "trapezoid" else 0.0
+        if settings["warmup_epochs"] is not None:
+            warmup = settings["warmup_epochs"] * member.epoch_steps
+        if step < warmup:
+            rate = min((step + 1) / warmup, 1.0)
+        else:
+            shape = _SHAPES.get(name)
+            rate = shape(step - warmup, max(total - warmup, 1)) if shape else 1.0
+        return float(rate / (1 + (settings["optimizer"].get("decay") or 0) * step))
