@@ -183,9 +183,17 @@ class Ledger:
         scored = (trial for trial in self.of_kind("trial") if self.score(trial) is not None)
         return self.ranked(scored)[:count]
 
+    def finalists(self) -> list[Trial]:
+        """The leaders that the winner is made of."""
+        leaders = self.leaders(self.plan.search.get("ensemble", 1))
+        factor = self.plan.search.get("ensemble_within")
+        losses = [final.held_out["loss"] for trial in leaders if (final := trial.final())]
+        pairs = zip(leaders, losses, strict=True)
+        return [trial for trial, loss in pairs if not factor or loss <= factor * losses[0]]
+
     def winner(self) -> Trial | None:
         """The best trial, or the refit or ensemble that was made of the best."""
-        leaders = self.leaders(self.plan.search.get("ensemble", 1))
+        leaders = self.finalists()
         if not leaders:
             return None
         made = [t for t in self.trials.values() if t.kind != "trial" and t.status == "completed"]

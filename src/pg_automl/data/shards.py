@@ -105,7 +105,9 @@ def window_counts(lengths: np.ndarray, signal: Signal | None) -> np.ndarray:
 
 
 class ShardWriter:
-    def __init__(self, spool: Spool, encoder: Encoder, rows: Rows, check: Callable[[], None]):
+    def __init__(
+        self, spool: Spool, encoder: Encoder, rows: Rows, check: Callable[[], None]
+    ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
         self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
         self._type = record_type(encoder)

@@ -23,10 +23,13 @@ JOIN pg_catalog.pg_class m ON m.relnamespace = n.oid
  AND m.relname = pg_catalog.left(s.relname::pg_catalog.text, -8)::pg_catalog.name
 JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid
  AND c.relname = pg_catalog.concat(m.relname, '_checkpoint')::pg_catalog.name
-WHERE a.attname = 'bookkeeping' AND a.atttypid = 'pg_catalog.jsonb'::pg_catalog.regtype::pg_catalog.oid
+WHERE a.attname = 'bookkeeping'
+  AND a.atttypid = 'pg_catalog.jsonb'::pg_catalog.regtype::pg_catalog.oid
   AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = s.oid AND attname = 'state')
-  AND pg_catalog.pg_has_role(s.relowner, 'USAGE') AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
-  AND pg_catalog.has_table_privilege(s.oid, 'SELECT') AND NOT pg_catalog.pg_is_other_temp_schema(n.oid)
+  AND pg_catalog.pg_has_role(s.relowner, 'USAGE')
+  AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
+  AND pg_catalog.has_table_privilege(s.oid, 'SELECT')
+  AND NOT pg_catalog.pg_is_other_temp_schema(n.oid)
 """
 _STORED_PROGRESS = {"diagonal", "diagonals", "iterations_done", "iterations_total", "best_score"}
 

@@ -182,7 +182,9 @@ class Driver:
         count, length = len(step.entrants), step.stop - step.start
         work = f"{count} trial{'s' * (count > 1)} x {length} iteration{'s' * (length > 1)}"
         if step.entrants[0][0].kind == "refit":
-            self._db.tell(f"refit on all rows: {work} ({self.elapsed:.1f} s)")
+            self._db.tell(
+                f"refit on all rows: {count} model{'s' * (count > 1)} ({self.elapsed:.1f} s)"
+            )
         elif self.ledger.plan.method != "fixed":
             name = "diagonal" if self.ledger.plan.method == "hyperband" else "batch"
             place = f"{name} {step.index + 1}" + f" of {self._extent.rounds}" * bool(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ class Entry:
     model_table: list[str]
     """Its schema and name."""
     progress: dict[str, Any] = field(default_factory=dict)
+    connected: Callable[[], bool] = lambda: True
+    """A fit is over for its caller a moment before its session has been cleared away."""
     stop_requested: bool = False
 
 
@@ -41,4 +43,5 @@ class Board:
     def visible(self, database: str, role: int | None) -> list[Entry]:
         """A role's own fits; everyone's for None, which a backend sends for a superuser."""
         with self._lock:
-            return [e for e in self._entries if e.database == database and role in (None, e.role)]
+            entries = [entry for entry in self._entries if entry.connected()]
+        return [e for e in entries if e.database == database and role in (None, e.role)]

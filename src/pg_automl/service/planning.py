@@ -71,6 +71,9 @@ def _default_search(
     if not policy.budget_keys or wishes.search.keys() & set(policy.budget_keys):
         return {}
     search = dict(family_named(architectures[0].family).search(schema))
+    if schema.task == "regression" and "ensemble" not in wishes.search:
+        # Errors of regressions can differ by orders of magnitude, and a mean would keep the worst.
+        search.setdefault("ensemble_within", 2.0)
     unwanted = set()
     if wishes.model_grid or wishes.compile_grid or wishes.fit_grid or draft.architectures:
         unwanted |= {"folds", "refit", "ensemble"}

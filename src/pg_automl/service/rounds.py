@@ -60,7 +60,8 @@ class Training:
             return [CohortWork(self, jobs, shard)]
         position, kept = jobs[0].state.position, jobs[0].state.kept
         scored = kept and Position(kept.clock) == position
-        return [] if scored or position == Position(jobs[0].start) else [Appraisal(self, jobs)]
+        untrained = position == Position(max(jobs[0].start, jobs[0].born))
+        return [] if scored or untrained else [Appraisal(self, jobs)]
 
     def fail(self, job: Job, reason: str) -> None:
         if job.outstanding:

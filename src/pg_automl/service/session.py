@@ -76,11 +76,14 @@ class Session:
         del self._parts[Spool]
         shutil.rmtree(spool.folder)
 
-    def check(self) -> None:
-        """Call this during long work: it raises once the client has hung up."""
+    def connected(self) -> bool:
         poll = select.poll()
         poll.register(self._connection, select.POLLHUP)
-        if poll.poll(0):
+        return not poll.poll(0)
+
+    def check(self) -> None:
+        """Call this during long work: it raises once the client has hung up."""
+        if not self.connected():
             raise Hangup
 
     def close(self) -> None:

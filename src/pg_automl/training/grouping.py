@@ -1,4 +1,4 @@
-"""Cutting a round's jobs into cohorts. This follows from the plan and the jobs, never from timing."""
+"""Cutting a round's jobs into cohorts. This follows from the plan, never from timing."""
 
 from __future__ import annotations
 

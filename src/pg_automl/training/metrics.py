@@ -160,7 +160,8 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     found["log_loss"] = log_loss / known
     per_class = {
         "precision": np.nan_to_num(hits / guessed), "recall": recall, "f1": f1,
-        "tp": hits, "fp": guessed - hits, "tn": total - actual - guessed + hits, "fn": actual - hits,
+        "tp": hits, "fp": guessed - hits, "tn": total - actual - guessed + hits,
+        "fn": actual - hits,
     }  # fmt: skip
     for index, name in enumerate(names):
         found |= {f"{measure}:{name}": values[index] for measure, values in per_class.items()}

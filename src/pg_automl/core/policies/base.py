@@ -87,6 +87,7 @@ SHARED_PARAMETERS: Registry = {
     "folds": Parameter(int, 1, low=1, high=100),
     "refit": Parameter(bool, False),
     "ensemble": Parameter(int, 1, low=1, high=100),
+    "ensemble_within": Parameter(float, low=1),
 }
 
 
@@ -121,7 +122,7 @@ class Policy(ABC):
 
     def _conclude(self, ledger: Ledger) -> Step | None:
         """Refit the leaders on all rows and join them into an ensemble, where the plan says so."""
-        leaders = members = ledger.leaders(self.search.get("ensemble", 1))
+        leaders = members = ledger.finalists()
         if self.search.get("refit"):
             refits = {trial.parents[0]: trial for trial in ledger.of_kind("refit")}
             if step := self._refit(ledger, leaders, refits):
@@ -140,24 +141,21 @@ class Policy(ABC):
         )
 
     def _refit(self, ledger: Ledger, leaders: list[Trial], refits: dict[int, Trial]) -> Step | None:
-        for parent in leaders:
-            if parent.key not in refits:
-                return Enrol(self._refit_of(ledger, parent))
+        """Each trains as long as gave its parent its score, and all end on one clock."""
+        finals = {trial.key: final for trial in leaders if (final := trial.final())}
+        lengths = {t.key: max(finals[t.key].clock - t.born, 1) for t in leaders}
+        start = max((trial.until for trial in ledger.of_kind("trial")), default=0)
+        stop = start + max(lengths.values(), default=0)
+        for parent in (trial for trial in leaders if trial.key not in refits):
+            length = lengths[parent.key]
+            refit = Trial(ledger.next_key, parent.config, stop - length, length, parent.sweep)
+            refit.kind, refit.parents = "refit", (parent.key,)
+            refit.initial, refit.borrowed = parent.initial, finals[parent.key]
+            return Enrol(refit)
         waiting = [trial for trial in refits.values() if trial.open]
         if not waiting:
             return None
-        start, stop = waiting[0].born, waiting[0].born + waiting[0].horizon
-        together = [t for t in refits.values() if (t.born, t.born + t.horizon) == (start, stop)]
-        step = Round([(trial, None) for trial in together], start, stop, self.extent().rounds or 0)
-        return step if step.outstanding else Close([t for t in together if t.open], "completed")
-
-    def _refit_of(self, ledger: Ledger, parent: Trial) -> Trial:
-        """As many iterations as gave the parent its score, with its schedule fitted to them."""
-        final = parent.final()
-        assert final
-        iterations = max(final.clock - parent.born, 1)
-        born = max(trial.until for trial in ledger.of_kind("trial"))
-        return Trial(
-            ledger.next_key, parent.config, born, iterations, parent.sweep,
-            kind="refit", parents=(parent.key,), initial=parent.initial, borrowed=final,
-        )  # fmt: skip
+        stop = waiting[0].born + waiting[0].horizon
+        together = [(t, None) for t in refits.values() if t.born + t.horizon == stop]
+        step = Round(list(together), start, stop, self.extent().rounds or 0)
+        return step if step.outstanding else Close([t for t, _ in together if t.open], "completed")

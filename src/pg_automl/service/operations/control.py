@@ -49,6 +49,7 @@ def bundle(session: Session, request: Message) -> Message:
 @operation
 def announce(session: Session, request: Message) -> Message:
     entry = Entry(request["database"], request["role"], request["model_table"], request["progress"])
+    entry.connected = session.connected
     session.put(session.cleanup.enter_context(session.service.board.post(entry)))
     return Message()
 
