@@ -25,7 +25,8 @@ def dump(value: Any) -> Any:
         return [dump(item) for item in value]
     if isinstance(value, dict):
         return {key: dump(item) for key, item in value.items()}
-    return {name: dump(getattr(value, name)) for name in _field_types(type(value))}
+    kind: Any = type(value)
+    return {name: dump(getattr(value, name)) for name in _field_types(kind)}
 
 
 def load(kind: type[T], value: Any) -> T:

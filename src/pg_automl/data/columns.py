@@ -24,7 +24,7 @@ class Tape:
     def append(self, values: np.ndarray) -> None:
         values = np.ascontiguousarray(values, self.dtype)
         with self.path.open("ab") as file:
-            file.write(values.reshape(-1).view(np.uint8))  # unlike `tofile`, this reports errno
+            file.write(values.reshape(-1).view(np.uint8).data)  # `tofile` would hide errno
         self.size += values.size
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:

@@ -38,7 +38,7 @@ class SignalFile:
         padded = -(-size // tile) * tile
         if len(self._buffer) < padded:
             self._buffer = torch.empty(padded)
-        rest = memoryview(self._buffer.numpy()[:size]).cast("B")
+        rest = self._buffer.numpy()[:size].data.cast("B")
         with self._path.open("rb", buffering=0) as file:
             file.seek(start * self.channels * 4, os.SEEK_SET)
             while rest:

@@ -109,7 +109,7 @@ class Outputs:
         ledger = Ledger(plan, (serial.load(Trial, json.loads(r["ledger"] or "0")) for r in records))
         outputs.bookkeeping = bookkeeping
         winner = ledger.winner()
-        outputs._best = winner and winner.key
+        outputs._best = winner.key if winner else None
         outputs._stored = {trial.key: members(ledger, trial) for trial in ledger.kept()}
         return outputs, ledger, found[0]["state"]
 
@@ -120,7 +120,7 @@ class Outputs:
     def save(self, ledger: Ledger, state: State, progress: Row, connection: Connection) -> None:
         """Bring the tables up to date with the ledger."""
         winner = ledger.winner()
-        best = winner and winner.key
+        best = winner.key if winner else None
         if best != self._best:
             ledger.changed |= {key for key in (best, self._best) if key is not None}
         self._best = best

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pg_automl.core.errors import InvalidParameter, WrongType
 from pg_automl.core.layout import Column, Layout, Readings
 from pg_automl.core.schema import Task
-from pg_automl.indb.database import Database, quote
+from pg_automl.indb.database import Database
 from pg_automl.indb.names import display
 from pg_automl.indb.relation import Attribute, Relation
 
@@ -64,9 +64,9 @@ def training_layout(
     layout = Layout(
         tuple(feature.column for feature in features),
         tuple(_target(target, task) for target in targets),
-        id_ and _identifying(id_),
-        group and _identifying(group),
-        weight and weight.column,
+        _identifying(id_) if id_ else None,
+        _identifying(group) if group else None,
+        weight.column if weight else None,
         readings,
         chosen=given.features is not None,
     )
@@ -86,7 +86,8 @@ def prediction_layout(
     readings, signals = find_readings(db, given, id_, trained.readings)
     if signals and trained.readings and given.signal_table is trained.readings.table:
         db.tell(f"reading signals from {display(db, signals.table)}, as in training")
-    return Layout(trained.features, id=id_ and _identifying(id_), readings=readings), signals
+    identifying = _identifying(id_) if id_ else None
+    return Layout(trained.features, id=identifying, readings=readings), signals
 
 
 def find_readings(
@@ -102,10 +103,11 @@ def find_readings(
         raise InvalidParameter(
             "signal_table needs id_col", "Name the column that signal_key refers to."
         )
-    key = table.single("signal_key", given.signal_key or (trained and quote(trained.key.name)))
-    order = table.single(
-        "signal_order", given.signal_order or (trained and quote(trained.order.name))
-    )
+    key = table.single("signal_key", given.signal_key)
+    order = table.single("signal_order", given.signal_order)
+    if trained:
+        key = key or table.attribute(trained.key.name)
+        order = order or table.attribute(trained.order.name)
     if key is None or order is None:
         raise InvalidParameter(
             f"signal_table needs {'signal_order' if key else 'signal_key'}",

@@ -103,8 +103,9 @@ def appraise(session: Session, request: Message) -> Message:
         session.store.release([name])
         found = scorer.measures(sums)
         scores = {metric: found[metric] for metric in wanted if metric in found}
-        sides = ({}, scores) if validates else (scores, None)
-        evaluations.append(Evaluation(0, 0.0, *sides, confusion=scorer.confusion(sums)))
+        training, validation = ({}, scores) if validates else (scores, None)
+        confusion = scorer.confusion(sums)
+        evaluations.append(Evaluation(0, 0.0, training, validation, confusion=confusion))
     return Message({"evaluation": serial.dump(mean_evaluation(evaluations))})
 
 

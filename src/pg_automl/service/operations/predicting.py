@@ -75,14 +75,15 @@ def evaluate(session: Session, request: Message) -> Message:
     # Ranking holds every row's probabilities at once.
     ranks = sum(shard.units for shard in manifest.shards) * schema.outputs <= _RANKED_VALUES
     wanted = ["auc"] * ranks
-    overall, each = ["reconstruction_error"], {}
+    overall = ["reconstruction_error"]
+    each: dict[str, tuple[str, ...]] = {}
     if schema.task == "classification":
         overall = [name for name in CLASS_METRICS if name != "log_loss"]
         each = dict.fromkeys(opened.model.encoder.targets[0].parts, PER_CLASS_METRICS)
     elif schema.task == "regression":
         overall = list(NUMBER_METRICS)
         each = {part: NUMBER_METRICS for t in opened.model.encoder.targets for part in t.parts}
-    rows = []
+    rows: list[tuple[str, str | None, float | None]] = []
     for prefix in ("", "weighted_") if manifest.weighted else ("",):
         sums = passes.score(session, opened.name, 0, wanted, weighted=bool(prefix))
         found = opened.model.scorer(wanted).measures(sums)
