@@ -160,11 +160,7 @@ class SeqAutoencoder(Family):
         compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
         batch_size = 64 if schema.rows < 20_000 else 256
         epochs = min(max(round(80 * batch_size / schema.rows), 1), 16)  # some eighty steps
-        return [
-            Grids(
-                model, compiled | {"clip_norm": 1.0}, {"batch_size": batch_size, "epochs": epochs}
-            )
-        ]
+        return [Grids(model, compiled, {"batch_size": batch_size, "epochs": epochs})]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         return {"R": 9}
