@@ -14,7 +14,7 @@ from pg_automl.core.jobs import Evaluation, Update
 from pg_automl.core.ledger import Ledger, Trial
 from pg_automl.core.policies import policy_type
 from pg_automl.core.policies.base import Appraise, Close, Enrol, Propose, Round
-from pg_automl.core.seeds import derive
+from pg_automl.core.policies.evidence import Observation
 from pg_automl.indb.database import Database, Row, Table
 from pg_automl.indb.outputs import State, members
 
@@ -124,12 +124,12 @@ class Driver:
         )
 
     def _propose(self, step: Propose) -> None:
-        ledger = self.ledger
-        tried = [trial.config for trial in ledger.of_kind("trial")]
-        seed = derive(ledger.plan.seed, "configurations", len(tried))
-        configs: list[Config] = ledger.plan.space.sample(step.count, seed, tried)
-        for key, config in enumerate(configs, start=ledger.next_key):
-            ledger.enrol(Trial(key, config, step.born, step.horizon, step.sweep, step.s))
+        def ask(evidence: list[Observation], seed: int) -> list[Config]:
+            request = {"sampler": step.sampler, "count": step.count, "seed": seed}
+            reply = self._connection.call("propose", observations=serial.dump(evidence), **request)
+            return serial.load(list[Config], reply["configs"])
+
+        step.enrol(self.ledger, ask)
 
     def _train(self, step: Round) -> None:
         ledger, self._round = self.ledger, step.index

@@ -6,8 +6,9 @@ from pg_automl.core.errors import choose
 from pg_automl.core.policies.base import Policy
 from pg_automl.core.policies.fixed import Fixed
 from pg_automl.core.policies.hyperband import Hyperband
+from pg_automl.core.policies.hyperopt import Hyperopt
 
-SEARCH_METHODS: dict[str, type[Policy]] = {"hyperband": Hyperband}
+SEARCH_METHODS: dict[str, type[Policy]] = {"hyperband": Hyperband, "hyperopt": Hyperopt}
 """What `automl_method` may name."""
 
 _POLICIES: dict[str, type[Policy]] = {**SEARCH_METHODS, "fixed": Fixed}

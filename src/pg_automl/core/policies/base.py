@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from pg_automl.core.config import Config
 from pg_automl.core.ledger import Ledger, Status, Trial
 from pg_automl.core.parameters import Parameter, Registry, with_defaults
 from pg_automl.core.plan import Plan
+from pg_automl.core.policies.evidence import Observation, observations
+from pg_automl.core.seeds import derive
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class Propose:
     horizon: int
     sweep: int = 0
     s: int | None = None
+
+    def enrol(self, ledger: Ledger, ask: Callable[[list[Observation], int], list[Config]]) -> None:
+        """Take this step. `ask` puts the evidence and a seed to a sampler that learns."""
+        tried = [trial.config for trial in ledger.of_kind("trial")]
+        seed = derive(ledger.plan.seed, "configurations", len(tried))
+        evidence = [] if self.sampler == "random" else observations(ledger)
+        if len({seen.standing for seen in evidence} - {None}) > 1:
+            configs = ask(evidence, seed)
+        else:  # nothing to learn from
+            configs = ledger.plan.space.sample(self.count, seed, tried)
+        for key, config in enumerate(configs, start=ledger.next_key):
+            ledger.enrol(Trial(key, config, self.born, self.horizon, self.sweep, self.s))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Hyperband(Policy):
         "eta": Parameter(int, 3),
         "skip_last": Parameter(int, 0),
         "sweeps": Parameter(int, 1, low=0),
-        "sampler": Parameter(str, "random", ("random",)),
+        "sampler": Parameter(str, "random", ("random", "tpe")),
         **SHARED_PARAMETERS,
     }
     budget_keys = ("R", "eta", "skip_last")

@@ -1,0 +1,38 @@
+"""What a sampler is told about the trials so far."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from pg_automl.core.config import Config
+from pg_automl.core.ledger import Ledger, Trial
+from pg_automl.core.measures import direction
+
+
+@dataclass(frozen=True)
+class Observation:
+    config: Config
+    standing: float | None
+    """Its place among the trials, between 0 (the best) and 1; None while it awaits a score."""
+
+
+def observations(ledger: Ledger) -> list[Observation]:
+    """One for each searched trial, in order of key.
+
+    Places are told rather than scores: one wild loss would flatten all other differences, and a
+    trial that diverged or failed has no score, but does have a place, which is last.
+    """
+    trials, sign = ledger.of_kind("trial"), direction(ledger.plan.objective)
+
+    def badness(trial: Trial) -> float:
+        score = ledger.score(trial)
+        return math.inf if score is None else sign * score
+
+    judged = sorted((t for t in trials if not t.open or t.final()), key=badness)
+    standings: dict[int, float] = {}
+    for _, group in itertools.groupby(judged, badness):
+        tied = [trial.key for trial in group]
+        standings |= dict.fromkeys(tied, (len(standings) + len(tied) / 2) / len(judged))
+    return [Observation(trial.config, standings.get(trial.key)) for trial in trials]
