@@ -10,6 +10,7 @@ from pg_automl.core.schema import Head, Schema
 from pg_automl.models.signal_net import SignalNet, compressor, pooled
 from pg_automl.models.signal_net.classic import ResponseNorm, fft_convolution
 from pg_automl.models.signal_net.compressing import SharedPass
+from pg_automl.models.signal_net.stages import BatchNorm, Stage
 from tests.support.signals import ByRange, batch_of, build, schema_of, signals_of
 
 SMALL_CLASSIC = {
@@ -21,8 +22,13 @@ SMALL_CLASSIC = {
 }
 TRAINED = {
     "pooled": {"preset": "pooled"},
-    "scaled": {"sample_scaling": True, "conv_norm": True, "compressor_act": "softexp"},
-    "pooling": {"compressor_pool_size": 3, "conv_kernel_size": 4, "compressor_act": "tanh"},
+    "scaled": {"sample_scaling": True, "conv_norm": False, "compressor_act": "softexp"},
+    "pooling": {
+        "compressor_pool_size": 3,
+        "conv_kernel_size": 5,
+        "crop": 0.5,
+        "compressor_act": "tanh",
+    },
     "classic": SMALL_CLASSIC,
     "strided": SMALL_CLASSIC | {"conv_stride": 3, "conv_norm": True, "conv_act": "pbessel"},
 }
@@ -59,6 +65,23 @@ def test_fft_matches_conv1d(kernel, steps):
     ours, theirs = fft_convolution(conv)(x), conv(x)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(gradients(conv, ours), gradients(conv, theirs))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(4, 2), (5, 2), (3, 1), (1, 3)])
+@pytest.mark.parametrize("steps", [1, 10, 11])
+def test_a_stage_matches_conv1d(kernel, stride, steps):
+    keys = {"conv_kernel_size": kernel, "conv_stride": stride}
+    stage, x = Stage(3, 5, SignalNet().resolve(keys)), torch.randn(2, steps, 3)
+    padded = functional.pad(x.mT, ((kernel - 1) // 2, kernel // 2))
+    weight = stage.conv.weight.view(5, kernel, 3).mT
+    theirs = functional.conv1d(padded, weight, stage.conv.bias, stride).mT
+    torch.testing.assert_close(stage.convolve(x), theirs)
+
+
+def test_batch_norm_ignores_padding():
+    x, mask = torch.randn(6, 9, 5), torch.rand(6, 9, 1) < 0.7
+    inside = mask[..., 0]
+    torch.testing.assert_close(BatchNorm(5)(x, mask)[inside], nn.BatchNorm1d(5)(x[inside]))
 
 
 def test_response_norm_matches_torch():
@@ -124,7 +147,7 @@ def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
     batch.signal = ByRange(batch.signal)
     torch.manual_seed(1)
     stacked = SharedPass(members, {})(batch)
-    assert batch.signal.readings == sum(LENGTHS)
+    assert 0 < batch.signal.readings <= sum(LENGTHS)
     torch.manual_seed(1)
     alone = lone(batch)
 
@@ -159,3 +182,31 @@ def test_out_act_leaves_classes_and_units_alone():
 def test_data_without_a_signal_is_refused():
     with pytest.raises(InvalidParameter, match="needs a signal"):
         SignalNet().check(Schema("regression", 10, (Head("y", "number"),), numbers=3))
+
+
+def forms_offered(schema, given):
+    family = SignalNet()
+    return [arm.model.get("preset", "pooled") for arm in family.space(schema, given)]
+
+
+def test_the_space_follows_the_data_and_the_callers_keys():
+    schema = schema_of(LENGTHS)
+    assert forms_offered(schema, {}) == ["pooled", "bank"]
+    assert forms_offered(schema_of([1_000_000]), {}) == ["pooled"]
+    assert forms_offered(schema, {"ff_width": [64]}) == ["pooled"]
+    assert forms_offered(schema, {"bank_filters": []}) == ["bank"]
+    assert forms_offered(schema, {"channel_combine_act": ["tanh"]}) == ["classic"]
+    with pytest.raises(InvalidParameter, match="crop has no meaning for preset classic"):
+        forms_offered(schema, {"preset": ["classic"], "crop": []})
+    with pytest.raises(InvalidParameter, match="no one form"):
+        forms_offered(schema, {"bank_filters": [], "crop": []})
+
+
+@pytest.mark.parametrize("preset", ["pooled", "bank", "classic"])
+def test_every_form_builds_without_memory_and_has_a_cost(preset):
+    family, schema = SignalNet(), schema_of(LENGTHS)
+    with torch.device("meta"):
+        network = build({"preset": preset}, schema)
+    assert all(value.is_meta for value in network.state_dict().values())
+    params = family.resolve({"preset": preset})
+    assert 0 < family.cost(params, schema_of([100])) < family.cost(params, schema_of([100_000]))

@@ -32,6 +32,8 @@ class Grids:
     fit: Mapping[str, Any] = field(default_factory=dict)
     share: float = 1.0
     """How often this arm is drawn, relative to the others."""
+    closed_form: bool = False
+    """Its networks are not trained, so it is left out for a caller who says how to train."""
 
 
 def parse_grid(what: str, text: str | None) -> dict[str, Any]:

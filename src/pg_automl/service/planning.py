@@ -90,7 +90,8 @@ def _arms(architecture: Architecture, wishes: Wishes, schema: Schema) -> list[Ar
         name, parameter = find(key)
         chosen[name] = list(grids.dimension("model", name, parameter, value).choices)
     given = Grids(wishes.model_grid, wishes.compile_grid, wishes.fit_grid)
-    defaults = family.space(schema, chosen)
+    trains = wishes.fit_grid or {key.lower() for key in wishes.compile_grid} - {"metrics"}
+    defaults = [arm for arm in family.space(schema, chosen) if not (trains and arm.closed_form)]
     total = sum(default.share for default in defaults)
     arms = []
     for default in defaults:

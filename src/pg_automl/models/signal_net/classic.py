@@ -120,16 +120,20 @@ def fft_convolution(conv: nn.Conv1d) -> Callable[[Tensor], Tensor]:
     kernel = conv.kernel_size[0]
     block = _KERNELS_PER_BLOCK << (kernel - 1).bit_length()
     hop = block - kernel + 1
-    # (frequencies, inputs, outputs); the conjugate makes it a correlation, as torch's is.
-    spectrum = torch.fft.rfft(conv.weight, block).conj().permute(2, 1, 0).contiguous()
+    # Torch's convolution is a correlation: a product with the conjugate. That is written out as
+    # real matrices, (frequencies, 2 × inputs, 2 × outputs), which multiply several times faster.
+    real, imag = torch.view_as_real(torch.fft.rfft(conv.weight, block)).permute(3, 2, 1, 0)
+    halves = torch.stack([real, -imag], dim=3), torch.stack([imag, real], dim=3)
+    matrices = torch.stack(halves, dim=2).flatten(3).flatten(1, 2)
     assert conv.bias is not None
     bias = conv.bias[:, None]
 
     def convolve(x: Tensor) -> Tensor:
         steps = x.shape[1] - kernel + 1
         blocks = functional.pad(x.to(bias.dtype), (0, -steps % hop)).unfold(1, block, hop)
-        mixed = torch.bmm(torch.fft.rfft(blocks).permute(2, 1, 0).contiguous(), spectrum)
-        valid = torch.fft.irfft(mixed.permute(2, 1, 0), block)[..., :hop]
+        spectra = torch.view_as_real(torch.fft.rfft(blocks).permute(2, 1, 0).contiguous())
+        mixed = torch.bmm(spectra.flatten(2), matrices).to(bias.dtype).unflatten(2, (-1, 2))
+        valid = torch.fft.irfft(torch.view_as_complex(mixed).permute(2, 1, 0), block)[..., :hop]
         return valid.flatten(1)[:, :steps] + bias
 
     return convolve

@@ -30,6 +30,7 @@ class Frames:
     signals: Signals
     row: int
     length: int
+    """Where the signal is taken to end."""
     kernel: int
     origin: int = 0
     """The reading at which frame 0 starts; negative for zeros in front."""

@@ -57,7 +57,10 @@ class SignalNet(Family):
         return _NETWORKS[params["preset"]](params, schema)
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
-        return SharedPass if params["preset"] != "bank" and is_long(shape_of(schema)) else None
+        # Only the compressor is shared, and at stride 1 it is a small part of the classic form.
+        form = params["preset"]
+        dominates = form == "pooled" or (form == "classic" and params["conv_stride"] > 1)
+        return SharedPass if dominates and is_long(shape_of(schema)) else None
 
     def cost(self, params: Params, schema: Schema) -> float:
         return _COSTS[params["preset"]](params, schema)

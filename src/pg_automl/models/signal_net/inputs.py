@@ -32,10 +32,10 @@ def ceiling(count: Tensor, by: int) -> Tensor:
     return (count + (by - 1)) // by
 
 
-def grouped(x: Tensor, size: int, lead: int = 0) -> Tensor:
+def grouped(x: Tensor, size: int) -> Tensor:
     """(rows, steps, width) as (rows, groups, size, width), filled up with zeros."""
-    groups = (x.shape[1] + lead + size - 1) // size
-    filled = functional.pad(x, (0, 0, lead, groups * size - x.shape[1] - lead))
+    groups = (x.shape[1] + size - 1) // size
+    filled = functional.pad(x, (0, 0, 0, groups * size - x.shape[1]))
     return filled.reshape(x.shape[0], groups, size, x.shape[2])
 
 

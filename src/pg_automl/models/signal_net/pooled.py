@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from pg_automl.core.schema import Schema, SignalShape
@@ -18,6 +17,7 @@ from pg_automl.models.family import Params
 from pg_automl.models.signal_net import inputs
 from pg_automl.models.signal_net.compressing import Compressing, dense
 from pg_automl.models.signal_net.compressor import Frames, compress
+from pg_automl.models.signal_net.stages import BatchNorm, Stage, mean_and_peak
 
 LONG = 2**17
 """From this many numbers in a typical signal, reading it is most of the work."""
@@ -41,7 +41,7 @@ class Layout:
     @staticmethod
     def of(params: Params, shape: SignalShape) -> Layout:
         kernel = params["compressor_kernel_size"] or default_kernel(shape)
-        width = params["conv_width"] or (16 if is_long(shape) else 64)
+        width = params["conv_width"] or (16 if is_long(shape) else 48)
         excess = max(shape.median / _TYPICAL_STEPS, shape.longest / _MOST_STEPS) / kernel
         return Layout(kernel, width, params["compressor_pool_size"] or math.ceil(excess))
 
@@ -62,7 +62,7 @@ def default_kernel(shape: SignalShape) -> int:
 @dataclass(frozen=True)
 class Compressed:
     values: Tensor
-    """(rows, width, steps). What follows a row's end is arbitrary but finite."""
+    """(rows, steps, width), zero past each row's end."""
     lengths: Tensor
 
 
@@ -71,12 +71,13 @@ class Pooled(Compressing):
         super().__init__(params, schema)
         self.shape = inputs.shape_of(schema)
         self.layout = layout = Layout.of(params, self.shape)
-        self.standardise, self.shift = params["sample_scaling"], params["shift"]
+        self.standardise = params["sample_scaling"]
+        self.shift, self.crop = layout.kernel - 1 if params["shift"] else 0, params["crop"]
         self.compressor = nn.Linear(layout.kernel * self.shape.channels, layout.width)
         self.compressor_act = activation(params["compressor_act"])
         widths = [layout.compressed_width] + [layout.width] * params["conv_depth"]
         self.stages = nn.ModuleList(Stage(width, layout.width, params) for width in widths[:-1])
-        self.norm = nn.LayerNorm(2 * sum(widths))
+        self.norm = (BatchNorm if params["conv_norm"] else nn.LayerNorm)(2 * sum(widths))
         self.side = dense(
             inputs.scalar_width(schema) + inputs.summary_width(self.shape),
             params["param_ff_width"],
@@ -89,42 +90,71 @@ class Pooled(Compressing):
         self.output = nn.Linear(params["ff_width"], schema.outputs)
 
     def compress(self, members: Sequence[Pooled], signals: Signals) -> list[Compressed]:
-        # Zeros in front move the frames' edges, and unlike a cut they leave any signal whole.
-        lead = int(torch.randint(self.layout.kernel, ())) if self.training and self.shift else 0
-        frames = inputs.ceiling(signals.lengths + lead, self.layout.kernel)
+        parts, lengths = None, signals.lengths
+        if self.training and (self.shift or self.crop):
+            parts = self._random_parts(signals.sizes)
+            lengths = lengths.new_tensor([len(part) for part in parts])
+        frames = inputs.ceiling(lengths, self.layout.kernel)
         if torch.compiler.is_exporting() or self._fits(signals.sizes):
-            whole = self._frames(signals, lead)
+            whole = self._frames(signals, parts)
             values = [member._reduce(member.compressor(whole), frames) for member in members]
         else:
-            values = self._by_range(members, signals, lead)
-        lengths = inputs.ceiling(frames, self.layout.pool)
-        return [Compressed(x.transpose(1, 2), lengths) for x in values]
+            values = self._by_range(members, signals, parts or [*map(range, signals.sizes)])
+        return [Compressed(x, inputs.ceiling(frames, self.layout.pool)) for x in values]
+
+    def finish(self, compressed: Compressed, batch: Batch) -> Tensor:
+        x, lengths = compressed.values, compressed.lengths
+        statistics = [mean_and_peak(x, _mask(lengths, x.shape[1], x))]
+        for stage in self.stages:
+            lengths = inputs.ceiling(lengths, stage.stride)
+            mask = _mask(lengths, (x.shape[1] + stage.stride - 1) // stage.stride, x)
+            x = stage(x, mask)
+            statistics.append(mean_and_peak(x, mask))
+        summary = inputs.summary(inputs.signals_of(batch), self.shape)
+        side = self.side(torch.cat([inputs.scalars(batch, self.schema), summary], dim=1))
+        joined = torch.cat([self.dropout(self.norm(torch.cat(statistics, dim=1))), side], dim=1)
+        return self.activate(self.output(self.ff(joined)))
+
+    def _random_parts(self, sizes: list[int]) -> list[range]:
+        """The readings of each row to train on. Cropping keeps one share of all, so that the
+        batch is no more ragged than it was."""
+        share, *draws = torch.rand(1 + len(sizes)).tolist()
+        parts = []
+        for size, draw in zip(sizes, draws, strict=True):
+            kept = math.ceil(size * (1 - self.crop * share))
+            start = int(draw * (max(size - kept, min(self.shift, size // 4)) + 1))
+            parts.append(range(start, min(size, start + kept)))
+        return parts
 
     def _fits(self, sizes: list[int]) -> bool:
-        per_reading = max(self.shape.channels, self.layout.width // self.layout.kernel)
-        return max(sizes) * per_reading * len(sizes) <= _PADDED_VALUES or (
-            max(sizes) * per_reading <= LONG // 2
-        )
+        longest = max(sizes) * max(self.shape.channels, self.layout.width // self.layout.kernel)
+        return longest * len(sizes) <= _PADDED_VALUES or longest <= LONG // 2
 
-    def _frames(self, signals: Signals, lead: int) -> Tensor:
+    def _frames(self, signals: Signals, parts: list[range] | None) -> Tensor:
         values = inputs.standardised(signals) if self.standardise else signals.padded()
-        return inputs.grouped(values, self.layout.kernel, lead).flatten(2)
+        if parts:
+            cut = [row[part.start : part.stop] for row, part in zip(values, parts, strict=True)]
+            values = nn.utils.rnn.pad_sequence(cut, batch_first=True)
+        return inputs.grouped(values, self.layout.kernel).flatten(2)
 
-    def _by_range(self, members: Sequence[Pooled], signals: Signals, lead: int) -> list[Tensor]:
-        kernel, pool, sizes = self.layout.kernel, self.layout.pool, signals.sizes
+    def _by_range(
+        self, members: Sequence[Pooled], signals: Signals, parts: list[range]
+    ) -> list[Tensor]:
+        kernel, pool = self.layout.kernel, self.layout.pool
         span = max(1, _SPAN_FRAMES // pool) * pool
         layers = [member.compressor for member in members]
-        recompute = torch.is_grad_enabled() and sum(sizes) > _KEPT_FRAMES * kernel and pool > 1
+        many = sum(signals.sizes) > _KEPT_FRAMES * kernel
+        recompute = many and pool > 1 and torch.is_grad_enabled()
 
         def reduce(frames: Frames, first: int, last: int) -> list[Tensor]:
             count = signals.lengths.new_full((1,), last - first)
-            parts = zip(members, compress(layers, frames, first, last), strict=True)
-            return [member._reduce(part[None], count)[0] for member, part in parts]
+            products = zip(members, compress(layers, frames, first, last), strict=True)
+            return [member._reduce(product[None], count)[0] for member, product in products]
 
         rows = []
-        for row, length in enumerate(sizes):
-            frames = Frames(signals, row, length, kernel, -lead, self.standardise)
-            count = math.ceil((length + lead) / kernel)
+        for row, part in enumerate(parts):
+            frames = Frames(signals, row, part.stop, kernel, part.start, self.standardise)
+            count = math.ceil(len(part) / kernel)
             spans = [(frames, first, min(first + span, count)) for first in range(0, count, span)]
             pieces = [
                 checkpoint(reduce, *each, use_reentrant=False) if recompute else reduce(*each)
@@ -138,58 +168,15 @@ class Pooled(Compressing):
 
     def _reduce(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Activate (rows, frames, width), then keep the mean and maximum of each `pool` frames."""
-        x = self.compressor_act(x)
-        if self.layout.pool == 1:
-            return x
-        mask = inputs.grouped(
-            inputs.inside(lengths, x.shape[1])[..., None].to(x.dtype), self.layout.pool
+        mask, pool = _mask(lengths, x.shape[1], x), self.layout.pool
+        x = self.compressor_act(x) * mask
+        return (
+            x if pool == 1 else mean_and_peak(inputs.grouped(x, pool), inputs.grouped(mask, pool))
         )
-        x = inputs.grouped(x, self.layout.pool) * mask
-        count = mask.sum(2)
-        peak = (x + (mask - 1) * _far(x)).amax(2) * count.clamp(max=1)
-        return torch.cat([x.sum(2) / count.clamp(min=1), peak], dim=2)
-
-    def finish(self, compressed: Compressed, batch: Batch) -> Tensor:
-        x, lengths = compressed.values, compressed.lengths
-        x, statistics = _pool(x, lengths)
-        for stage in self.stages:
-            lengths = inputs.ceiling(lengths, stage.stride)
-            x, more = _pool(stage(x), lengths)
-            statistics += more
-        summary = inputs.summary(inputs.signals_of(batch), self.shape)
-        side = self.side(torch.cat([inputs.scalars(batch, self.schema), summary], dim=1))
-        joined = torch.cat([self.dropout(self.norm(torch.cat(statistics, dim=1))), side], dim=1)
-        return self.activate(self.output(self.ff(joined)))
 
 
-class Stage(nn.Module):
-    """A convolution that leaves ceil(steps / stride) steps, so never none."""
-
-    def __init__(self, before: int, width: int, params: Params) -> None:
-        super().__init__()
-        kernel, self.stride = params["conv_kernel_size"], params["conv_stride"]
-        self.padding = ((kernel - 1) // 2, kernel // 2)
-        self.conv = nn.Conv1d(before, width, kernel, self.stride)
-        self.norm = nn.LayerNorm(width) if params["conv_norm"] else None
-        self.act = activation(params["conv_act"])
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(functional.pad(x, self.padding))
-        if self.norm is not None:
-            x = self.norm(x.transpose(1, 2)).transpose(1, 2)
-        activated: Tensor = self.act(x)
-        return activated
-
-
-def _far(x: Tensor) -> float:
-    return torch.finfo(x.dtype).max / 2
-
-
-def _pool(x: Tensor, lengths: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """`x` with zeros after each row's end, and its mean and maximum before that."""
-    mask = inputs.inside(lengths, x.shape[2])[:, None].to(x.dtype)
-    x = x * mask
-    return x, [x.sum(2) / lengths[:, None], (x + (mask - 1) * _far(x)).max(2).values]
+def _mask(lengths: Tensor, steps: int, like: Tensor) -> Tensor:
+    return inputs.inside(lengths, steps)[..., None].to(like.dtype)
 
 
 def pooled_cost(params: Params, schema: Schema) -> float:

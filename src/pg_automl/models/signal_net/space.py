@@ -2,30 +2,99 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.schema import Schema
 from pg_automl.models.family import Grids, Params
+from pg_automl.models.signal_net import bank
 from pg_automl.models.signal_net.inputs import shape_of
+from pg_automl.models.signal_net.parameters import DEFAULTS
 from pg_automl.models.signal_net.pooled import default_kernel, is_long
 
 _CLASSIC_ACTIVATIONS = ["tanh", "silu", "softplus", "softexp", "pbessel"]
+_BANK_SHARE = 20
+"""High, so that the bank's few configurations are all drawn, and early."""
+_BANK_TYPICAL_VALUES = 2**17
+"""The bank learns from one shard, which holds 64 signals of this many numbers."""
+_ROWS_PER_ITERATION = 1200
+_MOST_EPOCHS = 16
 
 
 def arms(schema: Schema, given: Params) -> list[Grids]:
-    if list(given.get("preset", ())) == ["classic"]:
-        return [_classic()]
-    return [_pooled(schema)]
+    forms = _forms(given)
+    if len(given.get("preset", ())) > 1:
+        # The caller's presets would cross every arm, so no form's own choices can be offered.
+        return [Grids({}, _adamw(1e-4, 1e-2), _pooled(schema).fit)]
+    if given:
+        return [{"pooled": _pooled, "bank": _bank, "classic": _classic}[forms[0]](schema)]
+    if not _bank_suits(schema):
+        return [_pooled(schema)]
+    return [_pooled(schema), replace(_bank(schema), share=_BANK_SHARE, closed_form=True)]
 
 
 def budget(schema: Schema) -> Params:
-    return {"R": 27}
+    shape = shape_of(schema)
+    # Seconds of one core for a pass over the rows, roughly: per row, and per number read.
+    epoch = schema.rows * (5e-4 + 2e-9 * shape.median * shape.channels)
+    if epoch > 10:
+        return {"R": 3}
+    if epoch > 2.5 or not _bank_suits(schema):
+        return {"R": 9, "refit": epoch <= 2.5, "ensemble": 3}
+    return {"R": 9, "refit": True, "ensemble": 4}
+
+
+def _forms(given: Params) -> list[str]:
+    """The forms that the caller's keys leave, most likely first."""
+    keys = given.keys() - {"preset"}
+    if named := list(given.get("preset", ())):
+        if unread := keys.difference(*(DEFAULTS[form] for form in named)):
+            key = min(unread)
+            raise InvalidParameter(
+                f"{key} has no meaning for preset {' or '.join(named)}",
+                f"It belongs to preset {' and '.join(f for f in DEFAULTS if key in DEFAULTS[f])}.",
+            )
+        return named
+    if forms := [form for form in DEFAULTS if keys <= DEFAULTS[form].keys()]:
+        return forms
+    raise InvalidParameter(
+        f"no one form of signal_net has all of the keys {', '.join(sorted(keys))}",
+        'List the forms to search, such as "preset": ["pooled", "classic"].',
+    )
+
+
+def _bank_suits(schema: Schema) -> bool:
+    shape = shape_of(schema)
+    return (
+        shape.median * shape.channels <= _BANK_TYPICAL_VALUES
+        and 4 * shape.longest * shape.channels <= bank.MOST_VALUES
+        and all(head.kind != "array" for head in schema.heads)
+    )
 
 
 def _adamw(low: float, high: float) -> Params:
-    optimizer = {"optimizer": "AdamW", "lr": [low, high, "log"], "weight_decay": [1e-4, 0.1, "log"]}
+    optimizer = {"optimizer": "AdamW", "lr": [low, high, "log"], "weight_decay": [1e-3, 0.1, "log"]}
     return {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
 
 
-def _classic() -> Grids:
+def _pooled(schema: Schema) -> Grids:
+    shape, compiling = shape_of(schema), _adamw(2e-3, 1e-2)
+    model: dict[str, object] = {"sample_scaling": [False, True]}
+    if is_long(shape):
+        return Grids(model, compiling, {"batch_size": 8, "epochs": 1})
+    kernel = default_kernel(shape)
+    model |= {"compressor_kernel_size": [kernel, 2 * kernel], "crop": [0.0, 0.25, 0.5]}
+    epochs = min(_MOST_EPOCHS, max(1, round(_ROWS_PER_ITERATION / schema.rows)))
+    batch_size = 16 if schema.rows < 1000 else 32
+    return Grids(model, compiling, {"batch_size": batch_size, "epochs": epochs})
+
+
+def _bank(schema: Schema) -> Grids:
+    kernels = [5, 7, 9, 11, 15] if schema.rows < 1000 else [5, 9, 15]
+    return Grids({"preset": "bank", "bank_kernel_size": kernels})
+
+
+def _classic(schema: Schema) -> Grids:
     inner = ("compressor_act", "conv_act", "channel_combine_act", "param_ff_act", "ff_act")
     model = {
         "preset": "classic",
@@ -37,13 +106,3 @@ def _classic() -> Grids:
         "ff_width": [256, 512, 768, 1024],
     }
     return Grids(model, _adamw(1e-5, 1e-3), {"batch_size": 1, "epochs": 1})
-
-
-def _pooled(schema: Schema) -> Grids:
-    shape = shape_of(schema)
-    kernel = default_kernel(shape)
-    model = {
-        "compressor_kernel_size": kernel if is_long(shape) else [kernel, 2 * kernel],
-        "sample_scaling": [False, True],
-    }
-    return Grids(model, _adamw(1e-3, 1e-2), {"batch_size": 4 if is_long(shape) else 8, "epochs": 1})
