@@ -56,7 +56,7 @@ def upgrade(dsn: Dsn, pg_config: PgConfig = None) -> None:
     with installer.connect(dsn) as db:
         if before := installer.upgrade(db, release, pg_config):
             print(f"Upgraded pg_automl from {before} to {release.version}.")
-            print("Restart the service, and reconnect the sessions that have used the extension.")
+            print("Now restart the service, so that it runs the same version.")
         else:
             print(f"pg_automl {release.version} is up to date.")
 
