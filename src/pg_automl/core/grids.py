@@ -12,7 +12,7 @@ from pg_automl.core.errors import InvalidParameter, choose, shown, suggest
 from pg_automl.core.keys import COMPILE, FIT
 from pg_automl.core.limits import MAX_CHOICES, check_limit
 from pg_automl.core.literals import parse_literal
-from pg_automl.core.optimizers import OPTIMIZERS, parse_optimizer
+from pg_automl.core.optimizers import OPTIMIZERS, parse_optimizer, searches_lines
 from pg_automl.core.parameters import Parameter, Registry
 from pg_automl.core.space import Arm, Dimension, Group, Scale
 
@@ -61,12 +61,17 @@ def arms(
         *_dimensions("compile", own_compile, default_compile, lookup("compile parameter", COMPILE)),
         *_dimensions("fit", given.fit, default.fit, lookup("fit parameter", FIT)),
     )
+    # A family's batches and schedule are meant for noisy steps, which L-BFGS does not take.
+    stochastic = {"batch_size", "lr_schedule"} - {key.lower() for key in (*own_compile, *given.fit)}
     entries = own_entries or default_entries or [{}]
     found = []
     for entry in entries:
         optimizers = _optimizers(entry, default_entries[0] if default_entries else {})
         share = default.share / len(entries) / len(optimizers)
-        found += [Arm(model_id, (*optimizer, *shared), share) for optimizer in optimizers]
+        for optimizer in optimizers:
+            unsuited = stochastic if searches_lines({"name": optimizer[0].choices[0]}) else ()
+            rest = (d for d in shared if d.group == "model" or d.name not in unsuited)
+            found.append(Arm(model_id, (*optimizer, *rest), share))
     check_limit("the number of optimizers in the grid", len(found), MAX_CHOICES)
     return found
 

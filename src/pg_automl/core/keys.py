@@ -36,16 +36,55 @@ def _amp(value: Any) -> str:
     return "off" if value is False else choose("amp", value, ("off", "bfloat16", "float16"))
 
 
+def monitored(monitor: str) -> tuple[bool, str]:
+    """Whether `monitor` means the training rows and not the held-out ones, and its metric."""
+    side, _, rest = monitor.partition("_")
+    if side.lower() in ("val", "validation", "train", "training"):
+        return side.lower().startswith("train"), metric_named(rest)
+    return False, metric_named(monitor)
+
+
+def _monitor(value: Any) -> str:
+    training, metric = monitored(Parameter(str).check("monitor", value))
+    return f"training_{metric}" if training else metric
+
+
+def _class_weight(value: Any) -> str | dict[str, float]:
+    if isinstance(value, dict):
+        weight = Parameter(float, 1.0, low=0)
+        return {name: weight.check("a class weight", item) for name, item in value.items()}
+    if isinstance(value, str):
+        return choose("class_weight", value, ("balanced",))
+    raise InvalidParameter(
+        f"class_weight must be 'balanced' or a dict, not {shown(value)}",
+        "For example: {'fraud': 10}.",
+    )
+
+
+def _own(kind: type, default: Any = None, **limits: Any) -> Parameter:
+    """A key in which the members of a cohort may differ."""
+    return Parameter(kind, default, per_member=True, **limits)
+
+
+_SCHEDULES = ("constant", "trapezoid", "one_cycle", "cosine", "exponential", "plateau")
+_TINY = 1e-9
+
 COMPILE: dict[str, Parameter] = {
-    "optimizer": Parameter(dict, {"name": "AdamW"}, per_member=True, convert=parse_optimizer),
+    "optimizer": _own(dict, {"name": "AdamW"}, convert=parse_optimizer),
     "loss": Parameter(str, convert=_loss),
     "loss_weights": Parameter(list, convert=_loss_weights),
-    "label_smoothing": Parameter(float, 0.0, low=0, high=1, per_member=True),
+    "label_smoothing": _own(float, 0.0, low=0, high=1),
     "metrics": Parameter(list, convert=_metrics),
-    "lr_schedule": Parameter(
-        str, "constant", ("constant", "trapezoid", "one_cycle", "cosine"), per_member=True
-    ),
-    "warmup_epochs": Parameter(float, low=0, per_member=True),
+    "lr_schedule": _own(str, "constant", choices=_SCHEDULES),
+    "warmup_epochs": _own(float, low=0),
+    "decay_rate": _own(float, low=_TINY, high=1),
+    "decay_epochs": _own(float, low=_TINY),
+    "staircase": _own(bool, False),
+    "l1": _own(float, 0.0, low=0),
+    "l2": _own(float, 0.0, low=0),
+    "clip_norm": _own(float, low=_TINY),
+    "clip_value": _own(float, low=_TINY),
+    "ema_decay": _own(float, 0.0, low=0, high=0.999999),
     "amp": Parameter(str, "off", convert=_amp),
 }
 
@@ -53,4 +92,15 @@ FIT: dict[str, Parameter] = {
     "batch_size": Parameter(int, low=1),
     "epochs": Parameter(int, 1, low=1, high=100_000),
     "shuffle": Parameter(bool, True),
+    "class_weight": _own(str, convert=_class_weight),
+    "balanced_sampling": Parameter(bool, False),
+    "mini_epochs": Parameter(int, low=1, high=1000),
+    "max_validation_rows": Parameter(int, low=1),
+    "monitor": _own(str, convert=_monitor),
+    "patience": _own(int, low=0),
+    "min_delta": _own(float, 0.0, low=0),
+    "min_movement": _own(float, low=0),
+    "start_epoch": _own(float, 0.0, low=0),
+    "restore_best": _own(bool, False),
+    "restart_on_nan": _own(bool, False),
 }

@@ -10,26 +10,77 @@ from pg_automl.core.parameters import Parameter, Registry, checked
 
 _RATE = Parameter(float, low=0)
 _SHARE = Parameter(float, low=0, high=1)
+_BELOW_ONE = Parameter(float, low=0, high=1 - 1e-9)
+_COUNT = Parameter(int, low=1, high=10_000)
 _FLAG = Parameter(bool)
 
 
-def _betas(value: Any) -> list[float]:
-    if not isinstance(value, list) or len(value) != 2:
-        raise InvalidParameter(f"betas must be a pair of numbers, not {shown(value)}")
-    return [_SHARE.check("betas", beta) for beta in value]
+def _pair(name: str, first: Parameter, second: Parameter) -> Parameter:
+    def convert(value: Any) -> list[float]:
+        if not isinstance(value, list) or len(value) != 2 or None in value:
+            raise InvalidParameter(f"{name} must be a pair of numbers, not {shown(value)}")
+        return [first.check(name, value[0]), second.check(name, value[1])]
+
+    return Parameter(list, convert=convert)
 
 
 _COMMON = {"lr": _RATE, "learning_rate": _RATE, "weight_decay": _RATE, "decay": _RATE}
 _ADAPTIVE = _COMMON | {"eps": _RATE, "epsilon": _RATE}
-_ADAM = _ADAPTIVE | {"betas": Parameter(list, convert=_betas), "beta_1": _SHARE, "beta_2": _SHARE}
+_ADAM = _ADAPTIVE | {
+    "betas": _pair("betas", _BELOW_ONE, _BELOW_ONE),
+    "beta_1": _BELOW_ONE,
+    "beta_2": _BELOW_ONE,
+}
+_DECOUPLED = {"decoupled_weight_decay": _FLAG}
 
 OPTIMIZERS: dict[str, Registry] = {
     "SGD": _COMMON | {"momentum": _SHARE, "dampening": _SHARE, "nesterov": _FLAG},
-    "Adam": _ADAM | {"amsgrad": _FLAG},
+    "Adam": _ADAM | _DECOUPLED | {"amsgrad": _FLAG},
     "AdamW": _ADAM | {"amsgrad": _FLAG},
     "RMSprop": _ADAPTIVE | {"alpha": _SHARE, "rho": _SHARE, "momentum": _SHARE, "centered": _FLAG},
     "Adagrad": _ADAPTIVE | {"lr_decay": _RATE, "initial_accumulator_value": _RATE},
+    "Adadelta": _ADAPTIVE | {"rho": _SHARE},
+    "Adamax": _ADAM,
+    "NAdam": _ADAM | _DECOUPLED | {"momentum_decay": _RATE},
+    "RAdam": _ADAM | _DECOUPLED,
+    "ASGD": _COMMON | {"lambd": _RATE, "alpha": _RATE},
+    "Rprop": {
+        "lr": _RATE,
+        "learning_rate": _RATE,
+        "etas": _pair(
+            "etas", Parameter(float, low=1e-9, high=1 - 1e-9), Parameter(float, low=1 + 1e-9)
+        ),
+        "step_sizes": _pair("step_sizes", _RATE, _RATE),
+    },
+    "Adafactor": _COMMON
+    | {
+        **dict.fromkeys(("beta2_decay", "beta_2_decay"), Parameter(float, high=0)),
+        "eps": _pair("eps", _RATE, _RATE),
+        "d": Parameter(float, low=1),
+    },
+    "Muon": _ADAPTIVE
+    | {
+        "momentum": _SHARE,
+        "nesterov": _FLAG,
+        "ns_steps": Parameter(int, low=1, high=99),
+        "adjust_lr_fn": Parameter(str, choices=("original", "match_rms_adamw")),
+    },
+    "LBFGS": {
+        "lr": _RATE,
+        "learning_rate": _RATE,
+        "max_iter": _COUNT,
+        "max_eval": _COUNT,
+        "history_size": _COUNT,
+        "tolerance_grad": _RATE,
+        "tolerance_change": _RATE,
+        "line_search_fn": Parameter(str, choices=("strong_wolfe", "none")),
+    },
 }
+
+
+def searches_lines(optimizer: dict[str, Any]) -> bool:
+    """It takes the loss many times in a step, so it trains alone, and by default on all rows."""
+    return bool(optimizer["name"] == "LBFGS")
 
 
 def optimizer_named(name: Any) -> str:
@@ -49,7 +100,7 @@ def parse_optimizer(value: Any) -> dict[str, Any]:
 
 def torch_arguments(optimizer: dict[str, Any]) -> dict[str, Any]:
     """The arguments under torch's names. Keras's `decay` is a schedule, so it is left out."""
-    renamed = {"learning_rate": "lr", "epsilon": "eps"}
+    renamed = {"learning_rate": "lr", "epsilon": "eps", "beta_2_decay": "beta2_decay"}
     if optimizer["name"] == "RMSprop":
         renamed["rho"] = "alpha"
     arguments = {

@@ -10,6 +10,7 @@ from pg_automl.core import grids
 from pg_automl.core.config import Architecture
 from pg_automl.core.errors import BadData, InvalidParameter, shown, suggest
 from pg_automl.core.grids import Grids
+from pg_automl.core.keys import monitored
 from pg_automl.core.measures import LOSSES, NUMBER_METRICS, metric_named
 from pg_automl.core.parameters import Parameter
 from pg_automl.core.plan import Plan, Wishes
@@ -22,6 +23,7 @@ from pg_automl.models.family import Family
 from pg_automl.models.registry import default_family, family_named
 from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.losses import head_weights
+from pg_automl.training.recipes.classes import class_names, class_weights
 
 _DEFAULT_COMPILE: dict[str, dict[str, Any]] = {
     "classification": {"loss": "cross_entropy", "metrics": ["accuracy"]},
@@ -114,6 +116,12 @@ def _check_against_data(plan: Plan, encoder: Encoder) -> None:
     listed = [name for names in plan.space.choices("compile", "metrics") for name in names or ()]
     for metric in [plan.objective, *map(metric_named, listed)]:
         check_metric(metric, encoder)
+    for monitor in filter(None, plan.space.choices("fit", "monitor")):
+        check_metric(monitored(monitor)[1], encoder)
+    for weights in filter(None, plan.space.choices("fit", "class_weight")):
+        class_weights(weights, encoder)
+    if any(plan.space.choices("fit", "balanced_sampling")):
+        class_names("balanced_sampling", encoder)
     for weights in plan.space.choices("compile", "loss_weights"):
         head_weights(weights, heads)
     for loss in plan.space.choices("compile", "loss"):

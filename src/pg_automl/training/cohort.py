@@ -45,9 +45,11 @@ class Cohort:
         encoder, loss = dataset.manifest.encoder, self.settings["loss"]
         self._readout = Readout(encoder, first.network, loss)
         heads = [readout.head for readout in self._readout.heads]
-        self._criterion = Criterion(self._readout, [m.settings for m in self.members], self._device)
+        settings = [member.settings for member in self.members]
+        self._criterion = Criterion(self._readout, settings, dataset.manifest, self._device)
         loss_weights = head_weights(self.settings["loss_weights"], heads)
-        self._scorer = Scorer(encoder, self._readout, loss_weights, first.metrics)
+        metrics = {metric for member in self.members for metric in member.metrics}
+        self._scorer = Scorer(encoder, self._readout, loss_weights, metrics)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
 

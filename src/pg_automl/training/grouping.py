@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pg_automl.core.config import Architecture
 from pg_automl.core.jobs import Job
 from pg_automl.core.keys import COMPILE, FIT
+from pg_automl.core.optimizers import searches_lines
 from pg_automl.core.plan import Plan
 from pg_automl.data.shards import Manifest
 from pg_automl.models.registry import family_named
 from pg_automl.training.building import check_size, outline, size_of
-from pg_automl.training.visits import batch_size, epoch_steps
+from pg_automl.training.visits import batch_size, checks, epoch_steps
 
 # A rough model of one CPU core. It only has to order cohorts and say when a cut is worth it.
 _STEP_SECONDS = 250e-6
@@ -87,8 +88,10 @@ class Grouper:
         family, keys = family_named(architecture.family), COMPILE | FIT
         own = {name for name, parameter in family.parameters.items() if parameter.per_member}
         model = {k: v for k, v in family.resolve(architecture.params).items() if k not in own}
-        settings = {k: v for k, v in job.config.settings().items() if not keys[k].per_member}
-        return json.dumps([architecture.family, model, settings, job.split], sort_keys=True)
+        settings = job.config.settings()
+        shared = {k: v for k, v in settings.items() if not keys[k].per_member}
+        rhythm = checks(settings), searches_lines(settings["optimizer"])
+        return json.dumps([architecture.family, model, shared, rhythm, job.split], sort_keys=True)
 
     def _measure(self, job: Job, architecture: Architecture) -> Shape:
         family, settings = family_named(architecture.family), job.config.settings()
@@ -100,6 +103,7 @@ class Grouper:
         rows = min(batch_size(settings), self._schema.rows)
         member_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
         stacks = family.stack_type(params, self._schema) is not None
+        stacks &= not searches_lines(settings["optimizer"])
         steps = epoch_steps(self._manifest, job.split, settings) * settings["epochs"]
         work = (
             rows * (family.cost(params, self._schema) or size) + 10 * size

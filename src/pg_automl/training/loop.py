@@ -19,6 +19,7 @@ from pg_automl.training import blobs, visits
 from pg_automl.training.building import size_of
 from pg_automl.training.cohort import Cohort
 from pg_automl.training.member import Member
+from pg_automl.training.recipes.classes import balanced_draw
 from pg_automl.training.visits import Visit
 
 _CHECK_SECONDS = 0.05
@@ -120,8 +121,10 @@ class Loop:
         shard, settings = self._dataset.shard(index), self.cohort.settings
         size, path = visits.batch_size(settings), (clock, visit.epoch, index)
         units = shard.training(self._job.split)
-        if settings["shuffle"]:
-            random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
+        random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
+        if settings["balanced_sampling"]:
+            units = balanced_draw(random, units, shard.targets(units))
+        elif settings["shuffle"]:
             units = random.permutation(units)
         noise = derive(self._plan.seed, "noise", *path)
         steps = visit.steps[self._position.step :]
@@ -138,8 +141,18 @@ class Loop:
         shard, split = self._dataset.shard(index), self._job.split
         training = shard.training(split)[:: self._dataset.manifest.score_stride]
         for side, units in (("training", training), ("validation", shard.held_out(split))):
+            if self.cohort.settings["max_validation_rows"]:
+                units = self._sample(side, index, units)
             self.cohort.score(side, shard.batches(units, self._dataset.scoring_batch))
             self._late()
+
+    def _sample(self, side: str, index: int, units: np.ndarray) -> np.ndarray:
+        """The same rows at every evaluation, and for every trial."""
+        split, shards = self._job.split, self._dataset.manifest.shards
+        counts = [s.training(split) if side == "training" else s.held_out(split) for s in shards]
+        count = visits.scored_rows(counts, index, self.cohort.settings["max_validation_rows"])
+        random = np.random.default_rng(derive(self._plan.seed, "scored", side, index))
+        return np.sort(random.permutation(units)[:count])
 
     def _late(self) -> bool:
         now = time.monotonic()

@@ -11,9 +11,11 @@ from torch.nn import functional
 
 from pg_automl.core.errors import InvalidParameter, choose
 from pg_automl.core.schema import Head
+from pg_automl.data.shards import Manifest
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
 from pg_automl.training.readout import HeadReadout, Readout, apply_link
+from pg_automl.training.recipes.classes import class_indices, class_weights
 
 _LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
 
@@ -107,7 +109,11 @@ class Criterion:
     """The training loss: one number for each member."""
 
     def __init__(
-        self, readout: Readout, settings: Sequence[Mapping[str, Any]], device: torch.device
+        self,
+        readout: Readout,
+        settings: Sequence[Mapping[str, Any]],
+        manifest: Manifest,
+        device: torch.device,
     ) -> None:
         self._readout = readout
         heads = [head.head for head in readout.heads]
@@ -115,6 +121,10 @@ class Criterion:
         self._weights = head_weights(settings[0]["loss_weights"], heads)
         rates = [member["label_smoothing"] for member in settings]
         self._smoothing = torch.tensor(rates, device=device)[:, None] if any(rates) else None
+        self._class_weights = None
+        if any(given := [member["class_weight"] for member in settings]):
+            table = [class_weights(g, manifest.encoder, manifest.class_counts) for g in given]
+            self._class_weights = torch.tensor(table, dtype=torch.float32, device=device)
 
     def __call__(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None
@@ -124,6 +134,8 @@ class Criterion:
         terms = []
         for head, value, target, weight in zip(heads, values, targets, self._weights, strict=True):
             losses, present = row_losses(head, value, target, self._smoothing)
+            if self._class_weights is not None:
+                losses = losses * self._class_weights[:, class_indices(target)]
             term = (losses if batch.weights is None else losses * batch.weights).mean(1)
             if present is not None and len(self._columns) + head.head.width > 2:
                 term = term / present.mean().clamp_min(1e-9)  # a mean over what is there

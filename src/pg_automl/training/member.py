@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.core.jobs import Evaluation, Job, Outcome
+from pg_automl.core.keys import monitored
 from pg_automl.core.measures import metric_named
 from pg_automl.core.plan import Plan
 from pg_automl.core.seeds import derive
@@ -35,6 +36,8 @@ class Member:
         self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
         self.horizon_steps = job.horizon * self.settings["epochs"] * self.epoch_steps
         self.metrics = [plan.objective, *map(metric_named, self.settings["metrics"] or ())]
+        if self.settings["monitor"]:
+            self.metrics.append(monitored(self.settings["monitor"])[1])
         self.loss_scale: Tensor | None = None
         self.sums: dict[str, Sums] = {"training": {}, "validation": {}}
         """Of an evaluation under way."""
@@ -47,13 +50,22 @@ class Member:
         """Take the rows of the cohort's buffers that now hold this member's weights."""
         self.weights, self.gradient = weights, gradient
         weights.grad = gradient
-        self.reset_optimizer()
+        self.shapes = [p.shape for p in self.network.parameters() if p.requires_grad]
+        self._reset_optimizer()
         self.recipes = {n: kind(self) for n, kind in RECIPES.items() if kind.applies(self.settings)}
         self._rates, self._after_step = self._hooks("rate"), self._hooks("after_step")
         self.on_gradient = self._hooks("on_gradient")
+        self._penalties = self._hooks("penalties")
 
-    def reset_optimizer(self) -> None:
-        self.optimizer = make_optimizer(self.settings["optimizer"], self.weights)
+    def restart(self, weights: dict[str, Tensor]) -> None:
+        """Carry on from earlier weights, with a fresh optimizer."""
+        self.network.load_state_dict(weights)
+        self._reset_optimizer()
+        for recipe in self.recipes.values():
+            recipe.on_restart()
+
+    def penalties(self) -> dict[str, Tensor]:
+        return {name: term for hook in self._penalties for name, term in hook().items()}
 
     @property
     def epoch(self) -> float:
@@ -85,6 +97,9 @@ class Member:
             if not interim:
                 self.diverge("the loss")
             return
+        if self._penalties:
+            with self.scoring():
+                evaluation.training.update({k: v.item() for k, v in self.penalties().items()})
         if all(recipe.keeps(evaluation) for recipe in self.recipes.values()):
             with self.scoring():
                 state = self.network.state_dict()
@@ -116,6 +131,12 @@ class Member:
         for name, recipe in self.recipes.items():
             recipe.load(checkpoint["recipes"][name])
         self.steps, self.sums = int(checkpoint["steps"]), checkpoint["sums"]
+
+    def _reset_optimizer(self) -> None:
+        spec = self.settings["optimizer"]
+        self.optimizer = make_optimizer(
+            spec, self.weights, self.shapes, lambda: sum(self.penalties().values())
+        )
 
     def _hooks(self, name: str) -> list[Callable[[], Any]]:
         own = (

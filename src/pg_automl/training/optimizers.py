@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -20,31 +21,101 @@ class Optimizer(Protocol):
     def load(self, state: dict[str, Any]) -> None: ...
 
 
-def make_optimizer(spec: dict[str, Any], weights: Tensor) -> Optimizer:
-    """`weights.grad` is where the cohort leaves the gradient."""
-    arguments = torch_arguments(spec)
-    if spec["name"] in ("Adam", "AdamW"):
-        return FusedAdam(weights, decoupled=spec["name"] == "AdamW", **arguments)
+def make_optimizer(
+    spec: dict[str, Any],
+    weights: Tensor,
+    shapes: Sequence[torch.Size],
+    penalty: Callable[[], Tensor | float],
+) -> Optimizer:
+    """`weights.grad` is where the cohort leaves the gradient, which includes that of `penalty`."""
+    name, arguments = spec["name"], torch_arguments(spec)
+    if not shapes:
+        return Stock()
+    if name == "Adam" and arguments.pop("decoupled_weight_decay", False):
+        return FusedAdam(weights, decoupled=True, **{"weight_decay": 0.0, **arguments})
+    if name in ("Adam", "AdamW"):
+        return FusedAdam(weights, decoupled=name == "AdamW", **arguments)
+    if name == "LBFGS":
+        search = None if arguments.pop("line_search_fn", None) == "none" else "strong_wolfe"
+        return LineSearch(torch.optim.LBFGS([weights], line_search_fn=search, **arguments), penalty)
+    if name == "Adafactor":
+        return Stock(torch.optim.Adafactor(_parameters(weights, shapes), **arguments))
+    if name == "Muon":
+        return _muon(weights, shapes, arguments)
     if arguments.get("nesterov") and not arguments.get("momentum"):
         arguments["nesterov"] = False  # the same steps, which torch refuses to take
-    return Stock(getattr(torch.optim, spec["name"])([weights], **arguments))
+    return Stock(getattr(torch.optim, name)([weights], **arguments))
+
+
+def unflatten(flat: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+    parts = flat.split([shape.numel() for shape in shapes]) if shapes else ()
+    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _parameters(weights: Tensor, shapes: Sequence[torch.Size]) -> list[Tensor]:
+    """Views of the row, each with its gradient, for optimizers that mind a parameter's shape."""
+    assert weights.grad is not None
+    parameters = unflatten(weights, shapes)
+    for parameter, gradient in zip(parameters, unflatten(weights.grad, shapes), strict=True):
+        parameter.grad = gradient
+    return parameters
+
+
+def _muon(weights: Tensor, shapes: Sequence[torch.Size], arguments: dict[str, Any]) -> Optimizer:
+    """Muon takes matrices only: a kernel is one with a row per filter, and AdamW has the rest."""
+    flattened = [torch.Size([s[0], s[1:].numel()]) if len(s) > 2 else s for s in shapes]
+    parameters = _parameters(weights, flattened)
+    matrices, rest = [p for p in parameters if p.ndim == 2], [p for p in parameters if p.ndim < 2]
+    parts: list[torch.optim.Optimizer] = []
+    if matrices:
+        parts.append(torch.optim.Muon(matrices, **arguments))
+    if rest:
+        parts.append(torch.optim.AdamW(rest, arguments.get("lr", 1e-3), weight_decay=0))
+    return Stock(*parts)
 
 
 class Stock:
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
-        self._optimizer = optimizer
-        self._lr = optimizer.param_groups[0]["lr"]
+    """torch's own optimizers, which share the weights between them."""
+
+    def __init__(self, *parts: torch.optim.Optimizer) -> None:
+        self._parts = [(part, part.param_groups[0]["lr"]) for part in parts]
 
     def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
-        self._optimizer.param_groups[0]["lr"] = self._lr * rate
-        self._optimizer.step()
+        for part, lr in self._parts:
+            part.param_groups[0]["lr"] = lr * rate
+            part.step()
 
     def state(self) -> dict[str, Any]:
-        return dict(self._optimizer.state_dict()["state"])
+        return {"parts": [part.state_dict()["state"] for part, _ in self._parts]}
 
     def load(self, state: dict[str, Any]) -> None:
-        stored = {int(index): values for index, values in state.items()}
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": stored})
+        for (part, _), own in zip(self._parts, state["parts"], strict=True):
+            stored = {int(index): values for index, values in own.items()}
+            part.load_state_dict(part.state_dict() | {"state": stored})
+
+
+class LineSearch(Stock):
+    """Its closure runs the whole cohort, so it is that cohort's only member."""
+
+    def __init__(self, optimizer: torch.optim.LBFGS, penalty: Callable[[], Tensor | float]) -> None:
+        super().__init__(optimizer)
+        self._penalty = penalty
+
+    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+        ((optimizer, lr),) = self._parts
+        group = optimizer.param_groups[0]
+        group["lr"] = lr * rate
+
+        def objective() -> float:
+            loss = float(closure().item() + self._penalty())
+            if not math.isfinite(loss):
+                raise FloatingPointError
+            return loss
+
+        try:
+            optimizer.step(objective)
+        except FloatingPointError:  # torch's search cannot back away from a NaN
+            group["params"][0].fill_(math.nan)
 
 
 class FusedAdam:

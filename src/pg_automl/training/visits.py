@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from pg_automl.core.jobs import Job
+from pg_automl.core.optimizers import searches_lines
 from pg_automl.data.shards import Manifest
 
 _DEFAULT_BATCH = 32
+_WHOLE_SHARD = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,26 @@ class Visit:
 
 
 def batch_size(settings: Mapping[str, Any]) -> int:
-    return int(settings["batch_size"] or _DEFAULT_BATCH)
+    default = _WHOLE_SHARD if searches_lines(settings["optimizer"]) else _DEFAULT_BATCH
+    return int(settings["batch_size"] or default)
+
+
+def checks(settings: Mapping[str, Any]) -> int:
+    """How many times an epoch the run is scored for its recipes, besides the listed times."""
+    watched = (
+        settings["patience"] is not None
+        or settings["min_movement"] is not None
+        or settings["restore_best"]
+        or settings["restart_on_nan"]
+        or settings["lr_schedule"] == "plateau"
+    )
+    return int(settings["mini_epochs"] or watched)
+
+
+def scored_rows(counts: list[int], shard: int, most: int) -> int:
+    """One shard's share of `most` rows, where `counts` has each shard's rows."""
+    before, total = sum(counts[:shard]), max(sum(counts), most)
+    return (before + counts[shard]) * most // total - before * most // total
 
 
 def shard_steps(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> list[int]:
@@ -46,10 +68,15 @@ def iteration(
 ) -> list[Visit]:
     """The visits of the iteration that ends at `clock`. Shards come in one fixed cycle."""
     steps = shard_steps(manifest, job.split, settings)
-    visits = [
-        Visit("train", shard, epoch, range(count))
-        for epoch in range(settings["epochs"])
-        for shard, count in enumerate(steps)
-    ]
+    parts, visits = min(checks(settings), sum(steps)), []
+    starts = list(itertools.accumulate(steps, initial=0))
+    cuts = [starts[-1] * part // (parts or 1) for part in range((parts or 1) + 1)]
+    check = scoring(manifest, listed=False) if parts else []
+    for epoch in range(settings["epochs"]):
+        for low, high in itertools.pairwise(cuts):
+            for shard, (start, stop) in enumerate(itertools.pairwise(starts)):
+                if own := range(max(low, start) - start, min(high, stop) - start):
+                    visits.append(Visit("train", shard, epoch, own))
+            visits += check
     due = clock == job.stop or (frequency and (clock - job.start) % frequency == 0)
-    return visits + scoring(manifest) if due else visits
+    return visits[: len(visits) - len(check)] + scoring(manifest) if due else visits

@@ -1,8 +1,21 @@
 """Recipes: small additions to the training loop, each with its state in the checkpoint."""
 
+from pg_automl.training.recipes.averaging import Averaging
 from pg_automl.training.recipes.base import Recipe
+from pg_automl.training.recipes.gradient import Clipping, Penalties
 from pg_automl.training.recipes.precision import LossScaling
 from pg_automl.training.recipes.schedule import Schedule
+from pg_automl.training.recipes.watching import BestWeights, Convergence, EarlyStopping, Plateau
 
-RECIPES: dict[str, type[Recipe]] = {"loss_scaling": LossScaling, "schedule": Schedule}
+RECIPES: dict[str, type[Recipe]] = {
+    "loss_scaling": LossScaling,
+    "penalties": Penalties,
+    "clipping": Clipping,
+    "schedule": Schedule,
+    "plateau": Plateau,
+    "averaging": Averaging,
+    "best_weights": BestWeights,
+    "early_stopping": EarlyStopping,
+    "convergence": Convergence,
+}
 """In the order in which their hooks run, under the names that checkpoints use."""

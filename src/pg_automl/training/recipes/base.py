@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from torch import Tensor
+
 from pg_automl.core.jobs import Evaluation
 
 if TYPE_CHECKING:
@@ -37,6 +39,10 @@ class Recipe:
     def on_gradient(self) -> None:
         """`member.weights.grad` is ready, and may be changed."""
 
+    def penalties(self) -> dict[str, Tensor]:
+        """The terms whose slope `on_gradient` adds, by the names that evaluations give them."""
+        return {}
+
     def after_step(self) -> None: ...
 
     def enter_scoring(self) -> None:
@@ -54,3 +60,6 @@ class Recipe:
     def recovers(self) -> bool:
         """The member has diverged. True if this has put it right."""
         return False
+
+    def on_restart(self) -> None:
+        """The member has gone back to earlier weights."""

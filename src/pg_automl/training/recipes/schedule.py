@@ -10,6 +10,7 @@ from pg_automl.training.recipes.base import Recipe
 
 _ONE_CYCLE_RISE, _ONE_CYCLE_START, _ONE_CYCLE_END = 0.3, 1 / 25, 1 / 25e4
 _TRAPEZOID_WARMUP = 0.02
+_DECAY_RATE, _DECAY_EPOCHS = 0.95, 1
 
 
 def _ease(start: float, end: float, progress: float) -> float:
@@ -20,6 +21,8 @@ def _one_cycle(step: float, total: float) -> float:
     peak = _ONE_CYCLE_RISE * total - 1
     if 0 < peak >= step:
         return _ease(_ONE_CYCLE_START, 1, step / peak)
+    if total <= 1:
+        return 1.0
     return _ease(1, _ONE_CYCLE_END, (step - peak) / (total - 1 - peak))
 
 
@@ -49,6 +52,12 @@ class Schedule(Recipe):
             warmup = settings["warmup_epochs"] * member.epoch_steps
         if step < warmup:
             rate = min((step + 1) / warmup, 1.0)
+        elif name == "exponential":
+            period = (settings["decay_epochs"] or _DECAY_EPOCHS) * member.epoch_steps
+            periods = (
+                (step - warmup) // period if settings["staircase"] else (step - warmup) / period
+            )
+            rate = (settings["decay_rate"] or _DECAY_RATE) ** periods
         else:
             shape = _SHAPES.get(name)
             rate = shape(step - warmup, max(total - warmup, 1)) if shape else 1.0

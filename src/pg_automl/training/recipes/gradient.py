@@ -1,0 +1,62 @@
+"""What is added to a gradient, and cut from it, before the optimizer sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from pg_automl.core.optimizers import searches_lines
+from pg_automl.training.optimizers import unflatten
+from pg_automl.training.recipes.base import Recipe
+
+if TYPE_CHECKING:
+    from pg_automl.training.member import Member
+
+
+class Penalties(Recipe):
+    """L1 and L2, on matrices and kernels: biases and norms' scales go free. They never enter the
+    autograd graph, so a stack needs to know nothing of them."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._l1, self._l2 = self.settings["l1"], self.settings["l2"]
+        self._mask = torch.zeros_like(member.weights)
+        for part in unflatten(self._mask, member.shapes):
+            part.fill_(part.ndim > 1)
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return bool(settings["l1"] or settings["l2"])
+
+    def on_gradient(self) -> None:
+        weights, gradient = self.member.weights, self.member.gradient
+        if self._l1:
+            gradient.addcmul_(weights.sign(), self._mask, value=self._l1)
+        if self._l2:
+            gradient.addcmul_(weights, self._mask, value=2 * self._l2)
+
+    def penalties(self) -> dict[str, Tensor]:
+        weights, found = self.member.weights, {}
+        if self._l1:
+            found["l1_penalty"] = self._l1 * (weights.abs() @ self._mask)
+        if self._l2:
+            found["l2_penalty"] = self._l2 * (weights.square() @ self._mask)
+        return found
+
+
+class Clipping(Recipe):
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        # A line search needs the true slope, and bounds its own steps.
+        clipped = settings["clip_value"] or settings["clip_norm"]
+        return bool(clipped) and not searches_lines(settings["optimizer"])
+
+    def on_gradient(self) -> None:
+        gradient = self.member.gradient
+        if largest := self.settings["clip_value"]:
+            gradient.clamp_(-largest, largest)
+        if longest := self.settings["clip_norm"]:
+            gradient.mul_((longest / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp_(max=1))

@@ -1,0 +1,139 @@
+"""Recipes that act on the monitored metric: stopping, the plateau schedule, the best weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pg_automl.core import serial
+from pg_automl.core.jobs import Evaluation
+from pg_automl.core.keys import monitored
+from pg_automl.core.measures import direction
+from pg_automl.training.recipes.base import Recipe
+
+if TYPE_CHECKING:
+    from pg_automl.training.member import Member
+
+_PLATEAU_RATE, _PLATEAU_EPOCHS = 0.1, 10
+
+
+class Watcher(Recipe):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._training, self._metric = monitored(self.settings["monitor"] or member.plan.objective)
+        self._refit = member.job.split is None
+        """A refit holds nothing out, and is already as long as suited its parent."""
+        self.state["best"] = None
+
+    def value(self, evaluation: Evaluation) -> float | None:
+        """Lower is better. None before `start_epoch`, and where the metric is undefined."""
+        found = (evaluation.training if self._training else evaluation.held_out).get(self._metric)
+        if found is None or evaluation.epoch <= self.settings["start_epoch"]:
+            return None
+        return direction(self._metric) * found
+
+    def beats_best(self, value: float | None, by: float = 0.0) -> bool:
+        best = self.state["best"]
+        return best is None or (value is not None and value < best - by)
+
+
+class EarlyStopping(Watcher):
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return settings["patience"] is not None
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        if self._refit or (value := self.value(evaluation)) is None:
+            return
+        if self.beats_best(value, self.settings["min_delta"]):
+            self.state.update(best=value, waited=0)
+            return
+        self.state["waited"] += 1
+        if self.state["waited"] >= self.settings["patience"]:
+            self.member.end("stopped")
+
+
+class Convergence(Recipe):
+    """Stops when no weight has moved by more than `min_movement` between two evaluations."""
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return settings["min_movement"] is not None
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        before, now = self.state.get("weights"), self.member.weights.to("cpu", copy=True)
+        self.state["weights"] = now
+        if before is None or evaluation.epoch <= self.settings["start_epoch"]:
+            return
+        if ((now - before).abs() <= self.settings["min_movement"]).all():
+            self.member.end("stopped")
+
+    def on_restart(self) -> None:
+        self.state.clear()
+
+
+class Plateau(Watcher):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self.state["rate"] = 1.0
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return bool(settings["lr_schedule"] == "plateau")
+
+    def rate(self) -> float:
+        return float(self.state["rate"])
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        member, settings, value = self.member, self.settings, self.value(evaluation)
+        if value is None or evaluation.epoch < (settings["warmup_epochs"] or 0):
+            return
+        wait = (settings["decay_epochs"] or _PLATEAU_EPOCHS) * member.epoch_steps
+        if self.beats_best(value, settings["min_delta"]):
+            self.state.update(best=value, since=member.steps)
+        elif member.steps - self.state["since"] >= wait:
+            self.state["rate"] *= settings["decay_rate"] or _PLATEAU_RATE
+            self.state["since"] = member.steps
+
+
+class BestWeights(Watcher):
+    """The best weights so far, to be stored in the end or restarted from; until the metric has a
+    value, the latest.
+
+    They are in the checkpoint and are offered again at every evaluation, since a stop in between
+    may have kept other weights, which a run straight through would never have scored.
+    """
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._restoring = self.settings["restore_best"] and not self._refit
+        self.state["progressed"] = False
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return bool(settings["restore_best"] or settings["restart_on_nan"])
+
+    def keeps(self, evaluation: Evaluation) -> bool:
+        return not self._restoring or self.beats_best(self.value(evaluation))
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        if self.beats_best(value := self.value(evaluation)):
+            assert self.member.kept
+            best = {"evaluation": serial.dump(evaluation), "weights": self.member.kept[1]}
+            self.state.update(best, best=value, progressed=True)
+        elif self._restoring:
+            self._offer()
+
+    def recovers(self) -> bool:
+        if not self.settings["restart_on_nan"] or "weights" not in self.state:
+            return False
+        self._offer()
+        if self.state["progressed"]:
+            self.state["progressed"] = False
+            self.member.restart(self.state["weights"])
+        else:
+            self.member.end("stopped")
+        return True
+
+    def _offer(self) -> None:
+        self.member.kept = serial.load(Evaluation, self.state["evaluation"]), self.state["weights"]
