@@ -10,7 +10,7 @@ from typing import Any
 
 from pg_automl import __version__
 from pg_automl.core import wire
-from pg_automl.core.errors import AutomlError, Unavailable
+from pg_automl.core.errors import AutomlError, NotPermitted, Unavailable
 from pg_automl.core.wire import Buffer, Message
 
 _SLICE_SECONDS = 0.1
@@ -38,6 +38,12 @@ class Connection:
             try:
                 with short_path(path) as address:
                     self._socket.connect(address)
+            except PermissionError as error:
+                raise NotPermitted(
+                    "this user may not enter the folder of the pg_automl service's socket",
+                    "It is open to the service's user and the PostgreSQL server's.",
+                    f"{path}: {error}",
+                ) from None
             except OSError as error:
                 raise Unavailable(
                     "the pg_automl service is not running", start_hint, f"{path}: {error}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import types
 import typing
 from typing import Any, TypeVar
@@ -32,6 +33,14 @@ def dump(value: Any) -> Any:
 def load(kind: type[T], value: Any) -> T:
     """The `kind` that `dump` turned into `value`."""
     return typing.cast(T, _load(kind, value, getattr(kind, "__name__", "value")))
+
+
+def parse(what: str, text: Any) -> Any:
+    """The JSON in a column; None for NULL."""
+    try:
+        return None if text is None else json.loads(text)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Corrupt(f"{what} is damaged", detail=str(error)[:200]) from None
 
 
 @functools.cache

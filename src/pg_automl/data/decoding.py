@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterator
 
@@ -24,9 +25,9 @@ def read_arrays(buffer: Buffer) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
             rank, has_nulls, element = _HEAD.unpack_from(buffer, offset)
             shape = struct.unpack_from(f">{2 * rank}i", buffer, offset + _HEAD.size)[::2]
             offset += _HEAD.size + 8 * rank
-            count = int(rank > 0)
-            for side in shape:
-                count *= max(side, 0)
+            if min(shape, default=1) < 1:
+                raise ValueError
+            count = math.prod(shape) if shape else 0
             cells = np.frombuffer(buffer, _CELLS[element], count, offset)
         except (struct.error, KeyError, ValueError, OverflowError):
             raise ProtocolError("a chunk holds a malformed array") from None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 
-from pg_automl.core.errors import Unavailable
+from pg_automl.core import serial
+from pg_automl.core.errors import Corrupt, Unavailable
 from pg_automl.indb.database import Database, Row, Table
 from pg_automl.indb.durable import LOCK_CLASS
 from pg_automl.indb.names import display, table_parts
@@ -31,7 +31,15 @@ WHERE a.attname = 'bookkeeping'
   AND pg_catalog.has_table_privilege(s.oid, 'SELECT')
   AND NOT pg_catalog.pg_is_other_temp_schema(n.oid)
 """
-_STORED_PROGRESS = {"diagonal", "diagonals", "iterations_done", "iterations_total", "best_score"}
+_NUMBERS: dict[str, tuple[type, float]] = {
+    "diagonal": (int, 2**31),
+    "diagonals": (int, 2**31),
+    "iterations_done": (int, 2**63),
+    "iterations_total": (int, 2**63),
+    "best_score": (float, 1e308),
+    "seconds_left": (float, 1e10),
+}
+"""Each with its type, and the most that the view's column holds."""
 
 
 def segments(db: Database) -> list[Row]:
@@ -48,16 +56,32 @@ def progress(db: Database) -> list[Row]:
     live = {table for table, _ in fits}
     for search in db.query(_DURABLE_SEARCHES):
         table = Table(search["nspname"], search["relname"])
-        query = f"SELECT state, bookkeeping -> 'progress' AS last FROM {table.sibling('_summary')}"
+        query = f"SELECT state, bookkeeping FROM ONLY {table.sibling('_summary')} LIMIT 1"
         for summary in () if table in live else db.query(query):
-            state, last = str(summary["state"]), json.loads(summary["last"] or "{}")
+            state = str(summary["state"])
             if search["pid"] or state == "running":
                 state = "running" if search["pid"] else "interrupted"
-            last = last if isinstance(last, dict) else {}
-            known = {k: v for k, v in last.items() if k in _STORED_PROGRESS and type(v) is not str}
             if state != "finished":
+                known = _stored_progress(summary["bookkeeping"])
                 fits.append((table, known | {"state": state, "pid": search["pid"]}))
-    return [fit | {"model_table": display(db, table)} for table, fit in fits]
+    return [_in_range(fit) | {"model_table": display(db, table)} for table, fit in fits]
+
+
+def _stored_progress(bookkeeping: str | None) -> Row:
+    with contextlib.suppress(Corrupt):
+        match serial.parse("bookkeeping", bookkeeping):
+            case {"progress": dict() as stored}:
+                return {key: stored.get(key) for key in _NUMBERS if key != "seconds_left"}
+    return {}
+
+
+def _in_range(fit: Row) -> Row:
+    """What one role asks for, or writes into its tables, must not break a superuser's view."""
+    return fit | {
+        key: None
+        for key, (kind, bound) in _NUMBERS.items()
+        if type(fit.get(key)) not in (int, kind) or not abs(fit[key]) < bound
+    }
 
 
 def automl_stop(db: Database, model_table: str | None) -> bool:

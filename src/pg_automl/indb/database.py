@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pg_automl.core.connection import Connection
-from pg_automl.core.errors import ReadOnly
+from pg_automl.core.errors import ReadOnly, Unavailable
 from pg_automl.core.layout import Notice
 
 Row = dict[str, Any]
@@ -39,6 +40,7 @@ class Table:
 class Database:
     def __init__(self, plpy: Any, library: str) -> None:
         self.plpy, self._library = plpy, library
+        self._postmaster = os.getppid()
 
     def query(self, sql: str, *values: Any) -> Sequence[Row]:
         """`$1`... take their types from the values: text, unless listed in `_TYPES`."""
@@ -109,6 +111,8 @@ class Database:
     def tick(self) -> None:
         """Let PostgreSQL act on a cancel, a timeout or a lost client, which it does only in SPI."""
         self.plpy.execute("SELECT")
+        if os.getppid() != self._postmaster:  # no new server can start until its backends end
+            raise Unavailable("the PostgreSQL server has died")
 
     def connect(self) -> Connection:
         site = json.loads((Path(self._library) / "site.json").read_bytes())
@@ -122,5 +126,5 @@ class Database:
             " pg_catalog.pg_backend_pid() AS pid, pg_catalog.concat("
             "  pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::numeric,"
             "  ' ', pg_catalog.current_database()) AS database"
-            " FROM pg_catalog.pg_roles r WHERE r.rolname = CURRENT_USER"
+            " FROM pg_catalog.pg_roles r WHERE r.rolname OPERATOR(pg_catalog.=) CURRENT_USER"
         )[0]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-
+from pg_automl.core import serial
 from pg_automl.core.errors import WrongType
 from pg_automl.indb.database import Database, Table
 from pg_automl.indb.durable import exclusively
@@ -13,6 +12,10 @@ from pg_automl.indb.relation import Relation
 
 _SEARCH_STATE = ("_data", "_checkpoint")
 _SUFFIXES = ("_info", "_summary", "_schedule", *_SEARCH_STATE)
+_FORGET_STATE = """
+UPDATE {} SET bookkeeping =
+    pg_catalog.jsonb_set(bookkeeping, ARRAY['suffixes'], (bookkeeping -> 'suffixes') - $1)
+"""
 
 
 def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) -> None:
@@ -25,6 +28,8 @@ def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) 
             tables = [t for t in tables if t in map(model.table.sibling, _SEARCH_STATE)]
         if tables:
             db.query(f"DROP TABLE {', '.join(map(str, tables))}")
+        if tables and keep_model:  # or a later table of such a name would pass for the fit's
+            db.query(_FORGET_STATE.format(model.table.sibling("_summary")), list(_SEARCH_STATE))
 
 
 def _tables_of(db: Database, model: Relation) -> list[Table]:
@@ -33,7 +38,7 @@ def _tables_of(db: Database, model: Relation) -> list[Table]:
     columns = Relation(db, summary).attributes if summary else {}
     tables = [table]
     if "bookkeeping" in columns:
-        bookkeeping = json.loads(db.value(f"SELECT bookkeeping FROM {summary}") or "null")
+        bookkeeping = serial.parse("bookkeeping", db.value(f"SELECT bookkeeping FROM {summary}"))
         selection = selection_table(table, bookkeeping)
         tables += [table.sibling(s) for s in _SUFFIXES if s in bookkeeping["suffixes"]]
         tables += [selection, selection.sibling("_summary")]

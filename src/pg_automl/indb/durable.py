@@ -10,6 +10,7 @@ from pg_automl.core import serial
 from pg_automl.core.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
 from pg_automl.core.ledger import Ledger
 from pg_automl.core.parameters import Parameter
+from pg_automl.core.policies import policy_type
 from pg_automl.indb.checkpoints import Checkpoints
 from pg_automl.indb.database import Database, Table
 from pg_automl.indb.driver import Driver, announce
@@ -63,7 +64,12 @@ def exclusively(db: Database, model: Relation) -> Iterator[None]:
     try:
         yield
     finally:
-        db.query(f"SELECT pg_catalog.pg_advisory_unlock({_LOCK_KEY})", model.oid)
+        unlock = f"SELECT pg_catalog.pg_advisory_unlock({_LOCK_KEY})"
+        try:
+            db.query(unlock, model.oid)
+        except db.plpy.SPIError:  # a second cancel must not leave an idle connection in charge
+            db.query(unlock, model.oid)
+            raise
 
 
 def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float | None) -> None:
@@ -95,7 +101,10 @@ def _extend(db: Database, outputs: Outputs, ledger: Ledger, more: int) -> None:
     if "sweeps" not in search:
         raise InvalidParameter(f"more_sweeps is for hyperband, and this is {ledger.plan.method}")
     if search["sweeps"]:
-        ledger.plan = replace(ledger.plan, search=search | {"sweeps": search["sweeps"] + more})
+        longer = policy_type(ledger.plan.method).resolve(
+            search | {"sweeps": search["sweeps"] + more}
+        )
+        ledger.plan = replace(ledger.plan, search=longer)
         db.update(outputs.summary, {"plan": serial.dump(ledger.plan)})
 
 

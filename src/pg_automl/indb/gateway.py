@@ -24,10 +24,15 @@ ENTRIES = {
 """Each SQL function's handler. It takes a `Database` and the arguments by name, a bytea one as
 `blob`, and returns a JSON value or bytes."""
 
+# Operators are qualified too: the caller's search_path must have no say in a privilege.
 _PERMITTED = """
 SELECT pg_catalog.bool_or(pg_catalog.has_function_privilege(p.oid, 'EXECUTE'))
-FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_extension e ON e.extnamespace = p.pronamespace
-WHERE e.extname = 'pg_automl' AND p.proname = $1::pg_catalog.name
+FROM pg_catalog.pg_extension e
+JOIN pg_catalog.pg_depend d ON d.refobjid OPERATOR(pg_catalog.=) e.oid
+JOIN pg_catalog.pg_proc p
+  ON p.oid OPERATOR(pg_catalog.=) d.objid AND p.tableoid OPERATOR(pg_catalog.=) d.classid
+WHERE e.extname OPERATOR(pg_catalog.=) 'pg_automl' AND d.deptype OPERATOR(pg_catalog.=) 'e'
+  AND p.proname OPERATOR(pg_catalog.=) $1::pg_catalog.name
 """
 
 

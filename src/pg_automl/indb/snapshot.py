@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pg_automl.core import serial, wire
 from pg_automl.core.errors import Corrupt
-from pg_automl.core.layout import Layout, Preparation
+from pg_automl.core.layout import Encoding, Layout, Part, Preparation
 from pg_automl.core.plan import FORMAT_VERSION, check_format
 from pg_automl.core.wire import Message
-from pg_automl.indb.database import Database, Table
+from pg_automl.indb.database import Database, Row, Table
 from pg_automl.indb.packing import Source
 from pg_automl.indb.relation import Relation
 
 _COLUMNS = {"chunk": "integer PRIMARY KEY", "header": "jsonb NOT NULL", "content": "bytea"}
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    part: Part
+    rows: int
+    encodings: list[Encoding]
+    sizes: list[int]
 
 
 class Recording:
@@ -37,9 +46,7 @@ class Recording:
 class Snapshot:
     def __init__(self, db: Database, table: Table) -> None:
         self._db, self._table = db, table
-        header = json.loads(db.value(f"SELECT header FROM {table} WHERE chunk = 0") or "{}")
-        if not isinstance(header, dict):
-            raise Corrupt(f'"{table.name}" has lost its header')
+        header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
         check_format("packed snapshot", header.get("format_version"))
         self.layout = serial.load(Layout, header.get("layout"))
         self.preparation = serial.load(Preparation, header.get("preparation"))
@@ -53,6 +60,16 @@ class Snapshot:
         for expected, row in enumerate(self._db.stream(query), start=1):
             if row["chunk"] != expected:
                 raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
-            header = json.loads(row["header"])
-            fields = {name: header.get(name) for name in ("part", "rows", "encodings")}
-            yield Message(fields, wire.split(row["content"] or b"", header.get("sizes") or []))
+            header, content = self._header(row["header"]), row["content"]
+            chunk = serial.load(_Chunk, header)
+            # The service makes room for the rows that a chunk claims.
+            if not isinstance(content, bytes) or not 0 < chunk.rows <= len(content):
+                raise Corrupt(f'chunk {expected} of "{self._table.name}" does not hold its rows')
+            fields = {"part": chunk.part, "rows": chunk.rows, "encodings": chunk.encodings}
+            yield Message(fields, wire.split(content, chunk.sizes))
+
+    def _header(self, text: object) -> Row:
+        header = serial.parse(f'"{self._table.name}"', text)
+        if not isinstance(header, dict):
+            raise Corrupt(f'"{self._table.name}" has lost a header')
+        return header

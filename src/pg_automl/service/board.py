@@ -28,7 +28,7 @@ class Board:
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._connected())
 
     @contextlib.contextmanager
     def post(self, entry: Entry) -> Iterator[Entry]:
@@ -42,6 +42,8 @@ class Board:
 
     def visible(self, database: str, role: int | None) -> list[Entry]:
         """A role's own fits; everyone's for None, which a backend sends for a superuser."""
+        return [e for e in self._connected() if e.database == database and role in (None, e.role)]
+
+    def _connected(self) -> list[Entry]:
         with self._lock:
-            entries = [entry for entry in self._entries if entry.connected()]
-        return [e for e in entries if e.database == database and role in (None, e.role)]
+            return [entry for entry in self._entries if entry.connected()]

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import logging
+import multiprocessing.util
+import os
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import get_mp_context
 
 from pg_automl.core.errors import InvalidParameter, shown
 from pg_automl.service.segment import DEVICE_VARIABLE
@@ -62,6 +67,8 @@ def nannies(
 ) -> dict[str, dict[str, Any]]:
     """The options of each local segment's `Nanny`, by the segment's name."""
     devices = local_devices(segments)
+    if sys.platform == "linux" and set(devices) == {"cpu"}:  # a GPU's driver may not survive a fork
+        _fork_segments(scratch)
     memory = int(MEMORY_LIMIT * _MEMORY_SHARE / max(len(devices), 1))
     return {
         f"{prefix}{index}": {
@@ -77,6 +84,17 @@ def nannies(
         }
         for index, device in enumerate(devices)
     }
+
+
+def _fork_segments(scratch: Path) -> None:
+    """Import torch once, in a fork server, and not again for each segment and its replacements."""
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    # Optimizers import torch._dynamo, which takes as long as torch.
+    get_mp_context().set_forkserver_preload(["pg_automl.service.segment", "torch._dynamo"])
+    # Its socket goes in scratch, which is cleared after a crash, by a path short enough to bind.
+    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_PATH)}"
+    multiprocessing.util.get_temp_dir()
+    tempfile.tempdir = None
 
 
 def start(workers: dict[str, dict[str, Any]], listen: str | None, security: Security) -> Client:
