@@ -1,99 +1,91 @@
-"""Run a policy without training: a trial's loss is a function of its configuration.
+"""Durable searches, and watching one from another connection."""
 
-search = Search("hyperband", "R=9", loss=lambda job: job.config.model["x"]).run()
-search.ledger, search.rounds, search.work
-"""
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
 
-import json
-import math
-from dataclasses import replace
+from pg_automl.admin import service
+from tests.support.sql import TINY_MLP, fit, rows
 
-from pg_automl.core import serial
-from pg_automl.core.jobs import Evaluation, Position, RunState, Update
-from pg_automl.core.layout import Layout
-from pg_automl.core.ledger import Ledger, Trial
-from pg_automl.core.literals import parse_assignments
-from pg_automl.core.plan import Plan
-from pg_automl.core.policies import policy_type
-from pg_automl.core.policies.base import Appraise, Close, Enrol, Propose, Round
-from pg_automl.core.space import Arm, Dimension, Space
-from pg_automl.service import samplers
+PATIENCE = 120
+"""Seconds before a wait fails. It only has to outlast a busy machine."""
+ENDLESS = {"automl_params": "R=3, sweeps=0"}
+"""Rounds of a few milliseconds, until stopped."""
+LONG_ROUND = {"fit_params_grid": {"batch_size": 8, "epochs": 20_000}}
+"""No iteration ends within a test."""
 
 
-def between(name, low=0.0, high=1.0, scale="linear", group="model"):
-    return Dimension(group, name, (), scale, low, high, type(low) is int)
+def search(db, out="m", **arguments):
+    """A search of `base` whose trials all stack, so that it takes little time."""
+    defaults = {
+        "model_params_grid": TINY_MLP,
+        "compile_params_grid": {"optimizer_params_list": [{"lr": [1e-3, 1e-1, "log"]}]},
+        "fit_params_grid": {"batch_size": 64, "epochs": 1},
+    }
+    return fit(db, out=out, **defaults | arguments)
 
 
-def among(name, *choices, group="model"):
-    return Dimension(group, name, choices)
+def plan(db, out="m", **arguments):
+    search(db, out, run=False, **arguments)
 
 
-def space_of(*dimensions):
-    return Space((Arm(None, dimensions),))
+def run(db, model="m", more_sweeps=0, max_seconds=None):
+    db.execute("CALL automl_run(%s, %s::int, %s::float8)", [model, more_sweeps, max_seconds])
 
 
-def own_x(job):
-    return job.config.model["x"]
+def outcome(db, model="m"):
+    """All that a search decided and learnt, but for its timings."""
+    trials = (
+        "SELECT mst_key, params, status, error, s, i, sweep, kind, parents, iterations, score,"
+        f" is_best, metrics FROM {model}_info ORDER BY 1"
+    )
+    return {
+        "summary": rows(db, f"SELECT state, best_mst_key FROM {model}_summary"),
+        "trials": rows(db, trials),
+        "weights": rows(db, f"SELECT mst_key, is_best, md5(model_weights) FROM {model} ORDER BY 1"),
+    }
 
 
-class Search:
-    def __init__(self, method, params="", *, loss=own_x, space=None, seed=0, **plan):
-        """A loss of NaN diverges."""
-        search = policy_type(method).resolve(parse_assignments("automl_params", params))
-        plan |= {"method": method, "search": search, "space": space or space_of(between("x"))}
-        self.ledger, self._loss = Ledger(Plan(seed, Layout((), ()), **plan)), loss
-        self.rounds, self.work = [], 0
+def progress(db, model="m"):
+    """The search's row of `automl_progress`, or None."""
+    return next(iter(rows(db, "SELECT * FROM automl_progress WHERE model_table = %s", model)), None)
 
-    @property
-    def policy(self):
-        return policy_type(self.ledger.plan.method)(self.ledger.plan)
 
-    @property
-    def trials(self):
-        return self.ledger.of_kind("trial")
+def state(db, model="m"):
+    return getattr(progress(db, model), "state", None)
 
-    def run(self, rounds=math.inf, forgetful=False):
-        """A `forgetful` search is read back from JSON before each step, as if resumed."""
-        while len(self.rounds) < rounds:
-            if forgetful:
-                stored = json.loads(json.dumps(serial.dump(list(self.ledger.trials.values()))))
-                self.ledger = Ledger(self.ledger.plan, serial.load(list[Trial], stored))
-            step = self.policy.next(self.ledger)
-            if step is None:
-                break
-            self._take(step)
-        return self
 
-    def _take(self, step):
-        ledger = self.ledger
-        match step:
-            case Propose(count, sampler):
-                space = ledger.plan.space
-                step.enrol(ledger, lambda seen, s: samplers.propose(space, seen, sampler, count, s))
-            case Enrol(trial):
-                ledger.enrol(trial)
-            case Close(trials, status):
-                for trial in trials:
-                    ledger.close(trial, status)
-            case Appraise(trial):
-                trial.borrowed = Evaluation(0, 0, {}, {"loss": 0.0})
-                ledger.close(trial, "completed")
-            case Round():
-                self._train(step)
+def until(condition):
+    """Wait for `condition()` to give something true, and return that."""
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
 
-    def _train(self, step):
-        self.rounds.append(step)
-        for trial, i in step.entrants:
-            self.ledger.send(trial, step.stop, i)
-        jobs = [job for trial, _ in step.entrants for job in trial.jobs(step.start)]
-        for job in (job for job in jobs if job.outstanding):
-            self.work += job.stop - job.state.position.clock
-            loss, name = self._loss(job), f"{job.key}.{job.run}.{job.stop}"
-            scores = {"loss": loss, "accuracy": -loss}
-            scored = Evaluation(job.stop, job.stop - job.born, scores, scores)
-            state = RunState(Position(job.stop), name, name, scored)
-            if math.isnan(loss):
-                state = replace(job.state, outcome="diverged", error="the loss is NaN")
-            self.ledger.record(Update(job.key, job.run, state, (scored,)))
-            for trial in step.outranked(self.ledger):
-                self.ledger.close(trial, "pruned")
+
+@contextlib.contextmanager
+def meanwhile(db, function, *positional, **named):
+    """Gives the future of `function(db, ...)`, which is cancelled if it outlives the block."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(function, db, *positional, **named)
+        try:
+            yield future
+        finally:
+            while not future.done():
+                db.cancel_safe()
+                with contextlib.suppress(TimeoutError):
+                    future.exception(1)
+
+
+def segments(sandbox, *states):
+    found = service.status(sandbox.socket)["segments"]
+    return [segment for segment in found if not states or segment["state"] in states]
+
+
+def await_segments(sandbox, count=2):
+    until(lambda: len(segments(sandbox, "idle", "busy")) == count)
+
+
+def fit_folders(sandbox):
+    return set(sandbox.home.glob("scratch/run-*/fit-*"))
