@@ -1,18 +1,20 @@
 """Short ways to call the extension from a test."""
 
+import collections
 import contextlib
 import json
 
 import psycopg
 import pytest
 from psycopg import sql
-from psycopg.rows import namedtuple_row
 
 TINY_MLP = {"depth": 1, "width": 16, "activation": "relu", "dropout": 0, "norm": "none"}
 
 
 def rows(db, query, *values):
-    return db.cursor(row_factory=namedtuple_row).execute(query, values or None).fetchall()
+    cursor = db.execute(query, values or None)
+    row = collections.namedtuple("Row", [column.name for column in cursor.description], rename=True)
+    return [row(*found) for found in cursor]
 
 
 def value(db, query, *values):

@@ -80,8 +80,8 @@ def greet(service_scratch: str) -> dict[str, Any]:
     """Get ready, and say what this segment is. Plain values, since versions may differ."""
     worker, shared = get_worker(), Path(service_scratch)
     device = os.environ.get(DEVICE_VARIABLE) or ("cuda:0" if torch.cuda.is_available() else "cpu")
-    if DEVICE_VARIABLE in os.environ:  # our own process: let the server and predictions go first
-        os.nice(max(_NICENESS - os.nice(0), 0))
+    if DEVICE_VARIABLE in os.environ and not _caches:
+        os.nice(_NICENESS)  # our own process: let the server and predictions go first
     memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
     _caches["cpu"] = ShardCache(_cache_budget(max(memory - _TORCH_BYTES, 0)))
     if device.startswith("cuda"):
