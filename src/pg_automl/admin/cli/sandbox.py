@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 import typer
+from rich import filesize
 
 from pg_automl.admin import demo as tour
 from pg_automl.admin import service
@@ -79,10 +80,15 @@ def status() -> None:
     if report:
         print(f"service: {report['version']}, pid {report['pid']}, fits running: {report['fits']}")
         columns = ["segment", "host", "device", "memory", "state"]
-        common.print_table(columns, ([row[name] for name in columns] for row in report["segments"]))
+        rows = [{**row, "memory": _size(row["memory"])} for row in report["segments"]]
+        common.print_table(columns, ([row[name] for name in columns] for row in rows))
     if not (pid and report):
         print(f"Start it with: {sandbox.command_line('up')}")
         raise typer.Exit(_NOT_RUNNING)
+
+
+def _size(memory: int | None) -> str:
+    return filesize.decimal(memory) if memory else "no limit"
 
 
 @commands.command(rich_help_panel=_PANEL)

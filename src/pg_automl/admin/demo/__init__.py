@@ -42,10 +42,10 @@ SELECT * FROM automl_fit('watch_train', 'watch_model',
     random_state => 0)""",
     ),
     (
-        "The leaderboard, by held-out loss.",
+        "The leaderboard: the model that predicts, then the others by held-out loss.",
         """\
-SELECT mst_key, s, i, iterations, status, score, is_best
-FROM watch_model_info ORDER BY score LIMIT 5""",
+SELECT mst_key, kind, s, i, iterations, status, score, is_best
+FROM watch_model_info ORDER BY is_best DESC, score LIMIT 8""",
     ),
     (
         "Evaluate on subjects 8-10, whom the search never saw.",
