@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
 import time
@@ -134,10 +135,14 @@ class Link:
         future = None
         try:
             future = self._client.submit(function, *arguments, workers=[self.address], pure=False)
+            # A timeout of Dask's own cancels the fetch, which all the client's callers share; at
+            # the wrong moment that breaks the client for good. So only our wait times out.
+            fetching = self._client.gather(future, asynchronous=True)
+            answer = asyncio.run_coroutine_threadsafe(fetching, self._client.loop.asyncio_loop)
             # Dask leaves a task that is pinned to a dead worker waiting, so we watch for that.
             while self.alive and time.monotonic() < deadline:
                 with contextlib.suppress(TimeoutError):
-                    return future.result(_POLL_SECONDS)
+                    return answer.result(_POLL_SECONDS)
         except BaseException as error:  # Dask's cancellation is not an Exception
             died = type(error).__name__ == "KilledWorker"
             reason = (
