@@ -2,7 +2,7 @@ import pytest
 
 from pg_automl.core.errors import InvalidParameter, LimitExceeded
 from pg_automl.core.policies.hyperopt import Hyperopt
-from tests.support.searches import Search, among, space_of
+from tests.support.policies import Search, among, space_of
 
 
 def configs(search):
@@ -20,6 +20,7 @@ def test_defaults_are_madlibs():
         ({"algorithm": "random"}, InvalidParameter, "algorithm"),
         ({"num_configs": 0}, InvalidParameter, "num_configs must be at least 1"),
         ({"num_iterations": 0}, InvalidParameter, "num_iterations must be at least 1"),
+        ({"num_configs": 1001, "algorithm": "gp"}, LimitExceeded, "num_configs for gp"),
         ({"R": 9}, InvalidParameter, "automl_params key"),
         ({"num_configs": 10_000, "folds": 3}, LimitExceeded, "30,000"),
     ],

@@ -1,46 +1,127 @@
 """The search methods through SQL, with real training."""
 
+import statistics
+
 import pytest
-from psycopg.rows import dict_row
 
-COMPILE = """{'optimizer_params_list': [
-    {'optimizer': 'Adam', 'lr': [1e-4, 1e-1, 'log']},
-    {'optimizer': 'SGD', 'lr': [1e-3, 1, 'log'], 'momentum': [0.5, 0.99, 'log_near_one']}]}"""
-MODEL = "{'depth': 1, 'width': 8, 'activation': 'relu', 'dropout': 0, 'norm': 'none'}"
+from tests.support import sql
+from tests.support.sql import TINY_MLP, call, create_base, evaluate, refused, rows, tables, value
 
-
-@pytest.fixture
-def db(db):
-    db.execute(
-        "CREATE TABLE points AS SELECT id, sin(id) AS a, cos(3 * id) AS b,"
-        " sin(id) + cos(3 * id) > 0 AS above FROM generate_series(1, 200) id"
-    )
-    db.row_factory = dict_row
-    return db
+ADAM = {"optimizer": "Adam", "lr": [1e-5, 1e-1, "log"]}
+SGD = {"optimizer": "SGD", "lr": [1e-3, 1, "log"], "momentum": [0.5, 0.99, "log_near_one"]}
 
 
-def fit(db, method, params, name="m", compile_grid=COMPILE, **more):
-    arguments = {
-        "target": "above", "automl_method": method, "automl_params": params, "random_state": 0,
-        "compile_params_grid": compile_grid, "model_params_grid": MODEL, **more,
-    }  # fmt: skip
-    named = ", ".join(f"{key} => %({key})s" for key in arguments)
-    return db.execute(
-        f"SELECT * FROM automl_fit('points', '{name}', {named})", arguments
-    ).fetchone()
+@pytest.fixture(autouse=True)
+def _base(db):
+    create_base(db)
 
 
-def info(db, name="m", columns="*"):
-    return db.execute(f"SELECT {columns} FROM {name}_info ORDER BY mst_key").fetchall()
+def fit(db, params, out="m", optimizers=(ADAM, SGD), **arguments):
+    grids = {"compile_params_grid": {"optimizer_params_list": optimizers}}
+    arguments = grids | {"model_params_grid": TINY_MLP} | arguments
+    return sql.fit(db, out=out, automl_params=params, **arguments)
+
+
+def info(db, out="m"):
+    return rows(db, f"SELECT * FROM {out}_info ORDER BY mst_key")
 
 
 @pytest.mark.parametrize("algorithm", ["rand", "tpe", "gp"])
 def test_hyperopt(db, algorithm):
     params = f"num_configs=6, num_iterations=3, algorithm={algorithm}"
-    result = fit(db, "HyperOpt", params, metrics_compute_frequency=2)
-    rows = info(db)
-    assert len({row["compile_params"] for row in rows}) == result["trials"] == 6
-    for row in rows:
-        assert (row["status"], row["metrics_iters"], row["s"]) == ("completed", [2, 3], None)
-    assert result["score"] == min(row["score"] for row in rows)
-    assert db.execute("SELECT to_regclass('m_schedule') AS t").fetchone()["t"] is None
+    winner = fit(db, params, automl_method="HyperOpt", metrics_compute_frequency=2)
+    trials = info(db)
+    assert len({trial.compile_params for trial in trials}) == winner.trials == 6
+    for trial in trials:
+        assert (trial.status, trial.metrics_iters, trial.s) == ("completed", [2, 3], None)
+    assert winner.score == min(trial.score for trial in trials)
+    assert "m_schedule" not in tables(db)
+
+
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [("hyperband", "R=3, sweeps=2, sampler=tpe"), ("hyperopt", "num_configs=8, num_iterations=2")],
+)
+def test_a_search_that_keeps_being_stopped_tries_the_same_trials(db, method, params):
+    fit(db, params, "straight", automl_method=method)
+    fit(db, params, automl_method=method, run=False)
+    assert {trial.status for trial in info(db)} == {"pending"}
+    for _ in range(3):
+        db.execute("CALL automl_run('m', max_seconds => 0.05)")
+    db.execute("CALL automl_run('m', max_seconds => 600)")
+    resumed, straight = (
+        [(t.params, t.status, t.score) for t in info(db, out)] for out in ("m", "straight")
+    )
+    assert resumed == straight
+
+
+def test_sweeps_0_runs_until_it_is_stopped(db):
+    winner = fit(db, "R=3, sweeps=0, sampler=tpe", max_seconds=1)
+    assert value(db, "SELECT state FROM m_summary") == "stopped"
+    assert winner.score == min(trial.score for trial in info(db) if trial.score is not None)
+
+
+def test_replicas_and_folds_are_averaged_and_pruned_together(db):
+    fit(db, "R=3, replicas=2, folds=3")
+    for trial in info(db):
+        states = [run["state"] for run in trial.ledger["runs"]]
+        losses = [state["kept"]["validation"]["loss"] for state in states]
+        assert len(set(losses)) == 6
+        assert trial.score == pytest.approx(statistics.fmean(losses))
+        assert {state["position"]["clock"] for state in states} == {trial.metrics_iters[-1]}
+
+
+def test_an_ensemble_of_refits(db):
+    optimizers = [ADAM | {"lr": [0.01, 0.1, "log"]}]
+    winner = fit(db, "R=9, folds=2, refit=true, ensemble=2", optimizers=optimizers)
+    *searched, first, second, ensemble = info(db)
+    leaders = sorted(searched, key=lambda trial: trial.score)[:2]
+    assert (winner.trials, winner.mst_key, ensemble.kind) == (15, ensemble.mst_key, "ensemble")
+    assert ensemble.parents == [first.mst_key, second.mst_key]
+    for refit, parent in zip((first, second), leaders, strict=True):
+        assert (refit.kind, refit.parents) == ("refit", [parent.mst_key])
+        assert (refit.score, refit.iterations) == (parent.score, parent.iterations)
+    # The loss is convex, so that of a mean is at most the mean of the losses.
+    assert 0 < winner.score <= statistics.fmean(trial.score for trial in leaders)
+    assert evaluate(db)["accuracy"] > 0.9
+
+
+def test_an_ensembles_score_is_that_of_its_stored_model(db):
+    db.execute("CREATE VIEW early AS SELECT * FROM sums WHERE id <= 150")
+    db.execute("CREATE VIEW late AS SELECT * FROM sums WHERE id > 150")
+    arguments = {"source": "early", "validation_table": "late", "objective": "mae"}
+    winner = fit(db, "R=3, ensemble=3, replicas=2", optimizers=[ADAM], **arguments)
+    assert len(info(db)[-1].parents) == 3
+    assert evaluate(db, source="late")["mae"] == pytest.approx(winner.score, rel=1e-4)
+
+
+def test_importance_in_a_view_that_a_reader_selects_from(db, connect, new_role):
+    adam = ADAM | {"lr": [1e-5, 5e-2, "log"], "eps": [1e-9, 1e-8, "log"]}
+    fit(db, "R=81, skip_last=4", optimizers=[adam], fit_params_grid={"batch_size": 16})
+    db.execute("CREATE VIEW shares AS SELECT * FROM automl_importance('m')")
+    role = new_role()
+    db.execute(f"GRANT SELECT ON shares TO {role}")
+    reader = connect(role)
+    reader.execute("SET default_transaction_read_only = on")
+    with refused(reader, "42501", "permission denied"):
+        rows(reader, "SELECT * FROM shares")
+    db.execute(f"GRANT SELECT ON m_info, m_summary TO {role}")
+    shares = rows(reader, "SELECT * FROM shares")
+    assert [share.parameter for share in shares] == ["lr", "eps"]
+    assert shares[0].importance > 0.7
+    assert sum(share.importance for share in shares) == pytest.approx(1)
+    assert call(db, "automl_importance", "m", {"top": 0.5}) != shares
+
+
+def test_importance_refuses_bad_input(db):
+    fit(db, "R=3", run=False)
+    assert call(db, "automl_importance", "m") == []
+    for sqlstate, text, *arguments in [
+        ("42P01", "'nothing' does not exist", "nothing"),
+        ("42804", "is not a search", "base"),
+        ("22023", "top must be at most 0.5", "m", {"top": 1}),
+        ("22023", "quantile", "m", {"quantile": 0.1}),
+        ("22023", "must be a JSON object", "m", "[1]"),
+    ]:
+        with refused(db, sqlstate, text):
+            call(db, "automl_importance", *arguments)

@@ -147,7 +147,7 @@ class Ledger:
                 trial.error = state.error
                 self.close(trial, state.outcome)
                 return
-        if all(run.state.outcome for run in trial.runs):
+        if trial.runs and all(run.state.outcome for run in trial.runs):
             self.close(trial, "completed")
 
     def close(self, trial: Trial, status: Status) -> None:
@@ -189,7 +189,9 @@ class Ledger:
         factor = self.plan.search.get("ensemble_within")
         losses = [final.held_out["loss"] for trial in leaders if (final := trial.final())]
         pairs = zip(leaders, losses, strict=True)
-        return [trial for trial, loss in pairs if not factor or loss <= factor * losses[0]]
+        return [
+            t for t, loss in pairs if t is leaders[0] or not factor or loss <= factor * losses[0]
+        ]
 
     def winner(self) -> Trial | None:
         """The best trial, or the refit or ensemble that was made of the best."""

@@ -16,6 +16,7 @@ ENTRIES = {
     "automl_predict": "predict.automl_predict",
     "automl_embed": "predict.automl_embed",
     "automl_evaluate": "predict.automl_evaluate",
+    "automl_importance": "importance.automl_importance",
     "automl_drop": "drop.automl_drop",
     "automl_stop": "control.automl_stop",
     "_automl_progress": "control.progress",

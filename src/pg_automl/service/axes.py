@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import optuna
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -15,6 +16,8 @@ from optuna.distributions import (
 
 from pg_automl.core.config import Config
 from pg_automl.core.space import Arm, Dimension, Space
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces every study
 
 ARM = "arm"
 Point = dict[str, Any]

@@ -19,7 +19,6 @@ from pg_automl.core.policies.evidence import Observation
 from pg_automl.core.space import Space
 from pg_automl.service.axes import ARM, Axes, Point
 
-optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 

@@ -138,6 +138,10 @@ class Policy(ABC):
     def _conclude(self, ledger: Ledger) -> Step | None:
         """Refit the leaders on all rows and join them into an ensemble, where the plan says so."""
         leaders = members = ledger.finalists()
+        keys = {trial.key for trial in leaders}
+        unfinished = (trial for trial in ledger.trials.values() if trial.open)
+        if overtaken := [t for t in unfinished if not keys.issuperset(ledger.origins(t))]:
+            return Close(overtaken, "pruned")  # by the sweeps that were added after a stop
         if self.search.get("refit"):
             refits = {trial.parents[0]: trial for trial in ledger.of_kind("refit")}
             if step := self._refit(ledger, leaders, refits):

@@ -23,12 +23,18 @@ def observations(ledger: Ledger) -> list[Observation]:
 
     Places are told rather than scores: one wild loss would flatten all other differences, and a
     trial that diverged or failed has no score, but does have a place, which is last.
+
+    A pruned trial is placed by the score at which it was pruned. More training mostly helps, so
+    survivors lead; but to rank by training first would put on top whatever Hyperband's last
+    bracket happened to draw, since that bracket prunes nothing.
     """
     trials, sign = ledger.of_kind("trial"), direction(ledger.plan.objective)
 
-    def badness(trial: Trial) -> float:
-        score = ledger.score(trial)
-        return math.inf if score is None else sign * score
+    def badness(trial: Trial) -> tuple[float, float]:
+        score, final = ledger.score(trial), trial.final()
+        if score is None or final is None:
+            return math.inf, math.inf
+        return sign * score, final.held_out["loss"]  # a count, such as accuracy, often ties
 
     judged = sorted((t for t in trials if not t.open or t.final()), key=badness)
     standings: dict[int, float] = {}

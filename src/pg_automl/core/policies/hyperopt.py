@@ -21,6 +21,8 @@ from pg_automl.core.policies.base import (
 )
 
 _LONGEST_WARM_UP = 10
+_MOST_FOR_GP = 1_000
+"""Fitting a Gaussian process takes time that grows as the cube of the trials."""
 
 
 class Hyperopt(Policy):
@@ -47,6 +49,9 @@ class Hyperopt(Policy):
         search = super().resolve(given)
         runs = search["num_configs"] * search["replicas"] * search["folds"]
         check_limit("the number of trials", runs, MAX_TRIALS, "Lower num_configs.")
+        if search["algorithm"] == "gp":
+            what = "num_configs for gp"
+            check_limit(what, search["num_configs"], _MOST_FOR_GP, "Use algorithm=tpe.")
         return search
 
     def extent(self) -> Extent:

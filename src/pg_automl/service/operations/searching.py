@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pg_automl.core import serial
 from pg_automl.core.policies.evidence import Observation
+from pg_automl.core.space import Space
 from pg_automl.core.wire import Message
 from pg_automl.service.rounds import Training
 from pg_automl.service.session import Session, operation
@@ -22,3 +23,12 @@ def propose(session: Session, request: Message) -> Message:
         session.check,
     )
     return Message({"configs": serial.dump(configs)})
+
+
+@operation
+def importance(session: Session, request: Message) -> Message:
+    from pg_automl.service.importance import importance
+
+    space = serial.load(Space, request["space"])
+    seen = serial.load(list[Observation], request["observations"])
+    return Message({"shares": importance(space, seen, request["top"])})

@@ -1,0 +1,99 @@
+"""Run a policy without training: a trial's loss is a function of its configuration.
+
+search = Search("hyperband", "R=9", loss=lambda job: job.config.model["x"]).run()
+search.ledger, search.rounds, search.work
+"""
+
+import json
+import math
+from dataclasses import replace
+
+from pg_automl.core import serial
+from pg_automl.core.jobs import Evaluation, Position, RunState, Update
+from pg_automl.core.layout import Layout
+from pg_automl.core.ledger import Ledger, Trial
+from pg_automl.core.literals import parse_assignments
+from pg_automl.core.plan import Plan
+from pg_automl.core.policies import policy_type
+from pg_automl.core.policies.base import Appraise, Close, Enrol, Propose, Round
+from pg_automl.core.space import Arm, Dimension, Space
+from pg_automl.service import samplers
+
+
+def between(name, low=0.0, high=1.0, scale="linear", group="model"):
+    return Dimension(group, name, (), scale, low, high, type(low) is int)
+
+
+def among(name, *choices, group="model"):
+    return Dimension(group, name, choices)
+
+
+def space_of(*dimensions):
+    return Space((Arm(None, dimensions),))
+
+
+def own_x(job):
+    return job.config.model["x"]
+
+
+class Search:
+    def __init__(self, method, params="", *, loss=own_x, space=None, seed=0, **plan):
+        """A loss of NaN diverges."""
+        search = policy_type(method).resolve(parse_assignments("automl_params", params))
+        plan |= {"method": method, "search": search, "space": space or space_of(between("x"))}
+        self.ledger, self._loss = Ledger(Plan(seed, Layout((), ()), **plan)), loss
+        self.rounds, self.work = [], 0
+
+    @property
+    def policy(self):
+        return policy_type(self.ledger.plan.method)(self.ledger.plan)
+
+    @property
+    def trials(self):
+        return self.ledger.of_kind("trial")
+
+    def run(self, rounds=math.inf, forgetful=False):
+        """A `forgetful` search is read back from JSON before each step, as if resumed."""
+        while len(self.rounds) < rounds:
+            if forgetful:
+                stored = json.loads(json.dumps(serial.dump(list(self.ledger.trials.values()))))
+                self.ledger = Ledger(self.ledger.plan, serial.load(list[Trial], stored))
+            step = self.policy.next(self.ledger)
+            if step is None:
+                break
+            self.take(step)
+        return self
+
+    def take(self, step):
+        ledger = self.ledger
+        match step:
+            case Propose(count, sampler):
+                space = ledger.plan.space
+                step.enrol(ledger, lambda seen, s: samplers.propose(space, seen, sampler, count, s))
+            case Enrol(trial):
+                ledger.enrol(trial)
+            case Close(trials, status):
+                for trial in trials:
+                    ledger.close(trial, status)
+            case Appraise(trial):
+                trial.borrowed = Evaluation(0, 0, {}, {"loss": 0.0})
+                ledger.close(trial, "completed")
+            case Round():
+                self._train(step)
+
+    def _train(self, step):
+        self.rounds.append(step)
+        for trial, i in step.entrants:
+            self.ledger.send(trial, step.stop, i)
+        jobs = [job for trial, _ in step.entrants for job in trial.jobs(step.start)]
+        for job in (job for job in jobs if job.outstanding):
+            self.work += job.stop - job.state.position.clock
+            loss, name = self._loss(job), f"{job.key}.{job.run}.{job.stop}"
+            scores = {"loss": loss, "accuracy": -loss}
+            scored = Evaluation(job.stop, job.stop - job.born, scores, scores)
+            state = RunState(Position(job.stop), name, name, scored)
+            if math.isnan(loss):
+                state = replace(job.state, outcome="diverged", error="the loss is NaN")
+            self.ledger.record(Update(job.key, job.run, state, (scored,)))
+            for trial in step.outranked(self.ledger):
+                self.ledger.close(trial, "pruned")
