@@ -6,9 +6,14 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.keys import COMPILE, FIT
 from pg_automl.core.literals import write_assignments
+from pg_automl.core.measures import spelt
 from pg_automl.core.parameters import with_defaults
+
+KERAS = "madlib_keras"
+"""The family whose parameters are a Keras model's JSON."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,13 @@ class Config:
     def settings(self) -> dict[str, Any]:
         """Every compile and fit key, checked."""
         compile_keys = with_defaults("compile parameter", self.compile, COMPILE)
-        return compile_keys | with_defaults("fit parameter", self.fit, FIT)
+        fit = with_defaults("fit parameter", self.fit, FIT)
+        if fit["initial_epoch"] >= fit["epochs"]:
+            raise InvalidParameter(
+                f"initial_epoch must be below epochs, {fit['epochs']}, not {fit['initial_epoch']}"
+            )
+        # As in Keras, `epochs` says where the count ends.
+        return compile_keys | fit | {"epochs": fit["epochs"] - fit["initial_epoch"]}
 
     def identity(self) -> str:
         return json.dumps([self.model_id, self.model, self.compile, self.fit], sort_keys=True)
@@ -44,7 +55,7 @@ class Config:
         return {**self.model, **self.compile, **named, **optimizer, **self.fit}
 
     def compile_params(self) -> str:
-        rest = dict(self.compile)
+        rest = {key: spelt(value) for key, value in self.compile.items()}
         arguments = dict(rest.pop("optimizer", COMPILE["optimizer"].default))
         optimizer = f"{arguments.pop('name')}({write_assignments(arguments)})"
         return write_assignments({"optimizer": optimizer, **rest})

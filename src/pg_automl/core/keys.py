@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from pg_automl.core.callbacks import written_callbacks
 from pg_automl.core.errors import InvalidParameter, choose, shown
-from pg_automl.core.measures import LOSSES, metric_named
+from pg_automl.core.measures import CUSTOM, LOSSES, metric_named
 from pg_automl.core.optimizers import parse_optimizer
 from pg_automl.core.parameters import Parameter
 
 
 def _loss(value: Any) -> str:
-    return choose("loss", value, LOSSES)
+    custom = isinstance(value, str) and value.startswith(CUSTOM)
+    return str(value) if custom else choose("loss", value, LOSSES)
 
 
 def _metrics(value: Any) -> list[str]:
@@ -34,6 +36,21 @@ def _loss_weights(value: Any) -> list[float] | dict[str, float]:
 
 def _amp(value: Any) -> str:
     return "off" if value is False else choose("amp", value, ("off", "bfloat16", "float16"))
+
+
+def _sample_weight_mode(value: Any) -> None:
+    raise InvalidParameter(
+        f"sample_weight_mode must be None, not {shown(value)}", "weight_col weighs rows."
+    )
+
+
+def _shuffle(value: Any) -> bool:
+    return value == "batch" or bool(Parameter(bool).check("shuffle", value))
+
+
+def _verbose(value: Any) -> int:
+    """Accepted for Keras's sake: progress is in `automl_progress`."""
+    return int(value if isinstance(value, bool) else Parameter(int, low=0).check("verbose", value))
 
 
 def monitored(monitor: str) -> tuple[bool, str]:
@@ -75,6 +92,8 @@ COMPILE: dict[str, Parameter] = {
     "loss_weights": Parameter(list, convert=_loss_weights),
     "label_smoothing": _own(float, 0.0, low=0, high=1),
     "metrics": Parameter(list, convert=_metrics),
+    "weighted_metrics": Parameter(list, convert=_metrics),
+    "sample_weight_mode": Parameter(str, convert=_sample_weight_mode),
     "lr_schedule": _own(str, "constant", choices=_SCHEDULES),
     "warmup_epochs": _own(float, low=0),
     "decay_rate": _own(float, low=_TINY, high=1),
@@ -91,7 +110,9 @@ COMPILE: dict[str, Parameter] = {
 FIT: dict[str, Parameter] = {
     "batch_size": Parameter(int, low=1),
     "epochs": Parameter(int, 1, low=1, high=100_000),
-    "shuffle": Parameter(bool, True),
+    "initial_epoch": Parameter(int, 0, low=0),
+    "steps_per_epoch": Parameter(int, low=1),
+    "shuffle": Parameter(bool, True, convert=_shuffle),
     "class_weight": _own(str, convert=_class_weight),
     "balanced_sampling": Parameter(bool, False),
     "mini_epochs": Parameter(int, low=1, high=1000),
@@ -103,4 +124,6 @@ FIT: dict[str, Parameter] = {
     "start_epoch": _own(float, 0.0, low=0),
     "restore_best": _own(bool, False),
     "restart_on_nan": _own(bool, False),
+    "verbose": _own(int, 0, convert=_verbose),
+    "callbacks": _own(str, convert=written_callbacks),
 }

@@ -10,11 +10,12 @@ from pg_automl.core.schema import Task
 Kind = Literal["number", "integer", "boolean", "time", "text", "array"]
 Part = Literal["rows", "validation", "readings"]
 """The table that a chunk came from."""
-Encoding = Literal["numbers", "integers", "json", "arrays"]
+Encoding = Literal["numbers", "integers", "json", "arrays", "packed"]
 """numbers: `array_send` of a float4 or float8 array, with NaN for NULL.
 integers: `array_send` of an int4, int8 or timestamp array, with the least value for NULL.
 json: a JSON array of strings and nulls.
-arrays: each row's `array_send` of a float4 or float8 array, one after another."""
+arrays: each row's `array_send` of a float4 or float8 array, one after another.
+packed: rows of a packed table, as little-endian float32 or int16; the `Column` has their shape."""
 
 CATEGORY_CHARACTERS = 256
 """A category is told from another by this many characters."""
@@ -26,6 +27,10 @@ class Column:
     kind: Kind
     type: str = ""
     """As SQL spells it."""
+    shape: tuple[int, ...] = ()
+    """Of one row, in a packed table."""
+    labels: tuple[str | None, ...] = ()
+    """The classes of a one-hot column of a packed table. None is NULL, or padding."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Layout:
     """The caller named the features, so none is left out for being useless."""
     validation: bool = False
     """A validation table follows the rows."""
+    divisor: float | None = None
+    """Set for a packed table, whose features have been divided by it."""
 
     def slots(self) -> dict[str, Column]:
         roles = {"id": self.id, "group": self.group, "weight": self.weight}

@@ -119,6 +119,7 @@ class Ledger:
 
     def enrol(self, trial: Trial) -> None:
         if trial.kind != "ensemble":
+            trial.initial = trial.initial or self.plan.starting.get(str(trial.config.model_id))
             folds = self.plan.search.get("folds", 1)
             splits = [None] if trial.kind == "refit" else list(range(folds))
             start = RunState(Position(trial.born))
@@ -235,4 +236,5 @@ class Ledger:
         names = [run.state.weights for t in closed + made + alive for _, run in self.members(t)]
         names += [run.state.checkpoint for trial in alive for run in trial.runs]
         names += [trial.initial for trial in alive]
+        names += self.plan.starting.values()
         return {name for name in names if name}

@@ -38,6 +38,8 @@ class Plan:
     cohort_bytes: int = 1 << 28
     """The most memory that one cohort's weights and optimizer state may take."""
     format_version: int = FORMAT_VERSION
+    starting: dict[str, str] = field(default_factory=dict)
+    """By model_id, the blob of weights that its trials start from."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""

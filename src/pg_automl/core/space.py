@@ -60,6 +60,17 @@ class Arm:
     dimensions: tuple[Dimension, ...]
     share: float = 1.0
 
+    @staticmethod
+    def of(config: Config) -> Arm:
+        """The arm that holds one configuration."""
+        rest = dict(config.compile)
+        optimizer = rest.pop("optimizer", {})
+        groups: dict[Group, dict[str, Any]] = {
+            "model": config.model, "optimizer": optimizer, "compile": rest, "fit": config.fit,
+        }  # fmt: skip
+        dimensions = (Dimension(g, name, (v,)) for g in groups for name, v in groups[g].items())
+        return Arm(config.model_id, tuple(dimensions))
+
     def config(self, values: Iterable[Any]) -> Config:
         groups: dict[str, dict[str, Any]] = {"model": {}, "compile": {}, "optimizer": {}, "fit": {}}
         for dimension, value in zip(self.dimensions, values, strict=True):

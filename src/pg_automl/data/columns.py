@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -168,11 +170,50 @@ class Arrays(Spooled):
         return matrix
 
 
-BY_ENCODING: dict[str, type[Spooled]] = {
+class PackedArrays(Arrays):
+    """A column of a packed table."""
+
+    factor = 1.0
+    """Undoes the table's normalizing_const, so that a model learns the units of unpacked rows."""
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        values = _unpack(self.column, buffer, rows)
+        self.append_flat([self.column.shape] * rows, as_float32(values * self.factor))
+
+
+class OneHot(Spooled):
+    """The classes of a packed table."""
+
+    dtype = np.int32
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        hot = _unpack(self.column, buffer, rows)
+        if not ((hot.sum(axis=1) == 1) & (np.count_nonzero(hot, axis=1) == 1)).all():
+            raise BadData(f'packed column "{self.name}" has a row that is not one-hot')
+        self.tape.append(hot.argmax(axis=1))
+
+    def labels(self) -> tuple[np.ndarray, list[Any]]:
+        return self.tape.read(), list(self.column.labels)
+
+
+def _unpack(column: Column, buffer: Buffer, rows: int) -> np.ndarray:
+    size = math.prod(column.shape)
+    for dtype in map(np.dtype, ("<f4", "<i2")):
+        if len(buffer) == rows * size * dtype.itemsize > 0:
+            return np.frombuffer(buffer, dtype).reshape(rows, size)
+    raise ProtocolError(f'column "{column.name}" of a chunk does not have its {rows} rows')
+
+
+def _packed(column: Column, path: Path) -> Spooled:
+    return OneHot(column, path) if column.labels else PackedArrays(column, path)
+
+
+BY_ENCODING: dict[str, Callable[[Column, Path], Spooled]] = {
     "numbers": Numbers,
     "integers": Integers,
     "json": Texts,
     "arrays": Arrays,
+    "packed": _packed,
 }
 
 

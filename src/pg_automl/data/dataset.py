@@ -29,7 +29,9 @@ class Shard:
             return torch.from_numpy(records[name].copy())
 
         self._device, self._signal = device, encoder.signal
-        self._numbers = scaling.numbers(column("scalars"), column("vectors")).to(device)
+        vectors = column("vectors")
+        self._numbers = scaling.numbers(column("scalars"), vectors).to(device)
+        self._tensors = [tensor.to(device) for tensor in scaling.tensors(vectors)]
         self._categories = column("codes").long().to(device)
         image = scaling.images(column("image"))
         self._image = None if image is None else image.to(device)
@@ -71,6 +73,7 @@ class Shard:
                 self._numbers.index_select(0, index),
                 self._categories.index_select(0, index),
                 image=None if self._image is None else self._image.index_select(0, index),
+                tensors=tuple(tensor.index_select(0, index) for tensor in self._tensors),
                 targets=self._targets.index_select(0, index),
                 weights=None if self._weights is None else self._weights.index_select(0, index),
             )
@@ -132,6 +135,7 @@ class Dataset:
         self.schema = schema = manifest.encoder.schema
         values = schema.numbers + int(np.prod(schema.image or 0))
         values += schema.signal.longest * schema.signal.channels if schema.signal else 0
+        values += sum(int(np.prod(shape)) for shape in schema.tensors)
         self.scoring_batch = min(max(_SCORED_VALUES // max(values, 1), 1), _SCORED_ROWS)
 
     def shard(self, index: int) -> Shard:

@@ -18,7 +18,8 @@ class Input:
     shape: tuple[int, ...] = ()
     """Of a vector or an image as its column holds it; of a signal, its channels."""
     center: tuple[float, ...] = ()
-    """With `scale`: one for a scalar, one per element of a vector, one per channel of an image."""
+    """With `scale`: one for a scalar, one per element of a vector, one per channel of an image.
+    A vector's elements may all share one."""
     scale: tuple[float, ...] = ()
     flagged: bool = False
     """Some training row lacks it, so the network is told when it is missing."""
@@ -85,13 +86,15 @@ class Encoder:
     targets: tuple[Target, ...]
     signal: Signal | None = None
     rows: int = 0
+    tensors: bool = False
+    """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""
 
     def of_kind(self, *kinds: str) -> list[Input]:
         return [item for item in self.inputs if item.kind in kinds]
 
     @property
     def schema(self) -> Schema:
-        numeric = self.of_kind(*SCALARS, "vector")
+        numeric = [] if self.tensors else self.of_kind(*SCALARS, "vector")
         images = self.of_kind("image")
         return Schema(
             self.task,
@@ -101,4 +104,5 @@ class Encoder:
             tuple(len(item.categories) + 1 for item in self.of_kind("category")),
             self.signal.shape if self.signal else None,
             images[0].image_shape if images else None,
+            tuple(item.shape for item in self.inputs) if self.tensors else (),
         )

@@ -54,6 +54,12 @@ def describe_inputs(
     return tuple(inputs)
 
 
+def tensor_input(name: str, shape: tuple[int, ...], divisor: float) -> Input:
+    """Divided by a constant, and otherwise left as it is: Keras weights expect no more."""
+    check_limit(f'the size of "{name}"', math.prod(shape), MAX_ROW_VALUES)
+    return Input(name, "vector", shape, (0.0,), (divisor,))
+
+
 def warn_of_leaks(
     spool: Spool, inputs: tuple[Input, ...], target: Target, values: np.ndarray, rows: np.ndarray
 ) -> list[Notice]:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pg_automl.core.config import KERAS
 from pg_automl.core.errors import BadData, InvalidParameter
 from pg_automl.core.layout import Notice, Preparation
 from pg_automl.core.schema import SignalShape, Task
 from pg_automl.core.seeds import derive
 from pg_automl.data.columns import Integers
 from pg_automl.data.encoder import Encoder, Signal
-from pg_automl.data.features import describe_inputs, warn_of_leaks
+from pg_automl.data.features import describe_inputs, tensor_input, warn_of_leaks
 from pg_automl.data.shards import Manifest, Rows, ShardWriter, signal_source, window_counts
 from pg_automl.data.splitting import TRAINING, assign_folds
 from pg_automl.data.spool import Spool
@@ -56,9 +57,15 @@ class Preparer:
         self._training = (rows.folds == TRAINING) | (folds > 1)
         mask = np.zeros(spool.rows, bool)
         mask[rows.index[self._training]] = True
-        inputs = describe_inputs(spool, self._how, mask, self.notices)
+        layout = spool.layout
+        if tensors := layout.divisor is not None and self._how.family == KERAS:
+            inputs = tuple(
+                tensor_input(c.name, c.shape, layout.divisor or 1) for c in layout.features
+            )
+        else:
+            inputs = describe_inputs(spool, self._how, mask, self.notices)
         targets = with_scales(self._targets, rows.targets[self._training])
-        encoder = Encoder(self._task, inputs, targets, None, int(self._training.sum()))
+        encoder = Encoder(self._task, inputs, targets, None, int(self._training.sum()), tensors)
         source = signal_source(spool, inputs, rows.index)
         if source:
             lengths = source.lengths[rows.index]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from pg_automl.data.encoder import SCALARS, Encoder
+from pg_automl.data.encoder import SCALARS, Encoder, Input
 
 _SOFT_CLIP = 3.0
 
@@ -36,7 +37,7 @@ class Preprocessor(nn.Module):
         scalars, vectors = encoder.of_kind(*SCALARS), encoder.of_kind("vector")
         images = encoder.of_kind("image")
         self.scalars = _scaler(scalars, torch.float64)  # an epoch needs the digits
-        self.vectors = _scaler(vectors, torch.float32)
+        self.vectors = _scaler(map(_per_element, vectors), torch.float32)
         self.image = _scaler(images, torch.float32)
         self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
         self.targets = _scaler(encoder.targets, torch.float64)
@@ -45,9 +46,12 @@ class Preprocessor(nn.Module):
         self._vector_sizes = [item.size for item in vectors]
         self._flagged_vectors = [index for index, item in enumerate(vectors) if item.flagged]
         self._image_input = images[0] if images else None
+        self._tensor_shapes = encoder.schema.tensors
 
     def numbers(self, scalars: Tensor, vectors: Tensor) -> Tensor:
         """Raw scalars (float64) and vectors end to end (float32), NaN where missing."""
+        if self._tensor_shapes:
+            return vectors.new_zeros(len(vectors), 0)
         parts = []
         if scalars.shape[1]:
             # Linear near the median and logarithmic far from it, so that no outlier dominates.
@@ -62,6 +66,13 @@ class Preprocessor(nn.Module):
             parts.append(vector.isnan().any(1, keepdim=True).float())
         return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0], *parts], dim=1)
 
+    def tensors(self, vectors: Tensor) -> tuple[Tensor, ...]:
+        """`Batch.tensors`, from the same vectors as `numbers` takes."""
+        if not self._tensor_shapes:
+            return ()
+        parts = self.vectors(vectors).nan_to_num(0.0, 0.0, 0.0).split(self._vector_sizes, dim=1)
+        return tuple(p.reshape(-1, *s) for p, s in zip(parts, self._tensor_shapes, strict=True))
+
     def images(self, pixels: Tensor) -> Tensor | None:
         """From (rows, values) in the column's own order to (rows, channels, height, width)."""
         if self._image_input is None:
@@ -71,6 +82,11 @@ class Preprocessor(nn.Module):
             pixels = pixels.reshape(-1, channels, height, width).permute(0, 2, 3, 1)
         scaled = self.image(pixels.reshape(-1, height, width, channels))
         return scaled.nan_to_num(0.0, 0.0, 0.0).permute(0, 3, 1, 2).contiguous()
+
+
+def _per_element(item: Input) -> Input:
+    repeats = item.size if len(item.scale) == 1 else 1
+    return replace(item, center=item.center * repeats, scale=item.scale * repeats)
 
 
 def _scaler(items: Iterable, dtype: torch.dtype) -> Scaler:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pg_automl.core.errors import ProtocolError, shown
 from pg_automl.core.layout import Layout
 from pg_automl.core.wire import Buffer
-from pg_automl.data.columns import BY_ENCODING, Spooled, Texts
+from pg_automl.data.columns import BY_ENCODING, PackedArrays, Spooled, Texts
 from pg_automl.data.readings import ReadingsSpool
 
 _DISTINCT_CATEGORIES = 200_000
@@ -39,6 +39,8 @@ class Spool:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
                 if isinstance(spooled, Texts) and slot.startswith("feature"):
                     spooled.capacity = _DISTINCT_CATEGORIES
+                if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
+                    spooled.factor = self.layout.divisor or 1.0
             self.columns[slot].append(buffer, rows)
         self.rows += rows
         self.validation_rows += rows if part == "validation" else 0

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from pg_automl.core.errors import BadData, InvalidParameter, shown
-from pg_automl.core.layout import Notice
+from pg_automl.core.layout import Column, Notice
 from pg_automl.core.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
 from pg_automl.core.schema import Task
 from pg_automl.data.columns import Arrays, Integers, Spooled, Texts
@@ -20,6 +21,9 @@ def describe_targets(
     columns: list[Spooled], task: Task | None, notices: list[Notice]
 ) -> tuple[Task, tuple[Target, ...]]:
     """Numbers are left unscaled: that waits for the split."""
+    if any(column.column.shape for column in columns):
+        targets = tuple(given_target(column.column) for column in columns)
+        return task_of(targets), targets
     classes = task == "classification" or (task != "regression" and _holds_classes(columns))
     if not classes:
         return task or "regression", tuple(map(_number, columns))
@@ -42,6 +46,18 @@ def describe_targets(
         )
     target = Target(column.name, "class", column.column.type, tuple(labels), (), (0.0,), (1.0,))
     return task or "classification", (target,)
+
+
+def given_target(column: Column) -> Target:
+    """One whose classes, or shape, a packed table has already fixed."""
+    if column.labels:
+        return Target(column.name, "class", column.type, column.labels, (), (0.0,), (1.0,))
+    size = math.prod(column.shape)
+    return Target(column.name, "array", column.type, (), column.shape, (0.0,) * size, (1.0,) * size)
+
+
+def task_of(targets: tuple[Target, ...]) -> Task:
+    return "classification" if targets[0].kind == "class" else "regression"
 
 
 def target_matrix(targets: tuple[Target, ...], columns: list[Spooled], rows: int) -> np.ndarray:
@@ -96,5 +112,6 @@ def _values(target: Target, column: Spooled, rows: int) -> np.ndarray:
     if target.kind != "class":
         return column.numbers()
     codes, labels = column.labels()
-    places = {label: index for index, label in enumerate(target.labels)}
+    # Backwards, so that a NULL class is not mistaken for the padding after the last class.
+    places = {label: index for index, label in reversed(list(enumerate(target.labels)))}
     return np.array([*(places.get(label, -1) for label in labels), np.nan])[codes]

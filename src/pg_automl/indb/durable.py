@@ -15,6 +15,7 @@ from pg_automl.indb.checkpoints import Checkpoints
 from pg_automl.indb.database import Database, Table
 from pg_automl.indb.driver import Driver, announce
 from pg_automl.indb.fit import MAX_SECONDS, prepare
+from pg_automl.indb.madlib.functions import Functions
 from pg_automl.indb.names import locate
 from pg_automl.indb.outputs import Outputs, State
 from pg_automl.indb.relation import Relation
@@ -78,6 +79,7 @@ def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float |
         announce(db, connection, model)
         db.update(outputs.summary, {"state": "running", "end_training_time": None})
         _commit(db)
+        Functions.of_model(db, model).send(connection)
         _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
         outputs.place(facts)
         checkpoints = Checkpoints(db, model)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import time
 import typing
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pg_automl.core import grids, serial
+from pg_automl.core.config import KERAS, Architecture
 from pg_automl.core.connection import Connection
 from pg_automl.core.errors import InvalidParameter, NotSupported, choose
 from pg_automl.core.grids import Grids, parse_grid
@@ -19,10 +21,15 @@ from pg_automl.core.parameters import Parameter, checked
 from pg_automl.core.plan import Facts, Plan, Wishes
 from pg_automl.core.policies import SEARCH_METHODS
 from pg_automl.core.schema import Task
+from pg_automl.core.space import Space
 from pg_automl.indb import packing
 from pg_automl.indb.checkpoints import Checkpoints
 from pg_automl.indb.database import Database, Row, Table
 from pg_automl.indb.driver import Driver, announce
+from pg_automl.indb.madlib import trust
+from pg_automl.indb.madlib.architectures import Library
+from pg_automl.indb.madlib.functions import Functions
+from pg_automl.indb.madlib.packed import PackedRows, PackedTable
 from pg_automl.indb.names import output_table, require_new
 from pg_automl.indb.outputs import Outputs
 from pg_automl.indb.packing import Rows, Source
@@ -70,40 +77,58 @@ class FitArguments(DataArguments):
 
 
 def automl_fit(db: Database, **arguments: Any) -> Row:
-    started, given = time.monotonic(), FitArguments(**arguments)
+    return search(db, FitArguments(**arguments))
+
+
+def search(
+    db: Database, given: FitArguments, space: Space | None = None, schedule_table: bool = True
+) -> Row:
+    """Without a `space`, the service makes one of the grids and the families' defaults."""
+    started = time.monotonic()
     db.require_writable("automl_fit")
-    for name in ("model_arch_table", "model_id_list", "object_table"):
-        if getattr(given, name) is not None:
-            raise NotSupported(f"{name} is not supported yet")
+    functions = Functions(db, given.object_table)
+    library, architectures = _architectures(db, given)
     method = choose("automl_method", given.automl_method or "hyperband", SEARCH_METHODS)
-    wishes = _wishes(given, method)
+    wishes = _wishes(given, method, functions)
     durable = given.run is False
-    suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband")
+    suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband" and schedule_table)
     suffixes += ["_data", "_checkpoint"] * durable
     outputs = _outputs(db, given, suffixes)
-    source, preparation = open_source(db, given)
+    source, preparation = open_source(db, given, architectures)
+    kept = _KEPT_MODELS if source.layout.divisor is None else None
     draft = Plan(
         draw_seed(db) if given.random_state is None else given.random_state,
         source.layout,
         preparation,
         method,
+        architectures=architectures,
+        space=space or Space(),
         frequency=_COUNT.check("metrics_compute_frequency", given.metrics_compute_frequency),
-        keep_models=_COUNT.check("keep_models", given.keep_models) or _KEPT_MODELS,
+        keep_models=_COUNT.check("keep_models", given.keep_models) or kept,
         max_seconds=MAX_SECONDS.check("max_seconds", given.max_seconds),
         use_gpus=given.use_gpus,
     )
     recorded = ("source_table", "validation_table", "automl_params", "name", "description")
     record = {name: getattr(given, name) for name in recorded} | {"start_training_time": db.now()}
+    record |= {"model_arch_table": given.model_arch_table, "object_table": functions.table}
     with db.connect() as connection:
         announce(db, connection, outputs.model)
         if durable:
             source = Recording(db, source, preparation, outputs.model.sibling("_data"))
             Checkpoints.create(db, outputs.model)
+        functions.send(connection)
         plan, facts = prepare(connection, source, draft, wishes)
         db.tell(*facts.notices)
+        if durable and trust.uses_callbacks(db, plan.space):
+            raise NotSupported("a durable search takes no callbacks", "Export its logs afterwards.")
+        trust.allow_callbacks(db, connection, plan.space)
+        if library:
+            plan = replace(plan, starting=library.send_weights(connection, architectures))
         outputs.create(plan, facts, record, suffixes)
         driver = Driver(db, connection, Ledger(plan))
         driver.enrol_first()
+        if durable:
+            Checkpoints(db, outputs.model).keep(connection, driver.ledger.needed_blobs())
         state = "planned" if durable else driver.run(plan.max_seconds)
         winner = None if durable else driver.require_winner()
         outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
@@ -132,15 +157,25 @@ def prepare(
     return Plan.load(reply["plan"]), serial.load(Facts, reply["facts"])
 
 
-def open_source(db: Database, given: DataArguments) -> tuple[Source, Preparation]:
+def open_source(
+    db: Database, given: DataArguments, architectures: Sequence[Architecture] = ()
+) -> tuple[Source, Preparation]:
+    if architectures:
+        if given.family is not None:
+            raise InvalidParameter("give model_arch_table or family, not both")
+        # One encoding serves them all, and Keras weights allow only their own.
+        families = [architecture.family for architecture in architectures]
+        given = replace(given, family=KERAS if KERAS in families else families[0])
     relation, how = Relation.named(db, given.source_table), _preparation(given)
+    if PackedTable.recognises(relation):
+        _refuse_with_packed(given, relation, "task")
+        held = None
+        if given.validation_table is not None:
+            held = PackedTable(db, Relation.named(db, given.validation_table))
+        share = None if held else how.validation_split or 0.0
+        return PackedRows(db, PackedTable(db, relation), held), replace(how, validation_split=share)
     if Snapshot.recognises(relation):
-        for name in (*(field.name for field in fields(RoleArguments)), "validation_table"):
-            if getattr(given, name) is not None:
-                raise InvalidParameter(
-                    f'{name} cannot be given with "{relation.table.name}"',
-                    "Packed data keeps the columns and the validation rows that it was made with.",
-                )
+        _refuse_with_packed(given, relation, "validation_table")
         snapshot = Snapshot(db, relation.table)
         changes = {name: value for name, value in vars(how).items() if value is not None}
         return snapshot, replace(snapshot.preparation, **changes)
@@ -157,6 +192,24 @@ def open_source(db: Database, given: DataArguments) -> tuple[Source, Preparation
     return Rows(db, layout, relation, validation, signals), how
 
 
+def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
+    for name in (*(field.name for field in fields(RoleArguments)), other):
+        if getattr(given, name) is not None:
+            raise InvalidParameter(
+                f'{name} cannot be given with "{relation.table.name}"',
+                "Packed data keeps the columns and the roles that it was made with.",
+            )
+
+
+def _architectures(
+    db: Database, given: FitArguments
+) -> tuple[Library | None, tuple[Architecture, ...]]:
+    if given.model_arch_table is None and given.model_id_list is None:
+        return None, ()
+    library = Library(db, given.model_arch_table)
+    return library, tuple(map(library.architecture, library.ids(given.model_id_list)))
+
+
 def _preparation(given: DataArguments) -> Preparation:
     task: Any = given.task and choose("task", given.task, typing.get_args(Task))
     family = given.family and given.family.lower()
@@ -170,7 +223,7 @@ def _preparation(given: DataArguments) -> Preparation:
     return Preparation(task, family, share, size, _COUNT.check("window_step", given.window_step))
 
 
-def _wishes(given: FitArguments, method: str) -> Wishes:
+def _wishes(given: FitArguments, method: str, functions: Functions) -> Wishes:
     """All that can be checked without the data is checked here, before packing it."""
     policy = SEARCH_METHODS[method]
     search = parse_assignments("automl_params", given.automl_params)
@@ -183,7 +236,7 @@ def _wishes(given: FitArguments, method: str) -> Wishes:
         raise InvalidParameter("folds takes the place of validation_table and validation_split")
     wishes = Wishes(
         parse_grid("model_params_grid", given.model_params_grid),
-        parse_grid("compile_params_grid", given.compile_params_grid),
+        functions.mark(parse_grid("compile_params_grid", given.compile_params_grid)),
         parse_grid("fit_params_grid", given.fit_params_grid),
         search,
         given.objective and metric_named(given.objective),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from pg_automl import __version__
@@ -38,16 +37,22 @@ def describe_data(db: Database, plan: Plan, facts: Facts) -> tuple[dict[str, str
         "independent_varname": list(facts.features),
         "dependent_vartype": [target.type for target in targets],
         "num_classes": [len(labels) for labels in facts.labels.values()] or None,
-        "normalizing_const": 1,
+        "normalizing_const": plan.layout.divisor or 1,
         "madlib_version": __version__,
     }
     if plan.layout.readings:
         values["independent_varname"] += [channel.name for channel in plan.layout.readings.channels]
     columns = {}
-    for target in (target for target in targets if target.name in facts.labels):
-        name = f"{target.name}_class_values".encode()[:NAME_BYTES].decode(errors="ignore")
-        columns[name], values[name] = f"{type_sql(db, target.type)}[]", facts.labels[target.name]
+    for target in targets:
+        if target.name in facts.labels or plan.layout.divisor:
+            name = class_values_column(target.name)
+            columns[name] = type_sql(db, target.type).removesuffix("[]") + "[]"
+            values[name] = facts.labels.get(target.name)
     return columns, values
+
+
+def class_values_column(target: str) -> str:
+    return f"{target}_class_values".encode()[:NAME_BYTES].decode(errors="ignore")
 
 
 class Outputs:
@@ -60,7 +65,7 @@ class Outputs:
         self._stored: dict[int, list[Row]] = {}
         """The members of each model that is in the model table."""
 
-    def create(self, plan: Plan, facts: Facts, arguments: Row, suffixes: Iterable[str]) -> None:
+    def create(self, plan: Plan, facts: Facts, arguments: Row, suffixes: list[str]) -> None:
         db, policy = self._db, policy_type(plan.method)(plan)
         db.create(self.model, rows.MODEL, "pg_automl: trained models")
         db.create(self.info, rows.INFO, "pg_automl: one row for each trial")
@@ -69,9 +74,11 @@ class Outputs:
         db.insert(self.selection.sibling("_summary"), [arguments])
         last_round = plan.search.get("num_iterations")
         if isinstance(policy, Hyperband):
-            db.create(self.model.sibling("_schedule"), rows.SCHEDULE)
-            db.insert(self.model.sibling("_schedule"), [rung._asdict() for rung in policy.schedule])
             last_round = policy.schedule[-1].r_i
+            if "_schedule" in suffixes:
+                schedule = self.model.sibling("_schedule")
+                db.create(schedule, rows.SCHEDULE)
+                db.insert(schedule, [rung._asdict() for rung in policy.schedule])
         class_values, data = describe_data(db, plan, facts)
         tail = rows.summary_tail(class_values)
         columns = rows.SUMMARY_HEAD | rows.SUMMARY_SEARCH | tail | rows.SUMMARY_STATE

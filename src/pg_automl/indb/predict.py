@@ -11,6 +11,7 @@ from pg_automl.core.errors import InvalidParameter, WrongType, shown
 from pg_automl.core.layout import Layout, Notice
 from pg_automl.indb import models, packing
 from pg_automl.indb.database import Database, Row, Table, quote
+from pg_automl.indb.madlib.functions import Functions
 from pg_automl.indb.names import new_table, type_sql
 from pg_automl.indb.packing import Rows
 from pg_automl.indb.relation import Relation
@@ -36,11 +37,13 @@ def automl_evaluate(
 ) -> list[Row]:
     if options:
         raise InvalidParameter(f"automl_evaluate has no options, and was given {shown(options)}")
-    blob = models.read_model(db, models.model_table(db, model_table), mst_key)
-    source = Relation.named(db, source_table)
+    model = models.model_table(db, model_table)
+    blob, source = models.read_model(db, model, mst_key), Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call("open_model", [blob])
         trained = serial.load(Layout, opened["layout"])
+        if opened["custom_loss"]:
+            Functions.of_model(db, model.table).send(connection)
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
         if opened["task"] != "embedding":
             targets = tuple(

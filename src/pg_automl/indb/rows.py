@@ -6,10 +6,10 @@ from collections import defaultdict
 from typing import Any
 
 from pg_automl.core import serial
-from pg_automl.core.config import Architecture
+from pg_automl.core.config import KERAS, Architecture
 from pg_automl.core.jobs import Evaluation
 from pg_automl.core.ledger import Ledger, Trial, mean_evaluation
-from pg_automl.core.measures import metric_named
+from pg_automl.core.measures import metric_named, spelt
 from pg_automl.indb.database import Row
 
 MODEL = {
@@ -105,7 +105,7 @@ def summary_tail(class_values: dict[str, str]) -> dict[str, str]:
 
 def model_arch(architecture: Architecture) -> dict[str, Any]:
     """What `load_model` takes: Keras's own JSON, or a family with its parameters."""
-    if architecture.family == "madlib_keras":
+    if architecture.family == KERAS:
         return architecture.params
     return {"family": architecture.family, **architecture.params}
 
@@ -124,8 +124,8 @@ def info_row(ledger: Ledger, trial: Trial, is_best: bool) -> Row:
         "model_type": ledger.plan.architecture(config).family,
         "model_size": sum(sizes) or None,
         "metrics_elapsed_time": [evaluation.seconds for evaluation in listed] or None,
-        "metrics_type": metrics,
-        "loss_type": config.compile.get("loss"),
+        "metrics_type": spelt(metrics),
+        "loss_type": spelt(config.compile.get("loss")),
         "metrics_iters": [evaluation.clock for evaluation in listed] or None,
         "s": trial.s,
         "i": trial.i,

@@ -15,8 +15,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import choose
-from pg_automl.core.errors import InvalidParameter
+from pg_automl.core.errors import InvalidParameter, choose
 from pg_automl.core.grids import Grids
 from pg_automl.core.parameters import Parameter, Registry, with_defaults
 from pg_automl.core.schema import Schema
@@ -128,6 +127,10 @@ class Family(ABC):
 
     @abstractmethod
     def build(self, params: Params, schema: Schema) -> Network: ...
+
+    def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
+        """Arguments whose defaults differ from torch's."""
+        return {}
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         """The stacked form, where stacking pays. None: such networks train alone."""

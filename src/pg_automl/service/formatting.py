@@ -64,6 +64,36 @@ def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray)
     return outputs
 
 
+def ranked_outputs(
+    encoder: Encoder, predictions: np.ndarray, top: int | None, threshold: float | None
+) -> tuple[np.ndarray, list[Output]]:
+    """MADlib's form, a row for each class. Also returns the row of `predictions` of each."""
+    names: list[str] = []
+    labels: list[str | None] = []
+    orders, ranks = [], []
+    for target in encoder.targets:
+        first, width = len(labels), target.head.width
+        own = target.labels or tuple(map(str, range(width)))
+        # NULLs after the first place are padding for classes that the data never had.
+        real = np.array([first + i for i, label in enumerate(own) if label is not None or not i])
+        orders.append(real[np.argsort(-predictions[:, real], axis=1, kind="stable")[:, :top]])
+        ranks.append(np.arange(1, orders[-1].shape[1] + 1))
+        names, labels = names + [target.name] * width, labels + list(own)
+    order = np.hstack(orders)
+    values = np.take_along_axis(predictions, order, axis=1)
+    rows, places = np.nonzero(values > (-np.inf if threshold is None else threshold))
+
+    def texts(each: Iterable[str | None]) -> str:
+        return _join(np.array(list(map(_quoted, each)), dtype=object)[order[rows, places]])
+
+    return rows, [
+        Output("class_name", "text", "text", texts(names)),
+        Output("class_value", "text", "text", texts(labels)),
+        Output("prob", "float8", "float8", _repeat("%r", values[rows, places])),
+        Output("rank", "integer", "integer", _repeat("%d", np.concatenate(ranks)[places])),
+    ]
+
+
 def _class_outputs(target: Target, probabilities: np.ndarray, prefix: str) -> list[Output]:
     labels = np.array(list(map(_quoted, target.labels)), dtype=object)
     best = probabilities.argmax(axis=1)

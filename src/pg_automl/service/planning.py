@@ -11,7 +11,7 @@ from pg_automl.core.config import Architecture
 from pg_automl.core.errors import BadData, InvalidParameter, shown, suggest
 from pg_automl.core.grids import Grids
 from pg_automl.core.keys import monitored
-from pg_automl.core.measures import LOSSES, NUMBER_METRICS, metric_named
+from pg_automl.core.measures import LOSSES, NUMBER_METRICS, is_row_function, metric_named
 from pg_automl.core.parameters import Parameter
 from pg_automl.core.plan import Plan, Wishes
 from pg_automl.core.policies import policy_type
@@ -52,7 +52,9 @@ def complete(draft: Plan, wishes: Wishes, preparer: Preparer) -> Plan:
     runs = search.get("replicas", 1) * search.get("folds", 1)
     if schema.task == "embedding" and search.get("ensemble", 1) > 1:
         raise InvalidParameter("embeddings cannot be averaged, so ensemble must be 1")
-    space = Space(tuple(arm for a in architectures for arm in _arms(a, wishes, encoder.schema)))
+    space = draft.space
+    if not space.arms:
+        space = Space(tuple(arm for a in architectures for arm in _arms(a, wishes, encoder.schema)))
     varied = any(len(space.choices("compile", key)) > 1 for key in ("loss", "loss_weights"))
     objective = metric_named(wishes.objective or "loss")
     if objective == "loss" and varied:
@@ -70,7 +72,8 @@ def _default_search(
 ) -> dict[str, Any]:
     """A caller who shapes the search gets that search and no more."""
     policy = policy_type(draft.method)
-    if not policy.budget_keys or wishes.search.keys() & set(policy.budget_keys):
+    packed = draft.layout.divisor is not None  # it has MADlib's defaults, which are the policy's
+    if packed or not policy.budget_keys or wishes.search.keys() & set(policy.budget_keys):
         return {}
     search = dict(family_named(architectures[0].family).search(schema))
     if schema.task == "regression" and "ensemble" not in wishes.search:
@@ -135,7 +138,7 @@ def _check_against_data(plan: Plan, encoder: Encoder) -> None:
 
 def check_metric(metric: str, encoder: Encoder) -> None:
     measure, colon, part = metric.partition(":")
-    if measure == "loss":
+    if measure == "loss" or (is_row_function(metric) and encoder.task != "embedding"):
         return
     if encoder.task == "embedding":
         fits = measure == "reconstruction_error"
@@ -162,7 +165,9 @@ def _check_sizes(plan: Plan, schema: Schema, members: int) -> None:
         if repr(architecture) in checked:
             continue
         checked.add(repr(architecture))
+        # An architecture that the caller gave whole must fit the data: no trial of it could work.
+        given = arm.model_id is not None and all(d.group != "model" for d in arm.dimensions)
         size = 0
-        with contextlib.suppress(Exception):
+        with contextlib.nullcontext() if given else contextlib.suppress(Exception):
             size = size_of(outline(architecture, schema))
         check_size(size * members)

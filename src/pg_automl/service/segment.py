@@ -27,13 +27,14 @@ from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.shards import Manifest
 from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.training import metrics
+from pg_automl.training.functions import CustomFunctions
 from pg_automl.training.loop import Loop, Report, Turn
 from pg_automl.training.model import Model
 
 DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
 CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"
 DESCRIPTION = "description"
-"""The file in a fit's folder that holds its manifest and plan."""
+"""The file in a fit's folder that holds its manifest, plan and custom functions."""
 _TORCH_BYTES = 450_000_000
 _NICENESS = 5
 
@@ -59,6 +60,7 @@ class Context:
 
     dataset: Dataset
     plan: Plan | None
+    functions: CustomFunctions
     models: dict[str, Model] = field(default_factory=dict)
 
     def check(self) -> None:
@@ -119,7 +121,9 @@ def warm_up(threads: int) -> None:
 
 def run(folder: str, device: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     try:
-        return function(_context(Path(folder), device), *arguments)
+        context = _context(Path(folder), device)
+        with context.functions.available():
+            return function(context, *arguments)
     except Exception as error:
         fatal = disk_full(error, f"segment {get_worker().name}")
         if isinstance(error, (Corrupt, DiskFull)):
@@ -207,7 +211,8 @@ def _context(folder: Path, device: str) -> Context:
         stored = json.loads((folder / DESCRIPTION).read_bytes())
         manifest = serial.load(Manifest, stored["manifest"])
         dataset = Dataset(manifest, folder, torch.device(device), _cache(device))
-        _contexts[folder] = Context(dataset, stored["plan"] and Plan.load(stored["plan"]))
+        plan = stored["plan"] and Plan.load(stored["plan"])
+        _contexts[folder] = Context(dataset, plan, CustomFunctions(stored["functions"]))
     return _contexts[folder]
 
 

@@ -62,6 +62,9 @@ class Session:
             self.cleanup.callback(part.store.close)  # first: that is what stops local tasks
         return part
 
+    def find(self, kind: type[T]) -> T | None:
+        return self._parts.get(kind)
+
     def get(self, kind: type[T]) -> T:
         if kind not in self._parts:
             raise ProtocolError(f"a request came out of order: there is no {kind.__name__} yet")

@@ -63,6 +63,8 @@ class Store:
         self.name = f"fit-{uuid.uuid4().hex}"
         self.folder = scratch / self.name
         self.folder.mkdir(0o700)
+        self.functions: dict[str, str] = {}
+        """The source of the custom functions that the backend vouched for in this call."""
 
     def path(self, name: object) -> Path:
         """Names come back from tables that their owners can edit."""

@@ -61,6 +61,7 @@ class Workload:
         self.news: list[Any] = []
         """What its work has produced, until the caller collects it."""
         description = {"manifest": serial.dump(manifest), "plan": serial.dump(plan)}
+        description["functions"] = store.functions
         (store.folder / DESCRIPTION).write_text(json.dumps(description))
 
     @property

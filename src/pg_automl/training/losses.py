@@ -10,10 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from pg_automl.core.errors import InvalidParameter, choose
+from pg_automl.core.measures import is_row_function
 from pg_automl.core.schema import Head
 from pg_automl.data.shards import Manifest
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
+from pg_automl.training import functions
 from pg_automl.training.readout import HeadReadout, Readout, apply_link
 from pg_automl.training.recipes.classes import class_indices, class_weights
 
@@ -45,6 +47,9 @@ def row_losses(
     """
     head, loss = readout.head, readout.loss
     link: Link = "identity" if read_out else readout.link
+    if is_row_function(loss):
+        predictions = values if read_out else readout.own_units(values)
+        return by_function(loss, readout, predictions, targets)
     if head.kind == "class" and loss == "cross_entropy":
         logs = _log_probabilities(values, link).mT
         chosen = logs.gather(1, targets.mT.long().expand(len(values), 1, -1)).squeeze(1)
@@ -67,6 +72,25 @@ def row_losses(
     if present is None:
         return losses.mean(-1), None
     return (losses * present).mean(-1), present.to(values.dtype).mean(-1)
+
+
+def by_function(
+    name: str, readout: HeadReadout, predictions: Tensor, targets: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """As `row_losses`, for a Keras or custom function. It sees one-hot classes, numbers in their
+    own units, and only rows that have all of their target."""
+    if readout.head.kind == "class":
+        actual = functional.one_hot(targets[:, 0].long(), readout.head.width).to(predictions)
+        return torch.stack([functions.call(name, actual, own) for own in predictions]), None
+    whole = ~targets.isnan().any(1)
+    actual, losses = (
+        _unscaled(readout, targets[whole]),
+        predictions.new_zeros(predictions.shape[:2]),
+    )
+    losses[:, whole] = torch.stack(
+        [functions.call(name, actual, own[whole]) for own in predictions]
+    )
+    return losses, whole.to(predictions.dtype)
 
 
 def _unscaled(readout: HeadReadout, targets: Tensor) -> Tensor:

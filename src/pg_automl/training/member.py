@@ -16,6 +16,7 @@ from pg_automl.core.measures import metric_named
 from pg_automl.core.plan import Plan
 from pg_automl.core.seeds import derive
 from pg_automl.data.dataset import Dataset
+from pg_automl.models.registry import family_named
 from pg_automl.training.building import build
 from pg_automl.training.metrics import Sums
 from pg_automl.training.optimizers import make_optimizer
@@ -32,10 +33,14 @@ class Member:
         self.plan, self.job, self.settings = plan, job, job.config.settings()
         torch.default_generator.manual_seed(derive(plan.seed, "weights", job.key, job.run))
         self.network = build(plan.architecture(job.config), dataset.schema).to(dataset.device)
+        family = family_named(plan.architecture(job.config).family)
+        given = {k: v for k, v in self.settings["optimizer"].items() if v is not None}
+        self.settings["optimizer"] = {**family.optimizer_defaults(given["name"]), **given}
         self.steps = 0
         self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
         self.horizon_steps = job.horizon * self.settings["epochs"] * self.epoch_steps
-        self.metrics = [plan.objective, *map(metric_named, self.settings["metrics"] or ())]
+        listed = (*(self.settings["metrics"] or ()), *(self.settings["weighted_metrics"] or ()))
+        self.metrics = [plan.objective, *map(metric_named, listed)]
         if self.settings["monitor"]:
             self.metrics.append(monitored(self.settings["monitor"])[1])
         self.loss_scale: Tensor | None = None

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_automl.core.measures import NUMBER_METRICS
+from pg_automl.core.measures import NUMBER_METRICS, is_row_function
 from pg_automl.data.encoder import Encoder
-from pg_automl.training.losses import row_losses
+from pg_automl.training.losses import by_function, row_losses
 from pg_automl.training.readout import Readout
 
 Sums = dict[str, list[Tensor]]
@@ -42,6 +42,7 @@ class Scorer:
         measures = {name.partition(":")[0] for name in wanted}
         self._classes = bool(self._targets) and self._targets[0].kind != "number"
         self._numbers = bool(kinds - {"class"} or (kinds and measures & set(NUMBER_METRICS)))
+        self._functions = sorted(set(filter(is_row_function, wanted)))
         self._ranking = bool(measures & _RANKING_METRICS)
 
     def tally(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Sums:
@@ -69,6 +70,8 @@ class Scorer:
                     _error_sums(predicted - scaler.center, actual * scaler.scale, weights)
                 )
         sums = {"loss": [torch.stack(losses)]}
+        if self._functions:
+            sums["functions"] = [self._function_sums(parts[0][0], parts[1][0], weights)]
         if errors:
             sums["errors"] = [torch.cat(errors, 1)]
         if self._classes:
@@ -84,6 +87,9 @@ class Scorer:
             found: dict[str, float] = {} if self._heads else {"reconstruction_error": loss}
             if "classes" in sums:
                 found |= _class_measures(sums, self._class_names())
+            if "functions" in sums:
+                totals, counts = sums["functions"][0].numpy().T
+                found |= dict(zip(self._functions, totals / counts, strict=True))
             if "errors" in sums:
                 names = [part for target in self._targets for part in target.parts]
                 found |= _number_measures(sums["errors"][0].numpy(), names)
@@ -93,6 +99,17 @@ class Scorer:
     @staticmethod
     def confusion(sums: Sums) -> list[list[float]] | None:
         return sums["confusion"][0][:-1].tolist() if "confusion" in sums else None
+
+    def _function_sums(self, predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
+        """Of the first target, like the metrics of classes."""
+        if self._heads[0].head.kind == "class":
+            weights, actual = weights * (actual[:, 0] >= 0), actual.nan_to_num().clamp_min(0)
+        sums = []
+        for name in self._functions:
+            rows, present = by_function(name, self._heads[0], predicted[None], actual)
+            total = weights.sum() if present is None else weights @ present
+            sums.append(torch.stack([rows[0] @ weights, total]))
+        return torch.stack(sums)
 
     def _class_names(self) -> list[str]:
         target = self._targets[0]

@@ -41,6 +41,13 @@ class HeadReadout(nn.Module):
         values = apply_link(self.link, values)
         return self.scaler.undo(values) if self.standardised else values
 
+    def own_units(self, values: Tensor) -> Tensor:
+        """As `forward`, in the precision and on the device of `values`."""
+        values = apply_link(self.link, values)
+        if not self.standardised:
+            return values
+        return values * self.scaler.scale.to(values) + self.scaler.center.to(values)
+
 
 class Readout(nn.Module):
     """Works in float64, which keeps a small probability's logarithm and a large target's digits."""

@@ -51,7 +51,12 @@ def scored_rows(counts: list[int], shard: int, most: int) -> int:
 
 
 def shard_steps(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> list[int]:
-    return [math.ceil(shard.training(split) / batch_size(settings)) for shard in manifest.shards]
+    steps = [math.ceil(shard.training(split) / batch_size(settings)) for shard in manifest.shards]
+    total, wanted = sum(steps), settings["steps_per_epoch"]
+    if wanted is None or wanted >= total:
+        return steps
+    ends = [0, *(end * wanted // total for end in itertools.accumulate(steps))]
+    return [stop - start for start, stop in itertools.pairwise(ends)]
 
 
 def epoch_steps(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> int:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from pg_automl.core.config import KERAS
 from pg_automl.core.errors import InvalidParameter
 from pg_automl.core.schema import Schema
 from pg_automl.models.family import Family, Grids, Link, Network, Params
@@ -17,6 +18,18 @@ from pg_automl.models.keras.graph import Graph
 from pg_automl.models.keras.layer import OpenShape, Shape
 from pg_automl.models.keras.network import KerasNetwork
 from pg_automl.models.keras.topology import Topology
+
+_ADAPTIVE = {"lr": 0.001, "eps": 1e-7}
+_OPTIMIZER_DEFAULTS = {
+    "sgd": {"lr": 0.01},
+    "adam": _ADAPTIVE,
+    "adamax": _ADAPTIVE,
+    "nadam": _ADAPTIVE,
+    "adamw": _ADAPTIVE | {"weight_decay": 0.004},
+    "rmsprop": _ADAPTIVE | {"alpha": 0.9},
+    "adagrad": _ADAPTIVE | {"initial_accumulator_value": 0.1},
+    "adadelta": _ADAPTIVE | {"rho": 0.95},
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ def _closed(declared: Shape | None, actual: Shape) -> Shape:
 
 
 class Keras(Family):
-    name = "madlib_keras"
+    name = KERAS
     parameters = {}
 
     def resolve(self, params: Params) -> dict[str, Any]:
@@ -70,6 +83,9 @@ class Keras(Family):
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return [Grids()]
+
+    def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
+        return _OPTIMIZER_DEFAULTS.get(optimizer.lower(), {})
 
     def build(self, params: Params, schema: Schema) -> Network:
         return KerasNetwork(Topology(params), schema)

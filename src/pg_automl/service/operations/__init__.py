@@ -1,5 +1,5 @@
 """The requests that the service answers, by topic. Importing a module registers its own."""
 
-from pg_automl.service.operations import control, fitting, predicting, searching, transfer
+from pg_automl.service.operations import control, fitting, madlib, predicting, searching, transfer
 
-__all__ = ["control", "fitting", "predicting", "searching", "transfer"]
+__all__ = ["control", "fitting", "madlib", "predicting", "searching", "transfer"]

@@ -15,6 +15,7 @@ from pg_automl.core.wire import Message
 from pg_automl.data.preparing import Preparer
 from pg_automl.service import passes, planning
 from pg_automl.service.board import Entry
+from pg_automl.service.logbook import Logbook
 from pg_automl.service.rounds import Training
 from pg_automl.service.session import Session, operation
 from pg_automl.service.workload import Workload
@@ -59,6 +60,8 @@ def train(session: Session, request: Message) -> Message:
     for job in jobs:
         for name in filter(None, (job.state.checkpoint, job.state.weights, job.initial)):
             session.store.path(name)
+    if logbook := session.find(Logbook):
+        logbook.follow(jobs)
     training = session.get(Training)
     session.service.dispatcher.submit(training.workload, training.start(jobs, request["elapsed"]))
     return Message()
@@ -79,6 +82,8 @@ def events(session: Session, request: Message) -> Message:
             training.halt()
             dispatcher.changed.notify_all()
     updates, busy = dispatcher.collect(training.workload, _POLL_SECONDS)
+    if logbook := session.find(Logbook):
+        logbook.write(updates)
     return Message({"updates": serial.dump(updates), "busy": busy, "stop": entry.stop_requested})
 
 

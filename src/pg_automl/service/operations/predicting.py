@@ -10,7 +10,7 @@ import numpy as np
 from pg_automl.core import serial
 from pg_automl.core.errors import BadData
 from pg_automl.core.layout import Column, Notice
-from pg_automl.core.measures import CLASS_METRICS, NUMBER_METRICS, PER_CLASS_METRICS
+from pg_automl.core.measures import CLASS_METRICS, CUSTOM, NUMBER_METRICS, PER_CLASS_METRICS
 from pg_automl.core.wire import Message
 from pg_automl.data.columns import Integers
 from pg_automl.data.decoding import NULL_INTEGER
@@ -45,7 +45,9 @@ def open_model(session: Session, request: Message) -> Message:
     model = session.put(Opened(Model.load(blob), session.store.write(blob))).model
     classes = [target.name for target in model.encoder.targets if target.kind == "class"]
     layout = serial.dump(model.card.layout)
-    return Message({"layout": layout, "task": model.encoder.task, "classes": classes})
+    custom = (model.card.members[0].loss or "").startswith(CUSTOM)
+    task = model.encoder.task
+    return Message({"layout": layout, "task": task, "classes": classes, "custom_loss": custom})
 
 
 @operation
