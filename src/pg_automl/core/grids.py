@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from pg_automl.core.errors import InvalidParameter, choose, shown, suggest
 from pg_automl.core.keys import COMPILE, FIT
-from pg_automl.core.limits import MAX_CHOICES, check_limit
+from pg_automl.core.limits import MAX_CHOICES, MAX_SPACE_VALUES, check_limit
 from pg_automl.core.literals import parse_literal
 from pg_automl.core.optimizers import OPTIMIZERS, parse_optimizer, searches_lines
 from pg_automl.core.parameters import Parameter, Registry
@@ -72,8 +72,14 @@ def arms(
             unsuited = stochastic if searches_lines({"name": optimizer[0].choices[0]}) else ()
             rest = (d for d in shared if d.group == "model" or d.name not in unsuited)
             found.append(Arm(model_id, (*optimizer, *rest), share))
-    check_limit("the number of optimizers in the grid", len(found), MAX_CHOICES)
+        check_limit("the number of optimizers in the grid", len(found), MAX_CHOICES)
+    check_space_size(found)
     return found
+
+
+def check_space_size(found: Iterable[Arm]) -> None:
+    values = sum(len(d.choices) or 1 for arm in found for d in arm.dimensions)
+    check_limit("the number of values in the grids", values, MAX_SPACE_VALUES, "Use ranges.")
 
 
 def lookup(what: str, registry: Registry) -> Lookup:

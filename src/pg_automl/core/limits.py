@@ -11,6 +11,12 @@ MAX_ITERATIONS = 1_000_000
 MAX_GRID_CHARACTERS = 100_000
 MAX_NESTING = 12
 MAX_CHOICES = 1_000
+MAX_SPACE_VALUES = 200_000
+"""Choices and ranges, summed over a space's arms: each optimizer repeats the other keys."""
+MAX_MEMBERS = 1_000
+"""Networks in one stored model: replicas x folds x ensemble."""
+MAX_LAYERS = 50_000
+"""Over all its members. A layer takes memory even where it has no weights."""
 MAX_MODEL_VALUES = 100_000_000
 """400 MB of float32: pg_dump writes a bytea as hex, and no value can pass 1 GB."""
 MAX_CLASSES = 10_000

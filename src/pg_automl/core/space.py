@@ -16,6 +16,7 @@ Group = Literal["model", "compile", "optimizer", "fit"]
 Scale = Literal["linear", "log", "log_near_one"]
 
 _DRAWS_BEFORE_LISTING = 200
+_LARGEST_LISTED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ class Dimension:
         else:
             value = 1 - (1 - low) * ((1 - high) / (1 - low)) ** u
         # Six digits read well, and do not differ between one libm and another.
-        value = math.floor(value) if self.whole else float(f"{value:.6g}")
+        # A narrow range needs more, or it would run out of values.
+        digits = max(6, 5 + int(math.log10(max(abs(low), abs(high)) / (high - low))))
+        value = math.floor(value) if self.whole else float(f"{value:.{digits}g}")
         return (int if self.whole else float)(min(max(value, self.low), self.high))
 
 
@@ -136,7 +139,8 @@ class Space:
         if len(found) == count:
             return found
         # The last few of a nearly spent space are too rare to draw.
-        for config in itertools.chain.from_iterable(arm.configs() for arm in self.arms):
+        small = (arm for arm in self.arms if arm.size() <= _LARGEST_LISTED)
+        for config in itertools.chain.from_iterable(arm.configs() for arm in small):
             if len(found) >= count:
                 break
             offer(config)

@@ -129,7 +129,10 @@ class Driver:
             reply = self._connection.call("propose", observations=serial.dump(evidence), **request)
             return serial.load(list[Config], reply["configs"])
 
+        before = len(self.ledger.trials)
         step.enrol(self.ledger, ask)
+        if len(self.ledger.trials) == before:  # the policy would ask again, for ever
+            raise WrongState("the grids' ranges are too narrow for more trials", "Widen one.")
 
     def _train(self, step: Round) -> None:
         ledger, self._round = self.ledger, step.index

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pg_automl.core import serial
 from pg_automl.core.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
@@ -24,6 +24,11 @@ from pg_automl.indb.snapshot import Snapshot
 LOCK_CLASS = 0x616D6C
 """A search is alive while some connection holds the advisory lock (this, its table's OID)."""
 _LOCK_KEY = f"{LOCK_CLASS}, $1::pg_catalog.oid::int4"
+
+
+@dataclass(frozen=True)
+class _Progress:
+    seconds: float = 0.0
 
 
 def automl_run(
@@ -84,7 +89,7 @@ def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float |
         outputs.place(facts)
         checkpoints = Checkpoints(db, model)
         checkpoints.upload(connection, ledger.needed_blobs())
-        earlier = outputs.bookkeeping.get("progress", {}).get("seconds", 0.0)
+        earlier = serial.load(_Progress, outputs.bookkeeping.get("progress", {})).seconds
         driver = Driver(db, connection, ledger, earlier)
 
         def save(state: State = "running") -> None:

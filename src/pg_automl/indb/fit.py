@@ -11,7 +11,7 @@ from typing import Any
 from pg_automl.core import grids, serial
 from pg_automl.core.config import KERAS, Architecture
 from pg_automl.core.connection import Connection
-from pg_automl.core.errors import InvalidParameter, NotSupported, choose
+from pg_automl.core.errors import Corrupt, InvalidParameter, NotSupported, ProtocolError, choose
 from pg_automl.core.grids import Grids, parse_grid
 from pg_automl.core.layout import Preparation
 from pg_automl.core.ledger import Ledger
@@ -152,8 +152,13 @@ def prepare(
     connection: Connection, source: Source, plan: Plan, wishes: Wishes | None
 ) -> tuple[Plan, Facts]:
     """Send the data. With `wishes`, the service completes the plan."""
-    packing.send(connection, source)
-    reply = connection.call("prepare", plan=serial.dump(plan), wishes=serial.dump(wishes))
+    try:
+        packing.send(connection, source)
+        reply = connection.call("prepare", plan=serial.dump(plan), wishes=serial.dump(wishes))
+    except ProtocolError as error:
+        if isinstance(source, Snapshot):
+            raise Corrupt("the packed data is damaged", detail=error.message) from None
+        raise
     return Plan.load(reply["plan"]), serial.load(Facts, reply["facts"])
 
 

@@ -13,6 +13,7 @@ from pg_automl.core.ledger import Ledger, Trial
 from pg_automl.core.plan import FORMAT_VERSION, Facts, Plan
 from pg_automl.core.policies import policy_type
 from pg_automl.core.policies.hyperband import Hyperband
+from pg_automl.core.restoring import restore_ledger, restore_plan
 from pg_automl.indb import rows
 from pg_automl.indb.database import Database, Row, Table
 from pg_automl.indb.names import NAME_BYTES, display, type_sql
@@ -109,11 +110,11 @@ class Outputs:
         found = db.query(f"SELECT state, plan, bookkeeping FROM {model.sibling('_summary')}")
         if len(found) != 1:
             raise Corrupt(f'"{model.name}_summary" has {len(found)} rows, not one')
-        plan = Plan.load(json.loads(found[0]["plan"] or "null"))
-        bookkeeping = json.loads(found[0]["bookkeeping"] or "{}")
+        plan = restore_plan(serial.parse("the plan", found[0]["plan"]))
+        bookkeeping = serial.parse("bookkeeping", found[0]["bookkeeping"])
         outputs = Outputs(db, model, selection_table(model, bookkeeping))
         records = db.query(f"SELECT ledger FROM {outputs.info}")
-        ledger = Ledger(plan, (serial.load(Trial, json.loads(r["ledger"] or "0")) for r in records))
+        ledger = restore_ledger(plan, (serial.parse("a trial", r["ledger"]) for r in records))
         outputs.bookkeeping = bookkeeping
         winner = ledger.winner()
         outputs._best = winner.key if winner else None

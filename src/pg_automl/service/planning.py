@@ -21,7 +21,14 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
 from pg_automl.models.family import Family
 from pg_automl.models.registry import default_family, family_named
-from pg_automl.training.building import check_size, outline, size_of
+from pg_automl.training.building import (
+    check_layers,
+    check_members,
+    check_size,
+    layers_of,
+    outline,
+    size_of,
+)
 from pg_automl.training.losses import head_weights
 from pg_automl.training.recipes.classes import class_names, class_weights
 
@@ -154,6 +161,7 @@ def check_metric(metric: str, encoder: Encoder) -> None:
 
 def _check_sizes(plan: Plan, schema: Schema, members: int) -> None:
     """Refuse a space whose largest corner could not be stored. Other faults are one trial's."""
+    check_members(members)
     checked = set()
     for arm in plan.space.arms:
         largest = [
@@ -167,7 +175,9 @@ def _check_sizes(plan: Plan, schema: Schema, members: int) -> None:
         checked.add(repr(architecture))
         # An architecture that the caller gave whole must fit the data: no trial of it could work.
         given = arm.model_id is not None and all(d.group != "model" for d in arm.dimensions)
-        size = 0
+        size = layers = 0
         with contextlib.nullcontext() if given else contextlib.suppress(Exception):
-            size = size_of(outline(architecture, schema))
+            network = outline(architecture, schema)
+            size, layers = size_of(network), layers_of(network)
         check_size(size * members)
+        check_layers(layers * members)

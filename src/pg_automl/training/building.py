@@ -7,7 +7,7 @@ import itertools
 import torch
 
 from pg_automl.core.config import Architecture
-from pg_automl.core.limits import MAX_MODEL_VALUES, check_limit
+from pg_automl.core.limits import MAX_LAYERS, MAX_MEMBERS, MAX_MODEL_VALUES, check_limit
 from pg_automl.core.schema import Schema
 from pg_automl.models.family import Network
 from pg_automl.models.registry import family_named
@@ -27,6 +27,19 @@ def outline(architecture: Architecture, schema: Schema) -> Network:
 
 def size_of(network: Network) -> int:
     return sum(t.numel() for t in itertools.chain(network.parameters(), network.buffers()))
+
+
+def layers_of(network: Network) -> int:
+    return sum(1 for _ in network.modules())
+
+
+def check_members(count: int) -> None:
+    hint = "Lower replicas, folds or ensemble."
+    check_limit("the number of networks in the model", count, MAX_MEMBERS, hint)
+
+
+def check_layers(count: int) -> None:
+    check_limit("the number of layers in the model's networks", count, MAX_LAYERS)
 
 
 def check_size(values: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,20 @@ from pg_automl.core import serial
 from pg_automl.core.config import Architecture
 from pg_automl.core.errors import AutomlError, Corrupt
 from pg_automl.core.layout import Layout
+from pg_automl.core.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.encoder import Encoder
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
 from pg_automl.training import blobs
-from pg_automl.training.building import build, check_size, outline, size_of
+from pg_automl.training.building import (
+    build,
+    check_layers,
+    check_members,
+    check_size,
+    layers_of,
+    outline,
+    size_of,
+)
 from pg_automl.training.losses import head_weights
 from pg_automl.training.metrics import Scorer
 from pg_automl.training.readout import Readout
@@ -64,10 +74,12 @@ class Model(nn.Module):
         tree = blobs.unpack("model", blob)
         try:
             card = serial.load(ModelCard, tree["card"])
-            schema, networks, size = card.encoder.schema, [], 0
+            _check_card(card)
+            schema, networks, size, layers = card.encoder.schema, [], 0, 0
             for member, weights in zip(card.members, tree["members"], strict=True):
                 expected = outline(member.architecture, schema)
                 check_size(size := size + size_of(expected))
+                check_layers(layers := layers + layers_of(expected))
                 check_weights(expected, weights)
                 networks.append(build(member.architecture, schema))
                 networks[-1].load_state_dict(weights)
@@ -88,6 +100,16 @@ class Model(nn.Module):
         heads = [readout.head for readout in self.readouts[0].heads]
         weights = head_weights(self.card.members[0].loss_weights, heads)
         return Scorer(self.encoder, self.readouts[0], weights, wanted)
+
+
+def _check_card(card: ModelCard) -> None:
+    """The service makes room for rows of the shapes that a card gives."""
+    check_members(len(card.members))
+    for columns in (card.encoder.inputs, card.encoder.targets):
+        if any(side < 1 for column in columns for side in column.shape):
+            raise Corrupt("this model has a column of an impossible shape")
+        values = sum(math.prod(column.shape) for column in columns)
+        check_limit("the number of values in a row", values, MAX_ROW_VALUES)
 
 
 def check_weights(network: Network, weights: dict[str, Tensor]) -> None:
