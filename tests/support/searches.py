@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from pg_automl.admin import service
-from tests.support.sql import TINY_MLP, fit, rows
+from tests.support.sql import TINY_MLP, fit, refused, rows
 
 PATIENCE = 120
 """Seconds before a wait fails. It only has to outlast a busy machine."""
@@ -31,6 +31,20 @@ def plan(db, out="m", **arguments):
 
 def run(db, model="m", more_sweeps=0, max_seconds=None):
     db.execute("CALL automl_run(%s, %s::int, %s::float8)", [model, more_sweeps, max_seconds])
+
+
+def interrupt_after(db, model, diagonal):
+    """Run a search of more diagonals, and fail the commit that follows this one's."""
+    db.execute(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN RAISE no_data_found; END';"
+        f"CREATE TRIGGER fail BEFORE UPDATE ON {model}_summary FOR EACH ROW WHEN"
+        f" ((NEW.bookkeeping #> '{{progress,diagonal}}')::int > {diagonal + 1})"
+        " EXECUTE FUNCTION fail()"
+    )
+    with refused(db, "P0002"):
+        run(db, model)
+    db.execute("DROP FUNCTION fail CASCADE")
 
 
 def outcome(db, model="m"):
