@@ -24,7 +24,8 @@ def restore_plan(stored: Any) -> Plan:
     counts = (plan.lanes, plan.cohort_bytes, plan.keep_models, plan.frequency)
     if any(count is not None and count < 1 for count in counts):
         raise Corrupt("the plan of this search has a count below 1")
-    if not arms or not all(a.share > 0 and all(map(_drawable, a.dimensions)) for a in arms):
+    searched = bool(arms) or plan.method == "fixed"
+    if not searched or not all(a.share > 0 and all(map(_drawable, a.dimensions)) for a in arms):
         raise Corrupt("the plan of this search has a damaged space")
     return replace(plan, search=policy_type(plan.method).resolve(plan.search))
 
