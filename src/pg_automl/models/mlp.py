@@ -183,8 +183,10 @@ class Mlp(Family):
     def search(self, schema: Schema) -> Mapping[str, Any]:
         if schema.rows < 500:  # a hold-out of under a hundred rows would rank by luck
             return {"R": 27, "folds": 4, "refit": True, "ensemble": 5}
-        if schema.rows < 50_000:
-            return {"R": 27, "refit": True, "ensemble": 5 if schema.rows < 10_000 else 3}
+        if schema.rows < 15_000:
+            return {"R": 27, "refit": True, "ensemble": 5}
+        if schema.rows < 80_000:  # a third of the work, for winners trained half as long
+            return {"R": 16, "eta": 4, "refit": True, "ensemble": 3}
         return {"R": 9}
 
     def build(self, params: Params, schema: Schema) -> Network:
