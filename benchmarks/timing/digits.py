@@ -1,0 +1,172 @@
+"""A search over small networks, against the same trials in a loop, Lightning and Ray Tune.
+
+The peers are handed our trials with the iterations that each got, so they never wait for a
+promotion, and they validate once a trial, where we score both sides once a round.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import logging
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
+
+from timing import data
+from timing.harness import CORES, bench, on_every_core, report
+
+_OPTIMIZER = {"optimizer": "Adam", "lr": [1e-4, 3e-2, "log"], "weight_decay": [1e-6, 1e-2, "log"]}
+_BATCH, _REPEATS = 32, 3
+_WARM_UP = ({"lr": 1e-3, "weight_decay": 0.0}, 1)
+
+
+def run() -> None:
+    x, y = load_digits(return_X_y=True)
+    with bench() as here:
+        ids = np.arange(len(y), dtype=np.int32)
+        for table, rows in (("training", ids % 5 > 0), ("validation", ids % 5 == 0)):
+            block = [ids[rows], x[rows], y[rows].astype(np.int32)]
+            here.load(table, "id int, x real[], y int", [block])
+        arguments = data.mlp(64, _BATCH, _OPTIMIZER) | {"validation_table": "validation"}
+        fits = [
+            here.fit("training", automl_params="R=27", **arguments) for _ in range(1 + _REPEATS)
+        ]
+    ours, trials = statistics.median(fit.seconds for fit in fits[1:]), fits[0].trials
+    report("pg_automl", ours, fits[0].score, f"{len(trials)} trials")
+    peers = {
+        "stock loop": stock,
+        "stock loop, fused Adam": functools.partial(stock, fused=True),
+        "Optuna with Lightning": optuna_with_lightning,
+    }
+    for name, train in peers.items():
+        seconds, loss = on_every_core(train, trials, _WARM_UP)
+        report(name, seconds, loss, f"{seconds / ours:.1f}x")
+    if found := _ray_tune_apart(trials):
+        report("Ray Tune, fused Adam", *found, f"{found[0] / ours:.1f}x")
+
+
+@functools.cache
+def tensors() -> tuple[Tensor, ...]:
+    x, y = map(torch.tensor, load_digits(return_X_y=True))
+    held = torch.arange(len(y)) % 5 == 0
+    x = ((x - x[~held].mean(0)) / x[~held].std(0).clamp_min(2)).float()
+    return x[~held], y[~held], x[held], y[held]
+
+
+def network() -> nn.Module:
+    torch.manual_seed(0)
+    hidden = [nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
+    return nn.Sequential(*hidden, nn.Linear(64, 10))
+
+
+def stock(params: dict[str, Any], epochs: int, fused: bool | None = None) -> float:
+    torch.set_flush_denormal(True)
+    (x, y, held_x, held_y), net = tensors(), network()
+    rates = {"lr": params["lr"], "weight_decay": params["weight_decay"]}
+    optimizer = torch.optim.Adam(net.parameters(), fused=fused, **rates)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(y)).split(_BATCH):
+            optimizer.zero_grad()
+            functional.cross_entropy(net(x[rows]), y[rows]).backward()
+            optimizer.step()
+    with torch.no_grad():
+        return functional.cross_entropy(net(held_x), held_y).item()
+
+
+def optuna_with_lightning(params: dict[str, Any], epochs: int) -> float:
+    import lightning
+    import optuna
+
+    torch.set_flush_denormal(True)
+    warnings.simplefilter("ignore")
+    for name in ("lightning.pytorch", "optuna"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+    class Classifier(lightning.LightningModule):
+        def __init__(self, **rates: float) -> None:
+            super().__init__()
+            self.net, self.rates = network(), rates
+
+        def training_step(self, batch: list[Tensor]) -> Tensor:
+            return functional.cross_entropy(self.net(batch[0]), batch[1])
+
+        def validation_step(self, batch: list[Tensor]) -> None:
+            self.log("loss", functional.cross_entropy(self.net(batch[0]), batch[1]))
+
+        def configure_optimizers(self) -> torch.optim.Optimizer:
+            return torch.optim.Adam(self.parameters(), **self.rates)  # type: ignore[arg-type]
+
+    def objective(trial: optuna.Trial) -> float:
+        x, y, held_x, held_y = tensors()
+        rates = {name: trial.suggest_float(name, 0, 1) for name in ("lr", "weight_decay")}
+        trainer = lightning.Trainer(
+            accelerator="cpu", max_epochs=epochs, check_val_every_n_epoch=epochs,
+            num_sanity_val_steps=0, logger=False, enable_checkpointing=False,
+            enable_progress_bar=False, enable_model_summary=False,
+        )  # fmt: skip
+        training = DataLoader(TensorDataset(x, y), _BATCH, shuffle=True)
+        trainer.fit(Classifier(**rates), training, DataLoader(TensorDataset(held_x, held_y), 512))
+        return trainer.callback_metrics["loss"].item()
+
+    study = optuna.create_study()
+    study.enqueue_trial(params)
+    study.optimize(objective, n_trials=1)
+    return study.best_value
+
+
+def _ray_tune_apart(trials: list[Any]) -> tuple[float, float] | None:
+    """Ray listens on every interface and probes for cloud services, so it gets no network."""
+    script = 'ip link set lo up && exec "$0" -m timing.digits'
+    command = ["unshare", "--net", "--map-root-user", "sh", "-c", script, sys.executable]
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
+    try:
+        done = subprocess.run(
+            command, input=json.dumps(trials), env=environment, cwd=Path(__file__).parents[1],
+            capture_output=True, text=True, check=True, timeout=900,
+        )  # fmt: skip
+    except (OSError, subprocess.SubprocessError) as error:
+        print(f"  Ray Tune was not run: {str(getattr(error, 'stderr', error))[-600:]}")
+        return None
+    return tuple(json.loads(done.stdout.splitlines()[-1]))
+
+
+def _ray_tune(trials: list[Any]) -> tuple[float, float]:
+    """Ray's own start-up is not timed."""
+    import ray
+    from ray import tune
+
+    def trainable(config: dict[str, Any]) -> dict[str, float]:
+        from timing.digits import stock
+
+        return {"loss": stock(*trials[config["trial"]], fused=True)}
+
+    ray.init(num_cpus=CORES, include_dashboard=False, _node_ip_address="127.0.0.1")
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        results = tune.Tuner(
+            trainable,
+            param_space={"trial": tune.grid_search(list(range(len(trials))))},
+            tune_config=tune.TuneConfig(metric="loss", mode="min", reuse_actors=True),
+            run_config=tune.RunConfig(storage_path=folder, verbose=0),
+        ).fit()
+        seconds = time.perf_counter() - started
+    ray.shutdown()
+    return seconds, results.get_best_result().metrics["loss"]
+
+
+if __name__ == "__main__":
+    print(json.dumps(_ray_tune(json.load(sys.stdin))))

@@ -1,0 +1,77 @@
+"""Getting rows to the model and predictions back, against COPY."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+
+import numpy as np
+import torch
+from torch import nn
+
+from timing import data
+from timing.harness import CORES, Bench, bench, report, row_type
+
+_FEATURES, _ROWS, _CLASSES = 10, 1_000_000, ("a", "b", "c")
+
+
+def packing() -> None:
+    """Ours is a whole planned search, less its training: packing, and storing the snapshot too."""
+    with bench() as here:
+        readings = data.load_signals(here, "parts", 100, 100_000)
+        started = time.perf_counter()
+        _copy_out(here, "SELECT * FROM parts_readings ORDER BY sample, t")
+        copy = time.perf_counter() - started
+        report("ordered binary COPY of 10M readings", copy)
+        ours = here.fit("parts", run=False, **readings).seconds
+        report("automl_fit(run => false)", ours, note=f"{ours / copy:.2f}x its time")
+
+
+def prediction() -> None:
+    random = np.random.default_rng(0)
+    x = random.standard_normal((_FEATURES, _ROWS))
+    columns = [np.arange(_ROWS, dtype=np.int32), *x]
+    with bench() as here:
+        names = ", ".join(f"x{index} float8" for index in range(_FEATURES))
+        here.load("unlabelled", f"id int, {names}", [columns])
+        here.db.execute(
+            "CREATE TABLE labelled AS SELECT *, CASE WHEN x0 > 0.5 THEN 'a' WHEN x1 > 0 THEN 'b'"
+            " ELSE 'c' END AS y FROM unlabelled LIMIT 2000"
+        )
+        here.fit("labelled", automl_params="R=3", **data.mlp(64, 32, {"optimizer": "Adam"}))
+        here.timed("SELECT automl_predict('m', 'labelled', 'warm')")
+        ours = theirs = np.inf
+        for _ in range(2):
+            here.db.execute("DROP TABLE IF EXISTS ours, theirs; CHECKPOINT")
+            ours = min(ours, here.timed("SELECT automl_predict('m', 'unlabelled', 'ours')"))
+            here.db.execute("CHECKPOINT")
+            theirs = min(theirs, _by_hand(here, row_type(columns)))
+        report("automl_predict on 1M rows", ours)
+        report("COPY out, torch, COPY back", theirs, note=f"{theirs / ours:.2f}x")
+
+
+def _copy_out(here: Bench, query: str) -> bytes:
+    """Through psql, which takes a COPY faster than a Python driver's row at a time."""
+    psql = str(here.sandbox.installation.bindir / "psql")
+    command = [psql, "-X", here.sandbox.dsn, "-c", f"COPY ({query}) TO STDOUT (FORMAT binary)"]
+    return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+
+
+@torch.no_grad()
+def _by_hand(here: Bench, kind: np.dtype) -> float:
+    """The same network and the same output columns, formatted in blocks while the server loads."""
+    torch.set_num_threads(CORES)
+    hidden = [nn.Linear(_FEATURES, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
+    net = nn.Sequential(*hidden, nn.Linear(64, len(_CLASSES)), nn.Softmax(1))
+    line = "%d\t%s\t%.9f\t{" + ",".join(f'"{name}":%.9f' for name in _CLASSES) + "}\n"
+    started = time.perf_counter()
+    rows = np.frombuffer(_copy_out(here, "TABLE unlabelled")[19:-2], kind)
+    here.db.execute("CREATE TABLE theirs (id int, y text, confidence float8, probabilities jsonb)")
+    with here.db.cursor().copy("COPY theirs FROM STDIN") as copy:
+        for block in np.array_split(rows, 200):
+            x = np.column_stack([block[f"value{i + 1}"] for i in range(_FEATURES)])
+            chances = net(torch.from_numpy(x.astype(np.float32))).numpy()
+            labels = np.array(_CLASSES, object)[chances.argmax(1)]
+            cells = np.column_stack([block["value0"], labels, chances.max(1), chances])
+            copy.write(line * len(block) % tuple(cells.ravel().tolist()))
+    return time.perf_counter() - started
