@@ -14,7 +14,7 @@ def ip(command):
     subprocess.run(["ip", *command.split()], check=True, capture_output=True)
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"

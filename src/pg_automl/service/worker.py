@@ -18,6 +18,8 @@ from pg_automl.core.errors import AutomlError, Unavailable
 from pg_automl.service import cluster, tls
 from pg_automl.service.store import claim_scratch
 
+_START_SECONDS = 600
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="pg-automl worker")
@@ -33,7 +35,9 @@ def main() -> None:
         with claim_scratch(root) as scratch, contextlib.suppress(asyncio.CancelledError):
             asyncio.run(_serve(options, scratch))
     except (AutomlError, OSError) as error:
-        sys.exit(f"{error}\n{getattr(error, 'hint', None) or ''}".strip())
+        print(error, getattr(error, "hint", None) or "", sep="\n", file=sys.stderr)
+        os._exit(1)
+    os._exit(0)  # multiprocessing would otherwise look for its folder, which went with scratch
 
 
 async def _serve(options: argparse.Namespace, scratch: Path) -> None:
@@ -52,7 +56,7 @@ async def _serve(options: argparse.Namespace, scratch: Path) -> None:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     prefix = f"{socket.gethostname()}-{os.getpid()}-"
     specs = cluster.nannies(prefix, options.segments, options.memory_limit, scratch, security)
-    nannies = [Nanny(address, name=name, death_timeout=60, **spec) for name, spec in specs.items()]
+    nannies = [Nanny(address, name=name, death_timeout=_START_SECONDS, **spec) for name, spec in specs.items()]
     try:
         await asyncio.gather(*(nanny.start() for nanny in nannies))
         print(f"joined {address} as {', '.join(specs)}", flush=True)
