@@ -138,7 +138,8 @@ class Link:
             # A timeout of Dask's own cancels the fetch, which all the client's callers share; at
             # the wrong moment that breaks the client for good. So only our wait times out.
             fetching = self._client.gather(future, asynchronous=True)
-            answer = asyncio.run_coroutine_threadsafe(fetching, self._client.loop.asyncio_loop)
+            loop: Any = self._client.loop
+            answer = asyncio.run_coroutine_threadsafe(fetching, loop.asyncio_loop)
             # Dask leaves a task that is pinned to a dead worker waiting, so we watch for that.
             while self.alive and time.monotonic() < deadline:
                 with contextlib.suppress(TimeoutError):
