@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from pg_automl.training import blobs
 from tests.support.training import Rig, config
 
 SMALL = {"depth": 1, "width": 8}
@@ -28,6 +29,11 @@ def whole(rig, side="training"):
     """The rows of a one-shard rig as one batch, scaled as the network sees them."""
     shard = rig.dataset.shard(0)
     return next(shard.batches(getattr(shard, side)(0), 10**6))
+
+
+def stored(rig, run):
+    """The kept weights, and the recent ones beside them."""
+    return blobs.unpack("weights", (rig.dataset.folder / run.state.weights).read_bytes())
 
 
 def in_order(optimizer="Adam", *, compile=None, fit=None, **arguments):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pg_automl.core.errors import InvalidParameter, choose, shown, suggest
-from pg_automl.core.keys import COMPILE, FIT
+from pg_automl.core.keys import COMPILE, FIT, refuse_single_model_keys
 from pg_automl.core.limits import MAX_CHOICES, MAX_SPACE_VALUES, check_limit
 from pg_automl.core.literals import parse_literal
 from pg_automl.core.optimizers import OPTIMIZERS, parse_optimizer, searches_lines
@@ -54,6 +54,7 @@ def arms(
 
     Without `model_key` the model grids are ignored: only the service knows a family's keys.
     """
+    refuse_single_model_keys(given.fit)
     own_entries, own_compile = _split_optimizers(given.compile)
     default_entries, default_compile = _split_optimizers(default.compile)
     shared = (

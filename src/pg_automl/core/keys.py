@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from pg_automl.core.callbacks import written_callbacks
-from pg_automl.core.errors import InvalidParameter, choose, shown
+from pg_automl.core.errors import InvalidParameter, NotSupported, choose, shown
 from pg_automl.core.measures import CUSTOM, LOSSES, metric_named
 from pg_automl.core.optimizers import parse_optimizer
 from pg_automl.core.parameters import Parameter
+from pg_automl.core.stages import parse_stages, part_names
 
 
 def _loss(value: Any) -> str:
@@ -51,6 +53,15 @@ def _shuffle(value: Any) -> bool:
 def _verbose(value: Any) -> int:
     """Accepted for Keras's sake: progress is in `automl_progress`."""
     return int(value if isinstance(value, bool) else Parameter(int, low=0).check("verbose", value))
+
+
+def refuse_single_model_keys(fit: Mapping[str, Any]) -> None:
+    for key, value in fit.items():
+        if key.lower() in ("stages", "keep_checkpoints") and value is not None:
+            raise NotSupported(
+                f"{key.lower()} is for fit_model only, and not for a search or several models",
+                "Find the configuration first, then give it to fit_model with this key.",
+            )
 
 
 def monitored(monitor: str) -> tuple[bool, str]:
@@ -126,4 +137,7 @@ FIT: dict[str, Parameter] = {
     "restart_on_nan": _own(bool, False),
     "verbose": _own(int, 0, convert=_verbose),
     "callbacks": _own(str, convert=written_callbacks),
+    "keep_checkpoints": _own(int, low=1, high=100),
+    "freeze": Parameter(list, convert=part_names),
+    "stages": Parameter(list, convert=lambda value: parse_stages(value, COMPILE | FIT)),
 }

@@ -47,6 +47,15 @@ class Network(nn.Module):
         """A scalar that the architecture itself adds to the training loss."""
         return None
 
+    def parts(self) -> dict[str, nn.Module]:
+        """What can be frozen, by name."""
+        return {name: part for name, part in self.named_modules() if name and [*part.parameters()]}
+
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        """Compute just what the network with `weights` does. It has this one's shape, or is
+        smaller in a way that `Family.growth` names."""
+        self.load_state_dict(weights)
+
     def load_flat(self, values: Tensor) -> None:
         """Take every weight from `values`, which is in Keras's flat float32 layout."""
         raise InvalidParameter(
@@ -135,6 +144,10 @@ class Family(ABC):
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         """The stacked form, where stacking pays. None: such networks train alone."""
         return None
+
+    def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
+        """Each way in which a trained network can grow: the key that rises, and by how much."""
+        return {}
 
     def cost(self, params: Params, schema: Schema) -> float | None:
         """Multiply-adds for one typical row, where the count of weights is a poor guide."""

@@ -23,6 +23,18 @@ from pg_automl.models.tabular import Categories, RowNorm
 _NORMS = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": RowNorm}
 
 
+class ExtraLayer(nn.Module):
+    """Adds to its input through a gate that starts shut, so that it can join a trained network."""
+
+    def __init__(self, width: int, function: nn.Module) -> None:
+        super().__init__()
+        self.linear, self.activation = nn.Linear(width, width), function
+        self.gate = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(x, self.gate, self.activation(self.linear(x)))
+
+
 class MlpNetwork(Network):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
@@ -40,7 +52,14 @@ class MlpNetwork(Network):
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         self.norms = nn.ModuleList(_NORMS[params["norm"]](self.width) for _ in range(depth))
         self.activations = nn.ModuleList(activation(params["activation"]) for _ in range(depth))
+        self.extra = nn.ModuleList(
+            ExtraLayer(sizes[-1], activation(params["activation"]))
+            for _ in range(params["extra_layers"])
+        )
         self.output = nn.Linear(sizes[-1], schema.outputs)
+
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        self.load_state_dict({**self.extra.state_dict(prefix="extra."), **weights})
 
     def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
         if self.bins is not None:
@@ -62,6 +81,8 @@ class MlpNetwork(Network):
             x = function(norm(linear(x)))
             if self.training and self.dropout:
                 x = x * _kept(self.width, batch, self.dropout).T
+        for layer in self.extra:
+            x = layer(x)
         return self.output(x)
 
 
@@ -145,6 +166,7 @@ class Mlp(Family):
     parameters = {
         "depth": Parameter(int, 2, low=0, high=64),
         "width": Parameter(int, 64, low=1),
+        "extra_layers": Parameter(int, 0, low=0, high=1024),
         "activation": activation_parameter("relu"),
         "dropout": Parameter(float, 0.0, low=0, high=0.99, per_member=True),
         "norm": Parameter(str, "none", choices=tuple(_NORMS)),
@@ -195,4 +217,7 @@ class Mlp(Family):
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         # Running statistics and RReLU's noise belong to each member's own modules.
         alone = params["norm"] == "batch" or params["activation"] == "rrelu"
-        return None if alone else MlpStack
+        return None if alone or params["extra_layers"] else MlpStack
+
+    def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
+        return {"layer": ("extra_layers", 1)}

@@ -32,6 +32,8 @@ class Cohort:
         architecture = plan.architecture(first.job.config)
         family = family_named(architecture.family)
         stacked = family.stack_type(family.resolve(architecture.params), dataset.schema)
+        if self.settings["freeze"]:  # a stacked form expects every weight in the buffer
+            stacked = None
         weights, gradients = self._flatten()
         self.trainable = bool(weights)
         networks = [member.network for member in self.members]

@@ -167,7 +167,7 @@ class Loop:
             member.restore(blobs.unpack("checkpoint", (folder / job.state.checkpoint).read_bytes()))
         elif job.initial:
             stored = blobs.unpack("set of weights", (folder / job.initial).read_bytes())
-            member.network.load_state_dict(stored["weights"])
+            member.network.inherit(stored["weights"])
         else:
             shard, size = self._dataset.shard(0), self._dataset.scoring_batch
             seed = derive(self._plan.seed, "initialise", job.key, job.run)
@@ -189,7 +189,8 @@ class Loop:
             state = replace(state, checkpoint=self._write(member.checkpoint()))
         if member.kept:
             evaluation, weights = member.kept
-            state = replace(state, kept=evaluation, weights=self._write({"weights": weights}))
+            name = self._write({"weights": weights, "recent": member.recent})
+            state = replace(state, kept=evaluation, weights=name)
         history = tuple(replace(evaluation, confusion=None) for evaluation in member.evaluations)
         return Update(job.key, job.run, state, history)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from pg_automl.training.building import build
 from pg_automl.training.metrics import Sums
 from pg_automl.training.optimizers import make_optimizer
 from pg_automl.training.recipes import RECIPES, Recipe
+from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.visits import epoch_steps
 
 
@@ -36,6 +38,8 @@ class Member:
         family = family_named(plan.architecture(job.config).family)
         given = {k: v for k, v in self.settings["optimizer"].items() if v is not None}
         self.settings["optimizer"] = {**family.optimizer_defaults(given["name"]), **given}
+        if self.settings["freeze"]:
+            freeze(self.network, self.settings["freeze"])
         self.steps = 0
         self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
         self.horizon_steps = job.horizon * self.settings["epochs"] * self.epoch_steps
@@ -48,6 +52,8 @@ class Member:
         """Of an evaluation under way."""
         self.evaluations: list[Evaluation] = []
         self.kept: tuple[Evaluation, dict[str, Tensor]] | None = None
+        self.recent: list[dict[str, Tensor]] = []
+        """Earlier weights, to be stored beside those kept."""
         self.outcome: Outcome | None = None
         self.error: str | None = None
 
@@ -106,13 +112,19 @@ class Member:
             with self.scoring():
                 evaluation.training.update({k: v.item() for k, v in self.penalties().items()})
         if all(recipe.keeps(evaluation) for recipe in self.recipes.values()):
-            with self.scoring():
-                state = self.network.state_dict()
-                self.kept = evaluation, {name: value.clone() for name, value in state.items()}
+            self.kept = evaluation, self.snapshot()
         if not interim:
-            self.evaluations.append(evaluation)
             for recipe in self.recipes.values():
                 recipe.on_evaluation(evaluation)
+            # A run that stops early still ends its listed scores with its last.
+            self.evaluations.append(
+                replace(evaluation, listed=True) if self.outcome else evaluation
+            )
+
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the weights as they are scored."""
+        with self.scoring():
+            return {name: value.clone() for name, value in self.network.state_dict().items()}
 
     def diverge(self, what: str) -> None:
         if not any(recipe.recovers() for recipe in self.recipes.values()):

@@ -39,6 +39,7 @@ def checks(settings: Mapping[str, Any]) -> int:
         or settings["min_movement"] is not None
         or settings["restore_best"]
         or settings["restart_on_nan"]
+        or settings["keep_checkpoints"] is not None
         or settings["lr_schedule"] == "plateau"
     )
     return int(settings["mini_epochs"] or watched)

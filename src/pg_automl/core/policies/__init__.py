@@ -7,11 +7,12 @@ from pg_automl.core.policies.base import Policy
 from pg_automl.core.policies.fixed import Fixed
 from pg_automl.core.policies.hyperband import Hyperband
 from pg_automl.core.policies.hyperopt import Hyperopt
+from pg_automl.core.policies.stages import Stages
 
 SEARCH_METHODS: dict[str, type[Policy]] = {"hyperband": Hyperband, "hyperopt": Hyperopt}
 """What `automl_method` may name."""
 
-_POLICIES: dict[str, type[Policy]] = {**SEARCH_METHODS, "fixed": Fixed}
+_POLICIES: dict[str, type[Policy]] = {**SEARCH_METHODS, "fixed": Fixed, "stages": Stages}
 
 
 def policy_type(method: str) -> type[Policy]:

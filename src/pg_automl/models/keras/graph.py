@@ -50,6 +50,7 @@ class Graph(nn.Module):
                 check_limit("the number of weights of the Keras model", size, MAX_MODEL_VALUES)
             self._append(built[entry], reads)
         self.layers = nn.ModuleList(built[entry] for entry in topology.layers if entry in built)
+        self.by_name = {entry.name: built[entry] for entry in topology.layers if entry in built}
         self.output_shapes = [self._shapes[value] for value in self._outputs]
         self.links = [self._link(value) for value in self._outputs]
 

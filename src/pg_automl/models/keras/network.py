@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pg_automl.core.errors import BadData, InvalidParameter
@@ -62,6 +62,9 @@ class KerasNetwork(Network):
             known = [F.one_hot(codes, count)[:, 1:] for codes, count in columns]
             values = torch.cat([batch.numbers, *known], 1)
         return values.reshape(len(values), *shape)
+
+    def parts(self) -> dict[str, nn.Module]:
+        return dict(self.graph.by_name)
 
     def penalty(self) -> Tensor | None:
         layers = (layer for layer in self.modules() if isinstance(layer, Layer))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pg_automl.core.errors import InvalidParameter
@@ -61,6 +61,10 @@ class SignalNet(Family):
         form = params["preset"]
         dominates = form == "pooled" or (form == "classic" and params["conv_stride"] > 1)
         return SharedPass if dominates and is_long(shape_of(schema)) else None
+
+    def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
+        convolves = params["preset"] == "pooled" and params["conv_depth"]
+        return {"kernel": ("conv_kernel_size", 2)} if convolves else {}
 
     def cost(self, params: Params, schema: Schema) -> float:
         return _COSTS[params["preset"]](params, schema)

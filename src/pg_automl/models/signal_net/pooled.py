@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -88,6 +88,15 @@ class Pooled(Compressing):
         joined = 2 * sum(widths) + params["param_ff_width"]
         self.ff = dense(joined, params["ff_width"], 1 + params["ff_depth"], params["ff_act"])
         self.output = nn.Linear(params["ff_width"], schema.outputs)
+
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        """A narrower kernel gets zeros at both ends, as the padding grows at both."""
+        weights = dict(weights)
+        for index, stage in enumerate(self.stages):
+            name = f"stages.{index}.conv.weight"
+            side = (stage.conv.in_features - weights[name].shape[1]) // 2
+            weights[name] = nn.functional.pad(weights[name], (side, side))
+        self.load_state_dict(weights)
 
     def compress(self, members: Sequence[Pooled], signals: Signals) -> list[Compressed]:
         parts, lengths = None, signals.lengths

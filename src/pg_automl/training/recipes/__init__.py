@@ -4,6 +4,7 @@ from pg_automl.training.recipes.averaging import Averaging
 from pg_automl.training.recipes.base import Recipe
 from pg_automl.training.recipes.gradient import Clipping, Penalties
 from pg_automl.training.recipes.precision import LossScaling
+from pg_automl.training.recipes.recent import RecentWeights
 from pg_automl.training.recipes.schedule import Schedule
 from pg_automl.training.recipes.watching import BestWeights, Convergence, EarlyStopping, Plateau
 
@@ -15,6 +16,7 @@ RECIPES: dict[str, type[Recipe]] = {
     "plateau": Plateau,
     "averaging": Averaging,
     "best_weights": BestWeights,
+    "recent_weights": RecentWeights,
     "early_stopping": EarlyStopping,
     "convergence": Convergence,
 }
