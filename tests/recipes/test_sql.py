@@ -4,7 +4,17 @@ import json
 
 import pytest
 
-from tests.support.sql import TINY_MLP, call, create_base, evaluate, fit, refused, rows, tables, value
+from tests.support.sql import (
+    TINY_MLP,
+    call,
+    create_base,
+    evaluate,
+    fit,
+    refused,
+    rows,
+    tables,
+    value,
+)
 
 DENSE = [
     {"class_name": "Dense", "config": {"name": "body", "units": 4, "batch_input_shape": [None, 2]}},
@@ -26,7 +36,10 @@ def fit_model(db, fit_params, iterations=3, source="base", optimizer="Adam(lr=0.
 
 def test_recipes_are_searched_and_survive_promotion(db):
     compiled = {
-        "optimizer_params_list": [{"optimizer": ["NAdam", "Muon"], "lr": 0.03}, {"optimizer": "LBFGS"}],
+        "optimizer_params_list": [
+            {"optimizer": ["NAdam", "Muon"], "lr": 0.03},
+            {"optimizer": "LBFGS"},
+        ],
         "l2": [1e-5, 1e-3, "log"],
         "ema_decay": [0, 0.5],
         "clip_norm": [None, 1],
@@ -42,7 +55,11 @@ def test_recipes_are_searched_and_survive_promotion(db):
     assert winner.failed == 0
     assert evaluate(db)["accuracy"] > 0.95
     trials = rows(db, "SELECT params, metrics FROM m_info")
-    assert {json.dumps(t.params["class_weight"]) for t in trials} == {"null", '{"true": 2.0}', '"balanced"'}
+    assert {json.dumps(t.params["class_weight"]) for t in trials} == {
+        "null",
+        '{"true": 2.0}',
+        '"balanced"',
+    }
     assert {t.params["optimizer"] for t in trials} == {"NAdam", "Muon", "LBFGS"}
     for params, metrics in trials:
         assert ("batch_size" in params) == (params["optimizer"] != "LBFGS")
@@ -92,7 +109,10 @@ def test_stages_are_recorded_and_the_last_accepted_is_stored(db):
         {"name": "deepen", "grow": "layer", "min_gain": 0.2},
         {"freeze": "all", "unfreeze": "output", "optimizer": "LBFGS", "iterations": 2},
     ]
-    options = {"validation_table": "kinked", "model_params_grid": {"depth": 0, "activation": "silu"}}
+    options = {
+        "validation_table": "kinked",
+        "model_params_grid": {"depth": 0, "activation": "silu"},
+    }
     summary = fit_model(db, f"stages={stages}", 60, "kinked", **options)
     found = rows(db, "SELECT * FROM m_stages ORDER BY attempt")
     assert [(row.stage, row.name, row.parent, row.outcome) for row in found] == [
@@ -104,7 +124,9 @@ def test_stages_are_recorded_and_the_last_accepted_is_stored(db):
     assert (found[3].loss_before, found[3].frozen) == (found[1].loss, ["all", "!output"])
     assert value(db, "SELECT model_arch -> 'extra_layers' FROM m") == 1
     assert summary.validation_loss_final == found[3].loss
-    assert len(summary.metrics_iters) == 3 and sorted(summary.metrics_iters) == summary.metrics_iters
+    assert (
+        len(summary.metrics_iters) == 3 and sorted(summary.metrics_iters) == summary.metrics_iters
+    )
     assert evaluate(db, source="kinked")["loss"] == pytest.approx(found[3].loss, rel=1e-4)
     call(db, "automl_drop", "m")
     assert tables(db) == {"base"}

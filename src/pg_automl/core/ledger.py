@@ -97,7 +97,7 @@ def mean_evaluation(evaluations: list[Evaluation]) -> Evaluation:
         last.epoch,
         mean([e.training for e in evaluations]),
         mean(validation) if validation else None,
-        last.listed,
+        any(e.listed for e in evaluations),
         max(e.seconds for e in evaluations),
         confusion or None,
     )

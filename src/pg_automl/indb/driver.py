@@ -188,7 +188,7 @@ class Driver:
             self._db.tell(
                 f"refit on all rows: {count} model{'s' * (count > 1)} ({self.elapsed:.1f} s)"
             )
-        elif self.ledger.plan.method != "fixed":
+        elif self.ledger.plan.method not in ("fixed", "stages"):
             name = "diagonal" if self.ledger.plan.method == "hyperband" else "batch"
             place = f"{name} {step.index + 1}" + f" of {self._extent.rounds}" * bool(
                 self._extent.rounds

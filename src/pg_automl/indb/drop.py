@@ -6,6 +6,7 @@ from pg_automl.core import serial
 from pg_automl.core.errors import WrongType
 from pg_automl.indb.database import Database, Table
 from pg_automl.indb.durable import exclusively
+from pg_automl.indb.madlib import extras
 from pg_automl.indb.names import locate
 from pg_automl.indb.outputs import selection_table
 from pg_automl.indb.relation import Relation
@@ -42,7 +43,8 @@ def _tables_of(db: Database, model: Relation) -> list[Table]:
         selection = selection_table(table, bookkeeping)
         tables += [table.sibling(s) for s in _SUFFIXES if s in bookkeeping["suffixes"]]
         tables += [selection, selection.sibling("_summary")]
-    elif "madlib_version" in columns:
+    elif summary and "madlib_version" in columns:
+        tables += extras.existing(db, table, Relation(db, summary))
         tables += [table.sibling("_summary")] + [table.sibling("_info")] * ("model_info" in columns)
     # The summary is its owner's to edit, and must not steer a superuser at another's table.
     return [t for t in tables if locate(db, t) and Relation(db, t).owner == model.owner]

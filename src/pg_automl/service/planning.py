@@ -21,6 +21,7 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
 from pg_automl.models.family import Family
 from pg_automl.models.registry import default_family, family_named
+from pg_automl.service import staging
 from pg_automl.training.building import (
     check_layers,
     check_members,
@@ -69,8 +70,12 @@ def complete(draft: Plan, wishes: Wishes, preparer: Preparer) -> Plan:
     plan = replace(
         draft, architectures=architectures, space=space, search=search, objective=objective
     )
-    _check_against_data(plan, encoder)
+    if plan.method == "stages":
+        plan = staging.with_growth(plan)
+    trained = staging.of_every_stage(plan) if plan.method == "stages" else plan
+    _check_against_data(trained, encoder)
     _check_sizes(plan, encoder.schema, runs * search.get("ensemble", 1))
+    staging.check_frozen_parts(trained, encoder.schema)
     return plan
 
 

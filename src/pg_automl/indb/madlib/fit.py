@@ -8,15 +8,17 @@ from typing import Any
 from pg_automl.core.config import Architecture
 from pg_automl.core.errors import InvalidParameter, NotSupported
 from pg_automl.core.grids import parse_grid
+from pg_automl.core.keys import refuse_single_model_keys
 from pg_automl.core.ledger import Ledger, Trial
 from pg_automl.core.limits import MAX_ITERATIONS
 from pg_automl.core.parameters import Parameter
 from pg_automl.core.plan import Plan, Wishes
+from pg_automl.core.policies.stages import Stages
 from pg_automl.core.space import Arm, Space
 from pg_automl.indb.database import Database, Row
 from pg_automl.indb.driver import Driver, announce
 from pg_automl.indb.fit import DataArguments, draw_seed, open_source, prepare
-from pg_automl.indb.madlib import trust
+from pg_automl.indb.madlib import extras, trust
 from pg_automl.indb.madlib.architectures import Library
 from pg_automl.indb.madlib.configs import parse_config, require_loss_and_optimizer
 from pg_automl.indb.madlib.functions import Functions
@@ -24,7 +26,7 @@ from pg_automl.indb.madlib.packed import PackedTable
 from pg_automl.indb.madlib.results import Results
 from pg_automl.indb.madlib.selection import Choice, Selection
 from pg_automl.indb.madlib.warm_start import EarlierFit
-from pg_automl.indb.names import new_table
+from pg_automl.indb.names import new_table, require_new
 from pg_automl.indb.relation import Relation
 
 _ITERATIONS = Parameter(int, low=1, high=MAX_ITERATIONS)
@@ -80,6 +82,8 @@ def _fit(
     frequency = _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
     if given.as_madlib:
         _require_madlib_s(db, given, choices, several)
+    for choice in choices if several else ():
+        refuse_single_model_keys(choice.config.fit)
     fixed = _model_params(given.model_params_grid)
     choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
     library, architectures = _architectures(db, given, choices)
@@ -87,13 +91,18 @@ def _fit(
     earlier = EarlierFit(db, given.model, several) if given.warm_start else None
     suffixes = ["_summary", "_info"] if several else ["_summary"]
     model = earlier.model if earlier else new_table(db, given.model, suffixes)
+    added = [] if several else extras.suffixes(choices[0].config)
+    replaced = earlier.extras if earlier else []
+    if new := [table for table in map(model.sibling, added) if table not in replaced]:
+        require_new(db, new)
+    staged = "_stages" in added
     # The same seed holds out the same rows, which would otherwise have been trained on.
     seed = earlier.seed if earlier and source.layout.divisor is None else None
     draft = Plan(
         draw_seed(db) if seed is None else seed,
         source.layout,
         preparation,
-        "fixed",
+        "stages" if staged else "fixed",
         architectures=architectures,
         space=Space(tuple(Arm.of(choice.config) for choice in choices)),
         frequency=frequency,
@@ -104,6 +113,7 @@ def _fit(
         "object_table": functions.table,
         "metrics_compute_frequency": frequency or iterations,
         "warm_start": bool(earlier),
+        "extra_tables": added or None,
         "start_training_time": db.now(),
     }
     with db.connect() as connection:
@@ -120,12 +130,18 @@ def _fit(
         for choice in choices:
             architecture = plan.architecture(choice.config)
             initial = earlier.send(connection, choice.key, architecture) if earlier else None
-            ledger.enrol(Trial(choice.key, choice.config, 0, iterations, initial=initial))
+            trial = Trial(choice.key, choice.config, 0, iterations, initial=initial)
+            ledger.enrol(Stages(plan).first(initial) if staged else trial)
         driver = Driver(db, connection, ledger)
         driver.run(None)
         driver.require_winner()
         if earlier:
             earlier.drop()
+        if staged:
+            extras.write_stages(db, model, ledger)
+        if "_recent" in added:
+            extras.write_recent(db, connection, model, ledger)
+        ledger = extras.as_one_trial(ledger) if staged else ledger
         results = Results(db, connection, model, ledger, facts)
         (results.write_several if several else results.write_one)(choices, record)
 

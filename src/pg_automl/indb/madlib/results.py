@@ -48,6 +48,7 @@ _SEVERAL = {
     "warm_start": "boolean",
 }
 _OWN = {"random_state": "text", "format_version": "integer", "placement": "text"}
+_ONE_OWN = {"metrics": "jsonb", "extra_tables": "text[]"}
 
 
 class Results:
@@ -70,7 +71,7 @@ class Results:
         self._db.create(self._model, _MODEL, "pg_automl: a trained model")
         insert = f"INSERT INTO {self._model} VALUES ($1, $2::pg_catalog.json)"
         self._db.query(insert, *self._stored(self._ledger.kept()[0]))
-        self._summarise(_ONE | self._class_values | _OWN | {"metrics": "jsonb"}, record | info)
+        self._summarise(_ONE | self._class_values | _OWN | _ONE_OWN, record | info)
 
     def write_several(self, choices: list[Choice], record: Row) -> None:
         db, kept, info = self._db, self._ledger.kept(), self._info(choices)

@@ -10,9 +10,11 @@ from pg_automl.core.connection import Connection
 from pg_automl.core.errors import InvalidParameter, NotPermitted, WrongType
 from pg_automl.indb import models, rows
 from pg_automl.indb.database import Database
+from pg_automl.indb.madlib import extras
 from pg_automl.indb.madlib.architectures import send_weights
 from pg_automl.indb.madlib.tables import only_row, require_columns, sibling
 from pg_automl.indb.names import table_parts
+from pg_automl.indb.relation import Relation
 
 
 class EarlierFit:
@@ -28,6 +30,8 @@ class EarlierFit:
         summary = sibling(db, self.model, "_summary")
         require_columns(summary, "the summary of a fit", "madlib_version")
         self._tables = [relation, summary, *([sibling(db, self.model, "_info")] if several else [])]
+        self.extras = extras.existing(db, self.model, summary)
+        self._tables += [Relation(db, table) for table in self.extras]
         for table in self._tables:
             if not db.value(
                 "SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", table.owner

@@ -123,7 +123,8 @@ def _assemble(session: Session, members: list[dict[str, Any]]) -> bytes:
         cards.append(
             MemberCard(plan.architecture(config), settings["loss"], settings["loss_weights"])
         )
-        weights.append(blobs.unpack("checkpoint", session.store.read(member["weights"]))["weights"])
+        kept = blobs.unpack("checkpoint", session.store.read(member["weights"]))
+        weights.append(kept["recent"][member["recent"]] if "recent" in member else kept["weights"])
     used = {item.name for item in encoder.inputs}
     features = tuple(column for column in plan.layout.features if column.name in used)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
