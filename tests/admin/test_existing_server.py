@@ -151,6 +151,16 @@ def test_any_schema_and_a_moved_socket(dsn, db, socket):
     assert "moved.sock" in cli("check", "--dsn", dsn, status=1)
 
 
+def test_a_database_without_an_encoding(server, dsn, socket):
+    with server.connect("postgres") as admin:
+        admin.execute("CREATE DATABASE plain ENCODING SQL_ASCII TEMPLATE template0")
+        try:
+            cli("install", "--dsn", f"{dsn} dbname=plain", "--socket", socket)
+            assert "is up to date" in cli("check", "--dsn", f"{dsn} dbname=plain", status=1)
+        finally:
+            admin.execute("DROP DATABASE plain WITH (FORCE)")
+
+
 def test_check_finds_a_damaged_library(dsn, db, socket):
     cli("install", "--dsn", dsn, "--socket", socket)
     library = extension.required(db).library

@@ -12,7 +12,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pg_automl.admin import extension, requirements, system
+from pg_automl.admin import extension, requirements, service, system
 from pg_automl.admin.release import Release
 from pg_automl.core.errors import AutomlError, Unavailable, UndefinedObject, WrongState
 
@@ -105,13 +105,16 @@ class _Checks:
 
     def segments(self) -> str:
         view = extension.qualified(self.db, "automl_segments")
-        devices = [row[0] for row in self.db.execute(sql.SQL("SELECT device FROM {}").format(view))]
-        if not devices:
+        query = sql.SQL("SELECT state FROM {}").format(view)
+        states = [state for (state,) in self.db.execute(query)]
+        if trouble := service.trouble(states):
+            raise Unavailable(f"no segment can work: {trouble}", "Restart the service.")
+        if not states:
             raise Unavailable(
                 "the service has no segments",
                 "Start it with --segments 1 or more, or join some with `pg-automl worker`.",
             )
-        return f"the server reaches the service, whose segments are on {', '.join(devices)}"
+        return f"the server reaches the service, whose segments are: {', '.join(states)}"
 
     def _run(self, command: str) -> str:
         fields = conninfo_to_dict(self.dsn)

@@ -30,6 +30,8 @@ def connect(dsn: str, **overrides: Any) -> psycopg.Connection:
     On a stock server only root may write the extension's files, and only the account `postgres`
     passes peer authentication. So root, when refused, connects as `sudo -u postgres` would.
     """
+    # Without an encoding, psycopg returns the text of an SQL_ASCII database as bytes.
+    overrides["client_encoding"] = "UTF8"
     try:
         return psycopg.connect(dsn, autocommit=True, **overrides)
     except psycopg.OperationalError as error:

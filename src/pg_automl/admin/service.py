@@ -94,6 +94,11 @@ def worker_command(address: str, **options: Any) -> list[str]:
     return [sys.executable, "-m", "pg_automl.service.worker", address, *flags(options)]
 
 
+def trouble(states: Sequence[str]) -> str | None:
+    """What is wrong, if there are segments and none of them can or soon will take work."""
+    return None if set(states) & {"starting", "idle", "busy"} else "; ".join(states) or None
+
+
 def status(socket: Path) -> dict[str, Any]:
     """The service's version, pid, segments and number of fits."""
     with Connection(str(socket)) as connection:

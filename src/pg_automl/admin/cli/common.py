@@ -14,6 +14,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from pg_automl.admin import installer
 from pg_automl.admin.sandbox import Sandbox
 
 # Names and messages come from users, so nothing printed is read as markup.
@@ -60,7 +61,7 @@ def resolve_dsn(dsn: str | None) -> str:
 
 def connect(dsn: str | None) -> psycopg.Connection:
     """An autocommit connection to `dsn`, or to the sandbox."""
-    return psycopg.connect(resolve_dsn(dsn), autocommit=True, fallback_application_name="pg-automl")
+    return installer.connect(resolve_dsn(dsn), fallback_application_name="pg-automl")
 
 
 def print_notices(db: psycopg.Connection) -> None:

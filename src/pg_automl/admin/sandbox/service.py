@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pg_automl.admin import service
 from pg_automl.admin.sandbox import daemon
-from pg_automl.core.errors import AutomlError
+from pg_automl.core.errors import AutomlError, Unavailable
 
 # Segments inherit this, so they can be found after the service itself was killed.
 _MARK = "PG_AUTOML_SERVICE_OF"
@@ -31,7 +31,8 @@ class Service:
 
     def responds(self) -> bool:
         # The socket appears when the segments are ready; silence after that is a hang.
-        return self.daemon.responds(self.socket.exists) and self.fits() is not None
+        answers = self.daemon.responds(self.socket.exists) and self.fits() is not None
+        return answers and not self._trouble()
 
     def start(self, server_uid: int, options: service.ServiceOptions) -> None:
         self.stop()
@@ -43,6 +44,15 @@ class Service:
             absolute = map(os.path.abspath, paths.split(os.pathsep))
             environment["PYTHONPATH"] = os.pathsep.join(absolute)
         self.daemon.start(command, lambda: self.fits() is not None, env=environment, cwd=self._home)
+        if trouble := self._trouble():
+            raise Unavailable(
+                "none of the service's segments can work",
+                f"See {self.daemon.log_file}; `pg-automl up` tries again.",
+                trouble,
+            )
+
+    def _trouble(self) -> str | None:
+        return service.trouble([row["state"] for row in service.status(self.socket)["segments"]])
 
     def stop(self) -> None:
         self.daemon.stop(signal.SIGTERM)
