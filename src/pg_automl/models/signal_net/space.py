@@ -17,8 +17,9 @@ _BANK_SHARE = 20
 """High, so that the bank's few configurations are all drawn, and early."""
 _BANK_TYPICAL_VALUES = 2**17
 """The bank learns from one shard, which holds 64 signals of this many numbers."""
-_ROWS_PER_ITERATION = 1200
-_MOST_EPOCHS = 16
+_ROWS_PER_ITERATION = 700
+_MOST_EPOCHS = 10
+_FEW_ROWS, _MANY_ROWS = 200, 1000
 
 
 def arms(schema: Schema, given: Params) -> list[Grids]:
@@ -41,7 +42,8 @@ def budget(schema: Schema) -> Params:
         return {"R": 3}
     if epoch > 2.5 or not _bank_suits(schema):
         return {"R": 9, "refit": epoch <= 2.5, "ensemble": 3}
-    return {"R": 9, "refit": True, "ensemble": 4}
+    # A small hold-out ranks by luck, so the ensemble has room for every bank.
+    return {"R": 9, "refit": True, "ensemble": len(_bank_kernels(schema))}
 
 
 def _forms(given: Params) -> list[str]:
@@ -85,13 +87,21 @@ def _pooled(schema: Schema) -> Grids:
     kernel = default_kernel(shape)
     model |= {"compressor_kernel_size": [kernel, 2 * kernel], "crop": [0.0, 0.25, 0.5]}
     epochs = min(_MOST_EPOCHS, max(1, round(_ROWS_PER_ITERATION / schema.rows)))
-    batch_size = 16 if schema.rows < 1000 else 32
-    return Grids(model, compiling, {"batch_size": batch_size, "epochs": epochs})
+    many = schema.rows >= _MANY_ROWS
+    if schema.task == "classification":
+        # Unsmoothed, a network that happens to get a few held-out rows right outranks all others.
+        compiling = {**compiling, "label_smoothing": [0.0, 0.1] if many else 0.1}
+    return Grids(model, compiling, {"batch_size": 32 if many else 16, "epochs": epochs})
 
 
 def _bank(schema: Schema) -> Grids:
-    kernels = [5, 7, 9, 11, 15] if schema.rows < 1000 else [5, 9, 15]
-    return Grids({"preset": "bank", "bank_kernel_size": kernels})
+    return Grids({"preset": "bank", "bank_kernel_size": _bank_kernels(schema)})
+
+
+def _bank_kernels(schema: Schema) -> list[int]:
+    if schema.rows < _FEW_ROWS:
+        return [3, 5, 7, 9, 11, 13, 15]
+    return [5, 7, 9, 11, 15] if schema.rows < _MANY_ROWS else [5, 9, 15]
 
 
 def _classic(schema: Schema) -> Grids:
