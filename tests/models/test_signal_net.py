@@ -27,7 +27,7 @@ TRAINED = {
         "compressor_pool_size": 3,
         "conv_kernel_size": 5,
         "crop": 0.5,
-        "compressor_act": "tanh",
+        "compressor_act": "isru",
     },
     "classic": SMALL_CLASSIC,
     "strided": SMALL_CLASSIC | {"conv_stride": 3, "conv_norm": True, "conv_act": "pbessel"},
@@ -138,8 +138,8 @@ def test_what_training_keeps_does_not_grow_with_the_signal():
 
 @trained
 def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
-    monkeypatch.setattr(pooled, "_PADDED_VALUES", 0)
-    monkeypatch.setattr(pooled, "LONG", 0)
+    for constant in ("_PADDED_VALUES", "LONG", "_KEPT_FRAMES"):
+        monkeypatch.setattr(pooled, constant, 0)
     schema, batch = schema_of(LENGTHS), batch_of(LENGTHS)
     members = [build(params | {"dropout": seed / 10}, schema, seed) for seed in range(3)]
     lone = copy.deepcopy(members[2])

@@ -6,7 +6,7 @@ so the frames are the rows of a view, and nothing is copied.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -52,22 +52,30 @@ class Frames:
         if self.origin + end * self.kernel > self.length:
             cuts.add(end - 1)
         edges = sorted(cut for cut in cuts if begin <= cut <= end)
+        standardise = self._standardiser(min(step, max(end - begin, 0)))
         for low, high in pairwise(edges):
-            yield slice(low - first, high - first), self._read(low, high)
+            start, stop = self.origin + low * self.kernel, self.origin + high * self.kernel
+            before, after = max(0, -start), max(0, stop - self.length)
+            values = standardise(self.signals.read(self.row, start + before, stop - after))
+            if before or after:
+                values = functional.pad(values.view(-1, channels), (0, 0, before, after))
+            yield slice(low - first, high - first), values.view(high - low, -1)
 
-    def _read(self, first: int, last: int) -> Tensor:
-        start, stop = self.origin + first * self.kernel, self.origin + last * self.kernel
-        before, after = max(0, -start), max(0, stop - self.length)
-        values = self.signals.read(self.row, start + before, stop - after)
-        if self.standardise:
-            # Broadcasting over a few channels does not vectorise; over a whole frame it does.
-            repeats = 1 if before or after else self.kernel
-            mean = self.signals.mean[self.row].repeat(repeats)
-            scale = divisor(self.signals.spread[self.row]).repeat(repeats)
-            values = (values.view(-1, len(mean)) - mean).div_(scale)
-        if before or after:
-            values = functional.pad(values, (0, 0, before, after))
-        return values.view(last - first, -1)
+    def _standardiser(self, frames: int) -> Callable[[Tensor], Tensor]:
+        """For at most so many frames at a time. A new buffer for each would fragment the heap."""
+        if not self.standardise:
+            return lambda values: values
+        # Broadcasting over a few channels does not vectorise; over a whole frame it does.
+        mean = self.signals.mean[self.row].repeat(self.kernel)
+        gain = divisor(self.signals.spread[self.row]).reciprocal().repeat(self.kernel)
+        buffer = mean.new_empty(frames * len(mean))
+
+        def standardise(values: Tensor) -> Tensor:
+            width = min(values.numel(), len(mean))
+            into = buffer[: values.numel()].view(-1, width)
+            return torch.sub(values.view(-1, width), mean[:width], out=into).mul_(gain[:width])
+
+        return standardise
 
 
 class _Product(torch.autograd.Function):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from pg_automl.core.schema import Schema, SignalShape
 from pg_automl.models.activations import activation
@@ -17,6 +17,7 @@ from pg_automl.models.family import Params
 from pg_automl.models.signal_net import inputs
 from pg_automl.models.signal_net.compressing import Compressing, dense
 from pg_automl.models.signal_net.compressor import Frames, compress
+from pg_automl.models.signal_net.spans import recomputed
 from pg_automl.models.signal_net.stages import BatchNorm, Stage, mean_and_peak
 
 LONG = 2**17
@@ -71,7 +72,7 @@ class Pooled(Compressing):
         super().__init__(params, schema)
         self.shape = inputs.shape_of(schema)
         self.layout = layout = Layout.of(params, self.shape)
-        self.standardise = params["sample_scaling"]
+        self.standardise, self.stride = params["sample_scaling"], params["conv_stride"]
         self.shift, self.crop = layout.kernel - 1 if params["shift"] else 0, params["crop"]
         self.compressor = nn.Linear(layout.kernel * self.shape.channels, layout.width)
         self.compressor_act = activation(params["compressor_act"])
@@ -115,8 +116,8 @@ class Pooled(Compressing):
         x, lengths = compressed.values, compressed.lengths
         statistics = [mean_and_peak(x, _mask(lengths, x.shape[1], x))]
         for stage in self.stages:
-            lengths = inputs.ceiling(lengths, stage.stride)
-            mask = _mask(lengths, (x.shape[1] + stage.stride - 1) // stage.stride, x)
+            lengths = inputs.ceiling(lengths, self.stride)
+            mask = _mask(lengths, (x.shape[1] + self.stride - 1) // self.stride, x)
             x = stage(x, mask)
             statistics.append(mean_and_peak(x, mask))
         summary = inputs.summary(inputs.signals_of(batch), self.shape)
@@ -152,24 +153,25 @@ class Pooled(Compressing):
         kernel, pool = self.layout.kernel, self.layout.pool
         span = max(1, _SPAN_FRAMES // pool) * pool
         layers = [member.compressor for member in members]
+        owners = layers + [member.compressor_act for member in members]
+        parameters = [parameter for owner in owners for parameter in owner.parameters()]
         many = sum(signals.sizes) > _KEPT_FRAMES * kernel
-        recompute = many and pool > 1 and torch.is_grad_enabled()
 
-        def reduce(frames: Frames, first: int, last: int) -> list[Tensor]:
-            count = signals.lengths.new_full((1,), last - first)
+        def reduce(frames: Frames, count: int, first: int) -> Tensor:
+            last = min(first + span, count)
+            length = signals.lengths.new_full((1,), last - first)
             products = zip(members, compress(layers, frames, first, last), strict=True)
-            return [member._reduce(product[None], count)[0] for member, product in products]
+            return torch.cat([member._reduce(x[None], length) for member, x in products])
 
         rows = []
         for row, part in enumerate(parts):
-            frames = Frames(signals, row, part.stop, kernel, part.start, self.standardise)
             count = math.ceil(len(part) / kernel)
-            spans = [(frames, first, min(first + span, count)) for first in range(0, count, span)]
-            pieces = [
-                checkpoint(reduce, *each, use_reentrant=False) if recompute else reduce(*each)
-                for each in spans
-            ]
-            rows.append([torch.cat(member) for member in zip(*pieces, strict=True)])
+            frames = Frames(signals, row, part.stop, kernel, part.start, self.standardise)
+            work, starts = functools.partial(reduce, frames, count), range(0, count, span)
+            if many and pool > 1:
+                rows.append(recomputed(work, starts, math.ceil(count / pool), parameters).unbind())
+            else:
+                rows.append(torch.cat([work(start) for start in starts], dim=1).unbind())
         return [
             nn.utils.rnn.pad_sequence(list(member), batch_first=True)
             for member in zip(*rows, strict=True)
