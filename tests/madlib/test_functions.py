@@ -120,6 +120,9 @@ def test_tensorboard_is_for_superusers(madlib, as_user):
         log = EventAccumulator(str(folder / "my logs" / "1" / "validation")).Reload()
         losses = [event.value for event in log.Scalars("epoch_loss")]
         assert losses == pytest.approx(madlib.row("m_summary")["validation_loss"])
+        madlib.load_model_selection_table("library", "mst", [1], [COMPILE], [callback])
+        madlib.run("GRANT UPDATE ON mst TO automl_user")
+        madlib.refuses("only superusers can write", "fit_multiple_models", "packed", "b", "mst", 1)
         as_user()
         madlib.refuses(
             "superuser", "madlib_keras_fit", "packed", "b", "library", 1, COMPILE, callback, 1

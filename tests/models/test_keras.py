@@ -196,6 +196,8 @@ def test_a_cycle_is_refused():
 def test_size_is_bounded_before_anything_is_allocated():
     with pytest.raises(LimitExceeded, match="number of weights"):
         KERAS.resolve(sequential([9000], *[layer("Dense", units=9000)] * 500))
+    with pytest.raises(LimitExceeded, match="values that one row takes"):
+        KERAS.resolve(sequential([5, 2], *[layer("ZeroPadding1D", padding=10**6)] * 9))
     doubling = IRIS
     for _ in range(7):
         calls = {"name": "inner", "inbound_nodes": [[["x", 0, 0, {}]]] * 20}

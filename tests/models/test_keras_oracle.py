@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from pg_automl.core.measures import metric_named
 from pg_automl.core.schema import Head, Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.keras import Keras, signature
+from pg_automl.training import functions
+from pg_automl.training.optimizers import make_optimizer
 
 os.environ["KERAS_BACKEND"] = "torch"
 import keras
@@ -233,3 +236,38 @@ def test_initializers_draw_from_the_same_distributions(initializer):
     np.testing.assert_allclose(
         np.quantile(ours, levels), np.quantile(theirs, levels), atol=0.1 * theirs.std() + 1e-7
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("mean_absolute_percentage_error", "mean_squared_logarithmic_error", "kl_divergence"),
+        *("poisson", "log_cosh", "hinge", "squared_hinge", "categorical_hinge"),
+        *("binary_crossentropy", "binary_accuracy", "top_k_categorical_accuracy"),
+    ],
+)
+def test_losses_and_metrics(name):
+    generator = torch.Generator().manual_seed(0)
+    predicted = (3 * torch.randn(40, 8, generator=generator)).softmax(1)
+    actual = torch.eye(8)[torch.arange(40) % 8]
+    oracle = getattr(keras.metrics, name, None) or keras.losses.get(name)
+    expected = oracle(actual, predicted).reshape(40, -1).mean(1)
+    torch.testing.assert_close(functions.call(metric_named(name), actual, predicted), expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "Adamax", "NAdam"]
+)
+def test_optimizers_have_keras_s_defaults(name):
+    start, gradient = torch.tensor([1.0, -2.0]), torch.tensor([0.5, 3.0])
+    ours, theirs = start.clone(), keras.Variable(start.clone())
+    ours.grad = gradient.clone()
+    spec = {"name": name, **Keras().optimizer_defaults(name)}
+    if name == "NAdam":  # we keep the schedule of MADlib's Keras 2, which Keras 3 changed
+        spec["momentum_decay"] = 1
+    optimizer = make_optimizer(spec, ours, [ours.shape], None)
+    oracle = keras.optimizers.get(name.lower())
+    for _ in range(20):
+        optimizer.step(1.0, None)
+        oracle.apply([gradient], [theirs])
+    torch.testing.assert_close(ours - start, theirs.value.detach() - start, rtol=0.02, atol=0)

@@ -33,14 +33,14 @@ def dense(*units, inputs=4, last="softmax", frozen=0):
 class Script:
     """`script.f(a, b=c)` runs `SELECT madlib.f(a, b => c)`, with its arguments as literals."""
 
-    def __init__(self, connection):
-        self.connection = connection
+    def __init__(self, connection, schema="madlib"):
+        self.connection, self._schema = connection, schema
 
     def __getattr__(self, function):
         def call(*arguments, **named):
             parts = [_literal(value) for value in arguments]
             parts += [sql.SQL(f"{key} => {{}}").format(_literal(v)) for key, v in named.items()]
-            query = sql.SQL(f"SELECT * FROM madlib.{function}({{}})")
+            query = sql.SQL(f"SELECT * FROM {self._schema}.{function}({{}})")
             return self.rows(query.format(sql.SQL(", ").join(parts)))
 
         return call

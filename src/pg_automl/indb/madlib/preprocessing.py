@@ -124,7 +124,7 @@ class _Packer:
         reply, count = connection.call("survey"), len(self.layout.features)
         self._rows = reply["rows"]
         found = tuple(
-            replace(column, **{key: tuple(value) for key, value in facts.items()})
+            replace(column, shape=tuple(facts["shape"]), labels=tuple(facts["labels"]))
             for column, facts in zip(self.layout.slots().values(), reply["columns"], strict=True)
         )
         return Layout(found[:count], found[count:])

@@ -41,6 +41,7 @@ class Graph(nn.Module):
         self._steps: list[_Step] = []
         self._shapes = list(input_shapes)
         self._masks: list[int | None] = [None] * len(input_shapes)
+        self._row_values = 0
         built: dict[Entry, Layer] = {}
         size = 0
         for entry, reads in topology.calls:
@@ -66,8 +67,9 @@ class Graph(nn.Module):
                 "Set mask_zero to false, or put this layer after the last recurrent layer.",
             )
         shape, mask = layer.output_shape(*shapes), self._masks[reads[0]]
-        values = math.prod(size or 1 for size in shape)
-        check_limit(f"the size of one row after {owner}", values, MAX_MODEL_VALUES)
+        self._row_values += math.prod(size or 1 for size in shape)
+        what = f"the number of values that one row takes up to {owner}"
+        check_limit(what, self._row_values, MAX_MODEL_VALUES)
         self._steps.append(_Step(layer, reads, mask if layer.masking == "uses" else None))
         self._shapes.append(shape)
         if isinstance(layer, Embedding):

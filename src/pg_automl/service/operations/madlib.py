@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,14 +40,15 @@ class _Buffers:
 @operation
 def survey(session: Session, request: Message) -> Message:
     """Of the rows received: their number, and each column's shape or classes."""
-    spool, columns = _with_rows(session), []
+    spool = _with_rows(session)
+    columns: list[dict[str, Any]] = []
     for column in (*spool.features.values(), *spool.targets):
         if isinstance(column, Arrays):
-            columns.append({"shape": common_shape(spool, column)})
+            columns.append({"shape": common_shape(spool, column), "labels": []})
             continue
         codes, labels = column.labels()
         check_limit(f'the number of classes in "{column.name}"', len(labels), MAX_CLASSES)
-        columns.append({"labels": [None] * bool((codes < 0).any()) + labels})
+        columns.append({"shape": [], "labels": [None] * bool((codes < 0).any()) + labels})
     return Message({"rows": spool.rows, "columns": columns})
 
 
