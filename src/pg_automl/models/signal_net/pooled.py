@@ -94,6 +94,7 @@ class Pooled(Compressing):
         """A narrower kernel gets zeros at both ends, as the padding grows at both."""
         weights = dict(weights)
         for index, stage in enumerate(self.stages):
+            assert isinstance(stage, Stage)
             name = f"stages.{index}.conv.weight"
             side = (stage.conv.in_features - weights[name].shape[1]) // 2
             weights[name] = nn.functional.pad(weights[name], (side, side))
