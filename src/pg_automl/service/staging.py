@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pg_automl.core.config import Config
 from pg_automl.core.errors import InvalidParameter, shown, suggest
 from pg_automl.core.plan import Plan
 from pg_automl.core.policies.stages import Stages
@@ -49,5 +48,9 @@ def check_frozen_parts(plan: Plan, schema: Schema) -> None:
     for arm in plan.space.arms:
         rules = [r for choice in Space((arm,)).choices("fit", "freeze") for r in choice or ()]
         if rules:
-            config: Config = arm.config(dimension.at(1 - 1e-9) for dimension in arm.dimensions)
-            check_parts(outline(plan.architecture(config), schema), rules)
+            config = arm.config(dimension.at(1 - 1e-9) for dimension in arm.dimensions)
+            try:
+                network = outline(plan.architecture(config), schema)
+            except Exception:  # a model that cannot be built is its own trial's fault
+                continue
+            check_parts(network, rules)

@@ -151,7 +151,7 @@ class Loop:
         split, shards = self._job.split, self._dataset.manifest.shards
         counts = [s.training(split) if side == "training" else s.held_out(split) for s in shards]
         count = visits.scored_rows(counts, index, self.cohort.settings["max_validation_rows"])
-        random = np.random.default_rng(derive(self._plan.seed, "scored", side, index))
+        random = np.random.default_rng(derive(self._plan.seed, f"scored {side}", index))
         return np.sort(random.permutation(units)[:count])
 
     def _late(self) -> bool:

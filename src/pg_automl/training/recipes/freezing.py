@@ -24,7 +24,7 @@ def freeze(network: Network, rules: Sequence[str]) -> None:
         weights = list(module.parameters(recurse=False))
         for weight in weights:
             weight.requires_grad_(False)
-        if weights and list(module.buffers(recurse=False)) and not list(module.children()):
+        if weights and [*module.buffers(recurse=False)] and not [*module.children()]:
             module.register_forward_pre_hook(_hold_statistics)
 
 
