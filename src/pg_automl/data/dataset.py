@@ -49,7 +49,7 @@ class Shard:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)
             self._starts = np.cumsum(self._lengths) - self._lengths
-            self._mean = scaling.signal(column("mean")).to(device)
+            self._mean = scaling.signal.multiplying(column("mean")).to(device)
             self._spread = (column("spread") / scaling.signal.scale).to(device)
             nth = np.arange(len(self._row_of)) - (np.cumsum(counts) - counts)[self._row_of]
             self.offsets = nth * (encoder.signal.window_step or 0)

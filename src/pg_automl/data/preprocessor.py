@@ -27,6 +27,10 @@ class Scaler(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.center) / self.scale
 
+    def multiplying(self, values: Tensor) -> Tensor:
+        """Rounded as readings are, so that a constant channel equals its own mean exactly."""
+        return (values - self.center) * self.scale.reciprocal()
+
     def undo(self, values: Tensor) -> Tensor:
         return values * self.scale + self.center
 
@@ -51,7 +55,7 @@ class Preprocessor(nn.Module):
     def numbers(self, scalars: Tensor, vectors: Tensor) -> Tensor:
         """Raw scalars (float64) and vectors end to end (float32), NaN where missing."""
         if self._tensor_shapes:
-            return vectors.new_zeros(len(vectors), 0)
+            return vectors.new_zeros(vectors.shape[0], 0)
         parts = []
         if scalars.shape[1]:
             # Linear near the median and logarithmic far from it, so that no outlier dominates.

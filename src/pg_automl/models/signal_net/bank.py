@@ -156,7 +156,10 @@ class Bank(Network):
             group = list(rows[first : first + step])
             values = [signals.read(row, 0, sizes[row]).clone() for row in group]
             padded = nn.utils.rnn.pad_sequence(values, batch_first=True)
-            yield PaddedSignals(padded, signals.lengths[group])
+            some = PaddedSignals(padded, signals.lengths[group])
+            # Summed again here, a constant channel's mean would round by how much padding it has.
+            some.mean, some.spread = signals.mean[group], signals.spread[group]
+            yield some
 
 
 def bank_cost(params: Params, schema: Schema) -> float:
