@@ -17,6 +17,8 @@ ENTRIES = {
     "automl_embed": "predict.automl_embed",
     "automl_evaluate": "predict.automl_evaluate",
     "automl_importance": "importance.automl_importance",
+    "automl_publish": "shipping.automl_publish",
+    "automl_export": "shipping.automl_export",
     "automl_drop": "drop.automl_drop",
     "automl_stop": "control.automl_stop",
     "train_test_split": "madlib.split.train_test_split",

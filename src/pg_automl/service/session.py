@@ -17,6 +17,7 @@ from pg_automl.core.wire import Message
 from pg_automl.data.spool import Spool
 from pg_automl.service.board import Board
 from pg_automl.service.dispatcher import Dispatcher
+from pg_automl.service.model_cache import ModelCache
 from pg_automl.service.store import Store
 from pg_automl.service.workload import Workload
 
@@ -32,6 +33,7 @@ class Service:
     issue_bundle: Callable[[], tuple[str, str]]
     """Returns the scheduler's address, and a bundle for joining it."""
     board: Board = field(default_factory=Board)
+    models: ModelCache = field(default_factory=ModelCache)
 
 
 class Hangup(Exception):

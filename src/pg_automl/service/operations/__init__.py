@@ -1,5 +1,13 @@
 """The requests that the service answers, by topic. Importing a module registers its own."""
 
-from pg_automl.service.operations import control, fitting, madlib, predicting, searching, transfer
+from pg_automl.service.operations import (
+    control,
+    fitting,
+    madlib,
+    predicting,
+    searching,
+    serving,
+    transfer,
+)
 
-__all__ = ["control", "fitting", "madlib", "predicting", "searching", "transfer"]
+__all__ = ["control", "fitting", "madlib", "predicting", "searching", "serving", "transfer"]

@@ -1,0 +1,18 @@
+-- Putting a model into service, here or elsewhere. Whoever may read the model table may call these.
+
+CREATE OR REPLACE FUNCTION automl_publish(
+    model_table text, as_table text, mst_key integer DEFAULT NULL)
+RETURNS void LANGUAGE sql AS $$
+    SELECT FROM @extschema@._automl('automl_publish', pg_catalog.jsonb_build_object(
+        'model_table', model_table, 'as_table', as_table, 'mst_key', mst_key))
+$$;
+COMMENT ON FUNCTION automl_publish IS
+    'Copies one model into a serving table, creating it or swapping its row. Readers never wait.';
+
+CREATE OR REPLACE FUNCTION automl_export(
+    model_table text, format text DEFAULT 'onnx', mst_key integer DEFAULT NULL)
+RETURNS bytea LANGUAGE sql AS $$
+    SELECT content FROM @extschema@._automl('automl_export', pg_catalog.jsonb_build_object(
+        'model_table', model_table, 'format', format, 'mst_key', mst_key))
+$$;
+COMMENT ON FUNCTION automl_export IS 'One model as the bytes of an ONNX or a safetensors file.';
