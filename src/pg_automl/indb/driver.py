@@ -22,6 +22,7 @@ _COMMIT_SECONDS = 5.0
 _COMMIT_SHARE = 0.1
 """Commits inside a round take at most about this share of its time."""
 _TIDY_SECONDS = 0.5
+_LEADERS = 20
 
 
 class Driver:
@@ -112,6 +113,17 @@ class Driver:
             "seconds": self.elapsed,
         }
 
+    def _leaders(self) -> list[Row]:
+        """For `pg-automl watch`, which cannot read the tables of a fit that has not committed."""
+        return [
+            {
+                "mst_key": trial.key, "score": self.ledger.score(trial), "status": trial.status,
+                "iterations": trial.clock - trial.born, "kind": trial.kind, "is_best": not place,
+                "params": trial.config.flat(),
+            }
+            for place, trial in enumerate(self.ledger.leaders(_LEADERS))
+        ]  # fmt: skip
+
     def _iterations_done(self) -> int:
         return sum(trial.clock - trial.born for trial in self.ledger.of_kind("trial"))
 
@@ -149,6 +161,7 @@ class Driver:
                 for trial in step.outranked(ledger):
                     ledger.close(trial, "pruned")
                 release, progress = self._blobs - ledger.needed_blobs(), self.progress()
+                progress |= {"objective": ledger.plan.objective, "leaders": self._leaders()}
                 self._blobs -= release
                 next_tidy = time.monotonic() + _TIDY_SECONDS
                 if time.monotonic() > self._next_commit:

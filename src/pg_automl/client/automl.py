@@ -1,0 +1,221 @@
+"""Typed calls for the extension's functions."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import psycopg
+import sqlalchemy as sa
+from rich.console import Console
+
+from pg_automl.client import database, search, terminal
+from pg_automl.client.database import Rows, Session, quote
+from pg_automl.client.report import page
+from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.core.literals import write_assignments
+
+if TYPE_CHECKING:
+    from pg_automl.training.predictor import Predictor
+
+Columns = str | Sequence[str]
+"""A list in SQL's spelling, or the columns' exact names."""
+Grid = str | Mapping[str, Any]
+
+log = logging.getLogger("pg_automl.client")
+
+
+class Rung(NamedTuple):
+    s: int
+    i: int
+    n_i: int
+    r_i: int
+
+
+class Fit(NamedTuple):
+    mst_key: int | None
+    objective: str
+    score: float | None
+    trials: int
+    failed: int
+    seconds: float
+
+
+class AutoML:
+    """Each call takes a connection from the engine, and commits what it does."""
+
+    def __init__(self, url: sa.Engine | sa.URL | str) -> None:
+        self.engine = database.engine_for(url)
+        self._owns_engine = self.engine is not url
+
+    def __enter__(self) -> AutoML:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections, unless the engine is the caller's."""
+        if self._owns_engine:
+            self.engine.dispose()
+
+    def schedule(self, r: int, eta: int = 3, skip_last: int = 0) -> Rows[Rung]:
+        rows = self._call("hyperband_schedule", r=r, eta=eta, skip_last=skip_last)
+        return Rows(Rung._fields, (Rung(*row) for row in rows))
+
+    def fit(
+        self,
+        source: str,
+        model: str,
+        *,
+        target: Columns | None = None,
+        features: Columns | None = None,
+        exclude: Columns | None = None,
+        task: Literal["classification", "regression", "embedding"] | None = None,
+        family: str | None = None,
+        automl_params: Grid | None = None,
+        model_params_grid: Grid | None = None,
+        compile_params_grid: Grid | None = None,
+        fit_params_grid: Grid | None = None,
+        signal_channels: Columns | None = None,
+        objective: str | None = None,
+        max_seconds: float | None = None,
+        random_state: int | None = None,
+        progress: bool = True,
+        **arguments: Any,
+    ) -> Fit:
+        """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
+        if isinstance(automl_params, Mapping):
+            automl_params = write_assignments(automl_params)
+        arguments |= {
+            "source_table": source,
+            "model_output_table": model,
+            "target": _listed(target),
+            "features": _listed(features),
+            "exclude": _listed(exclude),
+            "signal_channels": _listed(signal_channels),
+            "model_params_grid": _grid(model_params_grid),
+            "compile_params_grid": _grid(compile_params_grid),
+            "fit_params_grid": _grid(fit_params_grid),
+            "task": task,
+            "family": family,
+            "automl_params": automl_params,
+            "objective": objective,
+            "max_seconds": max_seconds,
+            "random_state": random_state,
+        }
+        with self._session(progress) as db:
+            return Fit(*db.call("automl_fit", arguments)[0])
+
+    def run(
+        self,
+        model: str,
+        more_sweeps: int = 0,
+        max_seconds: float | None = None,
+        progress: bool = True,
+    ) -> None:
+        """Start, resume or extend a search that was planned with `run=False`."""
+        arguments = {"model_table": model, "more_sweeps": more_sweeps, "max_seconds": max_seconds}
+        with self._session(progress) as db:
+            db.call("automl_run", arguments, "CALL")
+
+    def stop(self, model: str) -> bool:
+        return bool(self._call("automl_stop", model_table=model)[0][0])
+
+    def progress(self) -> Rows[Progress]:
+        with self._session() as db:
+            return search.progress(db)
+
+    def leaderboard(self, model: str, limit: int | None = 10) -> Rows[Trial]:
+        """The winner, then the other trials from best to worst."""
+        with self._session() as db:
+            return Search(db, model).leaderboard(limit)
+
+    def importance(self, model: str) -> dict[str, float]:
+        return dict(self._call("automl_importance", model_table=model))
+
+    def predict(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+        """The rows of `automl_predict`, in the order of their ids; no table is left."""
+        return self._applied("automl_predict", model, source, arguments)
+
+    def predict_into(self, model: str, source: str, output: str, **arguments: Any) -> int:
+        """`automl_predict`, into a new table. Returns the number of rows."""
+        tables = {"model_table": model, "source_table": source, "output_table": output}
+        return int(self._call("automl_predict", **tables, **arguments)[0][0])
+
+    def embed(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+        """The rows of `automl_embed`; no table is left."""
+        return self._applied("automl_embed", model, source, arguments)
+
+    def evaluate(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+        """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
+        verb = "SELECT metric, class AS label, value FROM"
+        tables = {"model_table": model, "source_table": source}
+        return self._call("automl_evaluate", verb, **tables, **arguments)
+
+    def publish(self, model: str, as_table: str, mst_key: int | None = None) -> None:
+        self._call("automl_publish", model_table=model, as_table=as_table, mst_key=mst_key)
+
+    def export(
+        self,
+        model: str,
+        format: Literal["onnx", "safetensors"] = "onnx",
+        mst_key: int | None = None,
+    ) -> bytes:
+        rows = self._call("automl_export", model_table=model, format=format, mst_key=mst_key)
+        return bytes(rows[0][0])
+
+    def load(self, model: str, mst_key: int | None = None) -> Predictor:
+        """The model as a `torch.nn.Module`, with its preprocessing. This imports torch."""
+        from pg_automl.training.predictor import Predictor
+
+        return Predictor.load(self.export(model, "safetensors", mst_key))
+
+    def report(self, model: str, table: str | None = None) -> str:
+        """An HTML page about a search. `table` has the rows to set predictions against."""
+        with self._session() as db:
+            return page.write(db, model, table)
+
+    def drop(self, model: str, keep_model: bool = False) -> None:
+        self._call("automl_drop", model_table=model, keep_model=keep_model)
+
+    def _call(self, routine: str, verb: str = "SELECT * FROM", /, **arguments: Any) -> Rows[Any]:
+        with self._session() as db:
+            return db.call(routine, arguments, verb)
+
+    def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
+        with self._session() as db, db.applied(routine, model, source, more) as table:
+            order = "1, 2" if routine == "automl_embed" else "1"
+            return db.query(f"SELECT * FROM {table} ORDER BY {order}")
+
+    @contextlib.contextmanager
+    def _session(self, progress: bool = False) -> Iterator[Session]:
+        """The server's notices go to the log, and its warnings become Python's."""
+        console, cautions = Console(stderr=True), []
+
+        def hear(notice: psycopg.errors.Diagnostic) -> None:
+            log.info("%s", notice.message_primary)
+            if notice.severity_nonlocalized == "WARNING":
+                cautions.append(notice.message_primary)
+
+        with contextlib.ExitStack() as stack:
+            db = stack.enter_context(database.session(self.engine))
+            stack.enter_context(db.hearing(hear))
+            if progress and (console.is_terminal or console.is_jupyter):
+                pid = db.query("SELECT pg_catalog.pg_backend_pid()")[0][0]
+                stack.enter_context(terminal.progress_bar(self.engine, pid, console))
+            yield db
+        for caution in cautions:  # not from the handler, where psycopg would swallow an error
+            warnings.warn(str(caution), stacklevel=4)
+
+
+def _listed(columns: Columns | None) -> str | None:
+    return columns if isinstance(columns, str | None) else ", ".join(map(quote, columns))
+
+
+def _grid(grid: Grid | None) -> str | None:
+    return grid if isinstance(grid, str | None) else json.dumps(dict(grid))

@@ -1,0 +1,85 @@
+"""Reading how a search stands."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pg_automl.client.database import Rows, Session, identifier, quote
+from pg_automl.core.errors import UndefinedTable, WrongType
+from pg_automl.core.measures import direction
+
+
+class Trial(NamedTuple):
+    mst_key: int
+    score: float | None
+    status: str
+    iterations: int
+    kind: str
+    is_best: bool
+    params: dict[str, Any]
+
+
+class Progress(NamedTuple):
+    model_table: str
+    pid: int | None
+    state: str
+    diagonal: int | None
+    diagonals: int | None
+    iterations_done: int | None
+    iterations_total: int | None
+    best_score: float | None
+    seconds_left: float | None
+    objective: str | None
+    leaders: list[Trial]
+    """Of a fit that is training now, whose tables may not be committed yet."""
+
+
+class Search:
+    """The tables of one search."""
+
+    def __init__(self, db: Session, model: str) -> None:
+        place = db.locate(model)
+        if place is None:
+            raise UndefinedTable(
+                f"table '{model}' does not exist", "A fit's tables appear when it commits."
+            )
+        self._db, (schema, self.name) = db, place
+        self.info = identifier(schema, f"{self.name}_info")
+        found = []
+        if all(db.locate(f"{quote(schema)}.{quote(self.name + s)}") for s in ("_info", "_summary")):
+            table = identifier(schema, f"{self.name}_summary")
+            found = db.query(f"SELECT pg_catalog.to_json(s) FROM {table} s")
+        if len(found) != 1 or "objective" not in found[0][0]:
+            raise WrongType(
+                f'"{self.name}" is not the model table of a search',
+                "Pass the output table of automl_fit, with its _info and _summary beside it.",
+            )
+        self.summary: dict[str, Any] = found[0][0]
+        self.objective: str = self.summary["objective"]
+
+    def leaderboard(self, limit: int | None) -> Rows[Trial]:
+        """The winner, then the rest from best to worst."""
+        order = "ASC" if direction(self.objective) > 0 else "DESC"
+        rows = self._db.query(
+            f"SELECT {', '.join(Trial._fields)} FROM {self.info}"
+            f" ORDER BY is_best DESC, score {order} NULLS LAST, mst_key LIMIT :limit",
+            limit=limit,
+        )
+        return Rows(Trial._fields, (Trial(*row) for row in rows))
+
+    def trials(self) -> list[dict[str, Any]]:
+        """Every trial, with its history."""
+        rows = self._db.query(
+            f"SELECT {', '.join(Trial._fields)}, s, i, sweep, parents, error, model_type, metrics"
+            f" FROM {self.info} ORDER BY mst_key"
+        )
+        return [row._asdict() for row in rows]
+
+
+def progress(db: Session) -> Rows[Progress]:
+    """What the view `automl_progress` is made from, which also has the leading trials."""
+    fits = []
+    for fit in db.call("_automl_progress", {})[0][0]:
+        fit["leaders"] = [Trial(**trial) for trial in fit.get("leaders", ())]
+        fits.append(Progress(*map(fit.get, Progress._fields)))
+    return Rows(Progress._fields, fits)

@@ -1,0 +1,130 @@
+"""A search in the terminal: a progress bar for a fit of one's own, and `pg-automl watch`."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from pg_automl.client import database, search
+from pg_automl.client.database import Session
+from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.client.wording import brief, duration, printable, varying
+from pg_automl.core.errors import AutomlError, NotPermitted
+
+_POLL_SECONDS = 0.5
+_UNDER_WAY = ("packing", "running", "stopping")
+
+
+@contextlib.contextmanager
+def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None]:
+    """Follow the fit of backend `pid` from a second connection, while the caller waits for it."""
+    over = threading.Event()
+
+    def follow() -> None:
+        # A bar is not worth failing a fit for, as when the pool has no connection to spare.
+        with (
+            contextlib.suppress(AutomlError, sa.exc.SQLAlchemyError),
+            database.session(engine) as db,
+        ):
+            while not over.wait(_POLL_SECONDS):
+                for fit in (fit for fit in search.progress(db) if fit.pid == pid):
+                    live.update(_bar(fit))
+
+    with Live(Text("starting"), console=console, transient=True, refresh_per_second=4) as live:
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()
+
+
+def watch(db: Session, model: str, console: Console, top: int, once: bool) -> None:
+    """Show the search until nobody is running it. Into a file, write each change as a line."""
+    with Live(console=console, auto_refresh=False) as live:
+        said = None
+        while True:
+            fit = _progress_of(db, model)
+            ending = once or fit is None or fit.state not in _UNDER_WAY
+            if console.is_terminal or ending:
+                live.update(_screen(db, model, fit, top), refresh=True)
+            elif fit and said != (said := (fit.state, fit.diagonal, fit.best_score)):
+                console.print(Text(_status(fit)))
+            if ending:
+                return
+            time.sleep(_POLL_SECONDS)
+
+
+def _progress_of(db: Session, model: str) -> Progress | None:
+    """The table may not be committed yet, so names are compared by hand."""
+    try:
+        fits = search.progress(db)
+    except NotPermitted:  # such a role runs no fit, and may still read a search's tables
+        return None
+    path = db.query("SELECT pg_catalog.current_schemas(false)")[0][0]
+
+    def spellings(name: str) -> set[tuple[str, ...]]:
+        parts = db.query("SELECT pg_catalog.parse_ident(:name)", name=name)[0][0]
+        return {tuple(parts)} if len(parts) > 1 else {(schema, *parts) for schema in path}
+
+    wanted = spellings(model)
+    return next((fit for fit in fits if spellings(fit.model_table) & wanted), None)
+
+
+def _screen(db: Session, model: str, fit: Progress | None, top: int) -> RenderableType:
+    title = Text(printable(model), "bold")
+    if fit and fit.state in _UNDER_WAY and (fit.leaders or not db.locate(model)):
+        return Group(title, _bar(fit), _leaderboard(fit.leaders[:top], fit.objective))
+    found = Search(db, model)
+    status = _bar(fit) if fit else Text(printable(found.summary["state"]))
+    return Group(title, status, _leaderboard(found.leaderboard(top), found.objective))
+
+
+def _status(fit: Progress) -> str:
+    parts = [fit.state]
+    if fit.diagonal:
+        parts.append(f"round {fit.diagonal}" + f" of {fit.diagonals}" * bool(fit.diagonals))
+    if fit.best_score is not None:
+        parts.append(f"best {fit.objective or 'score'} {brief(fit.best_score)}")
+    if fit.seconds_left:
+        parts.append(f"{duration(fit.seconds_left)} left")
+    return printable(", ".join(parts))
+
+
+def _bar(fit: Progress) -> RenderableType:
+    done, total = fit.iterations_done or 0, fit.iterations_total
+    line = Table.grid(padding=(0, 1))
+    share = f"{min(done / total, 1):4.0%}" if total else ""
+    line.add_row(ProgressBar(total, done, width=24), share, Text(_status(fit)))
+    return line
+
+
+def _leaderboard(trials: Sequence[Trial], objective: str | None) -> RenderableType:
+    if not trials:
+        return Text("No trial has a score yet.", "dim")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("mst_key", brief(objective), "iterations"):
+        table.add_column(Text(heading), justify="right", no_wrap=True)
+    table.add_column("status", no_wrap=True)
+    table.add_column("parameters")
+    names = varying(trial.params for trial in trials)
+    for trial in trials:
+        shown = [name for name in names if name in trial.params and trial.kind != "ensemble"]
+        cells = (
+            str(trial.mst_key),
+            brief(trial.score),
+            str(trial.iterations or ""),
+            brief(trial.status if trial.kind == "trial" else trial.kind),
+            " ".join(f"{brief(name)}={brief(trial.params[name], 2)}" for name in shown),
+        )
+        table.add_row(*map(Text, cells), style="bold green" if trial.is_best else None)
+    return table

@@ -1,0 +1,145 @@
+"""`pg-automl watch`, `report` and the TensorBoard logs."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import threading
+import time
+from urllib.parse import unquote
+
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+from tensorboard.plugins.hparams import metadata
+from tensorboard.util.tensor_util import make_ndarray
+
+from pg_automl.client import AutoML
+from pg_automl.client.report.axes import Axis
+from pg_automl.core.errors import UndefinedTable
+from tests.support.cli import cli, start_cli
+from tests.support.names import HOSTILE, MODEL
+
+# The page forbids scripts, so a second page frames it and writes down what was laid out.
+PROBE = """<iframe src="report.html" width="1200" height="900"></iframe><pre></pre><script>
+onload = () => {
+  const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+  const outside = text => {
+    const inner = text.getBoundingClientRect(), outer = text.closest("svg").getBoundingClientRect();
+    return Math.max(outer.left - inner.left, inner.right - outer.right, outer.top - inner.top) > 2;
+  };
+  document.querySelector("pre").textContent = encodeURIComponent(JSON.stringify({
+    title: page.title, heading: all("h1")[0].textContent, text: page.body.innerText,
+    foreign: all("script, b, img, link, [src], [href]").length,
+    overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+    cut: all("svg text").filter(outside).map(text => text.textContent),
+    pictures: all("section").filter(s => s.querySelector("svg")?.clientHeight > 20).map(s => s.id),
+    lanes: all("#brackets rect").length, curves: all("#curves polyline").length,
+    gold: getComputedStyle(all("#brackets rect.winner")[0]).fill,
+    counted: all("#predictions text.count").reduce((sum, text) => sum + +text.textContent, 0),
+  }));
+};</script>"""
+
+
+def rendered(folder):
+    (folder / "probe.html").write_text(PROBE)
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    command = [shutil.which("chromium"), *(f"--{flag}" for flag in flags.split())]
+    command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder / 'profile'}"]
+    command.append((folder / "probe.html").as_uri())
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    return json.loads(unquote(re.search("<pre>(.*)</pre>", dom)[1]))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_report_in_a_browser(searched_dsn, automl, tmp_path):
+    cli("report", MODEL, "-o", tmp_path / "report.html", "--dsn", searched_dsn)
+    page = rendered(tmp_path)
+    assert page["heading"] == MODEL.strip('"') and page["title"].startswith(page["heading"])
+    assert HOSTILE.partition("\x1b")[0] in page["text"]
+    assert (page["foreign"], page["overflows"], page["cut"]) == (0, False, [])
+    assert page["pictures"] == ["brackets", "curves", "predictions", "parameters", "importance"]
+    assert page["lanes"] == sum(rung.n_i for rung in automl.schedule(9))
+    assert (page["curves"], page["counted"]) == (15, 40)
+    assert page["gold"] != "rgb(0, 0, 0)"
+
+
+def test_a_regression_says_which_rows_it_shows_and_what_failed(automl, searched):
+    page = automl.report("gaps")
+    assert "All 200 rows of base" in page and "has seen these rows" in page
+    assert page.count('class="completed faint"') == 3 * 200 and "predicted v[2]" in page
+    cause = searched.execute("SELECT min(error) FROM gaps_info").fetchone()[0]
+    assert cause in page and 'id="brackets"' not in page
+
+    searched.execute("CREATE TABLE more AS SELECT base.* FROM base, generate_series(1, 6)")
+    page = automl.report("gaps", "more")
+    assert "A sample of 1,000 of the 1,200 rows of more" in page and "has seen" not in page
+    assert "1,200 rows of more" in automl.report(MODEL, "more")
+    with pytest.raises(UndefinedTable):
+        automl.report("gaps", "missing")
+
+
+def test_a_reader_of_the_model_alone_gets_a_page(searched, searched_dsn, new_role):
+    role = new_role()
+    searched.execute(f"GRANT SELECT ON gaps, gaps_info, gaps_summary TO {role}")
+    try:
+        with AutoML(f"{searched_dsn}&user={role}") as reader:
+            page = reader.report("gaps")
+    finally:
+        searched.execute(f"DROP OWNED BY {role}")
+    assert "Not available from base: permission denied" in page and "<polyline" in page
+
+
+def test_a_planned_search_has_a_page(automl):
+    automl.fit("base", "planned", target="gap", features="x2", automl_params="R=3", run=False)
+    page = automl.report("planned")
+    automl.drop("planned")
+    assert "The search is planned." in page and "No trial has a score yet." in page
+
+
+@pytest.mark.parametrize(
+    "values", [[0.0], [5, 5], [1e-9, 3e-9], [1e6 + 0.1, 1e6 + 0.2], [-4, 1e12], [0.002, 0.003]]
+)
+@pytest.mark.parametrize("log", [False, True])
+def test_an_axis_has_distinct_ticks_inside_it(values, log):
+    axis = Axis.around("x", values, log)
+    ticks = axis.ticks(5)
+    assert 2 <= len({text for _, text in ticks}) == len(ticks) <= 6
+    assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in [*values, *dict(ticks)])
+
+
+def test_watch_follows_a_fit_that_has_not_committed(automl, searched_dsn):
+    arguments = {"target": "gap", "features": "x2", "automl_params": "R=3, sweeps=0"}
+    fit = threading.Thread(target=automl.fit, args=["base", '"Live"'], kwargs=arguments)
+    fit.start()
+    try:
+        while fit.is_alive() and not any(found.leaders for found in automl.progress()):
+            time.sleep(0.1)
+        now = cli("watch", 'public."Live"', "--once", "--top", 2, "--dsn", searched_dsn)
+        watcher = start_cli("watch", '"Live"', "--dsn", searched_dsn, PYTHONUNBUFFERED=1)
+        first = watcher.stdout.readline()
+    finally:
+        automl.stop('"Live"')
+        fit.join()
+    assert "running" in now and len(re.findall(r"^ *\d+ +\d\.\d+ ", now, re.MULTILINE)) == 2
+    last = watcher.communicate(timeout=120)[0]
+    assert first.startswith("running, round") and watcher.returncode == 0
+    winner = automl.leaderboard('"Live"')[0]
+    assert "stopped" in last and re.search(rf"{winner.mst_key} +{winner.score:.4g}", last)
+    assert "does not exist" in cli("watch", "live", "--dsn", searched_dsn, status=1)
+
+
+def test_tensorboard_reads_the_logs(automl, searched_dsn, tmp_path):
+    command = ["export", MODEL, "-o", tmp_path, "--format", "tensorboard", "--dsn", searched_dsn]
+    assert "15 runs" in cli(*command)
+    best = automl.leaderboard(MODEL)[0]
+    (file,) = (tmp_path / f"trial-{best.mst_key:04}").iterdir()
+    values = {v.tag: v for event in EventFileLoader(str(file)).Load() for v in event.summary.value}
+    for tag in ("score", "validation/accuracy"):
+        assert make_ndarray(values[tag].tensor) == pytest.approx(best.score)
+    content = values[metadata.SESSION_START_INFO_TAG].metadata.plugin_data.content
+    settings = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert settings["lr"].number_value == best.params["lr"]
+    assert "not an empty folder" in cli(*command, status=1)
