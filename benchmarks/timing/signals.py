@@ -16,10 +16,10 @@ from timing.harness import bench, on_every_core, report
 
 _SAMPLES, _TRAINING, _LENGTH = 24, 19, 1_000_000
 _KERNEL, _CHUNK, _WIDTH, _DEPTH = 128, 128 * 128, 512, 2
+_ACTIVATED = ("compressor", "conv", "channel_combine", "param_ff", "ff")
 _CLASSIC = {
     "preset": "classic", "conv_norm": False, "ff_width": _WIDTH, "ff_depth": _DEPTH,
-    "param_ff_width": 16, "param_ff_depth": 2,
-    **{f"{part}_act": "tanh" for part in ("compressor", "conv", "channel_combine", "param_ff", "ff")},
+    "param_ff_width": 16, "param_ff_depth": 2, **{f"{part}_act": "tanh" for part in _ACTIVATED},
 }  # fmt: skip
 
 

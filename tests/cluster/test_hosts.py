@@ -30,7 +30,8 @@ def site():
         db = stack.enter_context(psycopg.connect(sandbox.dsn, autocommit=True))
         create_base(db, 12_000)
         db.execute(
-            "CREATE TABLE wide AS SELECT id, array_fill(x1::real, '{799}') || x2::real AS x, y FROM base"
+            "CREATE TABLE wide AS SELECT id, array_fill(x1::real, '{799}') || x2::real AS x, y"
+            " FROM base"
         )
         fit(db, "wide", "replicated", **SEARCH)
         service = stack.enter_context(Connection(str(sandbox.socket)))

@@ -183,7 +183,8 @@ def test_a_partitioned_table_and_many_chunks(db):
 
 def test_too_little_data(base):
     base.execute(
-        "CREATE VIEW five AS (SELECT * FROM base WHERE y LIMIT 3) UNION ALL (SELECT * FROM base WHERE NOT y LIMIT 2)"
+        "CREATE VIEW five AS (SELECT * FROM base WHERE y LIMIT 3)"
+        " UNION ALL (SELECT * FROM base WHERE NOT y LIMIT 2)"
     )
     base.execute("CREATE VIEW alike AS SELECT * FROM base WHERE y")
     base.execute("CREATE TABLE nothing (LIKE base)")

@@ -56,7 +56,10 @@ async def _serve(options: argparse.Namespace, scratch: Path) -> None:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     prefix = f"{socket.gethostname()}-{os.getpid()}-"
     specs = cluster.nannies(prefix, options.segments, options.memory_limit, scratch, security)
-    nannies = [Nanny(address, name=name, death_timeout=_START_SECONDS, **spec) for name, spec in specs.items()]
+    nannies = [
+        Nanny(address, name=name, death_timeout=_START_SECONDS, **spec)
+        for name, spec in specs.items()
+    ]
     try:
         await asyncio.gather(*(nanny.start() for nanny in nannies))
         print(f"joined {address} as {', '.join(specs)}", flush=True)
