@@ -1,0 +1,39 @@
+"""Every release opens the tables that the earlier ones stored."""
+
+import pytest
+
+from pg_automl import __version__
+from tests.durable.make_stored import FOLDER
+from tests.support.searches import run, search, state
+from tests.support.sql import rows, value
+
+
+def test_this_release_has_been_recorded():
+    assert (FOLDER / f"{__version__}.sql").exists(), "Run python -m tests.durable.make_stored."
+
+
+@pytest.mark.parametrize("family", ["mlp", "signal_net"])
+@pytest.mark.parametrize("dump", sorted(FOLDER.glob("*.sql")), ids=lambda path: path.stem)
+def test_stored_tables_predict_and_resume(db, dump, family):
+    db.execute(dump.read_text())
+    db.execute("SET search_path = stored, public")
+
+    db.execute(f"SELECT automl_predict('{family}', 'samples', 'now')")
+    query = "SELECT id, y, probabilities FROM {} ORDER BY id"
+    recorded = rows(db, query.format(f"{family}_predicted"))
+    assert len(recorded) == 24
+    assert rows(db, query.format("now")) == [
+        (row.id, row.y, pytest.approx(row.probabilities, abs=1e-5)) for row in recorded
+    ]
+
+    half = f"{family}_half"
+    assert state(db, half) == "interrupted"
+    assert value(db, f"SELECT count(*) FROM {half}_info WHERE status = 'running'")
+    run(db, half)
+    trials = "SELECT mst_key, params, status, iterations, is_best, score FROM {}_info ORDER BY 1"
+    assert rows(db, trials.format(half)) == [
+        (*row[:-1], pytest.approx(row.score, rel=1e-3)) for row in rows(db, trials.format(family))
+    ]
+
+    again = search(db, source=f"{half}_data", target=None, model_params_grid=None, run=False)
+    assert again.trials == 5
