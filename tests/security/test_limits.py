@@ -64,6 +64,12 @@ def test_models_past_a_limit_are_refused_before_training(user, cheaply):
         assert not any("diagonal" in notice for notice in said)
 
 
+def test_an_iteration_too_long_to_list_fails_its_trials(user, cheaply):
+    grid = {"batch_size": 1, "epochs": 100_000, "mini_epochs": 100}
+    with cheaply(), refused(user, "38000", "mini_epochs", "the limit is"):
+        search(user, fit_params_grid=grid)
+
+
 def test_a_vast_space_is_not_listed(user, cheaply):
     grid = {"batch_size": [1, 2**31 - 1, "linear"], "epochs": [1, 100_000, "linear"]}
     with cheaply():

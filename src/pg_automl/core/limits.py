@@ -8,6 +8,8 @@ MAX_R = 100_000
 MAX_TRIALS = 20_000
 """In one sweep, counting each replica and fold."""
 MAX_ITERATIONS = 1_000_000
+MAX_VISITS = 1_000_000
+"""To shards in one iteration, which are listed in memory."""
 MAX_GRID_CHARACTERS = 100_000
 MAX_NESTING = 12
 MAX_CHOICES = 1_000

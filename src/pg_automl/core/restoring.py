@@ -59,6 +59,8 @@ def _has_its_runs(plan: Plan, trial: Trial) -> bool:
 
 def _has_its_parents(ledger: Ledger, trial: Trial) -> bool:
     kinds = _PARENT_KINDS[trial.kind]
+    if len(set(trial.parents)) < len(trial.parents):
+        return False
     return bool(trial.parents) == bool(kinds) and all(
         key in ledger.trials and ledger.trials[key].kind in kinds for key in trial.parents
     )

@@ -25,6 +25,7 @@ from pg_automl.core.errors import AutomlError, Corrupt, DiskFull
 from pg_automl.core.plan import Plan
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.shards import Manifest
+from pg_automl.service.memory import return_memory
 from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.training import metrics
 from pg_automl.training.functions import CustomFunctions
@@ -35,6 +36,7 @@ DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
 CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"
 DESCRIPTION = "description"
 """The file in a fit's folder that holds its manifest, plan and custom functions."""
+_COLLECTED_KIBIBYTES = 1024
 _TORCH_BYTES = 450_000_000
 _NICENESS = 5
 
@@ -141,7 +143,10 @@ def run(folder: str, device: str, function: Callable[..., Any], arguments: tuple
 
 def train(context: Context, turn: Turn) -> Report:
     assert context.plan
-    return Loop(context.plan, context.dataset, turn, context.check).run()
+    report = Loop(context.plan, context.dataset, turn, context.check).run()
+    if sum(update.state.kibibytes or 0 for update in report.updates) > _COLLECTED_KIBIBYTES:
+        gc.collect()  # members and recipes refer to each other, and their tensors would pile up
+    return report
 
 
 @torch.no_grad()
@@ -202,6 +207,7 @@ def forget(folder: str) -> None:
     _contexts.pop(Path(folder), None)
     for cache in _caches.values():
         cache.forget(Path(folder))
+    return_memory()
 
 
 def _context(folder: Path, device: str) -> Context:

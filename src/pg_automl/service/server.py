@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import logging
 import os
 import socket
@@ -18,6 +17,7 @@ from pg_automl.core.connection import short_path
 from pg_automl.core.errors import AutomlError, InUse, NotPermitted, ProtocolError, shown
 from pg_automl.core.wire import Message
 from pg_automl.service import operations  # noqa: F401  (registers them)
+from pg_automl.service.memory import return_memory
 from pg_automl.service.session import OPERATIONS, Hangup, Service, Session
 from pg_automl.service.store import disk_full
 
@@ -65,7 +65,7 @@ class _Handler(socketserver.BaseRequestHandler):
             busy = "store" in vars(session)
             session.close()
             if busy:
-                _return_memory()
+                return_memory()
 
     def _answer(self, session: Session, request: Message) -> None:
         name = request.fields.get("op")
@@ -107,9 +107,3 @@ def _peer_uid(connection: socket.socket) -> int:
     else:
         credentials = connection.getsockopt(0, socket.LOCAL_PEERCRED, 76)
     return int(struct.unpack_from("II", credentials)[1])
-
-
-def _return_memory() -> None:
-    """Each thread has a heap of its own, which glibc would otherwise keep at its largest."""
-    with contextlib.suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)

@@ -16,7 +16,7 @@ from pg_automl.core.plan import Plan
 from pg_automl.data.shards import Manifest
 from pg_automl.models.registry import family_named
 from pg_automl.training.building import check_size, outline, size_of
-from pg_automl.training.visits import batch_size, checks, epoch_steps
+from pg_automl.training.visits import batch_size, check_length, checks, epoch_steps
 
 # A rough model of one CPU core. It only has to order cohorts and say when a cut is worth it.
 _STEP_SECONDS = 250e-6
@@ -100,6 +100,7 @@ class Grouper:
             size_of(outline(architecture, self._schema)),
         )
         check_size(size)
+        check_length(self._manifest, job.split, settings)
         rows = min(batch_size(settings), self._schema.rows)
         member_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
         stacks = family.stack_type(params, self._schema) is not None

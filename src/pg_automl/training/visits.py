@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pg_automl.core.jobs import Job
+from pg_automl.core.limits import MAX_VISITS, check_limit
 from pg_automl.core.optimizers import searches_lines
 from pg_automl.data.shards import Manifest
 
@@ -62,6 +63,12 @@ def shard_steps(manifest: Manifest, split: int | None, settings: Mapping[str, An
 
 def epoch_steps(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> int:
     return sum(shard_steps(manifest, split, settings))
+
+
+def check_length(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> None:
+    parts = min(checks(settings), epoch_steps(manifest, split, settings)) or 1
+    count = settings["epochs"] * parts * len(manifest.shards)
+    check_limit("epochs x mini_epochs x shards", count, MAX_VISITS, "Raise R in place of epochs.")
 
 
 def scoring(manifest: Manifest, listed: bool = True) -> list[Visit]:

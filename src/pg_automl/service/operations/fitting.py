@@ -20,6 +20,7 @@ from pg_automl.service.rounds import Training
 from pg_automl.service.session import Session, operation
 from pg_automl.service.workload import Workload
 from pg_automl.training import blobs
+from pg_automl.training.building import check_members, check_size
 from pg_automl.training.model import MemberCard, Model, ModelCard, pack_model
 
 _POLL_SECONDS = 0.25
@@ -116,7 +117,8 @@ def appraise(session: Session, request: Message) -> Message:
 
 def _assemble(session: Session, members: list[dict[str, Any]]) -> bytes:
     plan, encoder = session.get(Training).plan, session.workload.manifest.encoder
-    cards, weights = [], []
+    cards, weights, size = [], [], 0
+    check_members(len(members))
     for member in members:
         config = serial.load(Config, member["config"])
         settings = config.settings()
@@ -125,6 +127,7 @@ def _assemble(session: Session, members: list[dict[str, Any]]) -> bytes:
         )
         kept = blobs.unpack("checkpoint", session.store.read(member["weights"]))
         weights.append(kept["recent"][member["recent"]] if "recent" in member else kept["weights"])
+        check_size(size := size + sum(tensor.numel() for tensor in weights[-1].values()))
     used = {item.name for item in encoder.inputs}
     features = tuple(column for column in plan.layout.features if column.name in used)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
