@@ -40,8 +40,8 @@ def test_a_search_of_a_later_release(db):
 def test_a_segment_of_another_release_gets_no_work(monkeypatch, tmp_path):
     monkeypatch.setattr(link, "__version__", "9.9")
     monkeypatch.setattr(segment, "warm_up", lambda threads: None)  # it would change this process
-    options = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "protocol": "inproc://"}
-    with Client(dashboard_address=None, set_as_default=False, **options) as client:
+    options = {"n_workers": 1, "processes": False, "host": "127.0.0.1", "protocol": "tcp://"}
+    with Client(dashboard_address="127.0.0.1:0", set_as_default=False, **options) as client:
         dispatcher = Dispatcher(client, tmp_path, task_timeout=60)
         until(dispatcher.links)
         with pytest.raises(
