@@ -145,6 +145,8 @@ def test_an_edited_model_is_refused(user, cheaply, mark):
 
         return with_card(blob, change)
 
+    lengths = dict.fromkeys(("shortest", "median", "longest"), 10**12)
+    endless = {"channels": ["a"], "shape": {"channels": 1, **lengths}}
     first = ("card", "encoder", "inputs", 0)
     for sqlstate, edited in [
         (CORRUPT, b""),
@@ -159,6 +161,7 @@ def test_an_edited_model_is_refused(user, cheaply, mark):
         (LIMIT, card(("card", "members"), lambda members: members * 5000)),
         (LIMIT, card(first, lambda item: item | {"kind": "signal", "shape": [10**6] * 2})),
         (CORRUPT, card(first, lambda item: item | {"shape": [-(10**6)] * 2})),
+        (CORRUPT, card(("card", "encoder", "signal"), lambda _: endless)),
         (CORRUPT, card(("members",), lambda _: [])),
         ("0A000", card(("format_version",), lambda _: 99)),
     ]:

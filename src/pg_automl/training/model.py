@@ -105,6 +105,9 @@ class Model(nn.Module):
 def _check_card(card: ModelCard) -> None:
     """The service makes room for rows of the shapes that a card gives."""
     check_members(len(card.members))
+    signal = card.encoder.signal
+    if signal and signal.shape and not all(0 < n < 2**31 for n in vars(signal.shape).values()):
+        raise Corrupt("this model has a signal of an impossible shape")
     for columns in (card.encoder.inputs, card.encoder.targets):
         if any(side < 1 for column in columns for side in column.shape):
             raise Corrupt("this model has a column of an impossible shape")
