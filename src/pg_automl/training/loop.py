@@ -44,8 +44,6 @@ class Report:
     updates: tuple[Update, ...]
     shard: int | None
     """The shard needed next; None when the round, or the appraisal, is over."""
-    iterations: float = 0.0
-    """Done by each member in this turn."""
 
 
 class Loop:
@@ -65,11 +63,8 @@ class Loop:
         )
 
     def run(self) -> Report:
-        first = self.cohort.members[0]
-        before = first.steps
         shard = self._train() if self._turn.appraisal is None else self._appraise()
-        done = (first.steps - before) / max(first.epoch_steps * first.settings["epochs"], 1)
-        return Report(tuple(map(self._update, self.cohort.members)), shard, done)
+        return Report(tuple(map(self._update, self.cohort.members)), shard)
 
     def _train(self) -> int | None:
         moved = False
@@ -105,17 +100,35 @@ class Loop:
 
     def _visit(self, visit: Visit, clock: int) -> bool:
         """False if time ran out in the middle of it."""
+        # Weights that cannot be trained keep their scores.
+        settled = not self.cohort.trainable and all(job.state.kept for job in self._turn.jobs)
         if visit.shard is None:
-            seconds = self._turn.elapsed + time.monotonic() - self._started
-            self.cohort.judge(clock, visit.listed, seconds, self._turn.appraisal is not None)
+            self._judge(visit, clock, settled)
         elif visit.kind == "score":
-            self._score(visit.shard)
+            if not settled:
+                self._score(visit.shard)
         elif not self.cohort.trainable:
             for member in self.cohort.members:
                 member.steps += len(visit.steps)
         elif not self._fit(visit, visit.shard, clock):
             return False
         return True
+
+    def _judge(self, visit: Visit, clock: int, settled: bool) -> None:
+        seconds = self._turn.elapsed + time.monotonic() - self._started
+        interim = self._turn.appraisal is not None
+        if not settled:
+            self.cohort.judge(clock, visit.listed, seconds, interim)
+            return
+        for member in self.cohort.members:
+            assert member.job.state.kept
+            now = {
+                "clock": clock,
+                "epoch": member.epoch,
+                "listed": visit.listed,
+                "seconds": seconds,
+            }
+            member.judge(replace(member.job.state.kept, **now), interim)  # type: ignore[arg-type]
 
     def _fit(self, visit: Visit, index: int, clock: int) -> bool:
         shard, settings = self._dataset.shard(index), self.cohort.settings
