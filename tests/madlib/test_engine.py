@@ -21,6 +21,9 @@ def test_a_model_of_packed_rows_serves_ordinary_ones(madlib):
     madlib.madlib_keras_predict("m", "iris_data", "id", "attributes", "theirs", "response")
     gap = "SELECT max(abs(confidence - prob)) FROM ours JOIN theirs USING (id)"
     assert madlib.value(gap) < 1e-6
+    row_wise = """SELECT bool_and(madlib.automl_predict_label('m', attributes) = class_value)
+        FROM iris_data JOIN theirs USING (id)"""
+    assert madlib.value(row_wise)
     madlib.automl_drop("m")
     assert not {"m", "m_summary"} & madlib.tables()
 

@@ -68,6 +68,9 @@ def test_a_custom_loss_trains_and_is_read_afresh_for_each_call(madlib):
     madlib.run("UPDATE madlib.functions SET object = object || ' * 10'")
     madlib.madlib_keras_evaluate("m", "packed", "out")
     assert madlib.row("out")["loss"] == pytest.approx(10 * summary["training_loss_final"], rel=1e-5)
+    assert madlib.automl_evaluate("m", "iris_data")[0]["value"] == pytest.approx(
+        madlib.row("out")["loss"]
+    )
     madlib.run("DROP TABLE madlib.functions")
     madlib.refuses("does not exist", "madlib_keras_evaluate", "m", "packed", "again")
     madlib.madlib_keras_predict("m", "iris_data", "id", "attributes", "predicted")

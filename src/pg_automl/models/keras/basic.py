@@ -60,7 +60,8 @@ class Embedding(Layer):
     def forward(self, x: Tensor) -> Tensor:
         codes, known = x.long(), len(self.embeddings)
         # Checked here because a GPU answers a bad index by ending the process's use of it.
-        if not codes.is_meta and (outside := (codes < 0) | (codes >= known)).any():
+        real = not (codes.is_meta or torch.compiler.is_exporting())
+        if real and (outside := (codes < 0) | (codes >= known)).any():
             raise BadData(
                 f"{self.options.owner} takes codes from 0 to {known - 1}, not {x[outside][0]:g}",
                 "Raise input_dim, and pack the codes with a normalizing_const of 1.",
@@ -207,7 +208,7 @@ class Reshape(Layer):
         return tuple(rest if size == -1 else size for size in self.target)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.reshape(len(x), *self.target)
+        return x.reshape(x.shape[0], *self.target)
 
 
 class Merge(Layer):
@@ -240,7 +241,7 @@ class Merge(Layer):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         rank = max(x.dim() for x in inputs)
-        aligned = (x.reshape(len(x), *[1] * (rank - x.dim()), *x.shape[1:]) for x in inputs)
+        aligned = (x.reshape(x.shape[0], *[1] * (rank - x.dim()), *x.shape[1:]) for x in inputs)
         merged = functools.reduce(self.OPERATIONS[self.kind], aligned)
         return merged / len(inputs) if self.kind == "Average" else merged
 

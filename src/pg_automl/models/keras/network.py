@@ -61,7 +61,7 @@ class KerasNetwork(Network):
             columns = zip(batch.categories.unbind(1), self._categories, strict=True)
             known = [F.one_hot(codes, count)[:, 1:] for codes, count in columns]
             values = torch.cat([batch.numbers, *known], 1)
-        return values.reshape(len(values), *shape)
+        return values.reshape(values.shape[0], *shape)
 
     def parts(self) -> dict[str, nn.Module]:
         return dict(self.graph.by_name)

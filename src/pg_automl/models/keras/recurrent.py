@@ -60,7 +60,7 @@ class Recurrent(Layer):
     def sequence(self, x: Tensor, mask: Tensor | None) -> Tensor:
         """The output after every step. A masked step repeats the one before."""
         bias = None if self.bias is None else self.bias.view(-1, self.kernel.shape[1])[0]
-        state: State = (x.new_zeros(len(x), self.units),) * self.states
+        state: State = (x.new_zeros(x.shape[0], self.units),) * self.states
         dropping = self.training and self.recurrent_dropout
         kept = F.dropout(torch.ones_like(state[0]), self.recurrent_dropout) if dropping else None
         outputs = []
@@ -92,7 +92,7 @@ class LSTM(Recurrent):
         if not usual or mask is not None or (self.training and self.recurrent_dropout):
             return super().sequence(x, mask)
         # torch's fused kernel orders the gates as Keras does.
-        zeros = x.new_zeros(1, len(x), self.units)
+        zeros = x.new_zeros(1, x.shape[0], self.units)
         weights = [self.kernel.T.contiguous(), self.recurrent_kernel.T.contiguous()]
         if self.bias is not None:
             weights += [self.bias, torch.zeros_like(self.bias)]
