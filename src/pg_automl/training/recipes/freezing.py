@@ -24,7 +24,8 @@ def freeze(network: Network, rules: Sequence[str]) -> None:
         weights = list(module.parameters(recurse=False))
         for weight in weights:
             weight.requires_grad_(False)
-        if weights and [*module.buffers(recurse=False)] and not [*module.children()]:
+        statistics = list(module.buffers(recurse=False))
+        if weights and statistics and not list(module.children()):
             module.register_forward_pre_hook(_hold_statistics)
 
 
