@@ -16,6 +16,7 @@ from pg_automl.core.errors import NotSupported
 from pg_automl.service import exporter
 from pg_automl.training.onnx_export import to_onnx
 from pg_automl.training.predictor import Predictor
+from tests.support import madlib
 from tests.support import zoo as models
 
 CLOSE = {"atol": 1e-4, "rtol": 0}
@@ -175,3 +176,17 @@ def test_a_predictor_takes_python_values(zoo):
     assert [row["band"] for row in found] == column(zoo, "bands_bulk", "band")
     for row, expected in zip(found, column(zoo, "bands_bulk", "probabilities"), strict=True):
         assert row["probabilities"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_keras_model_of_packed_data(zoo):
+    zoo.execute("CREATE VIEW arrays AS SELECT id, ARRAY[x1, x2]::real[] AS x, label FROM base")
+    script = madlib.Script(zoo, "public")
+    script.training_preprocessor_dl("arrays", "packed", "label", "x", 64, 2.0)
+    script.load_keras_model("library", madlib.dense(4, 2, inputs=2))
+    script.madlib_keras_fit("packed", "keras", "library", 1, madlib.COMPILE, madlib.FIT, 1)
+    script.automl_predict("keras", "arrays", "keras_bulk")
+    session = runtime(zoo, "keras")
+    found = run(session, feed_of(zoo, session, "arrays"))["probabilities"]
+    np.testing.assert_allclose(found, probabilities(zoo, session, "keras"), **CLOSE)
+    row_wise = column(zoo, "arrays", "automl_predict_proba('keras', x)")
+    np.testing.assert_allclose([sorted(p.values()) for p in row_wise], np.sort(found), **CLOSE)

@@ -90,7 +90,7 @@ class AutoML:
     ) -> Fit:
         """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
         if isinstance(automl_params, Mapping):
-            automl_params = write_assignments(automl_params)
+            automl_params = write_assignments(dict(automl_params))
         arguments |= {
             "source_table": source,
             "model_output_table": model,

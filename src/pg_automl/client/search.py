@@ -45,7 +45,7 @@ class Search:
             )
         self._db, (schema, self.name) = db, place
         self.info = identifier(schema, f"{self.name}_info")
-        found = []
+        found: list[Any] = []
         if all(db.locate(f"{quote(schema)}.{quote(self.name + s)}") for s in ("_info", "_summary")):
             table = identifier(schema, f"{self.name}_summary")
             found = db.query(f"SELECT pg_catalog.to_json(s) FROM {table} s")

@@ -19,7 +19,7 @@ from pg_automl.client import database, search
 from pg_automl.client.database import Session
 from pg_automl.client.search import Progress, Search, Trial
 from pg_automl.client.wording import brief, duration, printable, varying
-from pg_automl.core.errors import AutomlError, NotPermitted
+from pg_automl.core.errors import AutomlError, NotPermitted, WrongState
 
 _POLL_SECONDS = 0.5
 _UNDER_WAY = ("packing", "running", "stopping")
@@ -51,9 +51,11 @@ def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None
 def watch(db: Session, model: str, console: Console, top: int, once: bool) -> None:
     """Show the search until nobody is running it. Into a file, write each change as a line."""
     with Live(console=console, auto_refresh=False) as live:
-        said = None
+        said = fit = None
         while True:
-            fit = _progress_of(db, model)
+            earlier, fit = fit, _progress_of(db, model)
+            if earlier and not fit:
+                _await_commit(db, model, earlier.pid)
             ending = once or fit is None or fit.state not in _UNDER_WAY
             if console.is_terminal or ending:
                 live.update(_screen(db, model, fit, top), refresh=True)
@@ -62,6 +64,17 @@ def watch(db: Session, model: str, console: Console, top: int, once: bool) -> No
             if ending:
                 return
             time.sleep(_POLL_SECONDS)
+
+
+def _await_commit(db: Session, model: str, pid: int | None) -> None:
+    """A fit leaves the service's list before its transaction ends."""
+    writing = (
+        "SELECT 1 FROM pg_catalog.pg_stat_activity WHERE pid = :pid AND backend_xid IS NOT NULL"
+    )
+    while db.query(writing, pid=pid) and not db.locate(model):
+        time.sleep(_POLL_SECONDS)
+    if not db.locate(model):
+        raise WrongState(f"the fit of '{model}' failed or was rolled back, and left no tables")
 
 
 def _progress_of(db: Session, model: str) -> Progress | None:

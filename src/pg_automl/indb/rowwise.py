@@ -108,10 +108,10 @@ class _Backend:
     def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any]:
         """The model, and its version now; None if there is not exactly one such row."""
         found = self._locate.execute([_quoted(name)])
-        place = found[0] if found else {"identity": None, "plain": False}
-        key = (name, mst_key, place["identity"], place["plain"])
+        identity, plain = found[0].values() if found else (None, False)
+        key = (name, mst_key, identity, plain)
         # Taken out meanwhile: that keeps the order of use, and drops a query that no longer runs.
-        model = self._models.pop(key, None) or self._plan(name, mst_key, place["plain"])
+        model = self._models.pop(key, None) or self._plan(name, mst_key, plain)
         rows = model.query.execute()
         self._models[key] = model
         if len(self._models) > _REMEMBERED:
