@@ -44,6 +44,7 @@ def test_the_pages_on_serving_python_and_reports(db, dsn, tmp_path, monkeypatch)
         ("images", "--pictures 80", r"accuracy [01]\.\d+ .*\n(a new \w+ is taken for .*\n){4}"),
         ("clustering", "", r"(cluster \d: \d+ windows, .*\n){2}"),
     ],
+    ids=["signals", "tables", "images", "clustering"],
 )
 def test_an_example(dsn, script, options, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
