@@ -1,7 +1,16 @@
 """What the row-wise functions take, and that they agree with automl_predict."""
 
+from dataclasses import replace
+
 import psycopg
 import pytest
+
+from pg_automl.core.config import Architecture
+from pg_automl.models.activations import ACTIVATIONS
+from pg_automl.service.row_model import RowModel
+from pg_automl.training.building import build
+from pg_automl.training.model import MemberCard, pack_model
+from pg_automl.training.predictor import Predictor
 
 CLOSE = 1e-5
 
@@ -159,3 +168,14 @@ def test_a_damaged_model_is_refused(zoo):
     zoo.execute("UPDATE gaps SET model_weights = substr(model_weights, 1, 500)")
     with pytest.raises(psycopg.errors.DataCorrupted):
         zoo.execute("SELECT automl_predict_value('gaps', ARRAY[1, 2])")
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_every_activation_survives_tracing(zoo, name):
+    """An mlp is traced on a blank row, which must fix nothing that depends on values."""
+    card = Predictor.load(one(zoo, "SELECT model_weights FROM gaps WHERE is_best")).model.card
+    architecture = Architecture("mlp", None, {"activation": name, "norm": "batch", "width": 8})
+    weights = build(architecture, card.encoder.schema).state_dict()
+    blob = pack_model(replace(card, members=(MemberCard(architecture),)), [weights])
+    row = {"x1": 40.0, "x2": -3.0}
+    assert RowModel(blob)(row) == pytest.approx([Predictor.load(blob).predict([row])[0]["gap"]])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-import torch
 
 from pg_automl.core import serial
 from pg_automl.core.errors import BadData
@@ -16,24 +15,23 @@ from pg_automl.service.session import Session, operation
 
 @operation
 def cache_model(session: Session, request: Message) -> Message:
-    digest, predictor = session.service.models.put(request.buffers[0])
-    return Message({"digest": digest, "signature": serial.dump(predictor.signature)})
+    digest, model = session.service.models.put(request.buffers[0])
+    return Message({"digest": digest, "signature": serial.dump(model.signature)})
 
 
 @operation
 def predict_row(session: Session, request: Message) -> Message:
     """Each shape among `values` has a buffer. With no digest, the last buffer is the model."""
     cache, digest = session.service.models, request["model"]
-    predictor = cache.get(digest) if digest else cache.put(request.buffers[-1])[1]
-    if predictor is None:
+    model = cache.get(digest) if digest else cache.put(request.buffers[-1])[1]
+    if model is None:
         return Message({"outputs": None})
     buffers = iter(request.buffers)
     row = {
         name: np.frombuffer(next(buffers)).reshape(value) if isinstance(value, list) else value
         for name, value in request["values"].items()
     }
-    with torch.inference_mode():
-        outputs = predictor(predictor.encode([row])).tolist()[0]
+    outputs = model(row)
     if not all(map(math.isfinite, outputs)):
         raise BadData(
             "the prediction is not finite",
