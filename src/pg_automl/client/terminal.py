@@ -51,7 +51,8 @@ def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None
 def watch(db: Session, model: str, console: Console, top: int, once: bool) -> None:
     """Show the search until nobody is running it. Into a file, write each change as a line."""
     with Live(console=console, auto_refresh=False) as live:
-        said = fit = None
+        fit: Progress | None = None
+        said = None
         while True:
             earlier, fit = fit, _progress_of(db, model)
             if earlier and not fit:

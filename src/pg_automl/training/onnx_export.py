@@ -127,7 +127,8 @@ def _traced(columns: _Columns) -> onnx.ModelProto:
 
 def _asinh(x: Any) -> Any:
     """onnxruntime has Asinh for float32 only, whose rounding a narrow bin would magnify."""
-    size, one = op.Abs(x), op.CastLike(op.Constant(value_float=1.0), x)
+    unit: Any = op.Constant(value_float=1.0)
+    size, one = op.Abs(x), op.CastLike(unit, x)
     return op.Mul(op.Sign(x), op.Log(op.Add(size, op.Sqrt(op.Add(op.Mul(size, size), one)))))
 
 
