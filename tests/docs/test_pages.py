@@ -1,0 +1,58 @@
+"""The SQL in the manual runs. Some pages have tests of their own."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from pg_automl.admin import demo
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install"}
+WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and "```sql" in p.read_text()]
+
+# Small stand-ins for the tables that the pages suppose the reader to have.
+TABLES = """
+CREATE VIEW drawn AS SELECT id, sin(id) AS a, cos(id * 3) AS b FROM generate_series(1, 80) id;
+CREATE VIEW penguins AS SELECT *, (a > b)::text AS species FROM drawn;
+CREATE VIEW payments AS SELECT *, a + b > 0.7 AS is_fraud FROM drawn;
+CREATE VIEW builds AS SELECT *, (a > b)::text AS grade, a * b AS nickel FROM drawn;
+CREATE VIEW pyrometer AS SELECT id AS part_id, t, sin(t * a) AS heat
+    FROM drawn, generate_series(1, 40) t;
+"""
+PARTS = "CREATE VIEW parts AS SELECT id, abs(a) AS porosity FROM drawn"
+
+
+def shortened(statement):
+    """Searches are cut short; nothing else changes."""
+    statement = statement.replace("max_seconds => 3600", "max_seconds => 0.3")
+    if "automl_fit(" in statement and "R=3'" not in statement:
+        return re.sub(r"\)$", ", max_seconds => 0.3)", statement)
+    return statement
+
+
+@pytest.mark.parametrize("page", WITH_SQL, ids=lambda page: page.stem)
+def test_the_sql_of_a_page(db, new_role, page):
+    text = "".join(re.findall(r"^```sql\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    db.execute(TABLES)
+    if "CREATE TABLE parts" not in text:
+        db.execute(PARTS)
+    if "watch_" in text:
+        demo.load(db)
+        db.execute("DELETE FROM watch_readings WHERE t >= 300")
+    statements = re.split(r";(?:\s*--.*)?\n", text.replace("alice", new_role()))
+    for statement in filter(str.strip, statements):
+        if "torchvision" not in statement:  # not a dependency of ours
+            cursor = db.execute(shortened(statement))
+            assert cursor.description is None or cursor.rowcount > 0, statement
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
