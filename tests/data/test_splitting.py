@@ -29,6 +29,12 @@ def test_folds_are_of_like_size(grouped):
     assert np.bincount(folds).tolist() == [60] * 4
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_giant_group_is_not_held_out(seed):
+    groups = np.repeat(np.arange(11), [700] + [30] * 10)
+    assert 0 < (assign_folds(np.zeros(1000, int), groups, 0.2, 1, seed) == 0).mean() < 0.3
+
+
 def test_one_group_cannot_be_split():
     with pytest.raises(BadData, match="1 group is too few"):
         assign_folds(np.arange(10) % 2, np.zeros(10, int), 0.2, 1, seed=0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from tests.support.sql import call, evaluate, fit, rows
+from tests.support.sql import call, evaluate, fit, refused, rows
 
 
 def predicted(db, columns, label):
@@ -69,3 +69,6 @@ def test_a_class_that_the_model_never_saw_counts_as_an_error(base):
     known, mixed = evaluate(base), evaluate(base, "m", "v")
     assert mixed["accuracy"] == pytest.approx(known["accuracy"] / 2)
     assert mixed["loss"] == pytest.approx(known["loss"])
+    base.execute("CREATE VIEW recoded AS SELECT x1, x2, y::int FROM base")
+    with refused(base, "22000", "every row has a class", "'0'"):
+        evaluate(base, "m", "recoded")

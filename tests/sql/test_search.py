@@ -150,6 +150,11 @@ def test_trials_with_different_losses_are_ranked_on_one_measure(base):
     assert value(base, "SELECT count(DISTINCT loss_type) FROM m_info") > 1
 
 
+def test_eta_alone_keeps_the_familys_r(base):
+    fit(base, automl_params="eta=8", run=False)
+    assert value(base, "SELECT max(r_i) FROM m_schedule") == 27
+
+
 def test_the_defaults_learn(base):
     fit(base, automl_params=None)
     assert evaluate(base)["accuracy"] > 0.95

@@ -55,6 +55,9 @@ def test_prediction_reads_the_training_signal_table_or_another(waves):
     assert said == ["NOTICE: reading signals from readings, as in training"]
     waves.execute("CREATE TABLE later (k, at, b, a) AS SELECT sample, t, b, a FROM readings")
     waves.execute("CREATE INDEX ON later (k); CREATE TABLE one AS SELECT 7 AS id; ANALYZE")
+    waves.execute("CREATE TABLE keyed (serial_no int PRIMARY KEY); INSERT INTO keyed VALUES (1)")
+    with refused(waves, "42703", '"id"'):
+        call(waves, "automl_predict", "m", "keyed", "q")
     others = {"signal_table": "later", "signal_key": "k", "signal_order": "at"}
     call(waves, "automl_predict", "m", "one", "q", **others)
     among_all = value(waves, "SELECT confidence FROM p WHERE id = 7")

@@ -45,7 +45,7 @@ def test_every_usable_type_carries_its_information(base, subtests):
         "timestamptz '2020-01-01' + (x1 + x2) * interval '1 second'",
         "time '12:00' + (x1 + x2) * interval '1 hour'", "(x1 + x2) * interval '1 day'",
         "ARRAY[x1, x2, 1e-60, NULL]", "ARRAY[x1 * 99, x2 * 99]::int[]",
-        "CASE WHEN y THEN 1 END",
+        "CASE WHEN y THEN 1 END", "(ARRAY[x1, x2, NULL])[1:2]",
     ]  # fmt: skip
     for number, feature in enumerate(features):
         with subtests.test(feature):
@@ -167,6 +167,11 @@ def test_names_that_need_quoting(base):
     assert columns == [names[0], names[3], "confidence", "probabilities"]
     call(base, "automl_drop", out)
     assert value(base, "SELECT count(*) FROM pg_tables WHERE schemaname = 'My Schema'") == 1
+
+
+def test_unquoted_names_in_other_scripts(base):
+    base.execute("CREATE VIEW मूल्य (id, temp_°c, น้ำหนัก, y) AS TABLE base")
+    assert fit(base, "मूल्य", features="TEMP_°c, น้ำหนัก").failed == 0
 
 
 def test_a_partitioned_table_and_many_chunks(db):

@@ -31,7 +31,7 @@ def read_arrays(buffer: Buffer) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
             cells = np.frombuffer(buffer, _CELLS[element], count, offset)
         except (struct.error, KeyError, ValueError, OverflowError):
             raise ProtocolError("a chunk holds a malformed array") from None
-        if has_nulls:
+        if has_nulls and (cells["size"] < 0).any():  # the flag outlives the array's last NULL
             raise ProtocolError("a chunk holds an array with NULLs")
         offset += cells.nbytes
         yield shape, cells["value"]

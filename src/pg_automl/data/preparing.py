@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pg_automl.core.config import KERAS
-from pg_automl.core.errors import BadData, InvalidParameter
+from pg_automl.core.errors import BadData, InvalidParameter, shown, suggest
 from pg_automl.core.layout import Notice, Preparation
 from pg_automl.core.schema import SignalShape, Task
 from pg_automl.core.seeds import derive
@@ -53,6 +53,10 @@ class Preparer:
         spool, rows = self._spool, self._rows
         self.notices = list(self._first_notices)
         rows.folds = self._folds(folds)
+        for fold in np.unique(rows.folds) if rows.weights is not None else ():
+            if not rows.weights[rows.folds == fold].any():  # type: ignore[index]
+                side = "training" if fold == TRAINING else "held-out"
+                raise BadData(f"the weights of all {side} rows are zero")
         # With folds every row trains in most of them, and they share one scaling.
         self._training = (rows.folds == TRAINING) | (folds > 1)
         mask = np.zeros(spool.rows, bool)
@@ -106,6 +110,8 @@ class Preparer:
     def _folds(self, folds: int) -> np.ndarray:
         spool, rows = self._spool, self._rows
         if spool.layout.validation:
+            if folds > 1:
+                raise InvalidParameter("folds cannot be used with data that has validation rows")
             held = rows.index >= spool.rows - spool.validation_rows
             if held.all() or not held.any():
                 side = "source" if held.all() else "validation"
@@ -145,15 +151,28 @@ def prepare_for_model(
     """Shards in the source's own order. Where it has targets, rows without any are skipped."""
     if not spool.rows:
         return Manifest(encoder, ())
-    index, targets = (
-        np.arange(spool.rows),
-        target_matrix(encoder.targets, spool.targets, spool.rows),
-    )
+    index = np.arange(spool.rows)
+    targets = target_matrix(encoder.targets, spool.targets, spool.rows)
     if spool.targets:
         index = _labelled(index, targets, notices)
-    rows = Rows(index, targets[index], _weights(spool, index), np.zeros(len(index), np.int8))
+        targets = targets[index]
+        _check_classes(encoder, spool, targets, notices)
+    rows = Rows(index, targets, _weights(spool, index), np.zeros(len(index), np.int8))
     shards = ShardWriter(spool, encoder, rows, check).write(folder, None)
     return Manifest(encoder, shards, rows.weights is not None)
+
+
+def _check_classes(
+    encoder: Encoder, spool: Spool, targets: np.ndarray, notices: list[Notice]
+) -> None:
+    target = encoder.targets[0]
+    if target.kind != "class" or not (count := int((targets[:, 0] < 0).sum())):
+        return
+    example = next((v for v in spool.targets[0].labels()[1] if v not in target.labels), None)
+    text = f'a class of "{target.name}" that the model never saw, such as {shown(example)}'
+    if count == len(targets):
+        raise BadData(f"every row has {text}", suggest(example, target.parts))
+    notices.append(Notice(f"{count} of {len(targets)} rows count as errors, having {text}"))
 
 
 def _canonical_order(spool: Spool) -> np.ndarray:

@@ -55,18 +55,24 @@ def _by_row(
 def _by_group(
     strata: np.ndarray, groups: np.ndarray, shares: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    """Deal the groups in random order, each to the side that most lacks its classes."""
+    """Deal the groups in random order, each to the side that it would least overfill."""
     groups = np.unique(groups, return_inverse=True)[1]
     totals = np.bincount(strata)
     pairs, counts = np.unique(groups * len(totals) + strata, return_counts=True)
     bounds = np.searchsorted(pairs // len(totals), np.arange(groups.max() + 2))
     filled = np.zeros((len(shares), len(totals)))
+    groups_left = np.bincount(pairs % len(totals))
     sides = np.empty(len(bounds) - 1, np.int64)
     for dealt, group in enumerate(random.permutation(len(sides))):
         span = slice(bounds[group], bounds[group + 1])
         classes = pairs[span] % len(totals)
         portions = counts[span] / totals[classes]
-        side = (filled[:, classes] @ portions / shares).argmin()
+        side = ((filled[:, classes] + portions / 2) @ portions / shares).argmin()
+        groups_left[classes] -= 1
+        lacks = filled[:, classes] == 0
+        last_chance = (lacks & ~lacks.all(axis=0) & (groups_left[classes] == 0)).sum(axis=1)
+        if last_chance[side] < last_chance.max():  # each class on both sides, where it can be
+            side = last_chance.argmax()
         empty = np.flatnonzero(~filled.any(axis=1))
         if len(empty) == len(sides) - dealt:  # no side may end up with nothing
             side = empty[0]

@@ -21,6 +21,8 @@ class Spool:
         self.rows = 0
         self.validation_rows = 0
         """They are the last of `rows`."""
+        self.vocabularies: dict[str, tuple[str, ...]] = {}
+        """By feature: a model's categories, which must not be crowded out by others."""
         self.columns: dict[str, Spooled] = {}
         """By slot; empty until a row arrives."""
         self._readings: ReadingsSpool | None = None
@@ -39,6 +41,8 @@ class Spool:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
                 if isinstance(spooled, Texts) and slot.startswith("feature"):
                     spooled.capacity = _DISTINCT_CATEGORIES
+                    known = dict.fromkeys(self.vocabularies.get(column.name, ()))
+                    spooled.codes = {value: code for code, value in enumerate(known)}
                 if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
                     spooled.factor = self.layout.divisor or 1.0
             self.columns[slot].append(buffer, rows)

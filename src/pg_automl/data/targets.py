@@ -63,7 +63,7 @@ def task_of(targets: tuple[Target, ...]) -> Task:
 def target_matrix(targets: tuple[Target, ...], columns: list[Spooled], rows: int) -> np.ndarray:
     """(rows, target columns) float64. NaN is missing, and -1 a class that the model lacks."""
     if not columns:
-        return np.full((rows, sum(t.head.target_columns for t in targets)), np.nan)
+        return np.broadcast_to(np.nan, (rows, sum(t.head.target_columns for t in targets)))
     return np.column_stack([_values(t, c, rows) for t, c in zip(targets, columns, strict=True)])
 
 

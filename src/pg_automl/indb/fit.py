@@ -233,7 +233,8 @@ def _wishes(given: FitArguments, method: str, functions: Functions) -> Wishes:
     policy = SEARCH_METHODS[method]
     search = parse_assignments("automl_params", given.automl_params)
     search = checked("automl_params key", search, policy.parameters)
-    policy.resolve(search)
+    if "R" in search or not search.keys() & set(policy.budget_keys):  # or R depends on the data
+        policy.resolve(search)
     if search.get("folds", 1) > 1 and (given.validation_table, given.validation_split) != (
         None,
         None,

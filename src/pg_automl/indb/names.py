@@ -18,7 +18,7 @@ from pg_automl.core.errors import (
 from pg_automl.indb.database import Database, Table, quote
 
 NAME_BYTES = 63
-_PART = r'\s*(?:"((?:[^"]|"")+)"|([^\W\d][\w$]*))\s*'
+_PART = r'\s*(?:"((?:[^"]|"")+)"|([A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*))\s*'
 _TYPE_WITH_MODIFIER = re.compile(r"[a-z ]+\(\d+(,-?\d+)?\)[a-z ]*(\[\])?")
 _LOCATE = """
 SELECT n.nspname, c.relname

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 from pg_automl.core.errors import InvalidParameter, WrongType
@@ -78,6 +79,8 @@ def prediction_layout(
 ) -> tuple[Layout, Relation | None]:
     """The model's own columns, found again by name. Targets and weights are left to the caller."""
     id_ = source.single("id_col", id_col)
+    if id_ is None and trained.id and trained.readings:
+        id_ = source.attribute(trained.id.name)  # any other key would find other rows' readings
     id_ = id_ or source.attributes.get(trained.id.name if trained.id else "") or source.default_id()
     if given.signal_table and not trained.readings:
         raise InvalidParameter("the model was not trained with a signal_table")
@@ -126,7 +129,10 @@ def find_readings(
     for channel in channels:
         require_kind(channel, "channel", (*_NUMERIC, "boolean"), "a number")
     columns = tuple(channel.column for channel in channels)
-    return Readings(str(table.table), key.column, order.column, columns), table
+    stored = table.table
+    if re.fullmatch(r"pg_temp_\d+", stored.schema):  # its number differs in each connection
+        stored = replace(stored, schema="pg_temp")
+    return Readings(str(stored), key.column, order.column, columns), table
 
 
 def require_kind(attribute: Attribute, role: str, kinds: tuple[str, ...], wanted: str) -> None:

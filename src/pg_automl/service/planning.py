@@ -85,9 +85,11 @@ def _default_search(
     """A caller who shapes the search gets that search and no more."""
     policy = policy_type(draft.method)
     packed = draft.layout.divisor is not None  # it has MADlib's defaults, which are the policy's
-    if packed or not policy.budget_keys or wishes.search.keys() & set(policy.budget_keys):
+    if packed or not policy.budget_keys:
         return {}
     search = dict(family_named(architectures[0].family).search(schema))
+    if wishes.search.keys() & set(policy.budget_keys):
+        return {"R": max(search["R"], wishes.search.get("eta", 3))}
     if schema.task == "regression" and "ensemble" not in wishes.search:
         # Errors of regressions can differ by orders of magnitude, and a mean would keep the worst.
         search.setdefault("ensemble_within", 2.0)

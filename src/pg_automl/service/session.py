@@ -67,6 +67,9 @@ class Session:
     def find(self, kind: type[T]) -> T | None:
         return self._parts.get(kind)
 
+    def has(self, kind: type) -> bool:
+        return kind in self._parts
+
     def get(self, kind: type[T]) -> T:
         if kind not in self._parts:
             raise ProtocolError(f"a request came out of order: there is no {kind.__name__} yet")

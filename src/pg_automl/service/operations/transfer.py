@@ -6,12 +6,17 @@ from pg_automl.core import serial
 from pg_automl.core.layout import Layout
 from pg_automl.core.wire import Message
 from pg_automl.data.spool import Spool
+from pg_automl.service.operations.predicting import Opened
 from pg_automl.service.session import Session, operation
 
 
 @operation
 def source(session: Session, request: Message) -> Message:
-    session.put(Spool(serial.load(Layout, request["layout"]), session.store.folder / "spool"))
+    layout = serial.load(Layout, request["layout"])
+    spool = session.put(Spool(layout, session.store.folder / "spool"))
+    if session.has(Opened):
+        inputs = session.get(Opened).model.encoder.inputs
+        spool.vocabularies = {item.name: item.categories for item in inputs}
     return Message()
 
 
