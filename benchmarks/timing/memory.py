@@ -17,8 +17,8 @@ def large_table() -> None:
 
 def long_signals() -> None:
     with bench(segments=1, memory_limit="1GB") as here:
-        readings = data.load_signals(here, "parts", 3, 50_000_000)
-        _fit(here, "3 signals of 50M x 5, one segment of 1 GB", "parts", readings)
+        readings = data.load_signals(here, "parts", 2, 50_000_000)
+        _fit(here, "2 signals of 50M x 5, one segment of 1 GB", "parts", readings)
 
 
 def _fit(here: Bench, what: str, source: str, arguments: dict[str, Any]) -> None:

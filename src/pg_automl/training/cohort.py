@@ -65,8 +65,7 @@ class Cohort:
             scales = self._ones
             if self.members[0].loss_scale is not None:
                 scales = torch.stack([m.loss_scale for m in self.members])  # type: ignore[misc]
-            found = torch.autograd.grad(losses, self._leaves, scales, materialize_grads=True)
-            torch._foreach_copy_(self._gradients, found)
+            torch._foreach_copy_(self._gradients, _differentiate(losses, self._leaves, scales))
             for member in self.members:
                 for hook in member.on_gradient:
                     hook()
@@ -147,6 +146,15 @@ class Cohort:
         for index, member in enumerate(self.members):
             member.attach(self._flat[index, :size], gradient[index, :size])
         return weights, gradients
+
+
+def _differentiate(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
+    """`torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
+    found = torch.autograd.Variable._execution_engine.run_backward(
+        (losses,), (scales,), False, False, tuple(leaves), True, False
+    )
+    pairs = zip(found, leaves, strict=True)
+    return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]
 
 
 def _seed(device: torch.device, seed: int) -> None:
