@@ -133,7 +133,8 @@ def suggest(name: object, choices: Iterable[str]) -> str | None:
         return None
     folded = str(name).lower()[:_SHOWN_CHARACTERS]
     few = len(by_folded) <= _LISTED_CHOICES
-    nearest = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.6 if few else 0)
+    swapped = [choice for choice in by_folded if sorted(choice) == sorted(folded)]
+    nearest = swapped or difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.6 if few else 0)
     if nearest:
         return f'Did you mean "{by_folded[nearest[0]]}"?'
     return f"Choose from: {', '.join(by_folded.values())}."

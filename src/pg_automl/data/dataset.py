@@ -14,6 +14,7 @@ from pg_automl.data.shards import Manifest, ShardInfo, record_type, window_count
 from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
 
+_BLOCK_BYTES = 1 << 20
 _SCORED_VALUES = 1 << 17
 _SCORED_ROWS = 2048
 
@@ -23,25 +24,19 @@ class Shard:
 
     def __init__(self, dataset: Dataset, info: ShardInfo, resident: bool) -> None:
         encoder, scaling, device = dataset.manifest.encoder, dataset.preprocessor, dataset.device
-        records = np.fromfile(dataset.folder / info.name, record_type(encoder))
-
-        def column(name: str) -> Tensor:
-            return torch.from_numpy(records[name].copy())
-
+        columns = _read(dataset, info)
         self._device, self._signal = device, encoder.signal
-        vectors = column("vectors")
-        self._numbers = scaling.numbers(column("scalars"), vectors).to(device)
-        self._tensors = [tensor.to(device) for tensor in scaling.tensors(vectors)]
-        self._categories = column("codes").long().to(device)
-        image = scaling.images(column("image"))
-        self._image = None if image is None else image.to(device)
-        self._targets = scaling.targets(column("targets")).float().to(device)
-        self._weights = column("weight").to(device) if dataset.manifest.weighted else None
-        self._lengths = records["length"].copy()
+        self._numbers = columns["numbers"].to(device)
+        self._tensors = [columns[name].to(device) for name in columns if name.startswith("tensor")]
+        self._categories = columns["categories"].to(device)
+        self._image = columns["image"].to(device) if "image" in columns else None
+        self._targets = columns["targets"].to(device)
+        self._weights = columns["weight"].to(device) if dataset.manifest.weighted else None
+        self._lengths = columns["length"].numpy()
         counts = window_counts(self._lengths, encoder.signal)
-        self._row_of = np.repeat(np.arange(len(records)), counts)
-        self.folds = records["fold"][self._row_of]
-        self.places = records["place"][self._row_of]
+        self._row_of = np.repeat(np.arange(len(counts)), counts)
+        self.folds = columns["fold"].numpy()[self._row_of]
+        self.places = columns["place"].numpy()[self._row_of]
         """Each unit's row, counted over all shards."""
         self.offsets = np.zeros(len(self._row_of), np.int64)
         """Where each window starts in its signal."""
@@ -49,8 +44,8 @@ class Shard:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)
             self._starts = np.cumsum(self._lengths) - self._lengths
-            self._mean = scaling.signal.multiplying(column("mean")).to(device)
-            self._spread = (column("spread") / scaling.signal.scale).to(device)
+            self._mean = scaling.signal.multiplying(columns["mean"]).to(device)
+            self._spread = (columns["spread"] / scaling.signal.scale).to(device)
             nth = np.arange(len(self._row_of)) - (np.cumsum(counts) - counts)[self._row_of]
             self.offsets = nth * (encoder.signal.window_step or 0)
 
@@ -97,6 +92,28 @@ class Shard:
             following = self._file.windows(starts + size * goes_on, size)
             ends = torch.from_numpy(~goes_on).to(self._device)
             batch.following = following.masked_fill(ends[:, None, None], torch.nan)
+
+
+def _read(dataset: Dataset, info: ShardInfo) -> dict[str, Tensor]:
+    """A shard's columns, scaled a block at a time: whole, it would be in memory five times."""
+    path, kind = dataset.folder / info.name, record_type(dataset.manifest.encoder)
+    rows, scaling = path.stat().st_size // kind.itemsize, dataset.preprocessor
+    step = max(_BLOCK_BYTES // kind.itemsize, 1)
+    columns: dict[str, Tensor] = {}
+    for start in range(0, rows, step):
+        records = np.fromfile(path, kind, step, offset=start * kind.itemsize)
+        block = {name: torch.from_numpy(records[name].copy()) for name in kind.names or ()}
+        vectors, image = block.pop("vectors"), scaling.images(block.pop("image"))
+        block["numbers"] = scaling.numbers(block.pop("scalars"), vectors)
+        block["categories"] = block.pop("codes").long()
+        block["targets"] = scaling.targets(block["targets"]).float()
+        block |= {f"tensor {index}": t for index, t in enumerate(scaling.tensors(vectors))}
+        block |= {} if image is None else {"image": image}
+        for name, values in block.items():
+            if name not in columns:
+                columns[name] = values.new_empty(rows, *values.shape[1:])
+            columns[name][start : start + step] = values
+    return columns
 
 
 class ShardCache:
