@@ -70,7 +70,7 @@ class Bench:
         trials = self.db.execute("SELECT params, iterations FROM m_info ORDER BY 2 DESC, mst_key")
         return Fit(
             seconds,
-            self.value("SELECT score FROM m_info WHERE is_best"),
+            self.value("SELECT min(score) FILTER (WHERE is_best) FROM m_info"),
             trials.fetchall(),
             self.value("SELECT placement FROM m_summary"),
         )

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pg_automl.core import grids, serial, wire
-from pg_automl.core.errors import InvalidParameter, LimitExceeded, ProtocolError
+from pg_automl.core.errors import InvalidParameter, LimitExceeded, NotSupported, ProtocolError
 from pg_automl.core.keys import COMPILE, FIT
 from pg_automl.core.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES
 from pg_automl.core.literals import parse_assignments, parse_literal, write_assignments
@@ -25,7 +25,7 @@ seeded = settings(
     max_examples=150,
     suppress_health_check=list(HealthCheck),
 )
-REFUSALS = (InvalidParameter, LimitExceeded)
+REFUSALS = (InvalidParameter, LimitExceeded, NotSupported)
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=6)
 numbers = st.integers(-(2**64), 2**64) | st.floats(allow_nan=False, allow_infinity=False)
@@ -94,7 +94,11 @@ def test_any_grid_is_refused_or_gives_configurations_that_can_be_stored(given_gr
         return
     assert serial.load(Space, json.loads(json.dumps(serial.dump(space), allow_nan=False))) == space
     for config in space.sample(3, seed=0):
-        assert config.settings()["epochs"] >= 1
+        if config.fit.get("initial_epoch", 0) >= config.fit.get("epochs", 1):
+            with pytest.raises(InvalidParameter, match="initial_epoch"):
+                config.settings()  # the one rule that spans two keys
+        else:
+            assert config.settings()["epochs"] >= 1
 
 
 @seeded
