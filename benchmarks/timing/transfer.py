@@ -16,15 +16,19 @@ _FEATURES, _ROWS, _CLASSES = 10, 1_000_000, ("a", "b", "c")
 
 
 def packing() -> None:
-    """Ours is a whole planned search, less its training: packing, and storing the snapshot too."""
+    """Ours runs from the call to its first notice, which comes once the shards are written."""
     with bench() as here:
         readings = data.load_signals(here, "parts", 100, 100_000)
         started = time.perf_counter()
         _copy_out(here, "SELECT * FROM parts_readings ORDER BY sample, t")
         copy = time.perf_counter() - started
         report("ordered binary COPY of 10M readings", copy)
-        ours = here.fit("parts", run=False, **readings).seconds
-        report("automl_fit(run => false)", ours, note=f"{ours / copy:.2f}x its time")
+        told: list[float] = []
+        here.db.add_notice_handler(lambda _: told.append(time.perf_counter()))
+        started = time.perf_counter()
+        here.fit("parts", max_seconds=0, model_params_grid={"preset": "pooled"}, **readings)
+        ours = told[0] - started
+        report("automl_fit, until it can train", ours, note=f"{ours / copy:.2f}x its time")
 
 
 def prediction() -> None:
