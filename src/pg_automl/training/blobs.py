@@ -10,6 +10,7 @@ import json
 import struct
 from typing import Any
 
+import safetensors.numpy
 import safetensors.torch
 import torch
 
@@ -37,7 +38,12 @@ def pack(tree: dict[str, Any]) -> bytes:
         return value
 
     skeleton = strip({"format_version": FORMAT_VERSION, **tree}, "")
-    return safetensors.torch.save(tensors, {_METADATA: json.dumps(skeleton)})
+    metadata = {_METADATA: json.dumps(skeleton)}
+    try:
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+    except TypeError:  # numpy has no bfloat16, but its writer is several times quicker
+        return safetensors.torch.save(tensors, metadata)
+    return safetensors.numpy.save(arrays, metadata)
 
 
 def unpack(what: str, blob: bytes) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from pg_automl.core.jobs import Evaluation, Job
 from pg_automl.core.plan import Plan
 from pg_automl.data.dataset import Dataset
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Embedder, Stack
+from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
 from pg_automl.training.losses import Criterion, head_weights
 from pg_automl.training.member import Member
@@ -54,24 +55,23 @@ class Cohort:
         self._scorer = Scorer(encoder, self._readout, loss_weights, metrics)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
+        exact = self.settings["amp"] == "off" and not self._penalised and self._criterion.has_slopes
+        self._direct = self._stack if exact and isinstance(self._stack, Differentiable) else None
+        self._named_gradients = gradients
+        self._on_gradient = [hook for member in self.members for hook in member.on_gradient]
 
     def step(self, batch: Batch, seed: int) -> None:
         """`seed` fixes this step's noise, which all members share."""
-
-        def closure() -> Tensor:
+        closure = functools.partial(self._backpropagate, batch, seed)
+        if self._direct is None:
+            closure()
+        else:
             _seed(self._device, seed)
-            with self._precision():
-                losses = self._losses(batch)
-            scales = self._ones
-            if self.members[0].loss_scale is not None:
-                scales = torch.stack([m.loss_scale for m in self.members])  # type: ignore[misc]
-            torch._foreach_copy_(self._gradients, _differentiate(losses, self._leaves, scales))
-            for member in self.members:
-                for hook in member.on_gradient:
-                    hook()
-            return losses
-
-        closure()
+            slopes = functools.partial(self._criterion.slopes, batch=batch)
+            with torch.inference_mode():
+                self._direct.differentiate(batch, slopes, self._named_gradients)
+            for hook in self._on_gradient:
+                hook()
         for member in self.members:
             member.step(closure)
 
@@ -82,12 +82,14 @@ class Cohort:
                 member.diverge("the weights")
 
     @torch.no_grad()
-    def score(self, side: str, batches: Iterable[Batch]) -> None:
-        """Add some rows to the evaluation that is under way."""
+    def score(self, batches: Iterable[tuple[str, Batch]]) -> None:
+        """Add some rows of either side to the evaluation that is under way."""
         with contextlib.ExitStack() as stack:
             for member in self.members:
-                stack.enter_context(member.scoring())
-            for batch in batches:
+                stack.enter_context(member.scored_weights())
+                member.network.eval()
+                stack.callback(member.network.train)
+            for side, batch in batches:
                 assert batch.targets is not None
                 predictions = self._readout(self._stack(batch))
                 for member, own in zip(self.members, predictions, strict=True):
@@ -109,6 +111,19 @@ class Cohort:
                 confusion,
             )  # fmt: skip
             member.judge(evaluation, interim)
+
+    def _backpropagate(self, batch: Batch, seed: int) -> Tensor:
+        """Fill in the gradients, and return the losses."""
+        _seed(self._device, seed)
+        with self._precision():
+            losses = self._losses(batch)
+        scales = self._ones
+        if self.members[0].loss_scale is not None:
+            scales = torch.stack([m.loss_scale for m in self.members])  # type: ignore[misc]
+        torch._foreach_copy_(self._gradients, _differentiate(losses, self._leaves, scales))
+        for hook in self._on_gradient:
+            hook()
+        return losses
 
     def _losses(self, batch: Batch) -> Tensor:
         first = self.members[0]

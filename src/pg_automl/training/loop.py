@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from pg_automl.core.jobs import Job, Position, Update
 from pg_automl.core.plan import Plan
 from pg_automl.core.seeds import derive
 from pg_automl.data.dataset import Dataset
+from pg_automl.models.batch import Batch
 from pg_automl.training import blobs, visits
 from pg_automl.training.building import size_of
 from pg_automl.training.cohort import Cohort
@@ -106,7 +107,7 @@ class Loop:
             self._judge(visit, clock, settled)
         elif visit.kind == "score":
             if not settled:
-                self._score(visit.shard)
+                self.cohort.score(self._scored_batches(visit.shard))
         elif not self.cohort.trainable:
             for member in self.cohort.members:
                 member.steps += len(visit.steps)
@@ -150,14 +151,15 @@ class Loop:
         self.cohort.check_weights()
         return True
 
-    def _score(self, index: int) -> None:
+    def _scored_batches(self, index: int) -> Iterator[tuple[str, Batch]]:
         shard, split = self._dataset.shard(index), self._job.split
         training = shard.training(split)[:: self._dataset.manifest.score_stride]
         for side, units in (("training", training), ("validation", shard.held_out(split))):
             if self.cohort.settings["max_validation_rows"]:
                 units = self._sample(side, index, units)
-            self.cohort.score(side, shard.batches(units, self._dataset.scoring_batch))
-            self._late()
+            for batch in shard.batches(units, self._dataset.scoring_batch):
+                yield side, batch
+                self._late()
 
     def _sample(self, side: str, index: int, units: np.ndarray) -> np.ndarray:
         """The same rows at every evaluation, and for every trial."""

@@ -149,6 +149,28 @@ class Criterion:
         if any(given := [member["class_weight"] for member in settings]):
             table = [class_weights(g, manifest.encoder, manifest.class_counts) for g in given]
             self._class_weights = torch.tensor(table, dtype=torch.float32, device=device)
+        head = readout.heads[0] if len(heads) == 1 else None
+        self._classes = None
+        if head and (head.head.kind, head.loss, head.link) == ("class", "cross_entropy", "softmax"):
+            self._classes = torch.arange(head.head.width, device=device)[:, None].float()
+        squares = head is not None and head.loss == "mse" and head.standardised
+        self.has_slopes = self._classes is not None or (squares and readout.widths == [1])
+        """Whether `slopes` knows this loss."""
+
+    def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
+        """The slope of each member's loss in its outputs, both as (members, outputs, rows)."""
+        assert batch.targets is not None
+        targets, scale = batch.targets.mT, self._weights[0] / len(batch)
+        if self._classes is None:
+            slopes, scale = (outputs - targets).masked_fill_(targets.isnan(), 0), 2 * scale
+        else:
+            wanted = (targets == self._classes).float()
+            if self._smoothing is not None:
+                wanted = wanted + self._smoothing[..., None] * (1 / len(wanted) - wanted)
+            slopes = outputs.softmax(1).sub_(wanted)
+        if self._class_weights is not None:
+            slopes *= self._class_weights[:, None, class_indices(batch.targets)]
+        return slopes.mul_(scale if batch.weights is None else scale * batch.weights)
 
     def __call__(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None

@@ -92,14 +92,13 @@ class Member:
             hook()
 
     @contextlib.contextmanager
-    def scoring(self) -> Iterator[None]:
-        self.network.eval()
+    def scored_weights(self) -> Iterator[None]:
+        """For as long as this lasts, the network has the weights that are scored and stored."""
         for recipe in self.recipes.values():
             recipe.enter_scoring()
         yield
         for recipe in reversed(self.recipes.values()):
             recipe.leave_scoring()
-        self.network.train()
 
     def judge(self, evaluation: Evaluation, interim: bool) -> None:
         """Take in an evaluation. An interim one only offers weights, and steers nothing."""
@@ -109,7 +108,7 @@ class Member:
                 self.diverge("the loss")
             return
         if self._penalties:
-            with self.scoring():
+            with self.scored_weights():
                 evaluation.training.update({k: v.item() for k, v in self.penalties().items()})
         if all(recipe.keeps(evaluation) for recipe in self.recipes.values()):
             self.kept = evaluation, self.snapshot()
@@ -123,7 +122,7 @@ class Member:
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of the weights as they are scored."""
-        with self.scoring():
+        with self.scored_weights():
             return {name: value.clone() for name, value in self.network.state_dict().items()}
 
     def diverge(self, what: str) -> None:
