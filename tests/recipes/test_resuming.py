@@ -101,7 +101,7 @@ def test_a_run_broken_at_every_step_ends_as_one_straight_through(rig, name, pois
 
 def cohorts(rig, names):
     runs = rig.start([configured(RECIPES[name]) for name in names], 3)
-    found = Grouper(rig.plan, rig.manifest).cohorts([run.job for run in runs])
+    found = Grouper(rig.plan, rig.manifest, gpus=False).cohorts([run.job for run in runs])
     return [[names[job.key - 1] for job in cohort] for cohort in found]
 
 

@@ -42,6 +42,13 @@ def test_cohorts_are_cut_for_the_segments_and_for_memory(start):
     assert sizes(start(configs, cohort_bytes=1)[1]) == [1] * 12
 
 
+def test_networks_too_large_to_gain_from_stacking_are_spread_thinly(start):
+    large = {"model": {"width": 512}, "fit": {"batch_size": 128}}
+    configs = [config(lr=0.01 * rate, **large) for rate in range(1, 6)]
+    assert sizes(start(configs, lanes=1, cohort_bytes=1 << 30)[1]) == [5]
+    assert sizes(start(configs, lanes=2, cohort_bytes=1 << 30)[1]) == [1] * 5
+
+
 def test_out_of_memory_halves_a_cohort_and_fails_only_a_lone_trial(start):
     training, (whole,) = start([config(lr=0.01 * rate) for rate in range(1, 4)])
     lone, pair = whole.failed("OutOfMemoryError")

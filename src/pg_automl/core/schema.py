@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -55,3 +56,10 @@ class Schema:
     @property
     def outputs(self) -> int:
         return sum(head.width for head in self.heads)
+
+    @property
+    def row_values(self) -> int:
+        """The most numbers that one row brings to a network."""
+        arrays = [self.image or (0,), *self.tensors]
+        readings = self.signal.longest * self.signal.channels if self.signal else 0
+        return self.numbers + sum(map(math.prod, arrays)) + readings

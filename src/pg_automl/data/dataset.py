@@ -149,11 +149,9 @@ class Dataset:
     ) -> None:
         self.manifest, self.folder, self.device, self._cache = manifest, folder, device, cache
         self.preprocessor = Preprocessor(manifest.encoder)
-        self.schema = schema = manifest.encoder.schema
-        values = schema.numbers + int(np.prod(schema.image or 0))
-        values += schema.signal.longest * schema.signal.channels if schema.signal else 0
-        values += sum(int(np.prod(shape)) for shape in schema.tensors)
-        self.scoring_batch = min(max(_SCORED_VALUES // max(values, 1), 1), _SCORED_ROWS)
+        self.schema = manifest.encoder.schema
+        rows = _SCORED_VALUES // max(self.schema.row_values, 1)
+        self.scoring_batch = min(max(rows, 1), _SCORED_ROWS)
 
     def shard(self, index: int) -> Shard:
         return self._cache.get(self, self.manifest.shards[index])

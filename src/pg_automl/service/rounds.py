@@ -23,7 +23,7 @@ class Training:
 
     def __init__(self, plan: Plan, workload: Workload) -> None:
         self.plan, self.workload = plan, workload
-        self.grouper = Grouper(plan, workload.manifest)
+        self.grouper = Grouper(plan, workload.manifest, workload.gpus)
         self.began = time.monotonic()
         self.halting = False
 

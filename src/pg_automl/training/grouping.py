@@ -18,10 +18,13 @@ from pg_automl.models.registry import family_named
 from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.visits import batch_size, check_length, checks, epoch_steps
 
-# A rough model of one CPU core. It only has to order cohorts and say when a cut is worth it.
-_STEP_SECONDS = 250e-6
+# A rough model of one segment. It only has to order cohorts and say when a cut is worth it.
+_STEP_SECONDS = 150e-6
 _MEMBER_STEP_SECONDS = 25e-6
-_MULTIPLY_ADD_SECONDS = 1e-10
+_READ_SECONDS = 1e-9
+_MULTIPLY_ADD_SECONDS, _GPU_MULTIPLY_ADD_SECONDS = 1e-10, 1e-12
+_RAGGED_SHARE = 0.25
+_CUTS_PER_LANE = 4
 _COPIES = 6
 """Of its weights that a member needs: themselves, two gradients, two moments and the best."""
 _ACTIVATIONS_PER_ROOT = 4
@@ -42,8 +45,9 @@ class Shape:
 
 
 class Grouper:
-    def __init__(self, plan: Plan, manifest: Manifest) -> None:
+    def __init__(self, plan: Plan, manifest: Manifest, gpus: bool) -> None:
         self._plan, self._manifest, self._schema = plan, manifest, manifest.encoder.schema
+        self._multiply_add = _GPU_MULTIPLY_ADD_SECONDS if gpus else _MULTIPLY_ADD_SECONDS
         self._shapes: dict[str, Shape] = {}
 
     def shape(self, job: Job) -> Shape:
@@ -63,21 +67,26 @@ class Grouper:
         def longest(key: str) -> float:
             return shapes[key].seconds(math.ceil(len(groups[key]) / cuts[key]))
 
-        def span() -> float:
-            """Cohorts take turns, so a round lasts as long as its longest or its fair share."""
-            total = sum(
+        def total() -> float:
+            return sum(
                 cuts[key] * shape.shared_seconds + len(groups[key]) * shape.member_seconds
                 for key, shape in shapes.items()
             )
-            return max(total / self._plan.lanes, *map(longest, groups))
 
+        def span() -> float:
+            """Cohorts take turns, so a round lasts as long as its longest or its fair share. It
+            also starts and ends raggedly, the more so where they hop."""
+            fair, most = total() / lanes, max(map(longest, groups))
+            return max(fair, most) + _RAGGED_SHARE * most * (lanes > 1)
+
+        lanes = self._plan.lanes
         best, best_cuts = span() if groups else 0, dict(cuts)
-        for _ in range(self._plan.lanes if groups else 0):
+        for _ in range(_CUTS_PER_LANE * lanes if groups else 0):
             key = max(groups, key=longest)
             if cuts[key] == len(groups[key]):
                 break
             cuts[key] += 1
-            if span() < 0.95 * best:
+            if span() < 0.97 * best:
                 best, best_cuts = span(), dict(cuts)
         return [
             group[i :: best_cuts[k]] for k, group in groups.items() for i in range(best_cuts[k])
@@ -106,11 +115,10 @@ class Grouper:
         stacks = family.stack_type(params, self._schema) is not None
         stacks &= not searches_lines(settings["optimizer"])
         steps = epoch_steps(self._manifest, job.split, settings) * settings["epochs"]
-        work = (
-            rows * (family.cost(params, self._schema) or size) + 10 * size
-        ) * _MULTIPLY_ADD_SECONDS
+        work = (rows * (family.cost(params, self._schema) or size) + 10 * size) * self._multiply_add
+        shared = _STEP_SECONDS + rows * self._schema.row_values * _READ_SECONDS
         return Shape(
             max(int(self._plan.cohort_bytes // member_bytes), 1) if stacks else 1,
-            steps * _STEP_SECONDS,
+            steps * shared,
             steps * (_MEMBER_STEP_SECONDS + work),
         )
