@@ -74,3 +74,18 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION _automl IS 'Internal: calls a handler, and raises its error.';
+
+-- `byteasend` copies whatever variable-length value it is given. `array_send` makes a call and an
+-- allocation for each element, which is over half the time of packing a table.
+CREATE OR REPLACE FUNCTION _automl_bytes(anyarray) RETURNS bytea
+LANGUAGE internal IMMUTABLE STRICT AS 'byteasend';
+COMMENT ON FUNCTION _automl_bytes IS 'Internal: an array as PostgreSQL stores it.';
+
+CREATE OR REPLACE FUNCTION _automl_feed() RETURNS SETOF text[]
+LANGUAGE plpython3u AS $python$
+plpy.execute('SELECT @extschema@._automl_load()')
+from pg_automl.indb import feeding
+
+return feeding.take()
+$python$;
+COMMENT ON FUNCTION _automl_feed IS 'Internal: the rows for a table that a handler is creating.';

@@ -203,3 +203,19 @@ def test_too_little_data(base):
     ]:
         with refused(base, "22000", said):
             fit(base, source, "n")
+
+
+def test_ids_and_labels_may_hold_line_breaks_and_ids_may_be_null(base):
+    base.execute(
+        "CREATE VIEW odd AS SELECT nullif(id, 7) AS id, id || E'\\n\"' AS name, x1, x2,"
+        " CASE WHEN y THEN E'two\\nlines' ELSE '' END AS y FROM base"
+    )
+    fit(base, "odd", features="x1, x2")
+    for id_col in ("id", "name"):
+        call(base, "automl_predict", "m", "odd", f"by_{id_col}", id_col=id_col)
+        ids = f"SELECT array_agg({id_col} ORDER BY {id_col}) FROM "
+        assert value(base, f"{ids} by_{id_col}") == value(base, f"{ids} odd")
+    labels = {"", "two\nlines"}
+    for row in rows(base, "SELECT y, probabilities FROM by_name"):
+        assert row.y in labels and row.probabilities.keys() == labels
+    assert rows(base, "SELECT * FROM _automl_feed()") == []

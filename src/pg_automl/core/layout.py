@@ -11,11 +11,14 @@ Kind = Literal["number", "integer", "boolean", "time", "text", "array"]
 Part = Literal["rows", "validation", "readings"]
 """The table that a chunk came from."""
 Encoding = Literal["numbers", "integers", "json", "arrays", "packed"]
-"""numbers: `array_send` of a float4 or float8 array, with NaN for NULL.
-integers: `array_send` of an int4, int8 or timestamp array, with the least value for NULL.
+"""numbers: a float4 or float8 array, with NaN for NULL.
+integers: an int4, int8 or timestamp array, with the least value for NULL.
 json: a JSON array of strings and nulls.
-arrays: each row's `array_send` of a float4 or float8 array, one after another.
-packed: rows of a packed table, as little-endian float32 or int16; the `Column` has their shape."""
+arrays: each row's float4 or float8 array, one after another.
+packed: rows of a packed table, as little-endian float32 or int16; the `Column` has their shape.
+
+An array is as a little-endian server stores it, less its length word; or as `array_send` gives it.
+"""
 
 CATEGORY_CHARACTERS = 256
 """A category is told from another by this many characters."""

@@ -13,7 +13,7 @@ import numpy as np
 from pg_automl.core.errors import BadData, ProtocolError
 from pg_automl.core.layout import Column
 from pg_automl.core.wire import Buffer
-from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_arrays, read_column
+from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_rows
 
 
 class Tape:
@@ -132,11 +132,10 @@ class Arrays(Spooled):
         self._offsets: np.ndarray | None = None
 
     def append(self, buffer: Buffer, rows: int) -> None:
-        arrays = list(read_arrays(buffer))
-        if len(arrays) != rows:
+        shapes, values = read_rows(buffer)
+        if len(shapes) != rows:
             raise ProtocolError(f'column "{self.name}" of a chunk does not have its {rows} rows')
-        values = as_float32(np.concatenate([values for _, values in arrays]))
-        self.append_flat([shape for shape, _ in arrays], values)
+        self.append_flat(shapes, values)
 
     def append_flat(self, shapes: list[tuple[int, ...]], values: np.ndarray) -> None:
         codes = [self.shapes.setdefault(shape, len(self.shapes)) for shape in shapes]

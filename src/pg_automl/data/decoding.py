@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,40 +12,88 @@ from pg_automl.core.errors import ProtocolError
 from pg_automl.core.wire import Buffer
 
 NULL_INTEGER = np.iinfo(np.int64).min
-_HEAD = struct.Struct(">iiI")
-_ELEMENTS = {700: ">f4", 701: ">f8", 20: ">i8", 23: ">i4", 1114: ">i8", 1184: ">i8"}
-_CELLS = {oid: np.dtype([("size", ">i4"), ("value", code)]) for oid, code in _ELEMENTS.items()}
+_ELEMENTS = {700: "f4", 701: "f8", 20: "i8", 23: "i4", 1114: "i8", 1184: "i8"}
+_STORED_CELLS = {oid: np.dtype([("value", f"<{code}")]) for oid, code in _ELEMENTS.items()}
+_SENT_CELLS = {
+    oid: np.dtype([("size", ">i4"), ("value", f">{code}")]) for oid, code in _ELEMENTS.items()
+}
+_STORED_HEAD, _SENT_HEAD = struct.Struct("<iiI"), struct.Struct(">iiI")
+_LENGTH_WORD = 4
+_NULLS = "a chunk holds an array with NULLs"
 
 
-def read_arrays(buffer: Buffer) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """The shape and the flat, big-endian values of each array in `buffer`."""
-    offset = 0
+class _Array(NamedTuple):
+    shape: tuple[int, ...]
+    head: int
+    """The bytes before its cells."""
+    cells: np.ndarray
+    """Flat, with a field "value"."""
+
+
+def read_rows(buffer: Buffer) -> tuple[list[tuple[int, ...]], np.ndarray]:
+    """The shape of each array in `buffer`, and all their values end to end as float32."""
+    first = _read(buffer, 0)
+    size = first.head + first.cells.nbytes
+    if not len(buffer) % size:
+        rows = np.frombuffer(buffer, np.uint8).reshape(-1, size)
+        # Mostly all are alike, and then none needs to be looked at alone.
+        if (rows[:, : first.head] == rows[0, : first.head]).all():
+            cells = _without_nulls(rows[:, first.head :].view(first.cells.dtype))
+            return [first.shape] * len(rows), as_float32(cells["value"]).ravel()
+    arrays, offset = [first], size
     while offset < len(buffer):
-        try:
-            rank, has_nulls, element = _HEAD.unpack_from(buffer, offset)
-            shape = struct.unpack_from(f">{2 * rank}i", buffer, offset + _HEAD.size)[::2]
-            offset += _HEAD.size + 8 * rank
-            if min(shape, default=1) < 1:
-                raise ValueError
-            count = math.prod(shape) if shape else 0
-            cells = np.frombuffer(buffer, _CELLS[element], count, offset)
-        except (struct.error, KeyError, ValueError, OverflowError):
-            raise ProtocolError("a chunk holds a malformed array") from None
-        if has_nulls and (cells["size"] < 0).any():  # the flag outlives the array's last NULL
-            raise ProtocolError("a chunk holds an array with NULLs")
-        offset += cells.nbytes
-        yield shape, cells["value"]
+        arrays.append(array := _read(buffer, offset))
+        offset += array.head + array.cells.nbytes
+    values = np.concatenate([array.cells["value"] for array in arrays])
+    return [array.shape for array in arrays], as_float32(values)
 
 
 def read_column(buffer: Buffer, rows: int) -> np.ndarray:
     """One array with a value per row."""
-    arrays = [values for _, values in read_arrays(buffer)]
-    if len(arrays) != 1 or len(arrays[0]) != rows:
+    array = _read(buffer, 0)
+    if array.head + array.cells.nbytes != len(buffer) or len(array.cells) != rows:
         raise ProtocolError(f"a column of a chunk does not have its {rows} rows")
-    return arrays[0]
+    return array.cells["value"]
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
     """Too large a number becomes infinite, which counts as missing from here on."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
+
+
+def _read(buffer: Buffer, offset: int) -> _Array:
+    """The element's type reads sensibly in one byte order only, which tells the two forms apart."""
+    try:
+        stored = _STORED_HEAD.unpack_from(buffer, offset)[2] in _ELEMENTS
+        shape, head, cell = (_stored_head if stored else _sent_head)(buffer, offset)
+        if min(shape, default=1) < 1:
+            raise ValueError
+        cells = np.frombuffer(buffer, cell, math.prod(shape) if shape else 0, offset + head)
+    except (struct.error, KeyError, ValueError, OverflowError):
+        raise ProtocolError("a chunk holds a malformed array") from None
+    return _Array(shape, head, _without_nulls(cells))
+
+
+def _stored_head(buffer: Buffer, offset: int) -> tuple[tuple[int, ...], int, np.dtype]:
+    rank, data_offset, element = _STORED_HEAD.unpack_from(buffer, offset)
+    shape = struct.unpack_from(f"<{rank}i", buffer, offset + _STORED_HEAD.size)
+    head = _STORED_HEAD.size + 8 * rank
+    if data_offset:  # a bitmap of NULLs, which outlives the array's last NULL
+        bitmap = np.frombuffer(buffer, np.uint8, -(-math.prod(shape) // 8), offset + head)
+        if not np.unpackbits(bitmap, count=math.prod(shape), bitorder="little").all():
+            raise ProtocolError(_NULLS)
+        head = max(data_offset - _LENGTH_WORD, head)
+    return shape, head, _STORED_CELLS[element]
+
+
+def _sent_head(buffer: Buffer, offset: int) -> tuple[tuple[int, ...], int, np.dtype]:
+    rank, _, element = _SENT_HEAD.unpack_from(buffer, offset)
+    shape = struct.unpack_from(f">{2 * rank}i", buffer, offset + _SENT_HEAD.size)[::2]
+    return shape, _SENT_HEAD.size + 8 * rank, _SENT_CELLS[element]
+
+
+def _without_nulls(cells: np.ndarray) -> np.ndarray:
+    if "size" in (cells.dtype.names or ()) and (cells["size"] < 0).any():
+        raise ProtocolError(_NULLS)
+    return cells

@@ -17,7 +17,7 @@ from pg_automl.data.sources import channels_of
 from pg_automl.data.spool import Spool
 
 _MAX_CATEGORIES = 10_000
-_BLOCK_VALUES = 1 << 21
+_BLOCK_VALUES = 1 << 18
 _LEAK_ROWS = 20
 _READS_SIGNALS = ("signal_net", "seq_autoencoder", "gmvae")
 

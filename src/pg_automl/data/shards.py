@@ -20,7 +20,7 @@ from pg_automl.data.sources import ArraySignals, SignalSource, copy_signal
 from pg_automl.data.spool import Spool
 
 SHARD_BYTES = 32 << 20
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ class ShardWriter:
             self._check()
             records = self._records(start, place_of[start : start + step])
             shards = shard_of[records["place"]]
-            for index in np.unique(shards):
-                tapes[index].append(records if count == 1 else records[shards == index])
+            for index in np.flatnonzero(np.bincount(shards)):
+                tapes[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, tapes))
 
     def _records(self, start: int, places: np.ndarray) -> np.ndarray:
@@ -169,7 +169,7 @@ class ShardWriter:
         records = tape.read()
         unordered = (np.diff(records["place"]) < 0).any()
         if unordered:
-            records = records[np.argsort(records["place"])]
+            records = _taken(records, np.argsort(records["place"]))
         size, signal_name = records.nbytes, None
         if self._source:
             signal_name, places = f"{tape.path.name}-signal", records["place"]
@@ -203,6 +203,12 @@ class ShardWriter:
         if size and 0 < self.lengths.min() < size:
             name = self._spool.name_of(self._rows.index[self.lengths.argmin()])
             raise BadData(f"{name} has {self.lengths.min()} readings, and a window takes {size}")
+
+
+def _taken(records: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`records[index]`, which numpy would copy a field at a time."""
+    whole = records.view(np.uint8).reshape(len(records), -1)
+    return whole.take(index, axis=0).view(records.dtype)[:, 0]
 
 
 def _arrays(spool: Spool, item: Input) -> Arrays:

@@ -119,6 +119,16 @@ class Database:
         return Connection(site["socket"], site["start_hint"], self.tick)
 
     @functools.cached_property
+    def extension_schema(self) -> str:
+        return str(
+            self.value(
+                "SELECT n.nspname FROM pg_catalog.pg_extension e JOIN pg_catalog.pg_namespace n"
+                " ON n.oid OPERATOR(pg_catalog.=) e.extnamespace"
+                " WHERE e.extname OPERATOR(pg_catalog.=) 'pg_automl'"
+            )
+        )
+
+    @functools.cached_property
     def caller(self) -> Row:
         """`role` (an OID), `superuser`, `pid`, and a `database` that no other server's equals."""
         return self.query(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -42,20 +43,21 @@ class _Field:
     value: str
     """An expression in which {} stands for the column."""
 
-    def aggregate(self, column: str) -> str:
+    def aggregate(self, column: str, as_bytes: str) -> str:
+        """`as_bytes` names the function that turns an array into bytea."""
         value = self.value.format(column)
         if self.encoding == "json":
             array = f"pg_catalog.array_to_json(pg_catalog.array_agg({value}))"
             return f"pg_catalog.convert_to({array}::pg_catalog.text, 'UTF8')"
         if self.encoding == "arrays":
-            return f"pg_catalog.string_agg(pg_catalog.array_send({value}), ''::bytea)"
-        return f"pg_catalog.array_send(pg_catalog.array_agg({value}))"
+            return f"pg_catalog.string_agg({as_bytes}({value}), ''::bytea)"
+        return f"{as_bytes}(pg_catalog.array_agg({value}))"
 
     def bytes(self, column: str) -> str:
         """About what it adds to a chunk in one row."""
         value = self.value.format(column)
         if self.encoding == "arrays":
-            return f"20 + 12::int8 * pg_catalog.cardinality({value})"
+            return f"20 + 8::int8 * COALESCE(pg_catalog.cardinality({column}), 0)"
         if self.encoding == "json":
             return f"12 + COALESCE(pg_catalog.octet_length({value}), 0)"
         return "12"
@@ -120,7 +122,9 @@ class Rows:
         self, part: Part, table: Relation, fields: list[_Field], condition: str | None = None
     ) -> None:
         self._encodings[part] = [field.encoding for field in fields]
-        buffers = ", ".join(field.aggregate(f"t.{quote(field.name)}") for field in fields)
+        as_bytes = f"{quote(self._db.extension_schema)}._automl_bytes"
+        as_bytes = as_bytes if sys.byteorder == "little" else "pg_catalog.array_send"
+        buffers = ", ".join(field.aggregate(f"t.{quote(field.name)}", as_bytes) for field in fields)
         packed = (
             f"SELECT '{part}'::pg_catalog.text AS part, pg_catalog.count(*) AS rows,"
             f" ARRAY[{buffers}]::bytea[] AS buffers"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from pg_automl.core import serial
 from pg_automl.core.connection import Connection
 from pg_automl.core.errors import InvalidParameter, WrongType, shown
 from pg_automl.core.layout import Layout, Notice
-from pg_automl.indb import models, packing
+from pg_automl.indb import feeding, models, packing
 from pg_automl.indb.database import Database, Row, Table, quote
 from pg_automl.indb.madlib.functions import Functions
 from pg_automl.indb.names import new_table, type_sql
@@ -87,23 +88,22 @@ def _write(
 
 
 def write_predictions(
-    db: Database, connection: Connection, output: Table, columns: list[list[str]]
+    db: Database, connection: Connection, output: Table, described: list[list[Any]]
 ) -> int:
-    """`columns` has each one's name, the type that it travels as, and its own."""
-    types = {name: type_sql(db, kind) for name, _, kind in columns}
-    if len(types) < len(columns):
-        names = ", ".join(quote(name) for name, _, _ in columns)
+    """`described` has each column's name and type, and whether it comes as lines."""
+    columns = [feeding.Column(name, type_sql(db, kind), lines) for name, kind, lines in described]
+    if len({column.name for column in columns}) < len(columns):
+        names = ", ".join(quote(column.name) for column in columns)
         raise InvalidParameter(f"the output's columns would not be distinct: {names}")
-    db.create(output, types)
-    values = ", ".join(
-        f"pg_catalog.unnest(${number}::{type_sql(db, transport)}[])::{types[name]}"
-        for number, (name, transport, _) in enumerate(columns, start=1)
-    )
-    total, chunk = 0, connection.call("predictions")
-    while chunk["rows"]:
-        connection.send("predictions")  # the service formats the next while we insert this
-        literals = [bytes(buffer).decode() for buffer in chunk.buffers]
-        db.query(f"INSERT INTO {output} SELECT {values}", *literals)
-        total += chunk["rows"]
-        chunk = connection.receive()
-    return total
+    counts = []
+
+    def chunks() -> Iterator[feeding.Chunk]:
+        chunk = connection.call("predictions")
+        while chunk["rows"]:
+            connection.send("predictions")  # the service formats the next while this is written
+            counts.append(chunk["rows"])
+            yield [bytes(buffer).decode() for buffer in chunk.buffers]
+            chunk = connection.receive()
+
+    feeding.create(db, output, columns, chunks())
+    return sum(counts)

@@ -1,4 +1,4 @@
-"""Predictions as PostgreSQL array literals, which a backend inserts without touching a row."""
+"""Predictions as one text for each column, which a backend inserts without touching a row."""
 
 from __future__ import annotations
 
@@ -16,19 +16,21 @@ from pg_automl.training.model import Model
 
 class Output(NamedTuple):
     name: str
-    transport: str
-    """The type of the literal's elements."""
     type: str
-    """The column's type, to which each is cast."""
-    literal: str
+    text: str
+    lines: bool = True
+    """A value on each line. Otherwise an array literal, which holds any text but reads slowly."""
+
+    @property
+    def description(self) -> tuple[str, str, bool]:
+        return self.name, self.type, self.lines
 
 
 def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
+    """Any chunk may hold a NULL, which only a literal can."""
     whole = isinstance(ids, np.ndarray)
-    literal = _repeat("%d", np.asarray(ids)[:, None]) if whole else _join(map(_quoted, ids))
-    return Output(
-        column.name, "bigint" if column.kind == "integer" else "text", column.type, literal
-    )
+    texts = map(str, np.asarray(ids).tolist()) if whole else map(_quoted, ids)
+    return _text_output(column.name, column.type, texts)
 
 
 def prediction_outputs(encoder: Encoder, predictions: np.ndarray) -> list[Output]:
@@ -42,7 +44,7 @@ def prediction_outputs(encoder: Encoder, predictions: np.ndarray) -> list[Output
         elif target.shape:
             outputs.append(_array_output(target.name, "float8[]", "%r", values))
         else:
-            outputs.append(Output(target.name, "float8", "float8", _repeat("%r", values)))
+            outputs.append(Output(target.name, "float8", _repeat("%r", values)))
     return outputs
 
 
@@ -52,14 +54,14 @@ def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray)
     error, code, clusters = np.split(predictions, [1, 1 + network.encoding], axis=1)
     starts = starts[:, None]
     outputs = [
-        Output("window_start", "bigint", "bigint", _repeat("%d", starts)),
-        Output("window_end", "bigint", "bigint", _repeat("%d", starts + signal.window_size)),
+        Output("window_start", "bigint", _repeat("%d", starts)),
+        Output("window_end", "bigint", _repeat("%d", starts + signal.window_size)),
         _array_output("embedding", "real[]", "%.9g", code),
-        Output("reconstruction_error", "float8", "float8", _repeat("%.9g", error)),
+        Output("reconstruction_error", "float8", _repeat("%.9g", error)),
     ]
     if network.clusters:
         best = clusters.argmax(axis=1)[:, None]
-        outputs.append(Output("cluster", "integer", "integer", _repeat("%d", best)))
+        outputs.append(Output("cluster", "integer", _repeat("%d", best)))
         outputs.append(_array_output("cluster_probabilities", "real[]", "%.9f", clusters))
     return outputs
 
@@ -83,14 +85,15 @@ def ranked_outputs(
     values = np.take_along_axis(predictions, order, axis=1)
     rows, places = np.nonzero(values > (-np.inf if threshold is None else threshold))
 
-    def texts(each: Iterable[str | None]) -> str:
-        return _join(np.array(list(map(_quoted, each)), dtype=object)[order[rows, places]])
+    def texts(name: str, each: Iterable[str | None]) -> Output:
+        quoted = np.array(list(map(_quoted, each)), dtype=object)
+        return _text_output(name, "text", quoted[order[rows, places]])
 
     return rows, [
-        Output("class_name", "text", "text", texts(names)),
-        Output("class_value", "text", "text", texts(labels)),
-        Output("prob", "float8", "float8", _repeat("%r", values[rows, places])),
-        Output("rank", "integer", "integer", _repeat("%d", np.concatenate(ranks)[places])),
+        texts("class_name", names),
+        texts("class_value", labels),
+        Output("prob", "float8", _repeat("%r", values[rows, places])),
+        Output("rank", "integer", _repeat("%d", np.concatenate(ranks)[places])),
     ]
 
 
@@ -98,27 +101,27 @@ def _class_outputs(target: Target, probabilities: np.ndarray, prefix: str) -> li
     labels = np.array(list(map(_quoted, target.labels)), dtype=object)
     best = probabilities.argmax(axis=1)
     keys = [json.dumps(part, ensure_ascii=False).replace("%", "%%") for part in target.parts]
-    template = _quoted("{" + ",".join(f"{key}:%.9f" for key in keys) + "}")
+    template = "{" + ",".join(f"{key}:%.9f" for key in keys) + "}"
     confidence = np.take_along_axis(probabilities, best[:, None], axis=1)
     return [
-        Output(target.name, "text", target.type, _join(labels[best])),
-        Output(f"{prefix}confidence", "float8", "float8", _repeat("%.9f", confidence)),
-        Output(f"{prefix}probabilities", "jsonb", "jsonb", _repeat(template, probabilities)),
+        _text_output(target.name, target.type, labels[best]),
+        Output(f"{prefix}confidence", "float8", _repeat("%.9f", confidence)),
+        Output(f"{prefix}probabilities", "jsonb", _repeat(template, probabilities)),
     ]
 
 
 def _array_output(name: str, kind: str, number: str, values: np.ndarray) -> Output:
-    template = '"{' + ",".join([number] * values.shape[1]) + '}"'
-    return Output(name, "text", kind, _repeat(template, values))
+    template = "{" + ",".join([number] * values.shape[1]) + "}"
+    return Output(name, kind, _repeat(template, values))
 
 
 def _repeat(template: str, rows: np.ndarray) -> str:
     """One formatting call for all rows: several times faster than a call for each."""
-    return _join([template] * len(rows)) % tuple(rows.ravel().tolist())
+    return "\n".join([template] * len(rows)) % tuple(rows.ravel().tolist())
 
 
-def _join(elements: Iterable[str]) -> str:
-    return "{" + ",".join(elements) + "}"
+def _text_output(name: str, kind: str, quoted: Iterable[str]) -> Output:
+    return Output(name, kind, "{" + ",".join(quoted) + "}", lines=False)
 
 
 def _quoted(text: str | None) -> str:

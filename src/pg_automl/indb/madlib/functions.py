@@ -23,10 +23,6 @@ def top_{k}_accuracy(y_true, y_pred):
     own = y_pred.gather(1, y_true.argmax(1, keepdim=True))
     return (y_pred > own).sum(1) < {k}
 """
-_EXTENSION_SCHEMA = """
-SELECT n.nspname FROM pg_catalog.pg_extension e
-JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_automl'
-"""
 
 
 def load_custom_function(
@@ -110,7 +106,7 @@ class Functions:
 
 def _table(db: Database, text: str | None) -> Table:
     *schema, name = table_parts(text, "input")
-    own = db.value(_EXTENSION_SCHEMA)
+    own = db.extension_schema
     if schema not in ([], [own]):
         raise InvalidParameter(f"object_table must be in the schema {own}, not {schema[0]}")
     return Table(own, name)

@@ -152,7 +152,7 @@ def predict_ranks(session: Session, request: Message) -> Message:
     chunks = map(outputs, predicting.predicted_blocks(session, opened, spool))
     session.put(Predictions(chunk for chunk in chunks if chunk[0]))
     _, empty = outputs(np.empty((0, 2 + encoder.schema.outputs)))
-    return Message({"columns": [output[:3] for output in empty]})
+    return Message({"columns": [output.description for output in empty]})
 
 
 def _with_rows(session: Session) -> Spool:

@@ -22,7 +22,7 @@ from pg_automl.service.session import Session, operation
 from pg_automl.service.workload import Workload
 from pg_automl.training.model import Model
 
-_CHUNK_VALUES = 1 << 17
+_CHUNK_VALUES = 1 << 15
 _RANKED_VALUES = 50_000_000
 _FAR_OUTSIDE = "Some input lies far outside what the model was trained on."
 
@@ -57,14 +57,14 @@ def predict(session: Session, request: Message) -> Message:
     shard(session, request.fields.get("use_gpus"))
     session.put(Predictions(_chunks(session, opened, spool)))
     empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))))
-    return Message({"columns": [output[:3] for output in empty]})
+    return Message({"columns": [output.description for output in empty]})
 
 
 @operation
 def predictions(session: Session, request: Message) -> Message:
-    """The next rows, as an array literal per column; none when all have been sent."""
+    """The next rows, as a text for each column; none when all have been sent."""
     rows, outputs = next(session.get(Predictions).chunks, (0, []))
-    return Message({"rows": rows}, [output.literal.encode() for output in outputs])
+    return Message({"rows": rows}, [output.text.encode() for output in outputs])
 
 
 @operation
