@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import functools
 import importlib.util
 import statistics
-import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import psycopg
 
-from pg_automl.admin.sandbox import Sandbox
 from quality import embeddings
 from quality.cases import CASES, EXERCISES, Case, fit
 from quality.peers import Peers
+from sandboxes import temporary_sandbox
 
 OURS = "pg_automl"
 DEMONSTRATIONS = {
@@ -32,7 +30,7 @@ Scores = Iterable[tuple[str, float, float]]
 
 def main() -> None:
     options = parse_options()
-    with database() as db:
+    with temporary_sandbox() as sandbox, psycopg.connect(sandbox.dsn, autocommit=True) as db:
         for data in dict.fromkeys(NAMED[name].data for name in options.only):
             data.load(db, options.folder)
         for name in options.only:
@@ -65,18 +63,6 @@ def parse_options() -> argparse.Namespace:
         if rocket and not importlib.util.find_spec("aeon"):
             parser.error("MiniRocket needs aeon: pip install '.[accuracy]', or pass --no-peers")
     return options
-
-
-@contextlib.contextmanager
-def database() -> Iterator[psycopg.Connection]:
-    with tempfile.TemporaryDirectory(prefix="pg_automl-accuracy-") as folder:
-        Path(folder).chmod(0o711)  # under root, the server runs as another user
-        sandbox = Sandbox(Path(folder) / "home")
-        try:
-            with psycopg.connect(sandbox.up().dsn, autocommit=True) as db:
-                yield db
-        finally:
-            sandbox.down()
 
 
 def compare(

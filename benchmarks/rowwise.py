@@ -11,16 +11,15 @@ import argparse
 import contextlib
 import os
 import statistics
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import psycopg
 
 from pg_automl.admin.sandbox import Sandbox
+from sandboxes import temporary_sandbox
 
 TARGET_MS = 1.0
 TABLE = """
@@ -108,13 +107,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="pg_automl-rowwise-", dir="/tmp") as folder:
-        Path(folder).chmod(0o755)  # under root, the server is another user
-        sandbox = Sandbox(Path(folder) / "home")
-        try:
-            run(sandbox.up(), options.rows, options.repeats)
-        finally:
-            sandbox.down()
+    with temporary_sandbox() as sandbox:
+        run(sandbox, options.rows, options.repeats)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ import functools
 import json
 import logging
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,10 +26,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from timing import data
-from timing.harness import CORES, bench, on_every_core, report
+from timing.harness import CORES, bench, in_turns, on_every_core, report, report_ratio
 
 _OPTIMIZER = {"optimizer": "Adam", "lr": [1e-4, 3e-2, "log"], "weight_decay": [1e-6, 1e-2, "log"]}
-_BATCH, _REPEATS = 32, 3
+_BATCH = 32
 _WARM_UP = ({"lr": 1e-3, "weight_decay": 0.0}, 1)
 
 
@@ -42,21 +41,24 @@ def run() -> None:
             block = [ids[rows], x[rows], y[rows].astype(np.int32)]
             here.load(table, "id int, x real[], y int", [block])
         arguments = data.mlp(64, _BATCH, _OPTIMIZER) | {"validation_table": "validation"}
-        fits = [
-            here.fit("training", automl_params="R=27", **arguments) for _ in range(1 + _REPEATS)
-        ]
-    ours, trials = statistics.median(fit.seconds for fit in fits[1:]), fits[0].trials
-    report("pg_automl", ours, fits[0].score, f"{len(trials)} trials")
-    peers = {
-        "stock loop": stock,
-        "stock loop, fused Adam": functools.partial(stock, fused=True),
-        "Optuna with Lightning": optuna_with_lightning,
-    }
-    for name, train in peers.items():
-        seconds, loss = on_every_core(train, trials, _WARM_UP)
-        report(name, seconds, loss, f"{seconds / ours:.1f}x")
+        search = functools.partial(here.fit, "training", automl_params="R=27", **arguments)
+        trials = search().trials
+        print(f"  {len(trials)} trials, {sum(epochs for _, epochs in trials)} iterations")
+        peers = {
+            "stock loop": (stock, "4"),
+            "stock loop, fused Adam": (functools.partial(stock, fused=True), "2.5"),
+            "Optuna with Lightning": (optuna_with_lightning, "15"),
+        }
+        sides = {"pg_automl": lambda: search().result} | {
+            name: functools.partial(on_every_core, train, trials, _WARM_UP)
+            for name, (train, _) in peers.items()
+        }
+        seconds = in_turns(sides)
+    for name, (_, goal) in peers.items():
+        report_ratio(f"faster than: {name}", seconds[name] / seconds["pg_automl"], goal)
     if found := _ray_tune_apart(trials):
-        report("Ray Tune, fused Adam", *found, f"{found[0] / ours:.1f}x")
+        report("Ray Tune, fused Adam", *found)
+        report_ratio("faster than: Ray Tune", found[0] / seconds["pg_automl"])
 
 
 @functools.cache

@@ -6,12 +6,11 @@ import contextlib
 import json
 import multiprocessing
 import os
-import tempfile
+import statistics
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -22,9 +21,14 @@ from psycopg import sql
 
 from pg_automl.admin.sandbox import Sandbox
 from pg_automl.core.connection import Connection
+from sandboxes import temporary_sandbox
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_TURNS = 3
+
+Result = tuple[float, float | None]
+"""Seconds, and the loss reached where there is one."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Fit:
     trials: list[tuple[dict[str, Any], int]]
     """Each one's parameters and iterations, the longest first."""
     placement: str
+
+    @property
+    def result(self) -> Result:
+        return self.seconds, self.score
 
 
 class Bench:
@@ -116,14 +124,20 @@ class Bench:
 
 @contextlib.contextmanager
 def bench(**options: Any) -> Iterator[Bench]:
-    with tempfile.TemporaryDirectory(prefix="pg_automl-bench-") as folder:
-        Path(folder).chmod(0o755)
-        sandbox = Sandbox(Path(folder) / "home")
-        try:
-            sandbox.up(**options)
-            yield Bench(sandbox, psycopg.connect(sandbox.dsn, autocommit=True))
-        finally:
-            sandbox.down()
+    with temporary_sandbox(**options) as sandbox:
+        yield Bench(sandbox, psycopg.connect(sandbox.dsn, autocommit=True))
+
+
+def in_turns(sides: Mapping[str, Callable[[], Result]]) -> dict[str, float]:
+    """Report each side's median seconds, and return them. The sides take turns, because a shared
+    machine's speed drifts by more than many of the differences between them."""
+    turns = [[side() for side in sides.values()] for _ in range(_TURNS)]
+    medians = {}
+    for name, results in zip(sides, zip(*turns, strict=True), strict=True):
+        times = [seconds for seconds, _ in results]
+        medians[name] = statistics.median(times)
+        report(name, medians[name], results[0][1], f"from {min(times):.2f} to {max(times):.2f}")
+    return medians
 
 
 def row_type(columns: Sequence[np.ndarray]) -> np.dtype:
@@ -172,3 +186,7 @@ def on_every_core(
 def report(what: str, seconds: float, loss: float | None = None, note: str = "") -> None:
     shown = "" if loss is None else f"loss {loss:.4f}"
     print(f"  {what:<44}{seconds:8.2f} s  {shown:<13}{note}", flush=True)
+
+
+def report_ratio(what: str, ratio: float, goal: str = "") -> None:
+    print(f"  {what:<44}{ratio:8.2f} x  {goal and 'goal: ' + goal}", flush=True)

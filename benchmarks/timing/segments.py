@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+
 from timing import data
-from timing.harness import bench, report
+from timing.harness import Result, bench, in_turns, report_ratio
 
 _ROWS = 30_000
 _HALF_THE_DATA = "60MB"
@@ -15,11 +17,19 @@ def run() -> None:
     with bench() as here:
         data.load_vectors(here, "images", _ROWS, 784)
         data.load_vectors(here, "small", 200, 784)
-        alone = 0.0
-        for count, cache in ((1, ""), (2, ""), (2, _HALF_THE_DATA)):
-            here.restart(cache, segments=count)
+
+        def search(segments: int, placement: str) -> Result:
+            here.restart(_HALF_THE_DATA * (placement == "hopping"), segments=segments)
             here.fit("small", **arguments)
             fit = here.fit("images", **arguments)
-            alone = alone or fit.seconds
-            what = f"{count} segment{'s' * (count > 1)}, {fit.placement}"
-            report(what, fit.seconds, fit.score, f"{alone / fit.seconds:.2f}x")
+            if fit.placement != placement:
+                raise RuntimeError(f"the search chose {fit.placement}, not {placement}")
+            return fit.result
+
+        goals = {"replicated": "1.7", "hopping": "1.5"}
+        seconds = in_turns(
+            {"one segment": lambda: search(1, "replicated")}
+            | {f"two, {name}": functools.partial(search, 2, name) for name in goals}
+        )
+    for name, goal in goals.items():
+        report_ratio(f"speed-up, {name}", seconds["one segment"] / seconds[f"two, {name}"], goal)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from timing import data
-from timing.harness import bench, on_every_core, report
+from timing.harness import bench, on_every_core, report, report_ratio
 
 _SAMPLES, _TRAINING, _LENGTH = 24, 19, 1_000_000
 _KERNEL, _CHUNK, _WIDTH, _DEPTH = 128, 128 * 128, 512, 2
@@ -38,8 +38,9 @@ def run() -> None:
         report("pg_automl, classic form", classic.seconds, classic.score)
     _dataset()
     seconds, loss = on_every_core(_train, classic.trials, (classic.trials[0][0], 0))
-    ratios = f"{seconds / classic.seconds:.1f}x classic, {seconds / default.seconds:.1f}x default"
-    report("dask.array and Conv1d, classic form", seconds, loss, ratios)
+    report("dask.array and Conv1d, classic form", seconds, loss)
+    report_ratio("classic form, faster by", seconds / classic.seconds, "3")
+    report_ratio("default form, faster by", seconds / default.seconds, "10")
 
 
 class Classic(nn.Module):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import subprocess
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import nn
 
 from timing import data
-from timing.harness import CORES, Bench, bench, report, row_type
+from timing.harness import CORES, Bench, Result, bench, in_turns, report_ratio, row_type
 
 _FEATURES, _ROWS, _CLASSES = 10, 1_000_000, ("a", "b", "c")
 
@@ -19,16 +21,23 @@ def packing() -> None:
     """Ours runs from the call to its first notice, which comes once the shards are written."""
     with bench() as here:
         readings = data.load_signals(here, "parts", 100, 100_000)
-        started = time.perf_counter()
-        _copy_out(here, "SELECT * FROM parts_readings ORDER BY sample, t")
-        copy = time.perf_counter() - started
-        report("ordered binary COPY of 10M readings", copy)
         told: list[float] = []
         here.db.add_notice_handler(lambda _: told.append(time.perf_counter()))
-        started = time.perf_counter()
-        here.fit("parts", max_seconds=0, model_params_grid={"preset": "pooled"}, **readings)
-        ours = told[0] - started
-        report("automl_fit, until it can train", ours, note=f"{ours / copy:.2f}x its time")
+
+        def ours() -> Result:
+            told.clear()
+            started = time.perf_counter()
+            here.fit("parts", max_seconds=0, model_params_grid={"preset": "pooled"}, **readings)
+            return told[0] - started, None
+
+        def copy() -> Result:
+            started = time.perf_counter()
+            _copy_out(here, "SELECT * FROM parts_readings ORDER BY sample, t")
+            return time.perf_counter() - started, None
+
+        sides = {"automl_fit, until it can train": ours, "ordered binary COPY": copy}
+        packing, copying = in_turns(sides).values()
+    report_ratio("of COPY's time", packing / copying, "at most 2")
 
 
 def prediction() -> None:
@@ -44,14 +53,19 @@ def prediction() -> None:
         )
         here.fit("labelled", automl_params="R=3", **data.mlp(64, 32, {"optimizer": "Adam"}))
         here.timed("SELECT automl_predict('m', 'labelled', 'warm')")
-        ours = theirs = np.inf
-        for _ in range(2):
-            here.db.execute("DROP TABLE IF EXISTS ours, theirs; CHECKPOINT")
-            ours = min(ours, here.timed("SELECT automl_predict('m', 'unlabelled', 'ours')"))
-            here.db.execute("CHECKPOINT")
-            theirs = min(theirs, _by_hand(here, row_type(columns)))
-        report("automl_predict on 1M rows", ours)
-        report("COPY out, torch, COPY back", theirs, note=f"{theirs / ours:.2f}x")
+
+        def afresh(table: str, write: Callable[[], float]) -> Result:
+            here.db.execute(f"DROP TABLE IF EXISTS {table}; CHECKPOINT".encode())
+            return write(), None
+
+        call = functools.partial(here.timed, "SELECT automl_predict('m', 'unlabelled', 'ours')")
+        by_hand = functools.partial(_by_hand, here, row_type(columns))
+        sides = {
+            "automl_predict": lambda: afresh("ours", call),
+            "COPY out, torch, COPY back": lambda: afresh("theirs", by_hand),
+        }
+        ours, theirs = in_turns(sides).values()
+    report_ratio("of the peer's time", ours / theirs, "at most 1")
 
 
 def _copy_out(here: Bench, query: str) -> bytes:
