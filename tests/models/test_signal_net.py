@@ -10,6 +10,7 @@ from pg_automl.core.schema import Head, Schema
 from pg_automl.models.signal_net import SignalNet, compressor, pooled
 from pg_automl.models.signal_net.classic import ResponseNorm, fft_convolution
 from pg_automl.models.signal_net.compressing import SharedPass
+from pg_automl.models.signal_net.mixing import Mixed
 from pg_automl.models.signal_net.stages import BatchNorm, Stage
 from tests.support.signals import ByRange, batch_of, build, schema_of, signals_of
 
@@ -29,6 +30,7 @@ TRAINED = {
         "crop": 0.5,
         "compressor_act": "isru",
     },
+    "mixed": {"mix": 0.5, "sample_scaling": True},
     "classic": SMALL_CLASSIC,
     "strided": SMALL_CLASSIC | {"conv_stride": 3, "conv_norm": True, "conv_act": "pbessel"},
 }
@@ -106,7 +108,7 @@ def test_the_shortest_signals_train(params, length):
     assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
 
 
-@pytest.mark.parametrize("name", ["pooled", "scaled", "pooling"])
+@pytest.mark.parametrize("name", ["pooled", "scaled", "pooling", "mixed"])
 def test_reading_by_range_changes_nothing(monkeypatch, name):
     network = build(TRAINED[name], schema_of(LENGTHS)).double()
     batch = batch_of(LENGTHS, dtype=torch.float64)
@@ -122,6 +124,17 @@ def test_reading_by_range_changes_nothing(monkeypatch, name):
     ranged = network(batch)
     torch.testing.assert_close(ranged, whole)
     torch.testing.assert_close(gradients(network, ranged), gradients(network, whole))
+
+
+def test_mixing_blends_each_row_in_its_own_way():
+    torch.manual_seed(0)
+    signals = signals_of([3000] * 50, dtype=torch.float64)
+    mixed = Mixed(signals, 0.4)
+    blends = torch.linalg.lstsq(signals.padded(), mixed.padded()).solution - torch.eye(3)
+    assert blends.square().sum(1).mean().sqrt() == pytest.approx(0.4, rel=0.1)
+    assert blends.std(0).min() > 0.1
+    torch.testing.assert_close(mixed.mean, mixed.padded().mean(1))
+    torch.testing.assert_close(mixed.spread, mixed.padded().std(1), rtol=0.06, atol=0)
 
 
 def test_what_training_keeps_does_not_grow_with_the_signal():

@@ -169,7 +169,7 @@ class Cnn(Family):
         ]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
-        return {"R": 9, "refit": True}
+        return {"R": 9, "refit": True, "ensemble": 3 if schema.rows < 20_000 else 1}
 
     def build(self, params: Params, schema: Schema) -> Network:
         return CnnNetwork(params, schema)

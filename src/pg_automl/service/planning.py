@@ -90,10 +90,10 @@ def _default_search(
     search = dict(family_named(architectures[0].family).search(schema))
     if wishes.search.keys() & set(policy.budget_keys):
         return {"R": max(search["R"], wishes.search.get("eta", 3))}
-    if schema.task == "regression" and "ensemble" not in wishes.search:
+    if schema.task == "regression":
         # Errors of regressions can differ by orders of magnitude, and a mean would keep the worst.
         search.setdefault("ensemble_within", 2.0)
-    unwanted = set()
+    unwanted = {"ensemble_within"} if "ensemble" in wishes.search else set()
     if wishes.model_grid or wishes.compile_grid or wishes.fit_grid or draft.architectures:
         unwanted |= {"folds", "refit", "ensemble"}
     if draft.layout.validation or draft.preparation.validation_split is not None:

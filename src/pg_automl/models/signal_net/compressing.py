@@ -31,6 +31,9 @@ class Compressing(Network):
             ]
             self.links = tuple(links)
 
+    def augmented(self, batch: Batch) -> Batch:
+        return batch
+
     def compress(self, members: Sequence[Any], signals: Signals) -> Sequence[Any]:
         """The compressed batch for each of `members`, which have this network's shape."""
         raise NotImplementedError
@@ -39,6 +42,7 @@ class Compressing(Network):
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
+        batch = self.augmented(batch)
         return self.finish(self.compress([self], signals_of(batch))[0], batch)
 
     def activate(self, outputs: Tensor) -> Tensor:
@@ -54,6 +58,7 @@ class SharedPass(Stack):
     """One pass over each signal serves every member's compressor."""
 
     def __call__(self, batch: Batch) -> Tensor:
+        batch = self.networks[0].augmented(batch)
         compressed = self.networks[0].compress(self.networks, signals_of(batch))
         return self.each(
             lambda index, network: network.finish(compressed[index], batch), batch.numbers.device

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from pg_automl.models.family import Params
 from pg_automl.models.signal_net import inputs
 from pg_automl.models.signal_net.compressing import Compressing, dense
 from pg_automl.models.signal_net.compressor import Frames, compress
+from pg_automl.models.signal_net.mixing import Mixed
 from pg_automl.models.signal_net.spans import recomputed
 from pg_automl.models.signal_net.stages import BatchNorm, Stage, mean_and_peak
 
@@ -74,6 +75,7 @@ class Pooled(Compressing):
         self.layout = layout = Layout.of(params, self.shape)
         self.standardise, self.stride = params["sample_scaling"], params["conv_stride"]
         self.shift, self.crop = layout.kernel - 1 if params["shift"] else 0, params["crop"]
+        self.mix = params["mix"]
         self.compressor = nn.Linear(layout.kernel * self.shape.channels, layout.width)
         self.compressor_act = activation(params["compressor_act"])
         widths = [layout.compressed_width] + [layout.width] * params["conv_depth"]
@@ -99,6 +101,11 @@ class Pooled(Compressing):
             side = (stage.conv.in_features - weights[name].shape[1]) // 2
             weights[name] = nn.functional.pad(weights[name], (side, side))
         self.load_state_dict(weights)
+
+    def augmented(self, batch: Batch) -> Batch:
+        if not (self.training and self.mix):
+            return batch
+        return replace(batch, signal=Mixed(inputs.signals_of(batch), self.mix))
 
     def compress(self, members: Sequence[Pooled], signals: Signals) -> list[Compressed]:
         parts, lengths = None, signals.lengths

@@ -18,7 +18,7 @@ _BANK_SHARE = 20
 _BANK_TYPICAL_VALUES = 2**17
 """The bank learns from one shard, which holds 64 signals of this many numbers."""
 _ROWS_PER_ITERATION = 700
-_MOST_EPOCHS = 10
+_MOST_EPOCHS = 15
 _FEW_ROWS, _MANY_ROWS = 200, 1000
 
 
@@ -43,7 +43,11 @@ def budget(schema: Schema) -> Params:
     if epoch > 2.5 or not _bank_suits(schema):
         return {"R": 9, "refit": epoch <= 2.5, "ensemble": 3}
     # A small hold-out ranks by luck, so the ensemble has room for every bank.
-    return {"R": 9, "refit": True, "ensemble": len(_bank_kernels(schema))}
+    banks = len(_bank_kernels(schema))
+    if schema.rows >= _FEW_ROWS:
+        return {"R": 9, "refit": True, "ensemble": banks}
+    # And the smallest, for trained networks too: where they come close, they err on other rows.
+    return {"R": 9, "refit": True, "ensemble": banks + 3, "ensemble_within": 2.0}
 
 
 def _forms(given: Params) -> list[str]:
@@ -86,7 +90,13 @@ def _pooled(schema: Schema) -> Grids:
         return Grids(model, compiling, {"batch_size": 8, "epochs": 1})
     kernel = default_kernel(shape)
     model |= {"compressor_kernel_size": [kernel, 2 * kernel], "crop": [0.0, 0.25, 0.5]}
-    epochs = min(_MOST_EPOCHS, max(1, round(_ROWS_PER_ITERATION / schema.rows)))
+    rows_per_iteration = _ROWS_PER_ITERATION
+    if shape.channels > 1:
+        few = schema.rows < _FEW_ROWS
+        # So few held-out rows cannot show what blending gains, and for classes it costs little.
+        model["mix"] = [0.0] * (not few or schema.task != "classification") + [0.3, 0.45, 0.6]
+        rows_per_iteration *= 2 if few else 1  # blended rows take longer to learn
+    epochs = min(_MOST_EPOCHS, max(1, round(rows_per_iteration / schema.rows)))
     many = schema.rows >= _MANY_ROWS
     if schema.task == "classification":
         # Unsmoothed, a network that happens to get a few held-out rows right outranks all others.
@@ -100,7 +110,7 @@ def _bank(schema: Schema) -> Grids:
 
 def _bank_kernels(schema: Schema) -> list[int]:
     if schema.rows < _FEW_ROWS:
-        return [3, 5, 7, 9, 11, 13, 15]
+        return [5, 7, 11, 15]
     return [5, 7, 9, 11, 15] if schema.rows < _MANY_ROWS else [5, 9, 15]
 
 
