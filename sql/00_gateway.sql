@@ -77,9 +77,21 @@ COMMENT ON FUNCTION _automl IS 'Internal: calls a handler, and raises its error.
 
 -- `byteasend` copies whatever variable-length value it is given. `array_send` makes a call and an
 -- allocation for each element, which is over half the time of packing a table.
-CREATE OR REPLACE FUNCTION _automl_bytes(anyarray) RETURNS bytea
-LANGUAGE internal IMMUTABLE STRICT AS 'byteasend';
-COMMENT ON FUNCTION _automl_bytes IS 'Internal: an array as PostgreSQL stores it.';
+-- Each type has its own function, since any role's exact overload would outrank `anyarray`.
+DO $$
+DECLARE
+    element text;
+BEGIN
+    FOREACH element IN ARRAY '{float4,float8,int8,timestamp,timestamptz}'::text[] LOOP
+        EXECUTE format($make$
+            CREATE OR REPLACE FUNCTION _automl_bytes(pg_catalog.%1$I[]) RETURNS bytea
+            LANGUAGE internal IMMUTABLE STRICT AS 'byteasend';
+            COMMENT ON FUNCTION _automl_bytes(pg_catalog.%1$I[])
+            IS 'Internal: an array as PostgreSQL stores it.'
+        $make$, element);
+    END LOOP;
+END
+$$;
 
 CREATE OR REPLACE FUNCTION _automl_feed() RETURNS SETOF text[]
 LANGUAGE plpython3u AS $python$

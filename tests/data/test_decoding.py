@@ -48,7 +48,8 @@ def test_rows_of_one_shape_and_of_several(db, form):
 def test_what_is_malformed_is_refused(db, form):
     whole = packed(db, form, "'{1,2,3}'::real[]")
     holed = packed(db, form, "'{1,NULL,3}'::real[]", "'{1,2,3}'::real[]")
-    for buffer in (b"", whole[:-1], whole + b"\0", holed, packed(db, form, "'{a}'::text[]")):
+    texts = packed(db, "array_send", "'{a}'::text[]")
+    for buffer in (b"", whole[:-1], whole + b"\0", holed, texts):
         with pytest.raises(ProtocolError):
             read_rows(buffer)
     with pytest.raises(ProtocolError, match="its 2 rows"):

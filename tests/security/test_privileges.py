@@ -153,3 +153,13 @@ def test_a_read_only_transaction_predicts_and_refuses_a_fit_at_once(db):
         search(db, "other", source="unreadable")
     with refused(db, "25006", "automl_run"):
         run(db, more_sweeps=1)
+
+
+def test_no_role_can_put_its_own_function_in_the_way_of_the_rows(db, user):
+    for element in ("float4", "float8", "int8", "timestamp", "timestamptz"):
+        with pytest.raises(psycopg.errors.DuplicateFunction):
+            user.execute(f"CREATE FUNCTION _automl_bytes({element}[]) RETURNS bytea RETURN ''")
+    user.execute(
+        "CREATE FUNCTION _automl_bytes(anyarray) RETURNS bytea LANGUAGE sql AS 'SELECT null::bytea'"
+    )
+    assert search(db).failed == 0

@@ -219,3 +219,14 @@ def test_ids_and_labels_may_hold_line_breaks_and_ids_may_be_null(base):
     for row in rows(base, "SELECT y, probabilities FROM by_name"):
         assert row.y in labels and row.probabilities.keys() == labels
     assert rows(base, "SELECT * FROM _automl_feed()") == []
+
+
+def test_a_type_that_casts_to_an_array_as_pgvector_s_does(base):
+    base.execute(
+        "CREATE TYPE vector AS (a real, b real);"
+        "CREATE FUNCTION as_array(vector) RETURNS real[] RETURN ARRAY[$1.a, $1.b];"
+        "CREATE CAST (vector AS real[]) WITH FUNCTION as_array;"
+        "CREATE TABLE points AS SELECT id, ROW(x1, x2)::vector AS point, y FROM base"
+    )
+    fit(base, "points", automl_params="R=9")
+    assert evaluate(base, source="points")["accuracy"] > 0.9

@@ -57,7 +57,7 @@ class _Field:
         """About what it adds to a chunk in one row."""
         value = self.value.format(column)
         if self.encoding == "arrays":
-            return f"20 + 8::int8 * COALESCE(pg_catalog.cardinality({column}), 0)"
+            return f"20 + 8::int8 * pg_catalog.cardinality({value})"
         if self.encoding == "json":
             return f"12 + COALESCE(pg_catalog.octet_length({value}), 0)"
         return "12"
