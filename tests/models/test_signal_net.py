@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -223,3 +224,15 @@ def test_every_form_builds_without_memory_and_has_a_cost(preset):
     assert all(value.is_meta for value in network.state_dict().values())
     params = family.resolve({"preset": preset})
     assert 0 < family.cost(params, schema_of([100])) < family.cost(params, schema_of([100_000]))
+
+
+def test_mixing_is_searched_where_it_is_affordable():
+    def mixes(channels, rows, given):
+        schema = schema_of(LENGTHS, rows=rows)
+        schema = replace(schema, signal=replace(schema.signal, channels=channels))
+        return SignalNet().space(schema, given)[0].model.get("mix", [0])
+
+    assert min(mixes(3, 100, {})) > 0
+    assert min(mixes(3, 500, {})) == min(mixes(3, 100, {"preset": ["pooled"]})) == 0
+    assert max(mixes(3, 500, {})) > 0
+    assert mixes(1, 100, {}) == mixes(200, 100, {}) == [0]

@@ -133,3 +133,12 @@ def test_an_embedding_has_a_row_for_each_window(waves):
     assert last[0].cluster_probabilities[last[0].cluster] >= 0.5
     mean_error = value(waves, "SELECT avg(reconstruction_error) FROM e")
     assert evaluate(waves)["reconstruction_error"] == pytest.approx(mean_error, rel=1e-5)
+
+
+def test_a_callers_ensemble_is_not_thinned_by_default(waves):
+    for out, params, within in (("a", "sweeps=1", 2), ("b", "ensemble=2", None)):
+        fit(waves, out=out, automl_params=params, run=False, **READINGS)
+        assert (
+            value(waves, f"SELECT plan #> '{{search,ensemble_within}}' FROM {out}_summary")
+            == within
+        )

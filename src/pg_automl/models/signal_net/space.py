@@ -19,6 +19,9 @@ _BANK_TYPICAL_VALUES = 2**17
 """The bank learns from one shard, which holds 64 signals of this many numbers."""
 _ROWS_PER_ITERATION = 700
 _MOST_EPOCHS = 15
+_MIXES = [0.3, 0.45, 0.6]
+_MOST_CHANNELS_MIXED = 32
+"""Blending takes time and memory as the square of the channels."""
 _FEW_ROWS, _MANY_ROWS = 200, 1000
 
 
@@ -31,7 +34,8 @@ def arms(schema: Schema, given: Params) -> list[Grids]:
         return [{"pooled": _pooled, "bank": _bank, "classic": _classic}[forms[0]](schema)]
     if not _bank_suits(schema):
         return [_pooled(schema)]
-    return [_pooled(schema), replace(_bank(schema), share=_BANK_SHARE, closed_form=True)]
+    banks = replace(_bank(schema), share=_BANK_SHARE, closed_form=True)
+    return [_pooled(schema, beside_bank=True), banks]
 
 
 def budget(schema: Schema) -> Params:
@@ -83,7 +87,7 @@ def _adamw(low: float, high: float) -> Params:
     return {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
 
 
-def _pooled(schema: Schema) -> Grids:
+def _pooled(schema: Schema, beside_bank: bool = False) -> Grids:
     shape, compiling = shape_of(schema), _adamw(2e-3, 1e-2)
     model: dict[str, object] = {"sample_scaling": [False, True]}
     if is_long(shape):
@@ -91,11 +95,11 @@ def _pooled(schema: Schema) -> Grids:
     kernel = default_kernel(shape)
     model |= {"compressor_kernel_size": [kernel, 2 * kernel], "crop": [0.0, 0.25, 0.5]}
     rows_per_iteration = _ROWS_PER_ITERATION
-    if shape.channels > 1:
-        few = schema.rows < _FEW_ROWS
-        # So few held-out rows cannot show what blending gains, and for classes it costs little.
-        model["mix"] = [0.0] * (not few or schema.task != "classification") + [0.3, 0.45, 0.6]
-        rows_per_iteration *= 2 if few else 1  # blended rows take longer to learn
+    if 1 < shape.channels <= _MOST_CHANNELS_MIXED:
+        model["mix"] = [0.0, *_MIXES]
+        if beside_bank and schema.rows < _FEW_ROWS and schema.task == "classification":
+            # So few held-out rows cannot show what blending gains, and the bank does without.
+            model["mix"], rows_per_iteration = _MIXES, 2 * rows_per_iteration
     epochs = min(_MOST_EPOCHS, max(1, round(rows_per_iteration / schema.rows)))
     many = schema.rows >= _MANY_ROWS
     if schema.task == "classification":
