@@ -4,14 +4,11 @@ import re
 import runpy
 import shlex
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.cli import cli
-
-ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"^```(sql|python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+from tests.support.manual import ROOT, code_blocks
 
 
 def test_the_pages_on_serving_python_and_reports(db, dsn, tmp_path, monkeypatch):
@@ -19,7 +16,7 @@ def test_the_pages_on_serving_python_and_reports(db, dsn, tmp_path, monkeypatch)
     monkeypatch.setenv("PG_AUTOML_DSN", dsn)
     names = {}
     for page in ("serving", "python", "reports"):
-        blocks = BLOCK.findall((ROOT / "docs" / f"{page}.md").read_text())
+        blocks = code_blocks(page)
         assert blocks
         for language, code in blocks:
             if language == "sql":

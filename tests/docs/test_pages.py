@@ -1,16 +1,15 @@
 """The SQL in the manual runs. Some pages have tests of their own."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from pg_automl.admin import demo
+from tests.support.manual import ROOT, sql_blocks
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install"}
-WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and "```sql" in p.read_text()]
+WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and sql_blocks(p)]
 
 # Small stand-ins for the tables that the pages suppose the reader to have.
 TABLES = """
@@ -34,7 +33,7 @@ def shortened(statement):
 
 @pytest.mark.parametrize("page", WITH_SQL, ids=lambda page: page.stem)
 def test_the_sql_of_a_page(db, new_role, page):
-    text = "".join(re.findall(r"^```sql\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+    text = "".join(sql_blocks(page))
     db.execute(TABLES)
     if "CREATE TABLE parts" not in text:
         db.execute(PARTS)

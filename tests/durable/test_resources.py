@@ -19,7 +19,7 @@ from tests.support.searches import (
     state,
     until,
 )
-from tests.support.sql import TINY_MLP, notices, refused, rows, tables, value
+from tests.support.sql import TINY_MLP, call, notices, refused, rows, tables, value
 
 MB = 1 << 20
 MODEL_BYTES = 4 * MB
@@ -58,6 +58,19 @@ def test_a_cancel_is_prompt_and_leaves_nothing(sandbox, db, connect, phase, how)
     until(lambda: fit_folders(sandbox) <= before and not segments(sandbox, "busy"))
     fitter.execute("RESET statement_timeout")
     assert search(fitter).failed == 0
+
+
+def test_a_cancel_stops_a_prediction_that_is_being_written(db, connect):
+    search(db)
+    db.execute("CREATE VIEW many AS SELECT base.* FROM base, generate_series(1, 5000)")
+    caller = connect()
+    with meanwhile(caller, call, "automl_predict", "m", "many", "p") as predicting:
+        pid = caller.info.backend_pid
+        writing = "SELECT count(*) FROM pg_locks WHERE pid = %s AND mode = 'AccessExclusiveLock'"
+        until(lambda: value(db, writing, pid))
+        db.execute("SELECT pg_cancel_backend(%s)", [pid])
+        assert isinstance(predicting.exception(60), psycopg.errors.QueryCanceled)
+    assert call(caller, "automl_predict", "m", "base", "p") == [(200,)]
 
 
 def test_a_cancelled_durable_search_is_free_for_the_next_caller(db, connect):

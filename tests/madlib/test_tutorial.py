@@ -1,21 +1,16 @@
-import re
-from pathlib import Path
-
 import psycopg
 
 from pg_automl.admin import extension
 from tests.support.madlib import Script, load_iris_rows
-
-MANUAL = (Path(__file__).parents[2] / "docs" / "madlib.md").read_text()
+from tests.support.manual import sql_blocks
 
 
 def test_the_tutorial_runs_twice_in_one_database(new_database):
-    statements = re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL)
     with new_database(with_extension=False) as dsn, psycopg.connect(dsn, autocommit=True) as db:
         extension.create(db, "madlib")
         load_iris_rows(db)
         for _ in range(2):
-            for statement in statements:
+            for statement in sql_blocks("madlib"):
                 db.execute(statement)
             right = """SELECT avg((class_value = class_text)::int)
                 FROM iris_predicted JOIN iris_test USING (id)"""

@@ -76,3 +76,15 @@ def test_bad_predictions(base):
         call(base, "automl_embed", "m", "base", "p")
     with refused(base, "42804", "not the model table"):
         call(base, "automl_drop", "base")
+
+
+def test_a_prediction_that_fails_late_leaves_no_table(base):
+    base.execute("CREATE VIEW vectors AS SELECT id, ARRAY[x1, x2] AS x, x1 + x2 AS y FROM base")
+    base.execute(
+        "CREATE VIEW far AS SELECT id, array_fill(CASE WHEN id = 30000 THEN 1e30 ELSE 0 END,"
+        " '{2}') AS x FROM generate_series(1, 30000) id"
+    )
+    fit(base, "vectors", model_params_grid={"activation": "leaky_prequ"})  # which squares
+    with refused(base, "22000", "id = 30000 is not finite"):
+        call(base, "automl_predict", "m", "far", "p")
+    assert call(base, "automl_predict", "m", "vectors", "p") == [(200,)]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 
 from pg_automl.core.config import Architecture, Config
@@ -23,6 +24,9 @@ from pg_automl.data.preparing import Preparer
 from pg_automl.data.spool import Spool
 from pg_automl.training import blobs
 from pg_automl.training.loop import Loop, Turn
+
+GPU = "cuda:0" if torch.cuda.is_available() else "mps"
+DEVICES = ["cpu", pytest.param(GPU, marks=pytest.mark.gpu)]
 
 
 def array_send(values, oid=701, code=">f8"):

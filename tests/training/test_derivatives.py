@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pg_automl.models.mlp.stack import DERIVATIVES, PlainMlpStack
-from tests.support.training import Rig, config
+from tests.support.training import DEVICES, Rig, config
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(100, 4))
@@ -27,10 +27,11 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
-def test_it_trains_as_autograd_does(tmp_path, name):
+def test_it_trains_as_autograd_does(tmp_path, name, device):
     case = {"model": {}, "targets": CLASSES, "weights": None} | CASES[name]
-    rig = Rig(tmp_path, FEATURES, case.pop("targets"), weights=case.pop("weights"))
+    rig = Rig(tmp_path, FEATURES, case.pop("targets"), weights=case.pop("weights"), device=device)
     model = case.pop("model")
     configs = [config("SGD", lr=0.1, model=model | {"dropout": rate}, **case) for rate in (0, 0.3)]
     with mock.patch.object(
@@ -41,4 +42,4 @@ def test_it_trains_as_autograd_does(tmp_path, name):
         with mock.patch.dict(DERIVATIVES, clear=True):
             expected = list(map(rig.weights, rig.train(configs, 2)))
     assert by_hand.call_count == steps == 6
-    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-5)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.training import Rig, config
+from tests.support.training import DEVICES, Rig, config
 
-GPU = "cuda:0" if torch.cuda.is_available() else "mps"
 OPTIMIZERS = {
     "SGD": {"momentum": 0.9},
     "Adam": {},
@@ -15,7 +14,7 @@ OPTIMIZERS = {
 }
 
 
-@pytest.fixture(params=["cpu", pytest.param(GPU, marks=pytest.mark.gpu)])
+@pytest.fixture(params=DEVICES)
 def device(request):
     return request.param
 
