@@ -14,9 +14,9 @@ class Mixed(Signals):
     def __init__(self, signals: Signals, amount: float) -> None:
         self._signals, self.lengths, self.sizes = signals, signals.lengths, signals.sizes
         rows, channels = signals.mean.shape
-        like = {"device": signals.mean.device, "dtype": signals.mean.dtype}
-        noise = torch.randn(rows, channels, channels, **like)
-        self._blend = torch.eye(channels, **like) + amount * channels**-0.5 * noise
+        noise = signals.mean.new_empty(rows, channels, channels).normal_()
+        self._blend = amount * channels**-0.5 * noise
+        self._blend.diagonal(dim1=1, dim2=2).add_(1)
         self.mean = _blended(signals.mean[:, None], self._blend)[:, 0]
         # As if the channels were independent: the true spread would take a pass over the signal.
         self.spread = _blended(signals.spread[:, None] ** 2, self._blend**2)[:, 0].sqrt()
