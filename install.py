@@ -65,11 +65,14 @@ def install(extra: str) -> None:
     if stamp.exists() and stamp.read_text() == digest:
         return
     say("Installing pg_automl and its dependencies; the first time takes a few minutes")
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}{extra}"]
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-e", f"{ROOT}{extra}"]
     if not succeeds(*pip, "--constraint", CONSTRAINTS):
         say("The tested versions cannot be had for this Python; trying the newest that can")
         if not succeeds(*pip):
             sys.exit("error: pip could not install the dependencies; its reason is above")
+    # pip would compile on one core, and the libraries' own tests too. Like pip, ignore failures.
+    compiler = [PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0"]
+    succeeds(*compiler, "-x", "site-packages/.*/tests/", VENV / "lib")
     for done in (stamp, VENV / ".installed"):
         done.write_text(digest)
 

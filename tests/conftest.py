@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
+import torch
 from pytest_postgresql import factories
 from pytest_postgresql.janitor import DatabaseJanitor
 
@@ -24,12 +25,15 @@ _PREFIX = f"test_{secrets.token_hex(4)}"  # several runs may share one sandbox
 _numbers = itertools.count()
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+def pytest_configure():
+    # As on a segment. Beside other busy processes, torch's threads take ten times as long.
+    torch.set_num_threads(1)
 
-        if not (torch.cuda.is_available() or torch.backends.mps.is_available()):
-            pytest.skip("needs a GPU")
+
+def pytest_runtest_setup(item):
+    gpu = item.get_closest_marker("gpu")
+    if gpu and not (torch.cuda.is_available() or torch.backends.mps.is_available()):
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")
