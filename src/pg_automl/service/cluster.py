@@ -44,6 +44,11 @@ def configure() -> None:
             "distributed.worker.memory.pause": False,
             "distributed.worker.profile.enabled": False,
             "distributed.admin.tick.limit": "60s",
+            # These only feed the dashboard, and at Dask's rates take a tenth of a core.
+            "distributed.admin.tick.interval": "1s",
+            "distributed.admin.tick.cycle": "10s",
+            "distributed.admin.system-monitor.interval": "10s",
+            "distributed.admin.system-monitor.disk": False,
             "distributed.comm.timeouts.connect": "10s",
             # Returning every freed buffer to the system would fault it in again at each step.
             "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
