@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
 
 _BLOCK_BYTES = 1 << 20
+_GATHERED_BYTES = 1 << 17
 _SCORED_VALUES = 1 << 17
 _SCORED_ROWS = 2048
 
@@ -61,21 +63,17 @@ class Shard:
     def batches(self, units: np.ndarray, size: int, training: bool = False) -> Iterator[Batch]:
         rows = self._row_of[units]
         on_device = torch.from_numpy(rows).to(self._device)  # once, not at every step
-        for start in range(0, len(units), size):
+        columns = [self._numbers, self._categories, self._targets, self._weights, self._image]
+        parts = [_gathered(column, on_device, size) for column in (*columns, *self._tensors)]
+        for start, part in zip(range(0, len(units), size), zip(*parts, strict=True), strict=True):
+            numbers, categories, targets, weights, image, *tensors = part
+            batch = Batch(numbers, categories, None, image, tuple(tensors), targets, weights)
             span = slice(start, start + size)
-            index = on_device[span]
-            batch = Batch(
-                self._numbers.index_select(0, index),
-                self._categories.index_select(0, index),
-                image=None if self._image is None else self._image.index_select(0, index),
-                tensors=tuple(tensor.index_select(0, index) for tensor in self._tensors),
-                targets=self._targets.index_select(0, index),
-                weights=None if self._weights is None else self._weights.index_select(0, index),
-            )
             if self._signal and self._signal.window_size:
                 self._add_windows(batch, units[span], self._signal.window_size, training)
             elif self._signal:
                 starts, sizes = self._starts[rows[span]], self._lengths[rows[span]]
+                index = on_device[span]
                 batch.signal = ShardSignals(
                     self._file, starts.tolist(), sizes.tolist(),
                     self._mean[index], self._spread[index],
@@ -92,6 +90,17 @@ class Shard:
             following = self._file.windows(starts + size * goes_on, size)
             ends = torch.from_numpy(~goes_on).to(self._device)
             batch.following = following.masked_fill(ends[:, None, None], torch.nan)
+
+
+def _gathered(column: Tensor | None, rows: Tensor, size: int) -> Iterator[Any]:
+    """`rows` of a column in batches. Small ones are copied many at a time, which is quicker."""
+    if column is None:
+        yield from (None for _ in range(0, len(rows), size))
+        return
+    batch_bytes = size * column.shape[1:].numel() * column.element_size()
+    step = size * max(_GATHERED_BYTES // max(batch_bytes, 1), 1)
+    for start in range(0, len(rows), step):
+        yield from column.index_select(0, rows[start : start + step]).split(size)
 
 
 def _read(dataset: Dataset, info: ShardInfo) -> dict[str, Tensor]:
