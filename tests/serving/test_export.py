@@ -66,6 +66,20 @@ def signals_of(db):
     return {"signal": padded, "lengths": np.array([len(signal) for signal in signals])}
 
 
+def unlike_training(db, model, source):
+    """Predict again, with a first signal of one reading and a second of 2,001."""
+    db.execute(f"""
+        DELETE FROM readings WHERE sample <= 2 AND (sample, t) <> (1, 2);
+        INSERT INTO readings SELECT 2, t, sin(t), 100 + cos(t) FROM generate_series(1, 2001) t;
+        UPDATE waves SET (a, b, signal) = (
+            SELECT array_agg(a ORDER BY t), array_agg(b ORDER BY t),
+                   array_agg(ARRAY[a, b] ORDER BY t)
+            FROM readings WHERE sample = id);
+        DROP TABLE {model}_bulk;
+        SELECT automl_predict('{model}', '{source}', '{model}_bulk')
+    """)
+
+
 def probabilities(db, session, model):
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     return [[row[name] for name in classes] for row in column(db, f"{model}_bulk", "probabilities")]
@@ -99,6 +113,7 @@ def test_images(zoo):
 
 
 def test_signals_of_any_length_with_gaps(zoo):
+    unlike_training(zoo, "from_readings", "samples")
     session = runtime(zoo, "from_readings")
     feed = signals_of(zoo) | {"setting": np.array(column(zoo, "waves", "setting"))}
     expected = probabilities(zoo, session, "from_readings")
@@ -109,6 +124,7 @@ def test_signals_of_any_length_with_gaps(zoo):
 
 
 def test_the_bank_form(zoo):
+    unlike_training(zoo, "from_arrays", "waves")
     found = run(runtime(zoo, "from_arrays"), signals_of(zoo))["setting"]
     np.testing.assert_allclose(found, column(zoo, "from_arrays_bulk", "setting"), **CLOSE)
 

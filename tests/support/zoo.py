@@ -52,7 +52,7 @@ FROM generate_series(1, 40) id;
 
 _MIXED = 'high, band, y, "Z", pair'
 _READINGS = {"signal_table": "readings", "signal_key": "sample", "signal_order": "t"}
-_POOLED = '{"preset": "pooled", "sample_scaling": true}'
+_POOLED = '{"preset": "pooled", "sample_scaling": true, "compressor_pool_size": 2}'
 MODELS = {
     "bands": ("mixed", {"target": "band", "exclude": _MIXED, "automl_params": "R=3, ensemble=2"}),
     "amounts": ("mixed", {"target": 'y, "Z", pair', "exclude": _MIXED}),
