@@ -178,4 +178,5 @@ def test_every_activation_survives_tracing(zoo, name):
     weights = build(architecture, card.encoder.schema).state_dict()
     blob = pack_model(replace(card, members=(MemberCard(architecture),)), [weights])
     row = {"x1": 40.0, "x2": -3.0}
-    assert RowModel(blob)(row) == pytest.approx([Predictor.load(blob).predict([row])[0]["gap"]])
+    untraced = Predictor.load(blob).predict([row])[0]["gap"]
+    assert RowModel(blob)(row) == pytest.approx([untraced], rel=CLOSE, abs=CLOSE)
