@@ -22,7 +22,7 @@ import optuna
 from matplotlib.ticker import NullFormatter
 
 from benchmarks.search_curves import AGES, DATA_SETS, FULL, SPACE, Curves
-from pg_automl.core.schedule import hyperband_schedule
+from pg_automl.search.schedule import hyperband_schedule
 from tests.support.policies import Search
 
 BUDGET = 100 * FULL
@@ -37,7 +37,7 @@ Trace = Iterator[tuple[int, float]]
 
 def ours(method: str, params: str, curves: Curves, seed: int) -> Trace:
     search = Search(
-        method, params, loss=lambda job: curves.loss(job.config, job.stop - job.born),
+        method, params, loss=lambda job: curves.loss(job.config, job.stop - job.created),
         space=SPACE, seed=seed,
     )  # fmt: skip
     while (done := len(search.rounds)) < len(search.run(done + 1).rounds):

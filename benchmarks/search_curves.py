@@ -16,12 +16,12 @@ from unittest import mock
 
 from sklearn import datasets
 
-from pg_automl.core import grids
-from pg_automl.core.config import Config
-from pg_automl.core.grids import Grids
-from pg_automl.core.space import Space
+from pg_automl.hyperparameters import grids
+from pg_automl.hyperparameters.config import Config
+from pg_automl.hyperparameters.grids import Grids
+from pg_automl.hyperparameters.space import Space
 from pg_automl.models.registry import family_named
-from pg_automl.training import visits
+from pg_automl.training import phases
 from tests.support.training import Rig
 
 DATA_SETS = ("digits", "breast_cancer", "diabetes")
@@ -64,14 +64,14 @@ def _train(name: str) -> dict[str, list[float]]:
     cohorts = defaultdict(list)
     for config in SPACE.arms[0].configs():
         cohorts[repr((config.model | {"dropout": None}, config.fit))].append(config)
-    iteration, curves = visits.iteration, {}
+    iteration, curves = phases.iteration, {}
 
     def scored_at_ages(manifest: Any, job: Any, settings: Any, clock: int, _: Any) -> Any:
         return iteration(manifest, job, settings, clock, 1 if clock in AGES else None)
 
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder), {"x": x}, {"y": target}, validation_split=0.5)
-        with mock.patch.object(visits, "iteration", scored_at_ages):
+        with mock.patch.object(phases, "iteration", scored_at_ages):
             for configs in cohorts.values():
                 for run in rig.train(configs, FULL, first_key=len(curves) + 1):
                     losses = {e.clock: e.held_out["loss"] for e in run.history}

@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION _automl_python(
     entry text, arguments jsonb, blob bytea, OUT result jsonb, OUT content bytea, OUT error jsonb)
 LANGUAGE plpython3u AS $python$
 plpy.execute('SELECT @extschema@._automl_load()')
-from pg_automl.indb import gateway
+from pg_automl.backend import gateway
 
 return gateway.call(plpy, GD["pg_automl"], entry, arguments, blob)
 $python$;
@@ -96,7 +96,7 @@ $$;
 CREATE OR REPLACE FUNCTION _automl_feed() RETURNS SETOF text[]
 LANGUAGE plpython3u AS $python$
 plpy.execute('SELECT @extschema@._automl_load()')
-from pg_automl.indb import feeding
+from pg_automl.database.tables import feeding
 
 return feeding.take()
 $python$;

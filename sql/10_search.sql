@@ -87,7 +87,7 @@ COMMENT ON FUNCTION automl_fit IS
 CREATE OR REPLACE PROCEDURE _automl_run(arguments jsonb, INOUT error jsonb)
 LANGUAGE plpython3u AS $python$
 plpy.execute('SELECT @extschema@._automl_load()')
-from pg_automl.indb import gateway
+from pg_automl.backend import gateway
 
 return gateway.call(plpy, GD["pg_automl"], "automl_run", arguments, None)[2:]
 $python$;

@@ -9,9 +9,9 @@ CREATE OR REPLACE FUNCTION _automl_row(
 LANGUAGE plpython3u STABLE AS $python$
 if GD.get("pg_automl") != @library@:
     plpy.execute('SELECT @extschema@._automl_load()')
-from pg_automl.indb import rowwise
+from pg_automl.backend import gateway
 
-return rowwise.call(plpy, GD["pg_automl"], *args)
+return gateway.call_for_row(plpy, GD["pg_automl"], *args)
 $python$;
 COMMENT ON FUNCTION _automl_row IS 'Internal: predicts for one row, and returns any error as a value.';
 

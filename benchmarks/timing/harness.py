@@ -20,7 +20,10 @@ import psycopg
 from psycopg import sql
 
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.core.connection import Connection
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.control import (
+    GetStatus,
+)
 from sandboxes import temporary_sandbox
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -102,9 +105,9 @@ class Bench:
     def peaks(self) -> Iterator[dict[str, int]]:
         """The most private memory, in MB, that the backend, the service and any segment held."""
         with Connection(str(self.sandbox.socket)) as service:
-            status = service.call("status")
-        pids = [("backend", self.db.info.backend_pid), ("service", status["pid"])]
-        pids += [("segment", segment["pid"]) for segment in status["segments"]]
+            status = service.call(GetStatus())
+        pids = [("backend", self.db.info.backend_pid), ("service", status.pid)]
+        pids += [("segment", segment.pid) for segment in status.segments]
         found, done = dict.fromkeys(dict(pids), 0), threading.Event()
 
         def watch() -> None:

@@ -12,7 +12,7 @@ import pytest
 from pg_automl import __version__
 from pg_automl.admin import extension, provision
 from pg_automl.admin.release import Release
-from pg_automl.admin.sandbox.server import Server
+from pg_automl.admin.sandbox.server import SandboxServer
 from tests.admin.helpers import create_points, fit, one, predictions, wait_for
 from tests.support.cli import cli, start_cli
 from tests.support.sandboxes import open_folder
@@ -23,7 +23,7 @@ _numbers = itertools.count()
 @pytest.fixture(scope="module")
 def server():
     with open_folder() as folder:
-        plain = Server(folder)
+        plain = SandboxServer(folder)
         (folder / "logs").mkdir()
         source = provision.find(plain.user)
         if source.major >= 18:

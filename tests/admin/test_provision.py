@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from pg_automl.admin import debian, provision, system
-from pg_automl.core.errors import WrongState
+from pg_automl.common.errors import WrongState
 
 
 def test_with_no_way_to_fetch_one_the_remedy_is_named(monkeypatch, tmp_path):

@@ -62,5 +62,6 @@ def test_the_library_is_readable_and_closed_under_any_umask(sql, tmp_path, umask
     paths = [library.parent, library, *library.rglob("*"), *tmp_path.glob("pg_automl*")]
     assert {path.stat().st_mode & 0o066 for path in paths} == {0o044}
     parts = {path.name for path in (library / "pg_automl").iterdir()}
-    assert parts == {"__init__.py", "__pycache__", "core", "indb"}
+    assert {"__init__.py", "backend", "database"} < parts
+    assert not parts & {"admin", "client", "service", "training", "models", "data"}
     assert Site.of(library) == SITE

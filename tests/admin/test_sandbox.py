@@ -11,7 +11,7 @@ import pytest
 
 from pg_automl.admin import extension, service
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.core.errors import InUse
+from pg_automl.common.errors import InUse
 from tests.admin.helpers import create_points, fit, one, wait_for
 from tests.support.cli import cli, start_cli
 from tests.support.sandboxes import open_folder
@@ -88,7 +88,7 @@ def test_a_running_fit_is_not_restarted_under(own):
         fit(db, params="R=9, sweeps=0", run=False)
     with start_cli("run", "model", PG_AUTOML_HOME=own.home) as running:
         try:
-            wait_for(lambda: service.status(own.socket)["fits"])
+            wait_for(lambda: service.status(own.socket).fits)
             with pytest.raises(InUse, match="a fit is running"):
                 own.up(segments=2)
         finally:

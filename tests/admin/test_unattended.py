@@ -6,7 +6,7 @@ import pytest
 
 from pg_automl.admin import debian, provision
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.core.errors import AutomlError
+from pg_automl.common.errors import AutomlError
 from tests.admin.helpers import create_points, fit, one, wait_for
 from tests.support.cli import cli, start_cli
 from tests.support.sandboxes import open_folder

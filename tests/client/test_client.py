@@ -12,7 +12,7 @@ from rich.console import Console
 
 from pg_automl.client import AutoML, AutomlError, Rung
 from pg_automl.client import automl as module
-from pg_automl.core.errors import Unavailable, UndefinedColumn, UndefinedObject, WrongType
+from pg_automl.common.errors import Unavailable, UndefinedColumn, UndefinedObject, WrongType
 from tests.support.names import HOSTILE, MODEL
 
 

@@ -15,8 +15,8 @@ from tensorboard.plugins.hparams import metadata
 from tensorboard.util.tensor_util import make_ndarray
 
 from pg_automl.client import AutoML
-from pg_automl.client.report.axes import Axis
-from pg_automl.core.errors import UndefinedTable
+from pg_automl.client.report.axes import ChartAxis
+from pg_automl.common.errors import UndefinedTable
 from tests.support.cli import cli, start_cli
 from tests.support.names import HOSTILE, MODEL
 
@@ -104,7 +104,7 @@ def test_a_planned_search_has_a_page(automl):
 )
 @pytest.mark.parametrize("log", [False, True])
 def test_an_axis_has_distinct_ticks_inside_it(values, log):
-    axis = Axis.around("x", values, log)
+    axis = ChartAxis.around("x", values, log)
     ticks = axis.ticks(5)
     assert 2 <= len({text for _, text in ticks}) == len(ticks) <= 6
     assert all(-1e-6 <= axis.share(value) <= 1 + 1e-6 for value in [*values, *dict(ticks)])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pg_automl.core.errors import ProtocolError
+from pg_automl.common.errors import ProtocolError
 from pg_automl.data.decoding import read_column, read_rows
 from tests.support.sql import value
 

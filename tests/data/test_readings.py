@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 
-from pg_automl.core.layout import Column, Layout, Readings
+from pg_automl.common.layout import Column, Layout, Readings
 from pg_automl.data import readings as readings_module
 from pg_automl.data.sources import copy_signal
 from pg_automl.data.spool import Spool

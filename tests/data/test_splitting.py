@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pg_automl.core.errors import BadData
+from pg_automl.common.errors import BadData
 from pg_automl.data.splitting import assign_folds
 
 

@@ -6,7 +6,7 @@ from scipy import special
 from torch import nn
 from torch.func import functional_call
 
-from pg_automl.core.errors import InvalidParameter
+from pg_automl.common.errors import InvalidParameter
 from pg_automl.models.activations import ACTIVATIONS, activation, activation_parameter
 
 # Kinks and jumps lie at multiples of a half, and move a little with the parameters.

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pg_automl.core.schema import Head
+from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
 

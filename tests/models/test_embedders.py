@@ -5,8 +5,8 @@ import torch
 from sklearn.metrics import adjusted_mutual_info_score
 from torch import distributions
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.mixture import Mixture
 from pg_automl.models.registry import family_named

@@ -6,8 +6,8 @@ import itertools
 import pytest
 import torch
 
-from pg_automl.core.errors import AutomlError, BadData, InvalidParameter, LimitExceeded
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.errors import AutomlError, BadData, InvalidParameter, LimitExceeded
+from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Network
 from pg_automl.models.keras import signature

@@ -1,15 +1,15 @@
 import onnxruntime
 import torch
 
-from pg_automl.core.config import KERAS, Architecture
-from pg_automl.core.layout import Column, Layout
+from pg_automl.common.layout import Column, Layout
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.features import tensor_input
 from pg_automl.data.targets import given_target
+from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.serving.model import MemberCard, Model, ModelCard
+from pg_automl.serving.onnx_export import to_onnx
+from pg_automl.serving.predictor import Predictor
 from pg_automl.training.building import build
-from pg_automl.training.model import MemberCard, Model, ModelCard
-from pg_automl.training.onnx_export import to_onnx
-from pg_automl.training.predictor import Predictor
 
 
 def test_a_keras_model_exports_with_any_batch_size():

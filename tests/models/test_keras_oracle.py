@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.core.measures import metric_named
-from pg_automl.core.schema import Head, Schema
+from pg_automl.common.schema import Head, Schema
+from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.models.batch import Batch
 from pg_automl.models.keras import Keras, signature
 from pg_automl.training import functions

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.models.registry import family_named
 from tests.support.families import build, first_row, random_batch
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pg_automl.core.errors import InvalidParameter, NotPermitted, UndefinedObject
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.errors import InvalidParameter, NotPermitted, UndefinedObject
+from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.models import module
 from pg_automl.models.batch import PaddedSignals
 from pg_automl.models.registry import family_named

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from pg_automl.core.errors import InvalidParameter, LimitExceeded
-from pg_automl.core.schema import Head, Schema
+from pg_automl.common.errors import InvalidParameter, LimitExceeded
+from pg_automl.common.schema import Head, Schema
 from pg_automl.models.signal_net import SignalNet, compressor, pooled
 from pg_automl.models.signal_net.classic import ResponseNorm, fft_convolution
 from pg_automl.models.signal_net.compressing import SharedPass

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from pg_automl.core.errors import LimitExceeded
-from pg_automl.core.schema import Head
+from pg_automl.common.errors import LimitExceeded
+from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
 from pg_automl.models.signal_net import bank, process
 from tests.support.signals import ByRange, batch_of, build, padded, schema_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pg_automl.core.policies.base import Appraise
+from pg_automl.search.policies.base import ScoreEnsemble
 from tests.support.policies import Search, among, own_x, space_of
 
 both_methods = pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def test_runs_go_together_and_are_ranked_on_their_mean(method, size):
         return -own_x(job) if job.run == 0 else own_x(job)
 
     search = Search(method, f"{size}, replicas=2, folds=3", loss=loss).run()
-    assert search.work == 6 * search.policy.extent().iterations
+    assert search.work == 6 * search.policy.size().iterations
     for trial in search.trials:
         assert [run.split for run in trial.runs] == [0, 1, 2, 0, 1, 2]
         assert {run.state.position.clock for run in trial.runs} == {trial.clock}
@@ -45,7 +45,7 @@ def test_a_refit_trains_on_all_rows_as_long_as_its_parent_did(method, size):
     (parent,), refit = search.ledger.leaders(1), search.ledger.winner()
     assert (refit.kind, refit.parents, refit.config) == ("refit", (parent.key,), parent.config)
     assert [run.split for run in refit.runs] == [None, None]
-    assert refit.clock - refit.born == parent.clock - parent.born
+    assert refit.clock - refit.created == parent.clock - parent.created
     assert search.ledger.score(refit) == search.ledger.score(parent)
 
 
@@ -82,7 +82,7 @@ def test_ensemble_within_leaves_out_the_much_worse(losses, members):
 
 def about_to_appraise(params):
     search = Search("hyperband", params, loss=lambda job: -job.key)
-    while not isinstance(step := search.policy.next(search.ledger), Appraise):
+    while not isinstance(step := search.policy.next(search.ledger), ScoreEnsemble):
         search.take(step)
     return search
 

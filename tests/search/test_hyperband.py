@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pg_automl.core.schedule import hyperband_schedule
+from pg_automl.search.schedule import hyperband_schedule
 from tests.support.policies import Search, among, own_x, space_of
 
 both_samplers = pytest.mark.parametrize("sampler", ["random", "tpe"])
@@ -38,7 +38,7 @@ def test_the_fifteen_rows_of_the_contract(sampler):
 )  # fmt: skip
 def test_planned_work_is_work_done(r, eta, skip_last, more):
     search = Search("hyperband", f"R={r}, eta={eta}, skip_last={skip_last}{more}").run()
-    assert search.policy.extent() == (len(search.rounds), search.work)
+    assert search.policy.size() == (len(search.rounds), search.work)
     done = Counter(
         (trial.s, i, step.stop - step.start) for step in search.rounds for trial, i in step.entrants
     )
@@ -64,7 +64,7 @@ def test_ties_go_to_the_lower_key():
 def test_a_pruned_trial_can_win_but_is_never_promoted_again():
     search = Search("hyperband", "R=9", loss=lambda job: own_x(job) + job.stop).run()
     assert (search.ledger.winner().status, search.ledger.winner().clock) == ("pruned", 1)
-    assert search.work == search.policy.extent().iterations
+    assert search.work == search.policy.size().iterations
 
 
 @both_samplers
@@ -87,7 +87,7 @@ def test_a_small_space_ends_an_endless_search(sampler):
 def test_sweeps_0_goes_on_until_stopped_unless_all_fail():
     search = Search("hyperband", "R=3, sweeps=0").run(rounds=20)
     assert max(trial.sweep for trial in search.trials) == 9
-    assert search.policy.extent() == (None, None)
+    assert search.policy.size() == (None, None)
     hopeless = Search("hyperband", "R=3, sweeps=0", loss=lambda job: math.nan).run(rounds=20)
     assert len(hopeless.trials) == 5
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.core.config import Config
-from pg_automl.core.policies.evidence import Observation, observations
-from pg_automl.core.space import Arm, Space
-from pg_automl.service.axes import Axes
-from pg_automl.service.importance import importance
-from pg_automl.service.samplers import propose
+from pg_automl.hyperparameters.config import Config
+from pg_automl.hyperparameters.space import Arm, Space
+from pg_automl.search.policies.observations import Observation, observations
+from pg_automl.service.fitting.axes import Axes
+from pg_automl.service.fitting.importance import importance
+from pg_automl.service.fitting.samplers import propose
 from tests.support.policies import Search, among, between, own_x, space_of
 
 both_samplers = pytest.mark.parametrize("sampler", ["tpe", "gp"])
@@ -50,15 +50,15 @@ def test_trials_without_a_score_come_last_and_waiting_ones_have_no_place():
         return {1: 5.0, 2: math.nan, 3: -1e30, 4: math.nan}[job.key]
 
     search = Search("hyperopt", "num_configs=5, algorithm=rand", loss=loss, objective="accuracy")
-    standings = [seen.standing for seen in observations(search.run(rounds=4).ledger)]
-    assert standings == [0.375, 0.75, 0.125, 0.75, None]
+    ranks = [seen.rank for seen in observations(search.run(rounds=4).ledger)]
+    assert ranks == [0.375, 0.75, 0.125, 0.75, None]
 
 
 def test_long_training_alone_does_not_lift_a_trial_above_a_pruned_one():
     search = Search("hyperband", "R=3", loss=lambda job: job.key / job.stop if job.key < 4 else 9)
-    standings = [seen.standing for seen in observations(search.run().ledger)]
+    ranks = [seen.rank for seen in observations(search.run().ledger)]
     assert [trial.clock for trial in search.trials] == [4, 1, 1, 4, 4]
-    assert standings == [0.1, 0.3, 0.5, 0.8, 0.8]
+    assert ranks == [0.1, 0.3, 0.5, 0.8, 0.8]
 
 
 @both_samplers

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pg_automl.core import limits
+from pg_automl.common import limits
 from tests.support.searches import search
 from tests.support.sql import TINY_MLP, notices, refused
 

@@ -5,7 +5,7 @@ import re
 import psycopg
 import pytest
 
-from pg_automl.indb.gateway import ENTRIES
+from pg_automl.backend.gateway import ENTRIES
 from tests.support.searches import LONG_ROUND, meanwhile, plan, run, search, state, until
 from tests.support.sql import evaluate, refused, rows, tables, value
 

@@ -9,14 +9,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pg_automl.core import grids, serial, wire
-from pg_automl.core.errors import InvalidParameter, LimitExceeded, NotSupported, ProtocolError
-from pg_automl.core.keys import COMPILE, FIT
-from pg_automl.core.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES
-from pg_automl.core.literals import parse_assignments, parse_literal, write_assignments
-from pg_automl.core.optimizers import OPTIMIZERS
-from pg_automl.core.policies import SEARCH_METHODS
-from pg_automl.core.space import Space
+from pg_automl.common import serial
+from pg_automl.common.errors import InvalidParameter, LimitExceeded, NotSupported, ProtocolError
+from pg_automl.common.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES
+from pg_automl.hyperparameters import grids
+from pg_automl.hyperparameters.keys import COMPILE, FIT
+from pg_automl.hyperparameters.literals import parse_assignments, parse_literal, write_assignments
+from pg_automl.hyperparameters.optimizers import OPTIMIZERS
+from pg_automl.hyperparameters.space import Space
+from pg_automl.protocol import wire
+from pg_automl.search.policies import SEARCH_METHODS
 
 seeded = settings(
     derandomize=True,

@@ -9,8 +9,9 @@ import ssl
 import psutil
 import pytest
 
-from pg_automl.core.connection import Connection
-from pg_automl.core.errors import NotPermitted
+from pg_automl.common.errors import NotPermitted
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.control import GetStatus, IssueBundle
 
 STRANGER = 54321
 
@@ -37,9 +38,9 @@ def test_another_user_is_refused_by_the_folder_and_then_by_the_service(sandbox):
     finally:
         folder.chmod(mode)
     with as_user(sandbox.server.user.uid), Connection(path) as server:
-        assert server.call("status")["segments"]
+        assert server.call(GetStatus()).segments
         with pytest.raises(NotPermitted, match="bundle"):
-            server.call("bundle")
+            server.call(IssueBundle())
 
 
 def test_scratch_and_keys_are_private(sandbox):

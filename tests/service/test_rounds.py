@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pg_automl.service.rounds import Training
+from pg_automl.service.cluster.workload import Workload
+from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.store import Store
-from pg_automl.service.workload import Workload
 from tests.support.training import Rig, config
 
 
@@ -19,7 +19,7 @@ def start(tmp_path):
     def start_round(configs, **plan):
         plan = replace(rig.plan, **plan)
         training = Training(plan, Workload(Store(tmp_path), rig.manifest, plan, False, []))
-        jobs = [replace(run.job, stop=1) for run in rig.start(configs, horizon=1)]
+        jobs = [replace(run.job, stop=1) for run in rig.start(configs, max_iterations=1)]
         return training, training.start(jobs, 0.0)
 
     return start_round
@@ -37,16 +37,16 @@ def test_members_may_differ_in_rates_but_not_in_shape(start):
 
 def test_cohorts_are_cut_for_the_segments_and_for_memory(start):
     configs = [config(lr=0.01 * rate) for rate in range(1, 13)]
-    assert sizes(start(configs, lanes=1)[1]) == [12]
-    assert sizes(start(configs, lanes=3)[1]) == [4, 4, 4]
+    assert sizes(start(configs, parallelism=1)[1]) == [12]
+    assert sizes(start(configs, parallelism=3)[1]) == [4, 4, 4]
     assert sizes(start(configs, cohort_bytes=1)[1]) == [1] * 12
 
 
 def test_networks_too_large_to_gain_from_stacking_are_spread_thinly(start):
     large = {"model": {"width": 512}, "fit": {"batch_size": 128}}
     configs = [config(lr=0.01 * rate, **large) for rate in range(1, 6)]
-    assert sizes(start(configs, lanes=1, cohort_bytes=1 << 30)[1]) == [5]
-    assert sizes(start(configs, lanes=2, cohort_bytes=1 << 30)[1]) == [1] * 5
+    assert sizes(start(configs, parallelism=1, cohort_bytes=1 << 30)[1]) == [5]
+    assert sizes(start(configs, parallelism=2, cohort_bytes=1 << 30)[1]) == [1] * 5
 
 
 def test_out_of_memory_halves_a_cohort_and_fails_only_a_lone_trial(start):

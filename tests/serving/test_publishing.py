@@ -7,7 +7,7 @@ import time
 import psycopg
 import pytest
 
-from pg_automl.service.model_cache import ModelCache
+from pg_automl.serving.model_cache import ModelCache
 from tests.support.sandboxes import temporary_sandbox
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from pg_automl.core.config import Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.activations import ACTIVATIONS
-from pg_automl.service.row_model import RowModel
+from pg_automl.serving.model import MemberCard, pack_model
+from pg_automl.serving.predictor import Predictor
+from pg_automl.serving.row_model import RowModel
 from pg_automl.training.building import build
-from pg_automl.training.model import MemberCard, pack_model
-from pg_automl.training.predictor import Predictor
 
 CLOSE = 1e-5
 

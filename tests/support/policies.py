@@ -8,16 +8,16 @@ import json
 import math
 from dataclasses import replace
 
-from pg_automl.core import serial
-from pg_automl.core.jobs import Evaluation, Position, RunState, Update
-from pg_automl.core.layout import Layout
-from pg_automl.core.ledger import Ledger, Trial
-from pg_automl.core.literals import parse_assignments
-from pg_automl.core.plan import Plan
-from pg_automl.core.policies import policy_type
-from pg_automl.core.policies.base import Appraise, Close, Enrol, Propose, Round
-from pg_automl.core.space import Arm, Dimension, Space
-from pg_automl.service import samplers
+from pg_automl.common import serial
+from pg_automl.common.layout import Layout
+from pg_automl.hyperparameters.literals import parse_assignments
+from pg_automl.hyperparameters.space import Arm, Dimension, Space
+from pg_automl.search.jobs import Evaluation, Position, RunState, Update
+from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.plan import Plan
+from pg_automl.search.policies import policy_type
+from pg_automl.search.policies.base import AddTrial, Close, Propose, Round, ScoreEnsemble
+from pg_automl.service.fitting import samplers
 
 
 def between(name, low=0.0, high=1.0, scale="linear", group="model"):
@@ -69,13 +69,13 @@ class Search:
         match step:
             case Propose(count, sampler):
                 space = ledger.plan.space
-                step.enrol(ledger, lambda seen, s: samplers.propose(space, seen, sampler, count, s))
-            case Enrol(trial):
-                ledger.enrol(trial)
+                step.add(ledger, lambda seen, s: samplers.propose(space, seen, sampler, count, s))
+            case AddTrial(trial):
+                ledger.add(trial)
             case Close(trials, status):
                 for trial in trials:
                     ledger.close(trial, status)
-            case Appraise(trial):
+            case ScoreEnsemble(trial):
                 trial.borrowed = Evaluation(0, 0, {}, {"loss": 0.0})
                 ledger.close(trial, "completed")
             case Round():
@@ -90,7 +90,7 @@ class Search:
             self.work += job.stop - job.state.position.clock
             loss, name = self._loss(job), f"{job.key}.{job.run}.{job.stop}"
             scores = {"loss": loss, "accuracy": -loss}
-            scored = Evaluation(job.stop, job.stop - job.born, scores, scores)
+            scored = Evaluation(job.stop, job.stop - job.created, scores, scores)
             state = RunState(Position(job.stop), name, name, scored)
             if math.isnan(loss):
                 state = replace(job.state, outcome="diverged", error="the loss is NaN")

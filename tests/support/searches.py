@@ -93,7 +93,7 @@ def meanwhile(db, function, *positional, **named):
 
 
 def segments(sandbox, *states):
-    found = service.status(sandbox.socket)["segments"]
+    found = map(vars, service.status(sandbox.socket).segments)
     return [segment for segment in found if not states or segment["state"] in states]
 
 

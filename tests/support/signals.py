@@ -4,7 +4,7 @@ import statistics
 
 import torch
 
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
 from pg_automl.models.signal_net import SignalNet
 

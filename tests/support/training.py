@@ -14,16 +14,16 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.core.config import Architecture, Config
-from pg_automl.core.jobs import Job, Position, RunState
-from pg_automl.core.layout import Column, Layout, Preparation
-from pg_automl.core.plan import Plan
+from pg_automl.common.layout import Column, Layout, Preparation
 from pg_automl.data import shards as shard_module
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.spool import Spool
+from pg_automl.hyperparameters.config import Architecture, Config
+from pg_automl.search.jobs import Job, Position, RunState
+from pg_automl.search.plan import Plan
 from pg_automl.training import blobs
-from pg_automl.training.loop import Loop, Turn
+from pg_automl.training.loop import Loop, TimeSlice
 
 GPU = "cuda:0" if torch.cuda.is_available() else "mps"
 DEVICES = ["cpu", pytest.param(GPU, marks=pytest.mark.gpu)]
@@ -89,15 +89,15 @@ class Rig:
         self.plan = Plan(seed, spool.layout, how, architectures=(Architecture(family),), **plan)
         self.dataset = Dataset(self.manifest, folder, torch.device(device), ShardCache(cache))
 
-    def start(self, configs, horizon, first_key=1):
+    def start(self, configs, max_iterations, first_key=1):
         return [
-            Trained(Job(key, 0, each, 0, 0, horizon, 0, 0, RunState(Position())))
+            Trained(Job(key, 0, each, 0, 0, max_iterations, 0, 0, RunState(Position())))
             for key, each in enumerate(configs, start=first_key)
         ]
 
-    def train(self, configs, iterations, *, horizon=None, first_key=1, **options):
+    def train(self, configs, iterations, *, max_iterations=None, first_key=1, **options):
         """Train new runs as one cohort."""
-        runs = self.start(configs, horizon or iterations, first_key)
+        runs = self.start(configs, max_iterations or iterations, first_key)
         return self.advance(runs, iterations, **options)
 
     def advance(self, runs, iterations, *, seconds=1e9, hop=False):
@@ -107,7 +107,7 @@ class Rig:
         shard = 0
         while alive := [run for run in runs if run.job.outstanding]:
             shards = [shard] if hop else range(len(self.manifest.shards))
-            turn = Turn(tuple(run.job for run in alive), shards, seconds)
+            turn = TimeSlice(tuple(run.job for run in alive), shards, seconds)
             report = Loop(self.plan, self.dataset, turn, lambda: None).run()
             for run, update in zip(alive, report.updates, strict=True):
                 run.job = replace(run.job, state=update.state)

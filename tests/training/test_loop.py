@@ -41,7 +41,7 @@ def test_one_then_three_iterations_equal_four(rig, device, optimizer):
     settings = {"model": {"dropout": 0.2}, "compile": {"lr_schedule": "one_cycle"}}
     configs = [config(optimizer, lr=0.01, **OPTIMIZERS[optimizer], **settings)]
     (whole,) = rig.train(configs, 4)
-    (paused,) = rig.train(configs, 1, horizon=4)
+    (paused,) = rig.train(configs, 1, max_iterations=4)
     after_one = rig.weights(paused)
     rig.advance([paused], 3)
     assert_same(rig.weights(paused), rig.weights(whole), device)
@@ -136,7 +136,7 @@ def test_a_step_does_not_wait_for_the_gpu(tmp_path):
 
     rig = make_rig(tmp_path, "cuda:0")
     settings = {"model": {"dropout": 0.1}, "compile": {"amp": "float16"}}
-    runs = rig.start([config(lr=lr, **settings) for lr in (0.01, 0.1)], horizon=1)
+    runs = rig.start([config(lr=lr, **settings) for lr in (0.01, 0.1)], max_iterations=1)
     cohort, shard = Cohort(rig.plan, [run.job for run in runs], rig.dataset), rig.dataset.shard(0)
     batches = shard.batches(shard.training(0), 32)
     cohort.step(next(batches), 0)

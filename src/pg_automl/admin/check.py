@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_automl.admin import extension, requirements, service, system
 from pg_automl.admin.release import Release
-from pg_automl.core.errors import AutomlError, Unavailable, UndefinedObject, WrongState
+from pg_automl.common.errors import AutomlError, Unavailable, UndefinedObject, WrongState
 
 
 @dataclass(frozen=True)

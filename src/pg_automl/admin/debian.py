@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pg_automl.admin import system
 from pg_automl.admin.postgres import MAJORS
-from pg_automl.core.errors import WrongState
+from pg_automl.common.errors import WrongState
 
 _PACKAGES = ("postgresql-{major}", "postgresql-client-{major}", "postgresql-plpython3-{major}")
 # The C library must be the system's; the others serve only JIT and Debian's cluster scripts.

@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 
 from pg_automl.admin.release import DETOUR, Release, Site
-from pg_automl.core.errors import UndefinedObject, shown
+from pg_automl.common.errors import UndefinedObject, shown
 
 _INSTALLED = """
 SELECT e.extversion, n.nspname, ARRAY(

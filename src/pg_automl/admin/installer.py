@@ -19,7 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 from pg_automl.admin import extension, requirements, service, system, systemd
 from pg_automl.admin.postgres import Installation
 from pg_automl.admin.release import Release, Site
-from pg_automl.core.errors import InUse, NotPermitted, WrongState, shown
+from pg_automl.common.errors import InUse, NotPermitted, WrongState, shown
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pg_automl.admin import system
-from pg_automl.core.errors import WrongState
+from pg_automl.common.errors import WrongState
 
 MAJORS = range(14, 19)
 _HAS_CONTROL_PATH = 18

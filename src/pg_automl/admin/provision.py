@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pg_automl.admin import debian, system
 from pg_automl.admin.postgres import MAJORS, Installation
-from pg_automl.core.errors import WrongState
+from pg_automl.common.errors import WrongState
 
 log = logging.getLogger(__name__)
 

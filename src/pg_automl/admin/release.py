@@ -13,11 +13,20 @@ from pathlib import Path
 
 import pg_automl
 from pg_automl.admin import system
-from pg_automl.core.errors import NotSupported
+from pg_automl.common.errors import NotSupported
 
 PACKAGE = Path(pg_automl.__file__).parent
 # PostgreSQL updates only to another version, so a changed build of one version goes by way of this.
 DETOUR = "rebuild"
+_BACKEND_PACKAGES = (
+    "backend",
+    "madlib",
+    "database",
+    "protocol",
+    "search",
+    "hyperparameters",
+    "common",
+)
 _FIRST = "0.1.0"
 _GUARD = '\\echo Use "CREATE EXTENSION pg_automl CASCADE" to load this file. \\quit\n'
 
@@ -101,7 +110,7 @@ class Release:
 
     def _library_files(self, site: Site) -> dict[str, bytes]:
         sources = [self.package / "__init__.py"]
-        for part in ("core", "indb"):
+        for part in _BACKEND_PACKAGES:
             sources += (self.package / part).rglob("*.py")
         files = {
             f"pg_automl/{path.relative_to(self.package)}": path.read_bytes() for path in sources

@@ -6,7 +6,7 @@ import psycopg
 
 from pg_automl.admin import provision
 from pg_automl.admin.postgres import MAJORS
-from pg_automl.core.errors import NotPermitted, NotSupported, UndefinedObject, shown
+from pg_automl.common.errors import NotPermitted, NotSupported, UndefinedObject, shown
 
 _OLDEST_PYTHON = (3, 10)
 _PYTHON_VERSION = """

@@ -14,8 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from pg_automl.admin import system
-from pg_automl.core.connection import Connection
-from pg_automl.core.errors import NotPermitted
+from pg_automl.common.errors import NotPermitted
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.control import (
+    GetStatus,
+    Status,
+)
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +103,6 @@ def trouble(states: Sequence[str]) -> str | None:
     return None if set(states) & {"starting", "idle", "busy"} else "; ".join(states) or None
 
 
-def status(socket: Path) -> dict[str, Any]:
-    """The service's version, pid, segments and number of fits."""
+def status(socket: Path) -> Status:
     with Connection(str(socket)) as connection:
-        return dict(connection.call("status").fields)
+        return connection.call(GetStatus())

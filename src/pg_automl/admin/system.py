@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pg_automl.core.errors import UndefinedObject, WrongState, shown
+from pg_automl.common.errors import UndefinedObject, WrongState, shown
 
 _SHOWN_LINES = 15
 

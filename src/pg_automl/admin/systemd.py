@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from pg_automl.admin import system
-from pg_automl.core.errors import InvalidParameter
+from pg_automl.common.errors import InvalidParameter
 
 _UNIT = """\
 [Unit]

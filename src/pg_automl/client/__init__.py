@@ -3,6 +3,6 @@
 from pg_automl.client.automl import AutoML, Fit, Rung
 from pg_automl.client.database import Rows
 from pg_automl.client.search import Progress, Trial
-from pg_automl.core.errors import AutomlError
+from pg_automl.common.errors import AutomlError
 
 __all__ = ["AutoML", "AutomlError", "Fit", "Progress", "Rows", "Rung", "Trial"]

@@ -14,26 +14,20 @@ import sqlalchemy as sa
 from rich.console import Console
 
 from pg_automl.client import database, search, terminal
-from pg_automl.client.database import Rows, Session, quote
+from pg_automl.client.database import ClientConnection, Rows, quote
 from pg_automl.client.report import page
 from pg_automl.client.search import Progress, Search, Trial
-from pg_automl.core.literals import write_assignments
+from pg_automl.hyperparameters.literals import write_assignments
+from pg_automl.search.schedule import Rung
 
 if TYPE_CHECKING:
-    from pg_automl.training.predictor import Predictor
+    from pg_automl.serving.predictor import Predictor
 
 Columns = str | Sequence[str]
 """A list in SQL's spelling, or the columns' exact names."""
 Grid = str | Mapping[str, Any]
 
 log = logging.getLogger("pg_automl.client")
-
-
-class Rung(NamedTuple):
-    s: int
-    i: int
-    n_i: int
-    r_i: int
 
 
 class Fit(NamedTuple):
@@ -171,7 +165,7 @@ class AutoML:
 
     def load(self, model: str, mst_key: int | None = None) -> Predictor:
         """The model as a `torch.nn.Module`, with its preprocessing. This imports torch."""
-        from pg_automl.training.predictor import Predictor
+        from pg_automl.serving.predictor import Predictor
 
         return Predictor.load(self.export(model, "safetensors", mst_key))
 
@@ -193,7 +187,7 @@ class AutoML:
             return db.query(f"SELECT * FROM {table} ORDER BY {order}")
 
     @contextlib.contextmanager
-    def _session(self, progress: bool = False) -> Iterator[Session]:
+    def _session(self, progress: bool = False) -> Iterator[ClientConnection]:
         """The server's notices go to the log, and its warnings become Python's."""
         console, cautions = Console(stderr=True), []
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import psycopg
 import sqlalchemy as sa
 
-from pg_automl.core.errors import (
+from pg_automl.common.errors import (
     AutomlError,
     InvalidParameter,
     NotSupported,
@@ -60,7 +60,7 @@ def identifier(*parts: str) -> str:
     return ".".join(map(quote, parts)).replace(":", r"\:")
 
 
-class Session:
+class ClientConnection:
     """One connection in autocommit, which `automl_run` needs."""
 
     def __init__(self, connection: sa.Connection) -> None:
@@ -132,11 +132,11 @@ def engine_for(database: sa.Engine | sa.URL | str) -> sa.Engine:
 
 
 @contextlib.contextmanager
-def session(engine: sa.Engine) -> Iterator[Session]:
+def session(engine: sa.Engine) -> Iterator[ClientConnection]:
     with _translated():
         connection = engine.connect()
     with connection:
-        yield Session(connection)
+        yield ClientConnection(connection)
 
 
 @contextlib.contextmanager

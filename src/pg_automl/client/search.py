@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from pg_automl.client.database import Rows, Session, identifier, quote
-from pg_automl.core.errors import UndefinedTable, WrongType
-from pg_automl.core.measures import direction
+from pg_automl.client.database import ClientConnection, Rows, identifier, quote
+from pg_automl.common.errors import UndefinedTable, WrongType
+from pg_automl.hyperparameters.metrics import direction
 
 
 class Trial(NamedTuple):
@@ -37,7 +37,7 @@ class Progress(NamedTuple):
 class Search:
     """The tables of one search."""
 
-    def __init__(self, db: Session, model: str) -> None:
+    def __init__(self, db: ClientConnection, model: str) -> None:
         place = db.locate(model)
         if place is None:
             raise UndefinedTable(
@@ -76,7 +76,7 @@ class Search:
         return [row._asdict() for row in rows]
 
 
-def progress(db: Session) -> Rows[Progress]:
+def progress(db: ClientConnection) -> Rows[Progress]:
     """What the view `automl_progress` is made from, which also has the leading trials."""
     fits = []
     for fit in db.call("_automl_progress", {})[0][0]:

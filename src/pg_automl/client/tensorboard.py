@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pg_automl.client.search import Search
-from pg_automl.core.errors import InvalidParameter, NotSupported
+from pg_automl.common.errors import InvalidParameter, NotSupported
 
 
 def write(search: Search, folder: Path) -> int:

@@ -16,10 +16,10 @@ from rich.table import Table
 from rich.text import Text
 
 from pg_automl.client import database, search
-from pg_automl.client.database import Session
+from pg_automl.client.database import ClientConnection
 from pg_automl.client.search import Progress, Search, Trial
 from pg_automl.client.wording import brief, duration, printable, varying
-from pg_automl.core.errors import AutomlError, NotPermitted, WrongState
+from pg_automl.common.errors import AutomlError, NotPermitted, WrongState
 
 _POLL_SECONDS = 0.5
 _UNDER_WAY = ("packing", "running", "stopping")
@@ -48,7 +48,7 @@ def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None
             over.set()
 
 
-def watch(db: Session, model: str, console: Console, top: int, once: bool) -> None:
+def watch(db: ClientConnection, model: str, console: Console, top: int, once: bool) -> None:
     """Show the search until nobody is running it. Into a file, write each change as a line."""
     with Live(console=console, auto_refresh=False) as live:
         fit: Progress | None = None
@@ -67,7 +67,7 @@ def watch(db: Session, model: str, console: Console, top: int, once: bool) -> No
             time.sleep(_POLL_SECONDS)
 
 
-def _await_commit(db: Session, model: str, pid: int | None) -> None:
+def _await_commit(db: ClientConnection, model: str, pid: int | None) -> None:
     """A fit leaves the service's list before its transaction ends."""
     writing = (
         "SELECT 1 FROM pg_catalog.pg_stat_activity WHERE pid = :pid AND backend_xid IS NOT NULL"
@@ -78,7 +78,7 @@ def _await_commit(db: Session, model: str, pid: int | None) -> None:
         raise WrongState(f"the fit of '{model}' failed or was rolled back, and left no tables")
 
 
-def _progress_of(db: Session, model: str) -> Progress | None:
+def _progress_of(db: ClientConnection, model: str) -> Progress | None:
     """The table may not be committed yet, so names are compared by hand."""
     try:
         fits = search.progress(db)
@@ -94,7 +94,7 @@ def _progress_of(db: Session, model: str) -> Progress | None:
     return next((fit for fit in fits if spellings(fit.model_table) & wanted), None)
 
 
-def _screen(db: Session, model: str, fit: Progress | None, top: int) -> RenderableType:
+def _screen(db: ClientConnection, model: str, fit: Progress | None, top: int) -> RenderableType:
     title = Text(printable(model), "bold")
     if fit and fit.state in _UNDER_WAY and (fit.leaders or not db.locate(model)):
         return Group(title, _bar(fit), _leaderboard(fit.leaders[:top], fit.objective))

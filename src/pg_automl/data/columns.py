@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pg_automl.core.errors import BadData, ProtocolError
-from pg_automl.core.layout import Column
-from pg_automl.core.wire import Buffer
+from pg_automl.common.errors import BadData, ProtocolError
+from pg_automl.common.layout import Column
 from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_rows
+from pg_automl.protocol.wire import Buffer
 
 
-class Tape:
+class DiskArray:
     """An array on disk that grows at its end."""
 
     def __init__(self, path: Path, dtype: type | np.dtype) -> None:
@@ -39,10 +39,10 @@ class Spooled:
 
     def __init__(self, column: Column, path: Path) -> None:
         self.column, self.name = column, column.name
-        self.tape = Tape(path, self.dtype)
+        self.disk = DiskArray(path, self.dtype)
 
     def append(self, buffer: Buffer, rows: int) -> None:
-        self.tape.append(read_column(buffer, rows))
+        self.disk.append(read_column(buffer, rows))
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """float64, with NaN for what is missing."""
@@ -60,7 +60,7 @@ class Numbers(Spooled):
     dtype = np.float64
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        values = self.tape.read(start, stop)
+        values = self.disk.read(start, stop)
         values[~np.isfinite(values)] = np.nan
         return values
 
@@ -69,16 +69,16 @@ class Integers(Spooled):
     dtype = np.int64
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        values = self.tape.read(start, stop)
+        values = self.disk.read(start, stop)
         return np.where(values == NULL_INTEGER, np.nan, values)
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
-        distinct, codes = np.unique(self.tape.read(), return_inverse=True)
+        distinct, codes = np.unique(self.disk.read(), return_inverse=True)
         nulls = int(distinct[0] == NULL_INTEGER)
         return codes - nulls, list(map(str, distinct[nulls:].tolist()))
 
     def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
-        values = self.tape.read(start, stop).tolist()
+        values = self.disk.read(start, stop).tolist()
         return [None if value == NULL_INTEGER else str(value) for value in values]
 
 
@@ -103,15 +103,15 @@ class Texts(Spooled):
                 self.codes[value] = len(self.codes)
             else:
                 self.overflow += 1
-        self.tape.append(lookup(self.codes, values))
+        self.disk.append(lookup(self.codes, values))
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
         distinct = sorted(self.codes)
-        return self.recoding(distinct)[self.tape.read()], distinct
+        return self.recoding(distinct)[self.disk.read()], distinct
 
     def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
         self._values = self._values or [*self.codes, None]
-        return [self._values[code] for code in self.tape.read(start, stop).tolist()]
+        return [self._values[code] for code in self.disk.read(start, stop).tolist()]
 
     def recoding(self, vocabulary: list[str] | tuple[str | None, ...]) -> np.ndarray:
         """Index it with codes for each value's place in `vocabulary`, or -1."""
@@ -141,7 +141,7 @@ class Arrays(Spooled):
         codes = [self.shapes.setdefault(shape, len(self.shapes)) for shape in shapes]
         self._codes.append(np.array(codes, np.int32))
         self._offsets = None
-        self.tape.append(values)
+        self.disk.append(values)
 
     @property
     def shape_codes(self) -> np.ndarray:
@@ -160,7 +160,7 @@ class Arrays(Spooled):
     def matrix(self, start: int, stop: int, size: int) -> np.ndarray:
         """Rows that all have `size` values or none; NaN for what is missing."""
         offsets = self.offsets[start : stop + 1]
-        values = self.tape.read(offsets[0], offsets[-1]).reshape(-1, size)
+        values = self.disk.read(offsets[0], offsets[-1]).reshape(-1, size)
         values[~np.isfinite(values)] = np.nan
         if len(values) == stop - start:
             return values
@@ -189,10 +189,10 @@ class OneHot(Spooled):
         hot = _unpack(self.column, buffer, rows)
         if not ((hot.sum(axis=1) == 1) & (np.count_nonzero(hot, axis=1) == 1)).all():
             raise BadData(f'packed column "{self.name}" has a row that is not one-hot')
-        self.tape.append(hot.argmax(axis=1))
+        self.disk.append(hot.argmax(axis=1))
 
     def labels(self) -> tuple[np.ndarray, list[Any]]:
-        return self.tape.read(), list(self.column.labels)
+        return self.disk.read(), list(self.column.labels)
 
 
 def _unpack(column: Column, buffer: Buffer, rows: int) -> np.ndarray:

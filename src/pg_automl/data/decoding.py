@@ -1,4 +1,4 @@
-"""PostgreSQL's binary arrays as numpy arrays. `core.layout.Encoding` describes the forms."""
+"""PostgreSQL's binary arrays as numpy arrays. `common.layout.Encoding` describes the forms."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pg_automl.core.errors import ProtocolError
-from pg_automl.core.wire import Buffer
+from pg_automl.common.errors import ProtocolError
+from pg_automl.protocol.wire import Buffer
 
 NULL_INTEGER = np.iinfo(np.int64).min
 _ELEMENTS = {700: "f4", 701: "f8", 20: "i8", 23: "i4", 1114: "i8", 1184: "i8"}

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from pg_automl.core.schema import Head, Schema, SignalShape, Task
+from pg_automl.common.schema import Head, Schema, SignalShape, Task
 
 SCALARS = ("number", "boolean", "time")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from pg_automl.core.errors import BadData, InvalidParameter
-from pg_automl.core.layout import Notice, Preparation
-from pg_automl.core.limits import MAX_ROW_VALUES, check_limit
+from pg_automl.common.errors import BadData, InvalidParameter
+from pg_automl.common.layout import Notice, Preparation
+from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.columns import Arrays, Spooled, Texts
 from pg_automl.data.encoder import Input, Target
 from pg_automl.data.sources import channels_of
@@ -70,7 +70,7 @@ def warn_of_leaks(
         if isinstance(column, Arrays):
             continue
         named = isinstance(column, Texts)
-        feature = column.tape.read()[rows] if named else column.numbers()[rows]
+        feature = column.disk.read()[rows] if named else column.numbers()[rows]
         known = ~np.isnan(feature) & ~np.isnan(values)
         x, y = feature[known], values[known]
         if len(x) < max(_LEAK_ROWS, len(rows) / 2) or np.ptp(x) == 0 or np.ptp(y) == 0:
@@ -106,7 +106,7 @@ def _scalar(column: Spooled, training: np.ndarray) -> tuple[Input, str | None]:
 
 
 def _category(column: Texts, training: np.ndarray) -> tuple[Input, str | None]:
-    codes = column.tape.read()[training]
+    codes = column.disk.read()[training]
     counts = np.bincount(codes[codes >= 0], minlength=len(column.codes)).tolist()
     seen = sorted((-counts[code], value) for value, code in column.codes.items() if counts[code])
     categories = tuple(sorted(value for _, value in seen[:_MAX_CATEGORIES]))

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_automl.core.config import KERAS
-from pg_automl.core.errors import BadData, InvalidParameter, shown, suggest
-from pg_automl.core.layout import Notice, Preparation
-from pg_automl.core.schema import SignalShape, Task
-from pg_automl.core.seeds import derive
+from pg_automl.common.errors import BadData, InvalidParameter, shown, suggest
+from pg_automl.common.layout import Notice, Preparation
+from pg_automl.common.schema import SignalShape, Task
+from pg_automl.common.seeds import derive
 from pg_automl.data.columns import Integers
 from pg_automl.data.encoder import Encoder, Signal
 from pg_automl.data.features import describe_inputs, tensor_input, warn_of_leaks
-from pg_automl.data.shards import Manifest, Rows, ShardWriter, signal_source, window_counts
+from pg_automl.data.shards import Manifest, SelectedRows, ShardWriter, signal_source, window_counts
 from pg_automl.data.splitting import TRAINING, assign_folds
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets import describe_targets, target_matrix, with_scales
+from pg_automl.hyperparameters.config import KERAS
 
 _DEFAULT_SHARE = 0.2
 _DEFAULT_WINDOW = 64
@@ -46,7 +46,7 @@ class Preparer:
         weights = _weights(spool, index)
         if weights is not None:
             weights /= weights.mean()  # their units must not change the learning rate
-        self._rows = Rows(index, targets[index], weights, np.empty(0))
+        self._rows = SelectedRows(index, targets[index], weights, np.empty(0))
 
     def describe(self, folds: int) -> Encoder:
         """Split the rows, and learn from the training side all but the signal's scaling."""
@@ -157,7 +157,7 @@ def prepare_for_model(
         index = _labelled(index, targets, notices)
         targets = targets[index]
         _check_classes(encoder, spool, targets, notices)
-    rows = Rows(index, targets, _weights(spool, index), np.zeros(len(index), np.int8))
+    rows = SelectedRows(index, targets, _weights(spool, index), np.zeros(len(index), np.int8))
     shards = ShardWriter(spool, encoder, rows, check).write(folder, None)
     return Manifest(encoder, shards, rows.weights is not None)
 
@@ -180,7 +180,7 @@ def _canonical_order(spool: Spool) -> np.ndarray:
     ids = spool.columns.get("id")
     if ids is None:
         return np.arange(spool.rows)
-    keys = ids.tape.read() if isinstance(ids, Integers) else ids.labels()[0]
+    keys = ids.disk.read() if isinstance(ids, Integers) else ids.labels()[0]
     return np.argsort(keys, kind="stable")
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_automl.core.errors import BadData, ProtocolError
-from pg_automl.core.layout import Readings
-from pg_automl.core.wire import Buffer
-from pg_automl.data.columns import Spooled, Tape, Texts, lookup, read_texts
+from pg_automl.common.errors import BadData, ProtocolError
+from pg_automl.common.layout import Readings
+from pg_automl.data.columns import DiskArray, Spooled, Texts, lookup, read_texts
 from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column
+from pg_automl.protocol.wire import Buffer
 
 BLOCK_VALUES = 1 << 21
 
@@ -30,14 +30,14 @@ class ReadingsSpool:
         self._table, self._ids, self._name_of = table, ids, name_of
         self.channels = tuple(column.name for column in table.channels)
         self._block = max(BLOCK_VALUES // len(self.channels), 1)
-        keys = ids.tape.read().astype(np.int64)
+        keys = ids.disk.read().astype(np.int64)
         self._rows = np.argsort(keys, kind="stable")
         self._keys = keys[self._rows]
         self._check_ids(first_validation_row)
         self.lengths = np.zeros(len(keys), np.int64)
-        self._owners = Tape(folder / "owners", np.int32)
-        self._order = Tape(folder / "order", np.int64)
-        self._values = Tape(folder / "values", np.float32)
+        self._owners = DiskArray(folder / "owners", np.int32)
+        self._order = DiskArray(folder / "order", np.int64)
+        self._values = DiskArray(folder / "values", np.float32)
         self._starts: np.ndarray | None = None
 
     def append(self, rows: int, buffers: Sequence[Buffer]) -> None:
@@ -94,7 +94,7 @@ class ReadingsSpool:
         return permutation
 
     def _group(self) -> np.ndarray:
-        """Make each row's readings adjacent on the tapes, and return where they start."""
+        """Make each row's readings adjacent on the files, and return where they start."""
         size, width = self._owners.size, len(self.channels)
         spans = [(at, min(at + self._block, size)) for at in range(0, size, self._block)]
         starts = np.zeros(len(self.lengths), np.int64)
@@ -136,12 +136,12 @@ class ReadingsSpool:
             raise BadData(f"{self._name_of(first)} occurs twice, so its readings are ambiguous")
 
 
-def _blank(like: Tape) -> Tape:
-    """A tape of zeros, really written: a full disk kills a process that fills a mapped hole."""
-    tape = Tape(like.path.with_suffix(".grouped"), like.dtype)
-    while tape.size < like.size:
-        tape.append(np.zeros(min(BLOCK_VALUES, like.size - tape.size), like.dtype))
-    return tape
+def _blank(like: DiskArray) -> DiskArray:
+    """A disk of zeros, really written: a full disk kills a process that fills a mapped hole."""
+    disk = DiskArray(like.path.with_suffix(".grouped"), like.dtype)
+    while disk.size < like.size:
+        disk.append(np.zeros(min(BLOCK_VALUES, like.size - disk.size), like.dtype))
+    return disk
 
 
 def _sortable(order: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_automl.core.errors import BadData, UndefinedColumn, WrongType, shown
-from pg_automl.core.layout import CATEGORY_CHARACTERS, Layout
-from pg_automl.core.signature import SIGNAL, Feature
+from pg_automl.common.errors import BadData, UndefinedColumn, WrongType, shown
+from pg_automl.common.layout import CATEGORY_CHARACTERS, Layout
+from pg_automl.common.signature import SIGNAL, Feature
 from pg_automl.data.decoding import as_float32
 from pg_automl.data.encoder import SCALARS, Encoder, Input
 from pg_automl.data.sources import channels_of

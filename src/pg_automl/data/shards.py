@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_automl.core.errors import BadData, WrongType
-from pg_automl.data.columns import Arrays, Tape, Texts
+from pg_automl.common.errors import BadData, WrongType
+from pg_automl.data.columns import Arrays, DiskArray, Texts
 from pg_automl.data.encoder import SCALARS, Encoder, Input, Signal
 from pg_automl.data.sources import ArraySignals, SignalSource, copy_signal
 from pg_automl.data.spool import Spool
@@ -63,7 +63,7 @@ class Manifest:
 
 
 @dataclass
-class Rows:
+class SelectedRows:
     """The spool's rows that go into shards, in a canonical order, with what is known of each."""
 
     index: np.ndarray
@@ -106,7 +106,7 @@ def window_counts(lengths: np.ndarray, signal: Signal | None) -> np.ndarray:
 
 class ShardWriter:
     def __init__(
-        self, spool: Spool, encoder: Encoder, rows: Rows, check: Callable[[], None]
+        self, spool: Spool, encoder: Encoder, rows: SelectedRows, check: Callable[[], None]
     ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
         self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
@@ -129,7 +129,7 @@ class ShardWriter:
         shard_of = np.arange(rows) * count // rows
         if seed is not None:
             shard_of = np.random.default_rng(seed).permutation(shard_of)
-        tapes = [Tape(folder / f"shard-{index}", self._type) for index in range(count)]
+        files = [DiskArray(folder / f"shard-{index}", self._type) for index in range(count)]
         place_of = np.full(self._spool.rows, -1)
         place_of[self._rows.index] = np.arange(rows)
         step = max(_BLOCK_BYTES // self._type.itemsize, 1)
@@ -138,8 +138,8 @@ class ShardWriter:
             records = self._records(start, place_of[start : start + step])
             shards = shard_of[records["place"]]
             for index in np.flatnonzero(np.bincount(shards)):
-                tapes[index].append(_taken(records, np.flatnonzero(shards == index)))
-        return tuple(map(self._finish, tapes))
+                files[index].append(_taken(records, np.flatnonzero(shards == index)))
+        return tuple(map(self._finish, files))
 
     def _records(self, start: int, places: np.ndarray) -> np.ndarray:
         stop, features = start + len(places), self._spool.features
@@ -154,7 +154,7 @@ class ShardWriter:
         for index, item in enumerate(self._encoder.of_kind("category")):
             column = features[item.name]
             assert isinstance(column, Texts)
-            codes = column.tape.read(start, stop)[wanted]
+            codes = column.disk.read(start, stop)[wanted]
             records["codes"][:, index] = column.recoding(item.categories)[codes] + 1
         for field, kind in (("vectors", "vector"), ("image", "image")):
             at = 0
@@ -164,16 +164,16 @@ class ShardWriter:
                 at += item.size
         return records
 
-    def _finish(self, tape: Tape) -> ShardInfo:
+    def _finish(self, disk: DiskArray) -> ShardInfo:
         """Put the records in canonical order, and write their signals."""
-        records = tape.read()
+        records = disk.read()
         unordered = (np.diff(records["place"]) < 0).any()
         if unordered:
             records = _taken(records, np.argsort(records["place"]))
         size, signal_name = records.nbytes, None
         if self._source:
-            signal_name, places = f"{tape.path.name}-signal", records["place"]
-            with tape.path.with_name(signal_name).open("wb") as file:
+            signal_name, places = f"{disk.path.name}-signal", records["place"]
+            with disk.path.with_name(signal_name).open("wb") as file:
                 for place in places.tolist():
                     self._check()
                     self.means[place], self.spreads[place] = copy_signal(
@@ -182,10 +182,10 @@ class ShardWriter:
                 size += file.tell()
             records["mean"], records["spread"] = self.means[places], self.spreads[places]
         if unordered or self._source:
-            tape.path.write_bytes(records.view(np.uint8).data)
+            disk.path.write_bytes(records.view(np.uint8).data)
         units = window_counts(records["length"], self._encoder.signal)
         held = np.bincount(records["fold"] + 1, units)[1:].astype(int)
-        return ShardInfo(tape.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
+        return ShardInfo(disk.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
 
     def _check_shapes(self) -> None:
         for item in self._encoder.of_kind("vector", "image"):

@@ -7,7 +7,7 @@ from typing import BinaryIO, Protocol
 
 import numpy as np
 
-from pg_automl.core.errors import BadData
+from pg_automl.common.errors import BadData
 from pg_automl.data.columns import Arrays
 
 
@@ -54,7 +54,7 @@ class ArraySignals:
 
     def blocks(self, row: int) -> Iterator[np.ndarray]:
         yield np.hstack(
-            [c.tape.read(*c.offsets[row : row + 2]).reshape(-1, w) for c, w in self._columns]
+            [c.disk.read(*c.offsets[row : row + 2]).reshape(-1, w) for c, w in self._columns]
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pg_automl.core.errors import BadData
+from pg_automl.common.errors import BadData
 
 TRAINING = -1
 """The fold of a row that is never held out."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from pg_automl.core.errors import ProtocolError, shown
-from pg_automl.core.layout import Layout
-from pg_automl.core.wire import Buffer
+from pg_automl.common.errors import ProtocolError, shown
+from pg_automl.common.layout import Layout
 from pg_automl.data.columns import BY_ENCODING, PackedArrays, Spooled, Texts
 from pg_automl.data.readings import ReadingsSpool
+from pg_automl.protocol.wire import Buffer
 
 _DISTINCT_CATEGORIES = 200_000
 
@@ -27,7 +27,9 @@ class Spool:
         """By slot; empty until a row arrives."""
         self._readings: ReadingsSpool | None = None
 
-    def append(self, part: str, rows: int, encodings: list[str], buffers: Sequence[Buffer]) -> None:
+    def append(
+        self, part: str, rows: int, encodings: Sequence[str], buffers: Sequence[Buffer]
+    ) -> None:
         if part == "readings":
             if self.rows:
                 self.readings.append(rows, buffers)

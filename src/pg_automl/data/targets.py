@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.core.errors import BadData, InvalidParameter, shown
-from pg_automl.core.layout import Column, Notice
-from pg_automl.core.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
-from pg_automl.core.schema import Task
+from pg_automl.common.errors import BadData, InvalidParameter, shown
+from pg_automl.common.layout import Column, Notice
+from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
+from pg_automl.common.schema import Task
 from pg_automl.data.columns import Arrays, Integers, Spooled, Texts
 from pg_automl.data.encoder import Target
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter, choose, shown
-from pg_automl.core.parameters import Parameter
+from pg_automl.common.errors import InvalidParameter, choose, shown
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.bessel import bessel
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.schema import Head
+from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
 
 _MOST_ROWS = 50_000

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema
 
 
 def require_targets(family: str, schema: Schema) -> None:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation, activation_parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.checks import refuse_signal, require_targets

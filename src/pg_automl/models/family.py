@@ -15,14 +15,16 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter, choose
-from pg_automl.core.grids import Grids
-from pg_automl.core.parameters import Parameter, Registry, with_defaults
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.grids import Grids
+from pg_automl.hyperparameters.parameters import Parameter, Registry, with_defaults
 from pg_automl.models.batch import Batch
 
 Link = Literal["identity", "softmax", "sigmoid"]
 Params = Mapping[str, Any]
+
+PORTFOLIO_ITERATIONS = 9
 
 
 class Network(nn.Module):
@@ -142,6 +144,18 @@ class Family(ABC):
         """The default space. `given` maps each model key that the caller set to its choices
         (empty for a range); the caller's grids then override these, key by key."""
 
+    def portfolio(self, schema: Schema) -> Sequence[Grids]:
+        """What `family => 'auto'` tries first: single configurations that are good on most data,
+        the best for its cost first. Each is fully trained after `PORTFOLIO_ITERATIONS`.
+
+        A family with none for this data takes no part in such a search.
+        """
+        return ()
+
+    def exploration(self, schema: Schema) -> Sequence[Grids]:
+        """Where Hyperband looks after the portfolio, with iterations of the same size."""
+        return self.space(schema, {})
+
     def search(self, schema: Schema) -> Mapping[str, Any]:
         """Defaults for `automl_params`, used when the caller sets no budget."""
         return {"R": 27}
@@ -156,6 +170,13 @@ class Family(ABC):
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         """The stacked form, where stacking pays. None: such networks train alone."""
         return None
+
+    def joint(self, networks: Sequence[Network]) -> Callable[[Batch], Tensor]:
+        """Predicts with several trained networks at once: (networks, rows, outputs).
+
+        They may differ in their parameters. A family overrides this where one pass is quicker.
+        """
+        return lambda batch: torch.stack([network(batch) for network in networks])
 
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         """Each way in which a trained network can grow: the key that rises, and by how much."""

@@ -9,17 +9,17 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Head, Schema, SignalShape
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Head, Schema, SignalShape
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Embedder, Grids, Network, Params
 from pg_automl.models.mixture import Mixture
 from pg_automl.models.seq_autoencoder import (
-    Decoder,
-    Encoder,
     SeqAutoencoder,
+    WindowDecoder,
+    WindowEncoder,
     row_mean,
     squared_error,
     windows_of,
@@ -35,12 +35,12 @@ class GmvaeNetwork(Embedder):
         super().__init__()
         self.params, self.heads = params, heads
         self.encoding, self.clusters = params["encoding"], params["n_components"]
-        self.encoder = Encoder(params, shape, 2 * self.encoding)
+        self.encoder = WindowEncoder(params, shape, 2 * self.encoding)
         # The prior follows the codes, so nothing else would stop both from shrinking to a point.
         self.norm = RowNorm(self.encoding, affine=False, momentum=0.05)
-        self.decoder = Decoder(params, shape)
+        self.decoder = WindowDecoder(params, shape)
         self.prior = Mixture(self.clusters, self.encoding)
-        self.next_head = Decoder(params, shape) if params["next_weight"] else None
+        self.next_head = WindowDecoder(params, shape) if params["next_weight"] else None
         self.target_head = None
         if params["target_weight"]:
             self.target_head = nn.Sequential(

@@ -7,8 +7,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Params
 

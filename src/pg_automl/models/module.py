@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter, NotPermitted, UndefinedObject, shown, suggest
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter, NotPermitted, UndefinedObject, shown, suggest
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.checks import require_targets
 from pg_automl.models.family import Family, Grids, Network, Params

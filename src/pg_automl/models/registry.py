@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import importlib
 
-from pg_automl.core.errors import choose
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import choose
+from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family
 
 _FAMILIES = {

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Schema, SignalShape
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema, SignalShape
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation, activation_parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Embedder, Family, Grids, Network, Params
@@ -41,7 +41,7 @@ class _Coder(nn.Module):
         return _MERGES[self.merge](*self.lstm(x)[0].chunk(2, -1))
 
 
-class Encoder(_Coder):
+class WindowEncoder(_Coder):
     """(rows, length, channels) to (rows, `outputs`)."""
 
     def __init__(self, params: Params, shape: SignalShape, outputs: int) -> None:
@@ -64,7 +64,7 @@ class Encoder(_Coder):
         return self.dense(self.recur(self.convolution(windows.mT).mT))
 
 
-class Decoder(_Coder):
+class WindowDecoder(_Coder):
     """(rows, `encoding`) to (rows, length, channels)."""
 
     def __init__(self, params: Params, shape: SignalShape) -> None:
@@ -105,8 +105,8 @@ class Autoencoder(Embedder):
     def __init__(self, params: Params, shape: SignalShape) -> None:
         super().__init__()
         self.encoding = params["encoding"]
-        self.encoder = Encoder(params, shape, self.encoding)
-        self.decoder = Decoder(params, shape)
+        self.encoder = WindowEncoder(params, shape, self.encoding)
+        self.decoder = WindowDecoder(params, shape)
 
     def forward(self, batch: Batch) -> Tensor:
         windows = windows_of(batch)

@@ -7,7 +7,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.schema import Schema
+from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 
 

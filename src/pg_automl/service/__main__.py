@@ -14,9 +14,10 @@ from pathlib import Path
 
 from distributed import Client
 
-from pg_automl.core.errors import AutomlError, InvalidParameter, Unavailable, WrongState
-from pg_automl.service import cluster, segment, tls
-from pg_automl.service.dispatcher import Dispatcher
+from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable, WrongState
+from pg_automl.madlib import operations  # noqa: F401  (registers them)
+from pg_automl.service.cluster import launch, segment, tls
+from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.server import Server, check_free
 from pg_automl.service.session import Service
 from pg_automl.service.store import claim_scratch
@@ -51,10 +52,10 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         client = Client(options.scheduler, security=security, set_as_default=False)
     else:
         security = tls.security(authority.issue())
-        workers = cluster.nannies("", options.segments, options.memory_limit, scratch, security)
+        workers = launch.nannies("", options.segments, options.memory_limit, scratch, security)
         if not workers and not options.listen:
             raise InvalidParameter("without --listen, the service needs at least one segment")
-        client = cluster.start(workers, options.listen, security)
+        client = launch.start(workers, options.listen, security)
         stack.callback(client.cluster.close)
     stack.callback(client.close)
 
@@ -78,8 +79,8 @@ def _await_segments(dispatcher: Dispatcher, count: int) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
         time.sleep(0.1)
-        links = dispatcher.links()
-        if len(links) >= count and all(link.state != "starting" for link in links):
+        proxies = dispatcher.proxies()
+        if len(proxies) >= count and all(proxy.state != "starting" for proxy in proxies):
             return
     raise Unavailable(f"the segments did not start in {_START_SECONDS} s")
 
@@ -91,7 +92,7 @@ def main() -> None:
     if options.allow_module:
         os.environ["PG_AUTOML_MODULES"] = ",".join(options.allow_module)
     os.umask(0o077)
-    cluster.configure()
+    launch.configure()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = 0
     try:

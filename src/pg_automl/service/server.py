@@ -12,13 +12,14 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from pg_automl.core import wire
-from pg_automl.core.connection import short_path
-from pg_automl.core.errors import AutomlError, InUse, NotPermitted, ProtocolError, shown
-from pg_automl.core.wire import Message
+from pg_automl.common.errors import AutomlError, InUse, NotPermitted, ProtocolError, shown
+from pg_automl.protocol import wire
+from pg_automl.protocol.connection import short_path
+from pg_automl.protocol.request import OneWay
+from pg_automl.protocol.wire import Message
 from pg_automl.service import operations  # noqa: F401  (registers them)
-from pg_automl.service.memory import return_memory
-from pg_automl.service.session import OPERATIONS, Hangup, Service, Session
+from pg_automl.service.cluster.memory import return_memory
+from pg_automl.service.session import HANDLERS, Hangup, Service, Session
 from pg_automl.service.store import disk_full
 
 log = logging.getLogger(__name__)
@@ -67,13 +68,14 @@ class _Handler(socketserver.BaseRequestHandler):
             if busy:
                 return_memory()
 
-    def _answer(self, session: Session, request: Message) -> None:
-        name = request.fields.get("op")
-        if not isinstance(name, str) or name not in OPERATIONS:
+    def _answer(self, session: Session, message: Message) -> None:
+        name = message.fields.get("op")
+        if not isinstance(name, str) or name not in HANDLERS:
             raise ProtocolError(f"the service has no operation {shown(name)}")
-        reply = OPERATIONS[name](session, request)
-        if reply is not None:
-            self._send(reply)
+        kind, handler = HANDLERS[name]
+        reply = handler(session, message.read(kind))
+        if not issubclass(kind, OneWay):
+            self._send(Message.of(reply, "reply"))
 
     def _send(self, message: Message) -> None:
         for piece in wire.encode(message):

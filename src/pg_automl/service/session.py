@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pg_automl.core.errors import ProtocolError
-from pg_automl.core.wire import Message
+from pg_automl.common.errors import ProtocolError
 from pg_automl.data.spool import Spool
-from pg_automl.service.board import Board
-from pg_automl.service.dispatcher import Dispatcher
-from pg_automl.service.model_cache import ModelCache
+from pg_automl.protocol.request import Reply, Request
+from pg_automl.service.cluster.dispatcher import Dispatcher
+from pg_automl.service.cluster.workload import Workload
+from pg_automl.service.progress import RunningFits
 from pg_automl.service.store import Store
-from pg_automl.service.workload import Workload
+from pg_automl.serving.model_cache import ModelCache
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Service:
     scratch: Path
     issue_bundle: Callable[[], tuple[str, str]]
     """Returns the scheduler's address, and a bundle for joining it."""
-    board: Board = field(default_factory=Board)
+    fits: RunningFits = field(default_factory=RunningFits)
     models: ModelCache = field(default_factory=ModelCache)
 
 
@@ -99,12 +99,14 @@ class Session:
         self._parts.clear()
 
 
-Operation = Callable[[Session, Message], Message | None]
-"""Handles one request. It returns None where the client awaits no reply."""
-
-OPERATIONS: dict[str, Operation] = {}
+HANDLERS: dict[str, tuple[type[Request[Any]], Callable[[Session, Any], Any]]] = {}
+"""By name on the wire: each request's class, and its handler."""
 
 
-def operation(handler: Operation) -> Operation:
-    OPERATIONS[handler.__name__] = handler
-    return handler
+def handles(kind: type[Request[Reply]]) -> Callable[[Callable[[Session, Any], Reply]], None]:
+    """Register the handler of a request. mypy holds it to the request's type of reply."""
+
+    def register(handler: Callable[[Session, Any], Reply]) -> None:
+        HANDLERS[kind.op()] = kind, handler
+
+    return register

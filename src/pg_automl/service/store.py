@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pg_automl.core.errors import AutomlError, Corrupt, DiskFull, NotPermitted, shown
+from pg_automl.common.errors import AutomlError, Corrupt, DiskFull, NotPermitted, shown
 
 _BLOB_NAME = re.compile(r"[0-9a-f]{32}")
 _RUN_PREFIX = "run-"

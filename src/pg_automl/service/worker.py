@@ -14,8 +14,8 @@ from pathlib import Path
 
 from distributed import Nanny, connect
 
-from pg_automl.core.errors import AutomlError, Unavailable
-from pg_automl.service import cluster, tls
+from pg_automl.common.errors import AutomlError, Unavailable
+from pg_automl.service.cluster import launch, tls
 from pg_automl.service.store import claim_scratch
 
 _START_SECONDS = 600
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--segments", type=int)
     parser.add_argument("--memory-limit")
     options = parser.parse_args()
-    cluster.configure()
+    launch.configure()
     try:
         root = options.scratch or Path(tempfile.gettempdir()) / f"pg_automl-{os.getuid()}"
         with claim_scratch(root) as scratch, contextlib.suppress(asyncio.CancelledError):
@@ -42,7 +42,7 @@ def main() -> None:
 
 async def _serve(options: argparse.Namespace, scratch: Path) -> None:
     security = tls.security(options.bundle.read_text(errors="replace"))
-    address = "tls://{}:{}".format(*cluster.split_address(options.address))
+    address = "tls://{}:{}".format(*launch.split_address(options.address))
     try:
         await (await connect(address, **security.get_connection_args("worker"))).close()
     except OSError as error:
@@ -55,7 +55,7 @@ async def _serve(options: argparse.Namespace, scratch: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     prefix = f"{socket.gethostname()}-{os.getpid()}-"
-    specs = cluster.nannies(prefix, options.segments, options.memory_limit, scratch, security)
+    specs = launch.nannies(prefix, options.segments, options.memory_limit, scratch, security)
     nannies = [
         Nanny(address, name=name, death_timeout=_START_SECONDS, **spec)
         for name, spec in specs.items()

@@ -14,8 +14,8 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from pg_automl.core.errors import Corrupt
-from pg_automl.core.plan import FORMAT_VERSION, check_format
+from pg_automl.common.errors import Corrupt
+from pg_automl.search.plan import FORMAT_VERSION, check_format
 
 _METADATA = "pg_automl"
 _TENSOR = "$tensor"

@@ -6,9 +6,9 @@ import itertools
 
 import torch
 
-from pg_automl.core.config import Architecture
-from pg_automl.core.limits import MAX_LAYERS, MAX_MEMBERS, MAX_MODEL_VALUES, check_limit
-from pg_automl.core.schema import Schema
+from pg_automl.common.limits import MAX_LAYERS, MAX_MEMBERS, MAX_MODEL_VALUES, check_limit
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.family import Network
 from pg_automl.models.registry import family_named
 

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pg_automl.core.jobs import Evaluation, Job
-from pg_automl.core.plan import Plan
 from pg_automl.data.dataset import Dataset
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
+from pg_automl.search.jobs import Evaluation, Job
+from pg_automl.search.plan import Plan
 from pg_automl.training.losses import Criterion, head_weights
 from pg_automl.training.member import Member
 from pg_automl.training.metrics import Scorer, merge
-from pg_automl.training.readout import Readout
+from pg_automl.training.postprocessor import Postprocessor
 
 _ROW_ALIGNMENT = 16
 """So that a member's arithmetic does not depend on its place in the cohort."""
@@ -46,13 +46,13 @@ class Cohort:
             self._leaves = [n.get_parameter(name) for n in networks for name in weights]
             self._gradients = [g[m] for m in range(len(jobs)) for g in gradients.values()]
         encoder, loss = dataset.manifest.encoder, self.settings["loss"]
-        self._readout = Readout(encoder, first.network, loss)
-        heads = [readout.head for readout in self._readout.heads]
+        self._postprocessor = Postprocessor(encoder, first.network, loss)
+        heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
         settings = [member.settings for member in self.members]
-        self._criterion = Criterion(self._readout, settings, dataset.manifest, self._device)
+        self._criterion = Criterion(self._postprocessor, settings, dataset.manifest, self._device)
         loss_weights = head_weights(self.settings["loss_weights"], heads)
         metrics = {metric for member in self.members for metric in member.metrics}
-        self._scorer = Scorer(encoder, self._readout, loss_weights, metrics)
+        self._scorer = Scorer(encoder, self._postprocessor, loss_weights, metrics)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
         exact = self.settings["amp"] == "off" and not self._penalised and self._criterion.has_slopes
@@ -91,11 +91,11 @@ class Cohort:
                 stack.callback(member.network.train)
             for side, batch in batches:
                 assert batch.targets is not None
-                predictions = self._readout(self._stack(batch))
+                predictions = self._postprocessor(self._stack(batch))
                 for member, own in zip(self.members, predictions, strict=True):
                     merge(member.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
 
-    def judge(self, clock: int, listed: bool, seconds: float, interim: bool) -> None:
+    def record(self, clock: int, listed: bool, seconds: float, interim: bool) -> None:
         """Finish the evaluation that is under way."""
         for member in self.members:
             sums, member.sums = member.sums, {"training": {}, "validation": {}}
@@ -110,7 +110,7 @@ class Cohort:
                 clock, member.epoch, sides["training"], sides.get("validation"), listed, seconds,
                 confusion,
             )  # fmt: skip
-            member.judge(evaluation, interim)
+            member.record(evaluation, interim)
 
     def _backpropagate(self, batch: Batch, seed: int) -> Tensor:
         """Fill in the gradients, and return the losses."""

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pg_automl.core.errors import TrainingFailed, UndefinedObject, shown
-from pg_automl.core.measures import CUSTOM, spelt
+from pg_automl.common.errors import TrainingFailed, UndefinedObject, shown
+from pg_automl.hyperparameters.metrics import CUSTOM, spelt
 
 Function = Callable[[Tensor, Tensor], Any]
 _EPSILON = 1e-7

@@ -8,15 +8,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pg_automl.core.config import Architecture
-from pg_automl.core.jobs import Job
-from pg_automl.core.keys import COMPILE, FIT
-from pg_automl.core.optimizers import searches_lines
-from pg_automl.core.plan import Plan
 from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.config import Architecture
+from pg_automl.hyperparameters.keys import COMPILE, FIT
+from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models.registry import family_named
+from pg_automl.search.jobs import Job
+from pg_automl.search.plan import Plan
 from pg_automl.training.building import check_size, outline, size_of
-from pg_automl.training.visits import batch_size, check_length, checks, epoch_steps
+from pg_automl.training.phases import batch_size, check_length, checks, epoch_steps
 
 # A rough model of one segment. It only has to order cohorts and say when a cut is worth it.
 _STEP_SECONDS = 150e-6
@@ -24,7 +24,7 @@ _MEMBER_STEP_SECONDS = 25e-6
 _READ_SECONDS = 1e-9
 _MULTIPLY_ADD_SECONDS, _GPU_MULTIPLY_ADD_SECONDS = 1e-10, 1e-12
 _RAGGED_SHARE = 0.25
-_CUTS_PER_LANE = 4
+_CUTS_PER_SEGMENT = 4
 _COPIES = 6
 """Of its weights that a member needs: themselves, two gradients, two moments and the best."""
 _ACTIVATIONS_PER_ROOT = 4
@@ -76,12 +76,12 @@ class Grouper:
         def span() -> float:
             """Cohorts take turns, so a round lasts as long as its longest or its fair share. It
             also starts and ends raggedly, the more so where they hop."""
-            fair, most = total() / lanes, max(map(longest, groups))
-            return max(fair, most) + _RAGGED_SHARE * most * (lanes > 1)
+            fair, most = total() / parallelism, max(map(longest, groups))
+            return max(fair, most) + _RAGGED_SHARE * most * (parallelism > 1)
 
-        lanes = self._plan.lanes
+        parallelism = self._plan.parallelism
         best, best_cuts = span() if groups else 0, dict(cuts)
-        for _ in range(_CUTS_PER_LANE * lanes if groups else 0):
+        for _ in range(_CUTS_PER_SEGMENT * parallelism if groups else 0):
             key = max(groups, key=longest)
             if cuts[key] == len(groups[key]):
                 break

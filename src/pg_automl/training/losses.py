@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pg_automl.core.errors import InvalidParameter, choose
-from pg_automl.core.measures import is_row_function
-from pg_automl.core.schema import Head
+from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.schema import Head
 from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.metrics import is_row_function
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
 from pg_automl.training import functions
-from pg_automl.training.readout import HeadReadout, Readout, apply_link
+from pg_automl.training.postprocessor import HeadPostprocessor, Postprocessor, apply_link
 from pg_automl.training.recipes.classes import class_indices, class_weights
 
 _LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
@@ -34,7 +34,7 @@ def head_weights(given: Any, heads: Sequence[Head]) -> list[float]:
 
 
 def row_losses(
-    readout: HeadReadout,
+    postprocessor: HeadPostprocessor,
     values: Tensor,
     targets: Tensor,
     smoothing: Tensor | None = None,
@@ -45,11 +45,11 @@ def row_losses(
     `values` are (members, rows, width), a network's outputs, or with `read_out` its predictions.
     Numbers are compared in standardised units, so that targets of different scales count alike.
     """
-    head, loss = readout.head, readout.loss
-    link: Link = "identity" if read_out else readout.link
+    head, loss = postprocessor.head, postprocessor.loss
+    link: Link = "identity" if read_out else postprocessor.link
     if is_row_function(loss):
-        predictions = values if read_out else readout.own_units(values)
-        return by_function(loss, readout, predictions, targets)
+        predictions = values if read_out else postprocessor.own_units(values)
+        return by_function(loss, postprocessor, predictions, targets)
     if head.kind == "class" and loss == "cross_entropy":
         logs = _log_probabilities(values, link).mT
         chosen = logs.gather(1, targets.mT.long().expand(len(values), 1, -1)).squeeze(1)
@@ -61,12 +61,15 @@ def row_losses(
         present = ~targets.isnan()
         targets = targets.nan_to_num(0.0)
     if loss in ("cross_entropy", "binary"):
-        targets = _unscaled(readout, targets) if head.kind == "number" else targets
+        targets = _unscaled(postprocessor, targets) if head.kind == "number" else targets
         losses = _entropy(loss, values, link, targets, smoothing)
     else:
         predicted = apply_link(link, values)
-        if head.kind == "number" and (read_out or not readout.standardised):
-            center, scale = readout.scaler.center.to(values), readout.scaler.scale.to(values)
+        if head.kind == "number" and (read_out or not postprocessor.standardised):
+            center, scale = (
+                postprocessor.scaler.center.to(values),
+                postprocessor.scaler.scale.to(values),
+            )
             predicted = (predicted - center) / scale
         losses = _distance(loss, predicted - targets)
     if present is None:
@@ -75,16 +78,16 @@ def row_losses(
 
 
 def by_function(
-    name: str, readout: HeadReadout, predictions: Tensor, targets: Tensor
+    name: str, postprocessor: HeadPostprocessor, predictions: Tensor, targets: Tensor
 ) -> tuple[Tensor, Tensor | None]:
     """As `row_losses`, for a Keras or custom function. It sees one-hot classes, numbers in their
     own units, and only rows that have all of their target."""
-    if readout.head.kind == "class":
-        actual = functional.one_hot(targets[:, 0].long(), readout.head.width).to(predictions)
+    if postprocessor.head.kind == "class":
+        actual = functional.one_hot(targets[:, 0].long(), postprocessor.head.width).to(predictions)
         return torch.stack([functions.call(name, actual, own) for own in predictions]), None
     whole = ~targets.isnan().any(1)
     actual, losses = (
-        _unscaled(readout, targets[whole]),
+        _unscaled(postprocessor, targets[whole]),
         predictions.new_zeros(predictions.shape[:2]),
     )
     losses[:, whole] = torch.stack(
@@ -93,8 +96,10 @@ def by_function(
     return losses, whole.to(predictions.dtype)
 
 
-def _unscaled(readout: HeadReadout, targets: Tensor) -> Tensor:
-    return targets * readout.scaler.scale.to(targets) + readout.scaler.center.to(targets)
+def _unscaled(postprocessor: HeadPostprocessor, targets: Tensor) -> Tensor:
+    return targets * postprocessor.scaler.scale.to(targets) + postprocessor.scaler.center.to(
+        targets
+    )
 
 
 def _log_probabilities(values: Tensor, link: Link) -> Tensor:
@@ -134,13 +139,13 @@ class Criterion:
 
     def __init__(
         self,
-        readout: Readout,
+        postprocessor: Postprocessor,
         settings: Sequence[Mapping[str, Any]],
         manifest: Manifest,
         device: torch.device,
     ) -> None:
-        self._readout = readout
-        heads = [head.head for head in readout.heads]
+        self._postprocessor = postprocessor
+        heads = [head.head for head in postprocessor.heads]
         self._columns = [head.target_columns for head in heads]
         self._weights = head_weights(settings[0]["loss_weights"], heads)
         rates = [member["label_smoothing"] for member in settings]
@@ -149,12 +154,12 @@ class Criterion:
         if any(given := [member["class_weight"] for member in settings]):
             table = [class_weights(g, manifest.encoder, manifest.class_counts) for g in given]
             self._class_weights = torch.tensor(table, dtype=torch.float32, device=device)
-        head = readout.heads[0] if len(heads) == 1 else None
+        head = postprocessor.heads[0] if len(heads) == 1 else None
         self._classes = None
         if head and (head.head.kind, head.loss, head.link) == ("class", "cross_entropy", "softmax"):
             self._classes = torch.arange(head.head.width, device=device)[:, None].float()
         squares = head is not None and head.loss == "mse" and head.standardised
-        self.has_slopes = self._classes is not None or (squares and readout.widths == [1])
+        self.has_slopes = self._classes is not None or (squares and postprocessor.widths == [1])
         """Whether `slopes` knows this loss."""
 
     def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
@@ -174,8 +179,8 @@ class Criterion:
 
     def __call__(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None
-        heads = self._readout.heads
-        values = outputs.split(self._readout.widths, -1) if len(heads) > 1 else (outputs,)
+        heads = self._postprocessor.heads
+        values = outputs.split(self._postprocessor.widths, -1) if len(heads) > 1 else (outputs,)
         targets = batch.targets.split(self._columns, -1) if len(heads) > 1 else (batch.targets,)
         terms = []
         for head, value, target, weight in zip(heads, values, targets, self._weights, strict=True):

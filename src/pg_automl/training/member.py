@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pg_automl.core.jobs import Evaluation, Job, Outcome
-from pg_automl.core.keys import monitored
-from pg_automl.core.measures import metric_named
-from pg_automl.core.plan import Plan
-from pg_automl.core.seeds import derive
+from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
+from pg_automl.hyperparameters.keys import monitored
+from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.models.registry import family_named
+from pg_automl.search.jobs import Evaluation, Job, Outcome
+from pg_automl.search.plan import Plan
 from pg_automl.training.building import build
 from pg_automl.training.metrics import Sums
 from pg_automl.training.optimizers import make_optimizer
+from pg_automl.training.phases import epoch_steps
 from pg_automl.training.recipes import RECIPES, Recipe
 from pg_automl.training.recipes.freezing import freeze
-from pg_automl.training.visits import epoch_steps
 
 
 class Member:
@@ -42,7 +42,7 @@ class Member:
             freeze(self.network, self.settings["freeze"])
         self.steps = 0
         self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
-        self.horizon_steps = job.horizon * self.settings["epochs"] * self.epoch_steps
+        self.max_steps = job.max_iterations * self.settings["epochs"] * self.epoch_steps
         listed = (*(self.settings["metrics"] or ()), *(self.settings["weighted_metrics"] or ()))
         self.metrics = [plan.objective, *map(metric_named, listed)]
         if self.settings["monitor"]:
@@ -100,7 +100,7 @@ class Member:
         for recipe in reversed(self.recipes.values()):
             recipe.leave_scoring()
 
-    def judge(self, evaluation: Evaluation, interim: bool) -> None:
+    def record(self, evaluation: Evaluation, interim: bool) -> None:
         """Take in an evaluation. An interim one only offers weights, and steers nothing."""
         losses = evaluation.training["loss"], evaluation.held_out["loss"]
         if not all(math.isfinite(loss) and loss < torch.finfo().max for loss in losses):

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_automl.core.measures import NUMBER_METRICS, is_row_function
 from pg_automl.data.encoder import Encoder
+from pg_automl.hyperparameters.metrics import NUMBER_METRICS, is_row_function
 from pg_automl.training.losses import by_function, row_losses
-from pg_automl.training.readout import Readout
+from pg_automl.training.postprocessor import Postprocessor
 
 Sums = dict[str, list[Tensor]]
 """Each is one running total; "ranking" alone keeps a tensor per batch."""
@@ -31,11 +31,15 @@ def merge(sums: Sums, more: Sums) -> None:
 
 class Scorer:
     def __init__(
-        self, encoder: Encoder, readout: Readout, loss_weights: Sequence[float],
+        self, encoder: Encoder, postprocessor: Postprocessor, loss_weights: Sequence[float],
         wanted: Collection[str],
     ) -> None:  # fmt: skip
         """`wanted` names the metrics that must be there; cheap ones come regardless."""
-        self._heads, self._widths, self._loss_weights = readout.heads, readout.widths, loss_weights
+        self._heads, self._widths, self._loss_weights = (
+            postprocessor.heads,
+            postprocessor.widths,
+            loss_weights,
+        )
         self._targets = encoder.targets if self._heads else ()
         self._columns = [target.head.target_columns for target in self._targets]
         kinds = {target.kind for target in self._targets}
@@ -46,7 +50,7 @@ class Scorer:
         self._ranking = bool(measures & _RANKING_METRICS)
 
     def tally(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Sums:
-        """One batch. Predictions are a `Readout`'s, and targets a `Batch`'s."""
+        """One batch. Predictions are a `Postprocessor`'s, and targets a `Batch`'s."""
         targets = targets.cpu().double()
         weights = torch.ones(len(targets)) if weights is None else weights.cpu()
         weights = weights.double()
@@ -54,18 +58,18 @@ class Scorer:
             return {"loss": [torch.stack([predictions[:, 0] @ weights, weights.sum()])[None]]}
         parts = predictions.split(self._widths, -1), targets.split(self._columns, -1)
         losses, errors = [], []
-        for readout, predicted, actual in zip(self._heads, *parts, strict=True):
-            counted, classes = weights, readout.head.kind == "class"
+        for postprocessor, predicted, actual in zip(self._heads, *parts, strict=True):
+            counted, classes = weights, postprocessor.head.kind == "class"
             if classes:  # a class that the model lacks has no finite loss
                 counted, actual = weights * (actual[:, 0] >= 0), actual.nan_to_num().clamp_min(0)
-            rows, present = row_losses(readout, predicted[None], actual, read_out=True)
+            rows, present = row_losses(postprocessor, predicted[None], actual, read_out=True)
             total = counted.sum() if present is None else counted @ present
             losses.append(torch.stack([rows[0] @ counted, total]))
             if self._numbers and classes:
-                hot = torch.nn.functional.one_hot(actual[:, 0].long(), readout.head.width)
+                hot = torch.nn.functional.one_hot(actual[:, 0].long(), postprocessor.head.width)
                 errors.append(_error_sums(predicted, hot.double(), counted))
             elif self._numbers:
-                scaler = readout.scaler
+                scaler = postprocessor.scaler
                 errors.append(
                     _error_sums(predicted - scaler.center, actual * scaler.scale, weights)
                 )

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from pg_automl.core.optimizers import torch_arguments
+from pg_automl.hyperparameters.optimizers import torch_arguments
 
 
 class Optimizer(Protocol):

@@ -12,7 +12,7 @@ import typer
 from pg_automl import __version__
 from pg_automl.admin.cli import results, sandbox, search, server, service
 from pg_automl.admin.cli.common import complain
-from pg_automl.core.errors import AutomlError
+from pg_automl.common.errors import AutomlError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pg_automl.admin.cli import common
-from pg_automl.core.errors import InvalidParameter, choose, shown
+from pg_automl.common.errors import InvalidParameter, choose, shown
 
 if TYPE_CHECKING:
-    from pg_automl.client.database import Session
+    from pg_automl.client.database import ClientConnection
 
 # The client is imported inside each command, or SQLAlchemy would slow the start of all the others.
 
@@ -89,7 +89,7 @@ def export(
 
 
 @contextlib.contextmanager
-def _session(dsn: str | None) -> Iterator[Session]:
+def _session(dsn: str | None) -> Iterator[ClientConnection]:
     from pg_automl.client import database
 
     engine = database.engine_for(common.resolve_dsn(dsn))

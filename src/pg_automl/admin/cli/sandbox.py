@@ -12,7 +12,7 @@ from pg_automl.admin import service
 from pg_automl.admin.cli import common
 from pg_automl.admin.sandbox import DATABASE, Sandbox
 from pg_automl.admin.sandbox.server import PORT, SUPERUSER
-from pg_automl.core.errors import AutomlError
+from pg_automl.common.errors import AutomlError
 
 commands = typer.Typer()
 _PANEL = "The sandbox: a private server and service"
@@ -78,9 +78,9 @@ def status() -> None:
         report = None
         print(f"service: {'not answering' if sandbox.service_pid else 'stopped'}")
     if report:
-        print(f"service: {report['version']}, pid {report['pid']}, fits running: {report['fits']}")
+        print(f"service: {report.version}, pid {report.pid}, fits running: {report.fits}")
         columns = ["segment", "host", "device", "memory", "state"]
-        rows = [{**row, "memory": _size(row["memory"])} for row in report["segments"]]
+        rows = [{**vars(row), "memory": _size(row.memory)} for row in report.segments]
         common.print_table(columns, ([row[name] for name in columns] for row in rows))
     if not (pid and report):
         print(f"Start it with: {sandbox.command_line('up')}")

@@ -11,7 +11,10 @@ import typer
 from pg_automl.admin import service, system
 from pg_automl.admin.cli import common
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.core.connection import Connection
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.control import (
+    IssueBundle,
+)
 
 commands = typer.Typer()
 _PANEL = "The service and its segments"
@@ -81,10 +84,10 @@ def bundle(
         sandbox = Sandbox()
         socket = sandbox.socket if sandbox.service_pid else service.default_socket()
     with Connection(str(socket)) as connection:
-        reply = connection.call("bundle")
-    system.write_file(output, bytes(reply.buffers[0]), 0o600)
+        reply = connection.call(IssueBundle())
+    system.write_file(output, reply.pem, 0o600)
     print(f"Wrote {output}. Whoever has it can run code on every segment, so keep it private.")
-    print(f"On the other host: pg-automl worker {reply['address']} --bundle {output.name}")
+    print(f"On the other host: pg-automl worker {reply.address} --bundle {output.name}")
 
 
 @commands.command(rich_help_panel=_PANEL)

@@ -16,10 +16,10 @@ import psycopg
 from pg_automl.admin import extension, provision, system
 from pg_automl.admin.postgres import Installation
 from pg_automl.admin.release import Release, Site
-from pg_automl.admin.sandbox.server import PORT, SUPERUSER, Server
-from pg_automl.admin.sandbox.service import Service
+from pg_automl.admin.sandbox.server import PORT, SUPERUSER, SandboxServer
+from pg_automl.admin.sandbox.service import SandboxService
 from pg_automl.admin.service import ServiceOptions
-from pg_automl.core.errors import InUse, Unavailable, WrongState
+from pg_automl.common.errors import InUse, Unavailable, WrongState
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Sandbox:
         self.home = Path(home).expanduser().resolve()
         self._pg_config = pg_config or os.environ.get("PG_AUTOML_PG_CONFIG")
         self._settings = settings or {}
-        self.server, self.service = Server(self.home), Service(self.home)
+        self.server, self.service = SandboxServer(self.home), SandboxService(self.home)
 
     @property
     def dsn(self) -> str:

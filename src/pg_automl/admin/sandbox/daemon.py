@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from pg_automl.admin import system
-from pg_automl.core.errors import Unavailable
+from pg_automl.common.errors import Unavailable
 
 _POLL_SECONDS = 0.05
 # Importing torch on a busy machine, or replaying a long log after a crash, takes minutes.

@@ -19,7 +19,7 @@ import psycopg
 from pg_automl.admin import system
 from pg_automl.admin.postgres import Installation
 from pg_automl.admin.sandbox import daemon
-from pg_automl.core.errors import WrongState
+from pg_automl.common.errors import WrongState
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ SUPERUSER = "postgres"
 _PLAIN_FOLDER = re.compile(r"[\w./+-]{1,85}", re.ASCII)
 
 
-class Server:
+class SandboxServer:
     def __init__(self, home: Path) -> None:
         self.data = home / "data"
         self.tree = home / "postgres"

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from pg_automl.admin import service
 from pg_automl.admin.sandbox import daemon
-from pg_automl.core.errors import AutomlError, Unavailable
+from pg_automl.common.errors import AutomlError, Unavailable
 
 # Segments inherit this, so they can be found after the service itself was killed.
 _MARK = "PG_AUTOML_SERVICE_OF"
 
 
-class Service:
+class SandboxService:
     def __init__(self, home: Path) -> None:
         self._home = home
         self.socket = home / "run/service.sock"
@@ -25,7 +25,7 @@ class Service:
     def fits(self) -> int | None:
         """How many fits are running, or None if the service does not answer."""
         try:
-            return int(service.status(self.socket)["fits"])
+            return service.status(self.socket).fits
         except AutomlError:
             return None
 
@@ -52,7 +52,7 @@ class Service:
             )
 
     def _trouble(self) -> str | None:
-        return service.trouble([row["state"] for row in service.status(self.socket)["segments"]])
+        return service.trouble([row.state for row in service.status(self.socket).segments])
 
     def stop(self) -> None:
         self.daemon.stop(signal.SIGTERM)

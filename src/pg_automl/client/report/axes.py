@@ -15,7 +15,7 @@ _MARGIN = 0.05
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     title: str
     low: float
     high: float
@@ -24,17 +24,17 @@ class Axis:
     """Of the positions 0, 1..., on an axis of choices."""
 
     @staticmethod
-    def around(title: str, values: Sequence[float], log: bool = False) -> Axis:
+    def around(title: str, values: Sequence[float], log: bool = False) -> ChartAxis:
         low, high = min(values), max(values)
         if log and 0 < low < high:
             margin = (high / low) ** _MARGIN
-            return Axis(title, low / margin, high * margin, True)
+            return ChartAxis(title, low / margin, high * margin, True)
         margin = max((high - low) * _MARGIN, abs(high) * 1e-9) if high > low else abs(high) / 10
-        return Axis(title, low - (margin or 1), high + (margin or 1))
+        return ChartAxis(title, low - (margin or 1), high + (margin or 1))
 
     @staticmethod
-    def of_choices(title: str, names: Sequence[str]) -> Axis:
-        return Axis(title, -0.5, len(names) - 0.5, names=names)
+    def of_choices(title: str, names: Sequence[str]) -> ChartAxis:
+        return ChartAxis(title, -0.5, len(names) - 0.5, names=names)
 
     def share(self, value: float) -> float:
         if self.log:
@@ -62,7 +62,7 @@ class Axis:
 
 
 class Plot:
-    def __init__(self, x: Axis, y: Axis, width: int, height: int) -> None:
+    def __init__(self, x: ChartAxis, y: ChartAxis, width: int, height: int) -> None:
         self.x, self.y, self._size = x, y, (width, height)
         self._y_ticks = y.ticks((height - _TOP - _BOTTOM) // 28)
         self._left = max([_LEFT, *(14 + 6 * len(text) for _, text in self._y_ticks)])

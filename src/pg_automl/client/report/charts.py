@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from pg_automl.client.report.axes import Axis, Plot
+from pg_automl.client.report.axes import ChartAxis, Plot
 from pg_automl.client.report.markup import label, svg, tag
 from pg_automl.client.wording import brief, counted
-from pg_automl.core.measures import direction
+from pg_automl.hyperparameters.metrics import direction
 
 Trial = Mapping[str, Any]
 """A row of `_info`, with the `role` that colours it: winner, completed, pruned or failed."""
@@ -59,7 +59,7 @@ def learning_curves(trials: Sequence[Trial], objective: str) -> Element | None:
         return None
     epochs = [epoch for _, points in curves for epoch, _ in points]
     scores = [score for _, points in curves for _, score in points]
-    x = Axis.around("epochs", epochs, log=max(epochs) > 12 * min(epochs))
+    x = ChartAxis.around("epochs", epochs, log=max(epochs) > 12 * min(epochs))
     plot = Plot(x, score_axis(objective, scores), 560, 320)
     for trial, points in sorted(curves, key=lambda pair: _LAYERS.index(pair[0]["role"])):
         plot.line(trial["role"], points, _named(trial))
@@ -67,18 +67,18 @@ def learning_curves(trials: Sequence[Trial], objective: str) -> Element | None:
     return plot.drawn()
 
 
-def against_parameter(trials: Sequence[Trial], name: str, scores: Axis) -> Element:
+def against_parameter(trials: Sequence[Trial], name: str, scores: ChartAxis) -> Element:
     trials = [trial for trial in trials if name in trial["params"]]
     values = [trial["params"][name] for trial in trials]
     numeric = all(type(value) in (int, float) for value in values)
     if numeric and len(set(values)) > _MOST_CHOICES:
         # Values drawn evenly in their logarithm crowd the low end of a linear axis.
         log = min(values) > 0 and statistics.median(values) < 0.4 * (min(values) + max(values))
-        axis, places = Axis.around(name, values, log and max(values) > 5 * min(values)), values
+        axis, places = ChartAxis.around(name, values, log and max(values) > 5 * min(values)), values
     else:
         texts = [brief(value, 3) for value in values]
         names = sorted(set(texts), key=lambda text: values[texts.index(text)] if numeric else text)
-        axis = Axis.of_choices(name, names)
+        axis = ChartAxis.of_choices(name, names)
         places = [names.index(t) + (n * _GOLDEN % 1 - 0.5) / 2 for n, t in enumerate(texts)]
     plot = Plot(axis, scores, 280, 200)
     for trial, x in sorted(
@@ -89,14 +89,14 @@ def against_parameter(trials: Sequence[Trial], name: str, scores: Axis) -> Eleme
     return plot.drawn()
 
 
-def score_axis(objective: str, scores: Sequence[float]) -> Axis:
+def score_axis(objective: str, scores: Sequence[float]) -> ChartAxis:
     """From the best score to the worst that is not so far off as to flatten the rest."""
     ordered = sorted(scores, key=lambda score: direction(objective) * score)
     best, typical = ordered[0], ordered[(len(ordered) - 1) * 3 // 4]
     if direction(objective) > 0 and 0 < best < typical / 5:
-        return Axis.around(objective, [s for s in ordered if s <= 10 * typical], log=True)
+        return ChartAxis.around(objective, [s for s in ordered if s <= 10 * typical], log=True)
     near = [s for s in ordered if typical == best or abs(s - best) <= 3 * abs(typical - best)]
-    return Axis.around(objective, near)
+    return ChartAxis.around(objective, near)
 
 
 def importance(shares: Sequence[tuple[str, float]]) -> Element:
@@ -142,7 +142,7 @@ def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Elem
 
 def predicted_against_actual(name: str, pairs: Sequence[tuple[float, float]]) -> Element:
     values = [value for pair in pairs for value in pair]
-    x, y = Axis.around(f"actual {name}", values), Axis.around(f"predicted {name}", values)
+    x, y = ChartAxis.around(f"actual {name}", values), ChartAxis.around(f"predicted {name}", values)
     plot = Plot(x, y, 336, 320)
     plot.line("ideal", [(x.low, x.low), (x.high, x.high)], "predicted = actual")
     for actual, predicted in pairs:

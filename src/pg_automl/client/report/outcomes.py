@@ -7,9 +7,9 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from pg_automl.client.database import Session, identifier, quote
+from pg_automl.client.database import ClientConnection, identifier, quote
 from pg_automl.client.search import Search
-from pg_automl.core.errors import UndefinedTable
+from pg_automl.common.errors import UndefinedTable
 
 MOST_ROWS = 1000
 _NUMBER = "$row"
@@ -23,7 +23,7 @@ class Outcomes:
     """Actual and predicted, for each target or element of one: numbers, or classes as text."""
 
 
-def sample(db: Session, search: Search, model: str, table: str, classes: bool) -> Outcomes:
+def sample(db: ClientConnection, search: Search, model: str, table: str, classes: bool) -> Outcomes:
     place = db.locate(table)
     if place is None:
         raise UndefinedTable(f"table '{table}' does not exist")

@@ -8,21 +8,21 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from pg_automl import __version__
-from pg_automl.client.database import Session
+from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, document, table, tag
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief, counted, duration, varying
-from pg_automl.core.errors import AutomlError
-from pg_automl.core.measures import CLASS_METRICS, NUMBER_METRICS, direction
-from pg_automl.core.schedule import diagonals, hyperband_schedule
+from pg_automl.common.errors import AutomlError
+from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS, direction
+from pg_automl.search.schedule import diagonals, hyperband_schedule
 
 _LEADERS, _MOST_DRAWN, _MOST_PLOTS, _MOST_CLASSES, _MOST_FAILURES = 8, 500, 12, 40, 50
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _ROLES = {"completed": "completed", "failed": "failed", "diverged": "failed"}
 
 
-def write(db: Session, model: str, rows: str | None = None) -> str:
+def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
     """`rows` names a table with known targets, to set the winner's predictions against."""
     page = _Page(db, model)
     head = tag(
@@ -46,7 +46,7 @@ def write(db: Session, model: str, rows: str | None = None) -> str:
 
 
 class _Page:
-    def __init__(self, db: Session, model: str) -> None:
+    def __init__(self, db: ClientConnection, model: str) -> None:
         self._db, self._model, self.search = db, model, Search(db, model)
         self._summary, self._objective = self.search.summary, self.search.objective
         sign = direction(self._objective)

@@ -4,6 +4,6 @@ Tensors keep Keras's layout, weights and activations alike, so that trained Kera
 as they are.
 """
 
-from pg_automl.models.keras.family import Keras, Signature, signature
+from pg_automl.models.keras.family import Keras, Shapes, signature
 
-__all__ = ["Keras", "Signature", "signature"]
+__all__ = ["Keras", "Shapes", "signature"]

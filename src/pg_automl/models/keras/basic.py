@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pg_automl.core.errors import BadData, shown
+from pg_automl.common.errors import BadData, shown
 from pg_automl.models.keras.layer import Layer, Shape, activation, softmax
 from pg_automl.models.keras.options import Options
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from pg_automl.core.errors import NotSupported, shown
+from pg_automl.common.errors import NotSupported, shown
 from pg_automl.models.keras import basic, normalization, recurrent, spatial
 from pg_automl.models.keras.layer import Layer
 from pg_automl.models.keras.options import Options

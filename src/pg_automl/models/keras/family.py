@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from pg_automl.core.config import KERAS
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family, Grids, Link, Network, Params
 from pg_automl.models.keras.graph import Graph
 from pg_automl.models.keras.layer import OpenShape, Shape
@@ -33,7 +33,7 @@ _OPTIMIZER_DEFAULTS = {
 
 
 @dataclass(frozen=True)
-class Signature:
+class Shapes:
     """What a model takes and gives, for one row."""
 
     inputs: tuple[Shape, ...]
@@ -42,7 +42,7 @@ class Signature:
     links: tuple[Link, ...]
 
 
-def signature(params: Params, inputs: Sequence[Shape] | None = None) -> Signature:
+def signature(params: Params, inputs: Sequence[Shape] | None = None) -> Shapes:
     """`inputs` are the data's shapes, which stand in for any that the JSON leaves open."""
     topology = Topology(params)
     shapes = [given.shape for given in topology.inputs]
@@ -57,7 +57,7 @@ def signature(params: Params, inputs: Sequence[Shape] | None = None) -> Signatur
     if any(None in shape for shape in graph.output_shapes):
         raise OpenShape(f"the Keras model's outputs have the open shapes {graph.output_shapes}")
     widths = tuple(math.prod(size or 0 for size in shape) for shape in graph.output_shapes)
-    return Signature(known, widths, tuple(graph.links))
+    return Shapes(known, widths, tuple(graph.links))
 
 
 def _closed(declared: Shape | None, actual: Shape) -> Shape:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import InvalidParameter, NotSupported, shown
-from pg_automl.core.limits import MAX_MODEL_VALUES, check_limit
+from pg_automl.common.errors import InvalidParameter, NotSupported, shown
+from pg_automl.common.limits import MAX_MODEL_VALUES, check_limit
 from pg_automl.models.family import Link
 from pg_automl.models.keras.basic import Embedding
 from pg_automl.models.keras.catalogue import LAYERS

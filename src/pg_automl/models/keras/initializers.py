@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.errors import NotSupported, shown, suggest
+from pg_automl.common.errors import NotSupported, shown, suggest
 from pg_automl.models.keras.options import Options, class_and_config
 
 Fill = Callable[[Tensor, torch.Generator | None], Any]

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pg_automl.core.errors import InvalidParameter, NotSupported, shown, suggest
-from pg_automl.core.limits import MAX_MODEL_VALUES, check_limit
+from pg_automl.common.errors import InvalidParameter, NotSupported, shown, suggest
+from pg_automl.common.limits import MAX_MODEL_VALUES, check_limit
 from pg_automl.models.keras.initializers import initial_weight, regularizer
 from pg_automl.models.keras.options import Options
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pg_automl.core.errors import BadData, InvalidParameter
-from pg_automl.core.schema import Head, Schema
+from pg_automl.common.errors import BadData, InvalidParameter
+from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link, Network
 from pg_automl.models.keras.graph import Graph

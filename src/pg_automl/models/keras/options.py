@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pg_automl.core.errors import InvalidParameter, NotSupported, shown
-from pg_automl.core.parameters import Parameter
+from pg_automl.common.errors import InvalidParameter, NotSupported, shown
+from pg_automl.hyperparameters.parameters import Parameter
 
 
 def class_and_config(what: str, entry: Any) -> tuple[str, Any]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pg_automl.core.errors import NotSupported, shown
+from pg_automl.common.errors import NotSupported, shown
 from pg_automl.models.keras.layer import Layer, Shape, activation
 from pg_automl.models.keras.options import Options, class_and_config
 

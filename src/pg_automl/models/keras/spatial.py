@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.nn import functional as F
 
-from pg_automl.core.errors import shown
+from pg_automl.common.errors import shown
 from pg_automl.models.keras.basic import channels_last
 from pg_automl.models.keras.layer import Layer, Shape, activation
 from pg_automl.models.keras.options import Options

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pg_automl.core.errors import InvalidParameter, shown
-from pg_automl.core.limits import check_limit
+from pg_automl.common.errors import InvalidParameter, shown
+from pg_automl.common.limits import check_limit
 from pg_automl.models.keras.catalogue import check_kind
 from pg_automl.models.keras.layer import Shape
 from pg_automl.models.keras.options import Options, class_and_config
@@ -45,7 +45,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Input:
+class InputNode:
     shape: Shape | None
     """None when the JSON does not say."""
     whole: bool
@@ -210,12 +210,12 @@ def _input_entries(model: Entry) -> list[Entry]:
     return [by_name[name] for name in names]
 
 
-def _input(entry: Entry) -> Input:
+def _input(entry: Entry) -> InputNode:
     options = Options(f"input {shown(entry.name)}", entry.config)
     whole = entry.kind == "InputLayer" and "int" in str(options.get("dtype"))
     shape = options.get("batch_shape", options.get("batch_input_shape"))
     if shape is None:
-        return Input(None, whole)
+        return InputNode(None, whole)
     if isinstance(shape, Mapping):
         shape = shape.get("items")
     if not (
@@ -224,4 +224,4 @@ def _input(entry: Entry) -> Input:
         and all(size is None or (type(size) is int and size > 0) for size in shape)
     ):
         raise options.invalid(f"{shown(shape)} is not a batch shape such as [null, 4]")
-    return Input(tuple(shape[1:]) or (1,), whole)
+    return InputNode(tuple(shape[1:]) or (1,), whole)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pg_automl.core.parameters import Parameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation_parameter
 from pg_automl.models.checks import refuse_signal, require_targets
 from pg_automl.models.family import Family, Grids, Network, Params, Stack

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.schema import Schema
+from pg_automl.common.schema import Schema
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins

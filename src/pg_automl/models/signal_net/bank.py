@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pg_automl.core.errors import LimitExceeded
-from pg_automl.core.schema import Head, Schema
+from pg_automl.common.errors import LimitExceeded
+from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
 from pg_automl.models.family import Network, Params
 from pg_automl.models.signal_net import inputs, process
-from pg_automl.models.signal_net.scaler import Scaler
 from pg_automl.models.signal_net.views import FILTER_VIEWS, Views
+from pg_automl.models.signal_net.whitener import Whitener
 
 MOST_VALUES = 2**24
 """The bank takes each signal whole, so none may hold more numbers than this."""
@@ -43,7 +43,7 @@ class Bank(Network):
         features = sum(self.widths)
         # Room for the held-out rows too, which a refit adds.
         anchors = min(_MOST_ANCHORS, math.ceil(1.34 * schema.rows))
-        self.scaler = Scaler(features, FILTER_VIEWS, self.views.filters)
+        self.scaler = Whitener(features, FILTER_VIEWS, self.views.filters)
         self.register_buffer("anchors", torch.zeros(anchors, features, dtype=torch.float16))
         self.register_buffer("relevance", torch.zeros(len(schema.heads), features))
         self.register_buffer("coefficients", torch.zeros(anchors, schema.outputs))
@@ -97,7 +97,7 @@ class Bank(Network):
 
     def _fit(
         self, head: Head, features: Tensor, anchors: Tensor, target: Tensor, weights: Tensor
-    ) -> tuple[Tensor, process.Fit]:
+    ) -> tuple[Tensor, process.Solution]:
         """The relevance of each feature to one head, and its regression."""
         if head.kind == "class":
             wanted = functional.one_hot(target[:, 0].long(), head.width).float()
@@ -126,7 +126,7 @@ class Bank(Network):
         if head.kind != "class":
             return relevance, fit
         factor = process.sharpness(fit.left_out, target[:, 0].long(), weights)
-        return relevance, process.Fit(
+        return relevance, process.Solution(
             fit.coefficients * factor, fit.intercept * factor, fit.left_out
         )
 
@@ -173,7 +173,7 @@ def _check_length(length: int, channels: int) -> None:
         raise LimitExceeded(
             f"a signal of {length} readings is too long for the bank form of signal_net, which "
             f"takes {MOST_VALUES // channels} readings of {channels} channels",
-            'Fit with "preset": "pooled", which takes any length.',
+            'Solution with "preset": "pooled", which takes any length.',
         )
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pg_automl.core.errors import InvalidParameter, LimitExceeded, NotSupported
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter, LimitExceeded, NotSupported
+from pg_automl.common.schema import Schema
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch, Signals
 from pg_automl.models.family import Params

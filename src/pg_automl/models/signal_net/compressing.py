@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.schema import Schema
+from pg_automl.common.schema import Schema
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch, Signals
 from pg_automl.models.family import Link, Network, Params, Stack

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.signal_net import space
 from pg_automl.models.signal_net.bank import Bank, bank_cost

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pg_automl.core.schema import Schema, SignalShape
+from pg_automl.common.schema import Schema, SignalShape
 from pg_automl.models.batch import Batch, Signals
 
 ROUNDING = 1e-5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from pg_automl.core.parameters import Parameter, Registry
+from pg_automl.hyperparameters.parameters import Parameter, Registry
 from pg_automl.models.activations import activation_parameter
 
 _ACTIVATIONS = ("compressor_act", "conv_act", "param_ff_act", "ff_act")

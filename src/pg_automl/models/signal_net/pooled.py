@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from pg_automl.core.schema import Schema, SignalShape
+from pg_automl.common.schema import Schema, SignalShape
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch, Signals
 from pg_automl.models.family import Params
@@ -33,7 +33,7 @@ _TYPICAL_STEPS, _MOST_STEPS = 1024, 8192
 
 
 @dataclass(frozen=True)
-class Layout:
+class Sizes:
     """The sizes that follow from the signals where the caller gives none."""
 
     kernel: int
@@ -41,11 +41,11 @@ class Layout:
     pool: int
 
     @staticmethod
-    def of(params: Params, shape: SignalShape) -> Layout:
+    def of(params: Params, shape: SignalShape) -> Sizes:
         kernel = params["compressor_kernel_size"] or default_kernel(shape)
         width = params["conv_width"] or (16 if is_long(shape) else 48)
         excess = max(shape.median / _TYPICAL_STEPS, shape.longest / _MOST_STEPS) / kernel
-        return Layout(kernel, width, params["compressor_pool_size"] or math.ceil(excess))
+        return Sizes(kernel, width, params["compressor_pool_size"] or math.ceil(excess))
 
     @property
     def compressed_width(self) -> int:
@@ -72,7 +72,7 @@ class Pooled(Compressing):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__(params, schema)
         self.shape = inputs.shape_of(schema)
-        self.layout = layout = Layout.of(params, self.shape)
+        self.layout = layout = Sizes.of(params, self.shape)
         self.standardise, self.stride = params["sample_scaling"], params["conv_stride"]
         self.shift, self.crop = layout.kernel - 1 if params["shift"] else 0, params["crop"]
         self.mix = params["mix"]
@@ -200,7 +200,7 @@ def _mask(lengths: Tensor, steps: int, like: Tensor) -> Tensor:
 
 def pooled_cost(params: Params, schema: Schema) -> float:
     shape = inputs.shape_of(schema)
-    layout = Layout.of(params, shape)
+    layout = Sizes.of(params, shape)
     steps = shape.median / (layout.kernel * layout.pool)
     total = float(shape.median * shape.channels * layout.width)
     for _ in range(params["conv_depth"]):

@@ -20,7 +20,7 @@ _START_RATE = 0.5
 
 
 @dataclass(frozen=True)
-class Fit:
+class Solution:
     coefficients: Tensor
     """(anchors, outputs)."""
     intercept: Tensor
@@ -69,7 +69,9 @@ def relevances(
     return relevance().detach(), float((noise.detach().exp() + _LEAST_NOISE) * rate.detach().exp())
 
 
-def ridge(likeness: Tensor, among: Tensor, targets: Tensor, weights: Tensor, noise: float) -> Fit:
+def ridge(
+    likeness: Tensor, among: Tensor, targets: Tensor, weights: Tensor, noise: float
+) -> Solution:
     """Regress on `likeness` (rows, anchors); `among` is that of the anchors to each other.
 
     With every row an anchor this is the process's own mean, and with fewer Nyström's estimate.
@@ -86,7 +88,9 @@ def ridge(likeness: Tensor, among: Tensor, targets: Tensor, weights: Tensor, noi
     leverage = (basis * solved.T).sum(1) + weights / weights.sum()
     residual = (targets - mean - basis @ slopes) / (1 - leverage).clamp(min=1e-9)[:, None]
     coefficients = torch.linalg.solve_triangular(root.T, slopes, upper=True)
-    return Fit(coefficients.float(), (mean - centre @ slopes).float(), (targets - residual).float())
+    return Solution(
+        coefficients.float(), (mean - centre @ slopes).float(), (targets - residual).float()
+    )
 
 
 def sharpness(scores: Tensor, classes: Tensor, weights: Tensor) -> float:

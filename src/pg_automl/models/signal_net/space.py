@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pg_automl.core.errors import InvalidParameter
-from pg_automl.core.schema import Schema
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.schema import Schema
 from pg_automl.models.family import Grids, Params
 from pg_automl.models.signal_net import bank
 from pg_automl.models.signal_net.inputs import shape_of

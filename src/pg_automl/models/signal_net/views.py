@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pg_automl.core.schema import SignalShape
+from pg_automl.common.schema import SignalShape
 from pg_automl.models.batch import Signals
 from pg_automl.models.family import Params
 from pg_automl.models.signal_net import inputs

@@ -3,11 +3,10 @@
 from pg_automl.service.operations import (
     control,
     fitting,
-    madlib,
     predicting,
     searching,
     serving,
     transfer,
 )
 
-__all__ = ["control", "fitting", "madlib", "predicting", "searching", "serving", "transfer"]
+__all__ = ["control", "fitting", "predicting", "searching", "serving", "transfer"]

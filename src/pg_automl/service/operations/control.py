@@ -5,65 +5,66 @@ from __future__ import annotations
 import os
 
 from pg_automl import __version__
-from pg_automl.core.errors import NotPermitted, WrongState
-from pg_automl.core.wire import Message
-from pg_automl.service.board import Entry
-from pg_automl.service.session import Session, operation
+from pg_automl.common.errors import NotPermitted, WrongState
+from pg_automl.protocol.control import (
+    Bundle,
+    FitProgress,
+    GetStatus,
+    Hello,
+    IssueBundle,
+    ListFits,
+    RegisterFit,
+    SegmentStatus,
+    Status,
+    StopFit,
+)
+from pg_automl.service.progress import RunningFit
+from pg_automl.service.session import Session, handles
 
 
-@operation
-def hello(session: Session, request: Message) -> Message:
-    if request["version"] != __version__:
+@handles(Hello)
+def hello(session: Session, request: Hello) -> None:
+    if request.version != __version__:
         raise WrongState(
-            f"version mismatch: the caller has pg_automl {request['version']}, "
+            f"version mismatch: the caller has pg_automl {request.version}, "
             f"and the service {__version__}",
             "Run `pg-automl upgrade` for this database, and restart the service.",
         )
-    return Message()
 
 
-@operation
-def status(session: Session, request: Message) -> Message:
+@handles(GetStatus)
+def status(session: Session, request: GetStatus) -> Status:
     shown = ("host", "device", "memory", "description", "pid")
     segments = [
-        {
-            "segment": link.name,
-            "state": link.state,
-            "received": link.received,
-            **{name: link.facts.get(name) for name in shown},
-        }
-        for link in session.service.dispatcher.links()
+        SegmentStatus(proxy.name, proxy.state, proxy.received, *map(proxy.facts.get, shown))
+        for proxy in session.service.dispatcher.proxies()
     ]
-    fits = len(session.service.board)
-    return Message({"version": __version__, "pid": os.getpid(), "segments": segments, "fits": fits})
+    return Status(__version__, os.getpid(), segments, len(session.service.fits))
 
 
-@operation
-def bundle(session: Session, request: Message) -> Message:
+@handles(IssueBundle)
+def bundle(session: Session, request: IssueBundle) -> Bundle:
     if session.uid != os.getuid():
         raise NotPermitted("only the service's own user may be issued a bundle")
     address, text = session.service.issue_bundle()
-    return Message({"address": address}, [text.encode()])
+    return Bundle(address, text.encode())
 
 
-@operation
-def announce(session: Session, request: Message) -> Message:
-    entry = Entry(request["database"], request["role"], request["model_table"], request["progress"])
-    entry.connected = session.connected
-    session.put(session.cleanup.enter_context(session.service.board.post(entry)))
-    return Message()
+@handles(RegisterFit)
+def register_fit(session: Session, request: RegisterFit) -> None:
+    fit = RunningFit(request.owner, request.fit, session.connected)
+    session.put(session.cleanup.enter_context(session.service.fits.register(fit)))
 
 
-@operation
-def fits(session: Session, request: Message) -> Message:
-    entries = session.service.board.visible(request["database"], request["role"])
-    return Message({"fits": [{**e.progress, "model_table": e.model_table} for e in entries]})
+@handles(ListFits)
+def list_fits(session: Session, request: ListFits) -> list[FitProgress]:
+    return [fit.state for fit in session.service.fits.visible(request.scope)]
 
 
-@operation
-def stop(session: Session, request: Message) -> Message:
-    entries = session.service.board.visible(request["database"], request["role"])
-    chosen = [entry for entry in entries if entry.model_table == request["model_table"]]
-    for entry in chosen:
-        entry.stop_requested = True
-    return Message({"stopped": bool(chosen)})
+@handles(StopFit)
+def stop_fit(session: Session, request: StopFit) -> bool:
+    visible, table = session.service.fits.visible(request.scope), (request.schema, request.name)
+    chosen = [fit for fit in visible if (fit.state.schema, fit.state.name) == table]
+    for fit in chosen:
+        fit.stop_requested = True
+    return bool(chosen)

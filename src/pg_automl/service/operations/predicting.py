@@ -7,20 +7,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pg_automl.core import serial
-from pg_automl.core.errors import BadData
-from pg_automl.core.layout import Column, Notice
-from pg_automl.core.measures import CLASS_METRICS, CUSTOM, NUMBER_METRICS, PER_CLASS_METRICS
-from pg_automl.core.wire import Message
+from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Column, Notice
 from pg_automl.data.columns import Integers
 from pg_automl.data.decoding import NULL_INTEGER
 from pg_automl.data.preparing import prepare_for_model
 from pg_automl.data.spool import Spool
+from pg_automl.hyperparameters.metrics import (
+    CLASS_METRICS,
+    CUSTOM,
+    NUMBER_METRICS,
+    PER_CLASS_METRICS,
+)
 from pg_automl.models.family import Embedder
-from pg_automl.service import formatting, passes
-from pg_automl.service.session import Session, operation
-from pg_automl.service.workload import Workload
-from pg_automl.training.model import Model
+from pg_automl.protocol.predicting import (
+    Evaluate,
+    Evaluated,
+    MetricValue,
+    ModelDescription,
+    NextPredictions,
+    OpenModel,
+    OutputColumn,
+    Predict,
+    PredictedRows,
+)
+from pg_automl.service import inference
+from pg_automl.service.cluster.workload import Workload
+from pg_automl.service.session import Session, handles
+from pg_automl.serving import formatting
+from pg_automl.serving.model import Model
 
 _CHUNK_VALUES = 1 << 15
 _RANKED_VALUES = 50_000_000
@@ -39,38 +54,34 @@ class Predictions:
     chunks: Iterator[tuple[int, list[formatting.Output]]]
 
 
-@operation
-def open_model(session: Session, request: Message) -> Message:
-    blob = bytes(request.buffers[0])
+@handles(OpenModel)
+def open_model(session: Session, request: OpenModel) -> ModelDescription:
+    blob = request.blob
     model = session.put(Opened(Model.load(blob), session.store.write(blob))).model
     classes = [target.name for target in model.encoder.targets if target.kind == "class"]
-    layout = serial.dump(model.card.layout)
     custom = (model.card.members[0].loss or "").startswith(CUSTOM)
-    task = model.encoder.task
-    return Message({"layout": layout, "task": task, "classes": classes, "custom_loss": custom})
+    return ModelDescription(model.card.layout, model.encoder.task, classes, custom)
 
 
-@operation
-def predict(session: Session, request: Message) -> Message:
-    """Start on the rows received, and describe the output columns."""
+@handles(Predict)
+def predict(session: Session, request: Predict) -> list[OutputColumn]:
     opened, spool = session.get(Opened), session.get(Spool)
-    shard(session, request.fields.get("use_gpus"))
+    shard(session, None)
     session.put(Predictions(_chunks(session, opened, spool)))
     empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))))
-    return Message({"columns": [output.description for output in empty]})
+    return [output.description for output in empty]
 
 
-@operation
-def predictions(session: Session, request: Message) -> Message:
-    """The next rows, as a text for each column; none when all have been sent."""
+@handles(NextPredictions)
+def predictions(session: Session, request: NextPredictions) -> PredictedRows:
     rows, outputs = next(session.get(Predictions).chunks, (0, []))
-    return Message({"rows": rows}, [output.text.encode() for output in outputs])
+    return PredictedRows(rows, [output.text.encode() for output in outputs])
 
 
-@operation
-def evaluate(session: Session, request: Message) -> Message:
+@handles(Evaluate)
+def evaluate(session: Session, request: Evaluate) -> Evaluated:
     opened = session.get(Opened)
-    notices = shard(session, request.fields.get("use_gpus"))
+    notices = shard(session, None)
     manifest, schema = session.workload.manifest, opened.model.encoder.schema
     if not manifest.shards:
         raise BadData("the source table has no rows")
@@ -87,29 +98,29 @@ def evaluate(session: Session, request: Message) -> Message:
         each = {part: NUMBER_METRICS for t in opened.model.encoder.targets for part in t.parts}
     rows: list[tuple[str, str | None, float | None]] = []
     for prefix in ("", "weighted_") if manifest.weighted else ("",):
-        sums = passes.score(session, opened.name, 0, wanted, weighted=bool(prefix))
+        sums = inference.score(session, opened.name, 0, wanted, weighted=bool(prefix))
         found = opened.model.scorer(wanted).measures(sums)
         if not np.isfinite(found["loss"]):
             raise BadData("the model's loss on these rows is not finite", _FAR_OUTSIDE)
         rows += [(prefix + name, None, found.get(name)) for name in ["loss", *overall]]
         rows += [(prefix + n, part, found.get(f"{n}:{part}")) for part in each for n in each[part]]
-    return Message({"rows": rows, "notices": serial.dump(notices)})
+    return Evaluated([MetricValue(*row) for row in rows], notices)
 
 
 def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
     """Make the rows received into the session's workload."""
     notices: list[Notice] = []
     encoder, store = session.get(Opened).model.encoder, session.store
-    links, gpus = session.service.dispatcher.team(use_gpus, session.check)
+    proxies, gpus = session.service.dispatcher.segments_for(use_gpus, session.check)
     manifest = prepare_for_model(session.get(Spool), encoder, store.folder, session.check, notices)
-    session.put(Workload(store, manifest, None, gpus, links))
+    session.put(Workload(store, manifest, None, gpus, proxies))
     return notices
 
 
 def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator[np.ndarray]:
     """Rows of: the source's row, the window's start, the predictions."""
     width = _width(opened.model)
-    for name in passes.predict(session, opened.name):
+    for name in inference.predict(session, opened.name):
         with session.store.path(name).open("rb") as file:
             while len(flat := np.fromfile(file, np.float64, (_CHUNK_VALUES // width + 1) * width)):
                 block = flat.reshape(-1, width)
@@ -150,7 +161,7 @@ def ids_of(spool: Spool, rows: np.ndarray) -> np.ndarray | list[str | None]:
     if not len(rows):
         return []
     ids, first, stop = spool.columns["id"], int(rows[0]), int(rows[-1]) + 1
-    if isinstance(ids, Integers) and NULL_INTEGER not in (values := ids.tape.read(first, stop)):
+    if isinstance(ids, Integers) and NULL_INTEGER not in (values := ids.disk.read(first, stop)):
         return values[rows - first]
     texts = ids.texts(first, stop)
     return [texts[row] for row in (rows - first).tolist()]

@@ -2,33 +2,31 @@
 
 from __future__ import annotations
 
-from pg_automl.core import serial
-from pg_automl.core.policies.evidence import Observation
-from pg_automl.core.space import Space
-from pg_automl.core.wire import Message
-from pg_automl.service.rounds import Training
-from pg_automl.service.session import Session, operation
+from pg_automl.hyperparameters.config import Config
+from pg_automl.protocol.fitting import (
+    RankParameters,
+    Suggest,
+)
+from pg_automl.service.fitting.rounds import Training
+from pg_automl.service.session import Session, handles
 
 
-@operation
-def propose(session: Session, request: Message) -> Message:
-    from pg_automl.service import samplers
+@handles(Suggest)
+def propose(session: Session, request: Suggest) -> list[Config]:
+    from pg_automl.service.fitting import samplers
 
-    configs = samplers.propose(
+    return samplers.propose(
         session.get(Training).plan.space,
-        serial.load(list[Observation], request["observations"]),
-        request["sampler"],
-        request["count"],
-        request["seed"],
+        request.observations,
+        request.sampler,
+        request.count,
+        request.seed,
         session.check,
     )
-    return Message({"configs": serial.dump(configs)})
 
 
-@operation
-def importance(session: Session, request: Message) -> Message:
-    from pg_automl.service.importance import importance
+@handles(RankParameters)
+def importance(session: Session, request: RankParameters) -> dict[str, float]:
+    from pg_automl.service.fitting.importance import importance
 
-    space = serial.load(Space, request["space"])
-    seen = serial.load(list[Observation], request["observations"])
-    return Message({"shares": importance(space, seen, request["top"])})
+    return dict(importance(request.space, request.observations, request.top))

@@ -6,30 +6,33 @@ import math
 
 import numpy as np
 
-from pg_automl.core import serial
-from pg_automl.core.errors import BadData
-from pg_automl.core.wire import Message
-from pg_automl.service import exporter
-from pg_automl.service.session import Session, operation
+from pg_automl.common.errors import BadData
+from pg_automl.protocol.predicting import (
+    CachedModel,
+    CacheModel,
+    ExportOnnx,
+    PredictRow,
+)
+from pg_automl.service.session import Session, handles
+from pg_automl.serving import exporter
 
 
-@operation
-def cache_model(session: Session, request: Message) -> Message:
-    digest, model = session.service.models.put(request.buffers[0])
-    return Message({"digest": digest, "signature": serial.dump(model.signature)})
+@handles(CacheModel)
+def cache_model(session: Session, request: CacheModel) -> CachedModel:
+    digest, model = session.service.models.put(request.blob)
+    return CachedModel(digest, model.signature)
 
 
-@operation
-def predict_row(session: Session, request: Message) -> Message:
-    """Each shape among `values` has a buffer. With no digest, the last buffer is the model."""
-    cache, digest = session.service.models, request["model"]
-    model = cache.get(digest) if digest else cache.put(request.buffers[-1])[1]
+@handles(PredictRow)
+def predict_row(session: Session, request: PredictRow) -> list[float] | None:
+    cache = session.service.models
+    model = cache.get(request.digest) if request.blob is None else cache.put(request.blob)[1]
     if model is None:
-        return Message({"outputs": None})
-    buffers = iter(request.buffers)
+        return None
+    buffers = iter(request.arrays)
     row = {
         name: np.frombuffer(next(buffers)).reshape(value) if isinstance(value, list) else value
-        for name, value in request["values"].items()
+        for name, value in request.values.items()
     }
     outputs = model(row)
     if not all(map(math.isfinite, outputs)):
@@ -37,10 +40,10 @@ def predict_row(session: Session, request: Message) -> Message:
             "the prediction is not finite",
             "Some input lies far outside what the model was trained on.",
         )
-    return Message({"outputs": outputs})
+    return outputs
 
 
-@operation
-def export_onnx(session: Session, request: Message) -> Message:
-    model = session.store.path(session.store.write(bytes(request.buffers[0])))
-    return Message({}, [exporter.export(model, session.check)])
+@handles(ExportOnnx)
+def export_onnx(session: Session, request: ExportOnnx) -> bytes:
+    model = session.store.path(session.store.write(request.blob))
+    return exporter.export(model, session.check)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from pg_automl.core.jobs import Evaluation
+from pg_automl.search.jobs import Evaluation
 
 if TYPE_CHECKING:
     from pg_automl.training.member import Member

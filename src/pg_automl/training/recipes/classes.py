@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from pg_automl.core.errors import InvalidParameter, shown, suggest
+from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.data.encoder import Encoder
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import nn
 
-from pg_automl.core.errors import InvalidParameter, shown, suggest
-from pg_automl.core.stages import EVERYTHING, THAW
+from pg_automl.common.errors import InvalidParameter, shown, suggest
+from pg_automl.hyperparameters.stages import EVERYTHING, THAW
 from pg_automl.models.family import Network
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from pg_automl.core.optimizers import searches_lines
+from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.training.optimizers import unflatten
 from pg_automl.training.recipes.base import Recipe
 

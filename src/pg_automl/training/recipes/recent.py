@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pg_automl.core.jobs import Evaluation
+from pg_automl.search.jobs import Evaluation
 from pg_automl.training.recipes.base import Recipe
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""The learning rate, as a function of a member's own step and its horizon."""
+"""The learning rate, as a function of a member's own step and its max_iterations."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _one_cycle(step: float, total: float) -> float:
 
 
 def _trapezoid(step: float, total: float) -> float:
-    """Flat while trials are being compared: Hyperband's last round is over half of any horizon."""
+    """Flat while trials are being compared: Hyperband's last round is over half of any run."""
     return max(min(1, 2 * (1 - step / total)), 0)
 
 
@@ -46,7 +46,7 @@ class Schedule(Recipe):
 
     def rate(self) -> float:
         member, settings = self.member, self.settings
-        step, total, name = member.steps, member.horizon_steps, settings["lr_schedule"]
+        step, total, name = member.steps, member.max_steps, settings["lr_schedule"]
         warmup = _TRAPEZOID_WARMUP * total if name == "trapezoid" else 0.0
         if settings["warmup_epochs"] is not None:
             warmup = settings["warmup_epochs"] * member.epoch_steps

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pg_automl.core import serial
-from pg_automl.core.jobs import Evaluation
-from pg_automl.core.keys import monitored
-from pg_automl.core.measures import direction
+from pg_automl.common import serial
+from pg_automl.hyperparameters.keys import monitored
+from pg_automl.hyperparameters.metrics import direction
+from pg_automl.search.jobs import Evaluation
 from pg_automl.training.recipes.base import Recipe
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Where PL/Python enters: the only code that holds `plpy`."""

@@ -1,0 +1,33 @@
+"""Bounds on what one call may ask for. docs/operations.md lists them for users."""
+
+from __future__ import annotations
+
+from pg_automl.common.errors import LimitExceeded
+
+MAX_R = 100_000
+MAX_TRIALS = 20_000
+"""In one sweep, counting each replica and fold."""
+MAX_ITERATIONS = 1_000_000
+MAX_PHASES = 1_000_000
+"""To shards in one iteration, which are listed in memory."""
+MAX_GRID_CHARACTERS = 100_000
+MAX_NESTING = 12
+MAX_CHOICES = 1_000
+MAX_SPACE_VALUES = 200_000
+"""Choices and ranges, summed over a space's arms: each optimizer repeats the other keys."""
+MAX_MEMBERS = 1_000
+"""Networks in one stored model: replicas x folds x ensemble."""
+MAX_LAYERS = 50_000
+"""Over all its members. A layer takes memory even where it has no weights."""
+MAX_MODEL_VALUES = 100_000_000
+"""400 MB of float32: pg_dump writes a bytea as hex, and no value can pass 1 GB."""
+MAX_CLASSES = 10_000
+MAX_ROW_VALUES = 10_000_000
+"""Inputs or targets of one row, its signal aside."""
+MAX_HEADER_BYTES = 64 << 20
+MAX_MESSAGE_BYTES = 1 << 30
+
+
+def check_limit(what: str, value: int, limit: int, hint: str | None = None) -> None:
+    if value > limit:
+        raise LimitExceeded(f"{what} is {value:,}, and the limit is {limit:,}", hint)

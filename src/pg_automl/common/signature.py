@@ -1,0 +1,31 @@
+"""What a backend must know of a model to ask it about one row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pg_automl.common.schema import Task
+
+SIGNAL = "signal"
+"""The name under which any model's whole signal may be given."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: str
+    """As in the encoder: number, boolean, time, category, vector, image or signal."""
+    type: str = ""
+    """Its column's SQL type in training."""
+    size: int = 1
+
+
+@dataclass(frozen=True)
+class Signature:
+    task: Task
+    features: tuple[Feature, ...]
+    """With one of kind signal for each column that holds channels."""
+    outputs: tuple[str, ...]
+    """A name for each number that the model gives: a class, a target or a target's element."""
+    labels: tuple[str | None, ...] = ()
+    """The classes, where the model has one target and that is a class."""

@@ -1,1 +1,0 @@
-"""Pure logic that both the backend and the service use. Standard library only."""

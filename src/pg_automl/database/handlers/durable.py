@@ -1,0 +1,128 @@
+"""`automl_run`: start, resume or extend a search that commits as it goes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pg_automl.common import serial
+from pg_automl.common.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
+from pg_automl.database.driver import Driver, announce
+from pg_automl.database.handlers.fit import MAX_SECONDS, prepare
+from pg_automl.database.interface import Database, Table
+from pg_automl.database.names import locate
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.snapshot import Snapshot
+from pg_automl.database.tables.checkpoints import Checkpoints
+from pg_automl.database.tables.outputs import Outputs, State
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.madlib.functions import Functions
+from pg_automl.search.ledger import Ledger
+from pg_automl.search.policies import policy_type
+
+LOCK_CLASS = 0x616D6C
+"""A search is alive while some connection holds the advisory lock (this, its table's OID)."""
+_LOCK_KEY = f"{LOCK_CLASS}, $1::pg_catalog.oid::int4"
+
+
+@dataclass(frozen=True)
+class _Progress:
+    seconds: float = 0.0
+
+
+def automl_run(
+    db: Database, model_table: str | None, more_sweeps: int | None, max_seconds: float | None
+) -> None:
+    db.require_writable("automl_run")
+    more_sweeps = Parameter(int, 0, low=0).check("more_sweeps", more_sweeps)
+    max_seconds = MAX_SECONDS.check("max_seconds", max_seconds)
+    relation = Relation.named(db, model_table)
+    model = relation.table
+    if not all(locate(db, model.sibling(s)) for s in ("_summary", "_data", "_checkpoint")):
+        raise WrongState(
+            f'"{model.name}" is not a durable search',
+            "Plan one with automl_fit(..., run => false).",
+        )
+    if not db.value("SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", relation.owner):
+        raise NotPermitted(f'only the owner of "{model.name}" may run its search')
+    with exclusively(db, relation):
+        _commit(db)  # proves that we can, and starts a snapshot from after the lock
+        outputs, ledger, state = Outputs.open(db, model)
+        if state == "finished" and not more_sweeps:
+            db.notify(f'"{model.name}" has finished; more_sweeps extends it')
+            return
+        if more_sweeps:
+            _extend(db, outputs, ledger, more_sweeps)
+        _search(
+            db, outputs, ledger, ledger.plan.max_seconds if max_seconds is None else max_seconds
+        )
+
+
+@contextlib.contextmanager
+def exclusively(db: Database, model: Relation) -> Iterator[None]:
+    """A lock of the connection's, since a commit drops the transaction's."""
+    if not db.value(f"SELECT pg_catalog.pg_try_advisory_lock({_LOCK_KEY})", model.oid):
+        raise InUse(
+            f'the search "{model.table.name}" is being run by another connection',
+            "See automl_progress; automl_stop stops it.",
+        )
+    try:
+        yield
+    finally:
+        unlock = f"SELECT pg_catalog.pg_advisory_unlock({_LOCK_KEY})"
+        try:
+            db.query(unlock, model.oid)
+        except db.Error:  # a second cancel must not leave an idle connection in charge
+            db.query(unlock, model.oid)
+            raise
+
+
+def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float | None) -> None:
+    model: Table = outputs.model
+    with db.connect() as connection:
+        announce(db, connection, model)
+        db.update(outputs.summary, {"state": "running", "end_training_time": None})
+        _commit(db)
+        Functions.of_model(db, model).send(connection)
+        _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
+        outputs.place(facts)
+        checkpoints = Checkpoints(db, model)
+        checkpoints.upload(connection, ledger.needed_blobs())
+        earlier = serial.load(_Progress, outputs.bookkeeping.get("progress", {})).seconds
+        driver = Driver(db, connection, ledger, earlier)
+
+        def save(state: State = "running") -> None:
+            checkpoints.keep(connection, ledger.needed_blobs())
+            outputs.save(ledger, state, driver.progress(), connection)
+            _commit(db)
+
+        state = driver.run(max_seconds, save)
+        save(state)
+        if state == "finished":
+            driver.require_winner()
+
+
+def _extend(db: Database, outputs: Outputs, ledger: Ledger, more: int) -> None:
+    search = ledger.plan.search
+    if "sweeps" not in search:
+        raise InvalidParameter(f"more_sweeps is for hyperband, and this is {ledger.plan.method}")
+    if search["sweeps"]:
+        longer = policy_type(ledger.plan.method).resolve(
+            search | {"sweeps": search["sweeps"] + more}
+        )
+        ledger.plan = replace(ledger.plan, search=longer)
+        db.update(outputs.summary, {"plan": serial.dump(ledger.plan)})
+
+
+def _commit(db: Database) -> None:
+    try:
+        db.commit()
+    except db.Error as error:
+        if getattr(error, "sqlstate", None) != CannotCommit.sqlstate:
+            raise
+        raise CannotCommit(
+            "automl_run commits as it goes, and cannot commit inside a transaction block",
+            "CALL it on its own, from a client in autocommit mode, and not from a function or an "
+            "EXCEPTION block.",
+        ) from None

@@ -1,0 +1,200 @@
+"""`automl_predict_label`, `_proba` and `_value`: a model applied to one row, inside any query.
+
+A backend keeps one connection to the service, its query plans, and the digest of each model that it
+has sent. It keeps no decision: every call finds the table by name, and reads its row as the caller.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pg_automl.common.errors import (
+    InvalidParameter,
+    Unavailable,
+    UndefinedColumn,
+    WrongType,
+    choose,
+    shown,
+    suggest,
+)
+from pg_automl.common.signature import Signature
+from pg_automl.database.interface import Database, Row, quote
+from pg_automl.database.names import identifiers, table_parts
+from pg_automl.database.sources.row_input import InputReader
+from pg_automl.database.tables import models
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.predicting import (
+    CacheModel,
+    PredictRow,
+)
+from pg_automl.protocol.request import Reply, Request
+
+_REMEMBERED = 64
+_LOCATE = """
+SELECT pg_catalog.concat_ws(' ', c.oid, c.xmin, c.relfilenode, c.oid::pg_catalog.regclass,
+                            c.relnamespace::pg_catalog.regnamespace) AS identity,
+       c.relkind IN ('r', 'm') AND NOT c.relhassubclass
+       AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AS plain
+FROM pg_catalog.pg_class c WHERE c.oid = pg_catalog.to_regclass($1)::pg_catalog.oid
+"""
+_ROW_VERSION = "pg_catalog.concat_ws(' ', xmin, cmin, ctid, pg_catalog.length(model_weights))"
+"""It names `model_weights` so that the right to read that column is checked."""
+_CONTENT = "pg_catalog.sha256(model_weights)"
+"""For a view, or a grant on some columns, which show no system columns."""
+
+
+@dataclass
+class _Model:
+    """One row of a model table, as this backend last saw it."""
+
+    table: str | None
+    mst_key: int | None
+    query: Callable[[], Sequence[Row]]
+    """Gives a value that changes whenever the row does."""
+    version: Any = None
+    digest: str = ""
+    signature: Signature = field(init=False)
+
+
+class RowPredictor:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._reader = InputReader(db)
+        self._locate = db.prepare(_LOCATE, "text")
+        self._models: dict[tuple[Any, ...], _Model] = {}
+        self._connection: Connection | None = None
+
+    def answer(
+        self,
+        wanted: str,
+        model_table: str | None,
+        text: str | None,
+        input_type: int | None,
+        target: str | None,
+        mst_key: int | None,
+        options: str | None,
+    ) -> str | None:
+        lenient = _tolerates_outage(options)
+        model, version = self._find(model_table, mst_key)
+        if text is None:
+            return None
+        try:
+            if version is None or version != model.version:
+                self._send_model(model)
+                model.version = version
+            _check_task(wanted, model)
+            request = PredictRow(
+                model.digest, *self._reader.read(model.signature, text, input_type)
+            )
+            outputs = self._call(request)
+            if outputs is None:  # the service has restarted, or has made room
+                outputs = self._call(replace(request, blob=self._read(model)))
+        except Unavailable:
+            if lenient:
+                return None
+            raise
+        assert outputs is not None
+        return _formatted(wanted, model.signature, outputs, target)
+
+    def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any]:
+        """The model, and its version now; None if there is not exactly one such row."""
+        found = self._locate(_quoted(name))
+        identity, plain = found[0].values() if found else (None, False)
+        key = (name, mst_key, identity, plain)
+        # Taken out meanwhile: that keeps the order of use, and drops a query that no longer runs.
+        model = self._models.pop(key, None) or self._plan(name, mst_key, plain)
+        rows = model.query()
+        self._models[key] = model
+        if len(self._models) > _REMEMBERED:
+            del self._models[next(iter(self._models))]
+        return model, rows[0]["version"] if len(rows) == 1 else None
+
+    def _plan(self, name: str | None, mst_key: int | None, plain: bool) -> _Model:
+        relation = models.model_table(self._db, name)
+        query = (
+            f"SELECT {_ROW_VERSION if plain else _CONTENT} AS version FROM {relation.table}"
+            f" WHERE {models.row_filter(relation, mst_key)} LIMIT 2"
+        )
+        return _Model(name, mst_key, self._db.prepare(query))
+
+    def _read(self, model: _Model) -> bytes:
+        return models.read_model(self._db, models.model_table(self._db, model.table), model.mst_key)
+
+    def _send_model(self, model: _Model) -> None:
+        cached = self._call(CacheModel(self._read(model)))
+        model.digest, model.signature = cached.digest, cached.signature
+
+    def _call(self, request: Request[Reply]) -> Reply:
+        kept, self._connection = self._connection, None
+        connection = kept or self._db.connect()
+        try:
+            reply = connection.call(request)
+        except BaseException as error:
+            connection.close()  # after a cancel, its reply would be taken for the next row's
+            if kept and isinstance(error, Unavailable):
+                return self._call(request)
+            raise
+        self._connection = connection
+        return reply
+
+
+@functools.lru_cache(_REMEMBERED)
+def _quoted(name: str | None) -> str:
+    return ".".join(map(quote, table_parts(name, "input")))
+
+
+@functools.lru_cache(_REMEMBERED)
+def _tolerates_outage(text: str | None) -> bool:
+    options = json.loads(text or "null")
+    if not isinstance(options, dict | None):
+        raise InvalidParameter(f"options must be a JSON object, not {shown(options)}")
+    given = {choose("option", key, ["on_unavailable"]): v for key, v in (options or {}).items()}
+    return (
+        choose("on_unavailable", given.get("on_unavailable", "error"), ["error", "null"]) == "null"
+    )
+
+
+def _check_task(wanted: str, model: _Model) -> None:
+    task = model.signature.task
+    if task != ("regression" if wanted == "value" else "classification"):
+        functions = {
+            "classification": "automl_predict_label or automl_predict_proba",
+            "regression": "automl_predict_value",
+            "embedding": "automl_embed",
+        }
+        raise WrongType(f"'{model.table}' holds a model for {task}", f"Use {functions[task]}.")
+    if task == "classification" and not model.signature.labels:
+        raise WrongType(f"'{model.table}' has several class targets", "Use automl_predict.")
+
+
+def _formatted(
+    wanted: str, signature: Signature, values: list[float], target: str | None
+) -> str | None:
+    names = signature.outputs
+    if wanted == "value":
+        return repr(values[_place_of(target, names)])
+    if wanted == "label":
+        return signature.labels[values.index(max(values))]
+    pairs = zip(names, values, strict=True)
+    return "{" + ",".join(f"{json.dumps(n, ensure_ascii=False)}:{p:.9f}" for n, p in pairs) + "}"
+
+
+def _place_of(target: str | None, names: tuple[str, ...]) -> int:
+    if target is None:
+        if len(names) > 1:
+            raise InvalidParameter(
+                f"the model predicts {len(names)} numbers, so target must name one",
+                suggest("", names),
+            )
+        return 0
+    if target in names:
+        return names.index(target)
+    column, bracket, element = target.rpartition("[") if target[-1:] == "]" else (target, "", "")
+    name = ",".join(identifiers("target", column, ",")) + bracket + element
+    if name not in names:
+        raise UndefinedColumn(f"the model does not predict {shown(target)}", suggest(target, names))
+    return names.index(name)

@@ -1,0 +1,141 @@
+"""What the handlers ask of a database. Values are bound and names quoted here.
+
+Queries run as the caller and on the caller's `search_path`, so they qualify every function.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pg_automl.common.errors import ReadOnly
+from pg_automl.common.layout import Notice
+from pg_automl.protocol.connection import Connection
+
+Row = dict[str, Any]
+_TYPES = {bool: "bool", int: "int8", float: "float8", bytes: "bytea", list: "text[]"}
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{quote(self.schema)}.{quote(self.name)}"
+
+    def sibling(self, suffix: str) -> Table:
+        return Table(self.schema, self.name + suffix)
+
+
+def parameter_type(value: Any) -> str:
+    """The SQL type that a value is bound as."""
+    return _TYPES.get(type(value), "text")
+
+
+class Database(ABC):
+    """A connection as the caller. An implementation supplies the abstract methods, no more."""
+
+    Error: type[Exception]
+    """What PostgreSQL's own errors are raised as. They have a `sqlstate`."""
+
+    @abstractmethod
+    def query(self, sql: str, *values: Any) -> Sequence[Row]:
+        """`$1`... take the `parameter_type` of their values."""
+
+    @abstractmethod
+    def prepare(self, sql: str, *types: str) -> Callable[..., Sequence[Row]]:
+        """A query that is planned once, and run by calling the result with its values."""
+
+    @abstractmethod
+    def stream(self, sql: str) -> Iterator[Row]:
+        """Large rows, one at a time and all from one snapshot."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def send_notice(self, notice: Notice) -> None: ...
+
+    @abstractmethod
+    def check_interrupts(self) -> None:
+        """Raise if the caller has cancelled, timed out or gone. Call it during any long wait."""
+
+    @abstractmethod
+    def connect(self) -> Connection:
+        """A new connection to the service."""
+
+    def value(self, sql: str, *values: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.query(sql, *values)
+        return next(iter(rows[0].values())) if rows else None
+
+    def create(self, table: Table, columns: Mapping[str, str], comment: str | None = None) -> None:
+        """`columns` maps names to SQL that we wrote. Blobs are not worth compressing."""
+        listed = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
+        self.query(f"CREATE TABLE {table} ({listed})")
+        for name in (name for name, kind in columns.items() if kind.startswith("bytea")):
+            self.query(f"ALTER TABLE {table} ALTER {quote(name)} SET STORAGE EXTERNAL")
+        if comment:
+            literal = self.value("SELECT pg_catalog.quote_literal($1)", comment)
+            self.query(f"COMMENT ON TABLE {table} IS {literal}")
+
+    def insert(self, table: Table, rows: Sequence[Row]) -> None:
+        """Rows of JSON values. Keys that name no column are ignored."""
+        self.query(
+            f"INSERT INTO {table} SELECT * FROM "
+            f"pg_catalog.json_populate_recordset(NULL::{table}, $1::pg_catalog.json)",
+            json.dumps(rows, ensure_ascii=False),
+        )
+
+    def update(self, table: Table, values: Row) -> None:
+        """Set some columns of every row, from JSON values."""
+        names = ", ".join(map(quote, values))
+        self.query(
+            f"UPDATE {table} SET ({names}) = (SELECT {names} FROM "
+            f"pg_catalog.json_populate_record(NULL::{table}, $1::pg_catalog.json))",
+            json.dumps(values, ensure_ascii=False),
+        )
+
+    def setting(self, name: str) -> str:
+        return str(self.value("SELECT pg_catalog.current_setting($1)", name))
+
+    def now(self) -> str:
+        return str(self.value("SELECT pg_catalog.to_json(pg_catalog.clock_timestamp())"))[1:-1]
+
+    def require_writable(self, function: str) -> None:
+        if self.setting("transaction_read_only") == "on":
+            raise ReadOnly(f"cannot run {function} in a read-only transaction")
+
+    def notify(self, *notices: Notice | str) -> None:
+        for notice in notices:
+            self.send_notice(notice if isinstance(notice, Notice) else Notice(notice))
+
+    @functools.cached_property
+    def extension_schema(self) -> str:
+        return str(
+            self.value(
+                "SELECT n.nspname FROM pg_catalog.pg_extension e JOIN pg_catalog.pg_namespace n"
+                " ON n.oid OPERATOR(pg_catalog.=) e.extnamespace"
+                " WHERE e.extname OPERATOR(pg_catalog.=) 'pg_automl'"
+            )
+        )
+
+    @functools.cached_property
+    def caller(self) -> Row:
+        """`role` (an OID), `superuser`, `pid`, and a `database` that no other server's equals."""
+        return self.query(
+            "SELECT r.oid::pg_catalog.int8 AS role, r.rolsuper AS superuser,"
+            " pg_catalog.pg_backend_pid() AS pid, pg_catalog.concat("
+            "  pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::numeric,"
+            "  ' ', pg_catalog.current_database()) AS database"
+            " FROM pg_catalog.pg_roles r WHERE r.rolname OPERATOR(pg_catalog.=) CURRENT_USER"
+        )[0]

@@ -1,0 +1,138 @@
+"""Names of tables and types, resolved as SQL resolves them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from pg_automl.common.errors import (
+    DuplicateTable,
+    InvalidParameter,
+    NameTooLong,
+    NotPermitted,
+    UndefinedObject,
+    UndefinedTable,
+    shown,
+    suggest,
+)
+from pg_automl.database.interface import Database, Table, quote
+
+NAME_BYTES = 63
+_PART = r'\s*(?:"((?:[^"]|"")+)"|([A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*))\s*'
+_TYPE_WITH_MODIFIER = re.compile(r"[a-z ]+\(\d+(,-?\d+)?\)[a-z ]*(\[\])?")
+_LOCATE = """
+SELECT n.nspname, c.relname
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = pg_catalog.to_regclass($1)::pg_catalog.oid
+"""
+_READABLE = """
+SELECT c.oid::pg_catalog.regclass::pg_catalog.text AS name
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+  AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+  AND pg_catalog.has_any_column_privilege(c.oid, 'SELECT')
+LIMIT 5000
+"""
+
+
+def identifiers(what: str, text: str, separator: str) -> list[str]:
+    """Split a dotted name or a list of names, unquoting or folding each."""
+    pattern, names, at = re.compile(rf"{_PART}({re.escape(separator)}|\Z)"), [], 0
+    while match := pattern.match(text, at):
+        quoted, bare, more = match.groups()
+        names.append(quoted.replace('""', '"') if quoted else bare.encode().lower().decode())
+        at = match.end()
+        if not more or (separator == "," and at == len(text.rstrip())):
+            return names
+    raise InvalidParameter(
+        f"{what} {shown(text)} is not a valid name",
+        "A name with spaces or punctuation needs double quotes: '\"like this\"'.",
+    )
+
+
+def table_parts(text: str | None, side: str) -> list[str]:
+    if text is None or not text.strip():
+        raise InvalidParameter(f"NULL/empty {side} table name")
+    parts = identifiers(f"{side} table", text, ".")
+    if len(parts) > 2:
+        raise InvalidParameter(f"{side} table {shown(text)} has too many dots")
+    return parts
+
+
+def locate(db: Database, name: str | Table) -> Table | None:
+    if isinstance(name, Table) and len(name.name.encode()) > NAME_BYTES:
+        return None  # PostgreSQL would cut it short, and find some other table
+    rows = db.query(_LOCATE, str(name))
+    return Table(rows[0]["nspname"], rows[0]["relname"]) if rows else None
+
+
+def existing_table(db: Database, text: str | None) -> Table:
+    table = locate(db, ".".join(map(quote, table_parts(text, "input"))))
+    if table is None:
+        hint = suggest(text, (row["name"] for row in db.query(_READABLE)))
+        raise UndefinedTable(f"table '{text}' does not exist", hint and hint.replace('""', '"'))
+    return table
+
+
+def output_table(db: Database, text: str | None) -> Table:
+    """Where a table of that name would be created."""
+    *schema, name = table_parts(text, "output")
+    schema = schema or [db.value("SELECT pg_catalog.current_schema()")]
+    if schema[0] is None:
+        raise UndefinedObject(f"search_path has no schema in which to create {shown(text)}")
+    return Table(schema[0], name)
+
+
+def new_table(db: Database, text: str | None, suffixes: Iterable[str] = ()) -> Table:
+    """An output table that, with its siblings, can be created."""
+    table = output_table(db, text)
+    require_new(db, [table, *map(table.sibling, suffixes)])
+    return table
+
+
+def require_new(db: Database, tables: list[Table]) -> None:
+    if len(set(tables)) < len(tables):
+        twice = next(table for table in tables if tables.count(table) > 1)
+        raise DuplicateTable(f"two output tables would both be named {shown(twice.name)}")
+    longest = max(tables, key=lambda table: len(table.name.encode()))
+    if (excess := len(longest.name.encode()) - NAME_BYTES) > 0:
+        raise NameTooLong(
+            f'the name "{longest.name}" is longer than {NAME_BYTES} bytes',
+            f"Shorten the output table's name by {excess}.",
+        )
+    for table in tables:
+        if locate(db, table):
+            raise DuplicateTable(
+                f"output table '{table.name}' already exists",
+                "Choose another name, or drop it; automl_drop removes all of a fit's tables.",
+            )
+    for schema in {table.schema for table in tables} - {"pg_temp"}:
+        if not db.value("SELECT pg_catalog.has_schema_privilege($1, 'CREATE')", schema):
+            raise NotPermitted(f"permission denied for schema {schema}")
+
+
+def display(db: Database, table: Table) -> str:
+    """The shortest name by which the caller can refer to `table`, which need not exist yet."""
+    return str(
+        db.value(
+            "SELECT CASE WHEN $1::pg_catalog.name = ANY (pg_catalog.current_schemas(true))"
+            " THEN pg_catalog.quote_ident($2) ELSE pg_catalog.format('%I.%I', $1, $2) END",
+            table.schema,
+            table.name,
+        )
+    )
+
+
+def type_sql(db: Database, stored: str) -> str:
+    """A stored type name made safe to put in a statement; text where this database lacks it."""
+    try:
+        name = db.value(
+            "SELECT pg_catalog.format_type(pg_catalog.to_regtype($1)::pg_catalog.oid, -1)", stored
+        )
+    except db.Error as error:
+        if getattr(error, "sqlstate", "").startswith("57"):
+            raise
+        name = None
+    if name is None:
+        return "pg_catalog.text"
+    return stored if _TYPE_WITH_MODIFIER.fullmatch(stored) else str(name)

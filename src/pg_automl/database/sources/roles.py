@@ -1,0 +1,173 @@
+"""From arguments to a `Layout`: which column plays which role."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+
+from pg_automl.common.errors import InvalidParameter, WrongType
+from pg_automl.common.layout import Column, Layout, Readings
+from pg_automl.common.schema import Task
+from pg_automl.database.interface import Database
+from pg_automl.database.names import display
+from pg_automl.database.relation import Attribute, Relation
+
+_NUMERIC = ("number", "integer")
+
+
+@dataclass(frozen=True)
+class SignalArguments:
+    signal_table: str | None = None
+    signal_key: str | None = None
+    signal_order: str | None = None
+    signal_channels: str | None = None
+
+
+@dataclass(frozen=True)
+class RoleArguments(SignalArguments):
+    target: str | None = None
+    features: str | None = None
+    exclude: str | None = None
+    id_col: str | None = None
+    group_col: str | None = None
+    weight_col: str | None = None
+
+
+def training_layout(
+    db: Database, source: Relation, given: RoleArguments, task: Task | None
+) -> tuple[Layout, Relation | None]:
+    """The layout, and the table of readings if there is one."""
+    targets = source.listed("target", given.target)
+    if not targets and task != "embedding":
+        raise InvalidParameter("target is required", "Name the column to predict: target => '...'.")
+    id_ = source.single("id_col", given.id_col)
+    if id_ is None and (default := source.default_id()) not in targets:
+        id_ = default
+    group = source.single("group_col", given.group_col)
+    weight = source.single("weight_col", given.weight_col)
+    if weight:
+        require_kind(weight, "weight_col", _NUMERIC, "a number")
+    excluded = source.listed("exclude", given.exclude)
+    if given.features is None:
+        taken = [*targets, *excluded, id_, group, weight]
+        features = _default_features(db, source, taken)
+    else:
+        features = [a for a in source.listed("features", given.features) if a not in excluded]
+    for feature in features:
+        if feature in targets:
+            raise InvalidParameter(f'"{feature.name}" is both a feature and a target')
+        if feature.kind is None:
+            raise WrongType(
+                f'feature "{feature.name}" has type {feature.type}, which cannot be learnt from',
+                "Cast or unpack it in a view.",
+            )
+    readings, signals = find_readings(db, given, id_, None)
+    layout = Layout(
+        tuple(feature.column for feature in features),
+        tuple(_target(target, task) for target in targets),
+        _identifying(id_) if id_ else None,
+        _identifying(group) if group else None,
+        weight.column if weight else None,
+        readings,
+        chosen=given.features is not None,
+    )
+    return layout, signals
+
+
+def prediction_layout(
+    db: Database, source: Relation, trained: Layout, id_col: str | None, given: SignalArguments
+) -> tuple[Layout, Relation | None]:
+    """The model's own columns, found again by name. Targets and weights are left to the caller."""
+    id_ = source.single("id_col", id_col)
+    if id_ is None and trained.id and trained.readings:
+        id_ = source.attribute(trained.id.name)  # any other key would find other rows' readings
+    id_ = id_ or source.attributes.get(trained.id.name if trained.id else "") or source.default_id()
+    if given.signal_table and not trained.readings:
+        raise InvalidParameter("the model was not trained with a signal_table")
+    if trained.readings and not given.signal_table:
+        given = replace(given, signal_table=trained.readings.table)
+    readings, signals = find_readings(db, given, id_, trained.readings)
+    if signals and trained.readings and given.signal_table is trained.readings.table:
+        db.notify(f"reading signals from {display(db, signals.table)}, as in training")
+    identifying = _identifying(id_) if id_ else None
+    return Layout(trained.features, id=identifying, readings=readings), signals
+
+
+def find_readings(
+    db: Database, given: SignalArguments, id_: Attribute | None, trained: Readings | None
+) -> tuple[Readings | None, Relation | None]:
+    if given.signal_table is None:
+        for argument in ("signal_key", "signal_order", "signal_channels"):
+            if getattr(given, argument) is not None:
+                raise InvalidParameter(f"{argument} is given, but signal_table is not")
+        return None, None
+    table = Relation.named(db, given.signal_table)
+    if id_ is None:
+        raise InvalidParameter(
+            "signal_table needs id_col", "Name the column that signal_key refers to."
+        )
+    key = table.single("signal_key", given.signal_key)
+    order = table.single("signal_order", given.signal_order)
+    if trained:
+        key = key or table.attribute(trained.key.name)
+        order = order or table.attribute(trained.order.name)
+    if key is None or order is None:
+        raise InvalidParameter(
+            f"signal_table needs {'signal_order' if key else 'signal_key'}",
+            f'signal_key refers to "{id_.name}", and signal_order orders the readings.',
+        )
+    require_kind(order, "signal_order", (*_NUMERIC, "time"), "a number or a time")
+    if trained:
+        channels = [table.attribute(channel.name) for channel in trained.channels]
+    elif given.signal_channels is not None:
+        channels = table.listed("signal_channels", given.signal_channels)
+    else:
+        others = (a for a in table.attributes.values() if a not in (key, order) and not a.is_key)
+        channels = [attribute for attribute in others if attribute.kind in _NUMERIC]
+    if not channels:
+        raise InvalidParameter(f'"{table.table.name}" has no numeric column to use as a channel')
+    for channel in channels:
+        require_kind(channel, "channel", (*_NUMERIC, "boolean"), "a number")
+    columns = tuple(channel.column for channel in channels)
+    stored = table.table
+    if re.fullmatch(r"pg_temp_\d+", stored.schema):  # its number differs in each connection
+        stored = replace(stored, schema="pg_temp")
+    return Readings(str(stored), key.column, order.column, columns), table
+
+
+def require_kind(attribute: Attribute, role: str, kinds: tuple[str, ...], wanted: str) -> None:
+    if attribute.kind not in kinds:
+        raise WrongType(f'{role} "{attribute.name}" must be {wanted}, not {attribute.type}')
+
+
+def _default_features(
+    db: Database, source: Relation, taken: list[Attribute | None]
+) -> list[Attribute]:
+    others = [attribute for attribute in source.attributes.values() if attribute not in taken]
+    usable = [attribute for attribute in others if attribute.kind and attribute.readable]
+    if not any(attribute.readable for attribute in source.attributes.values()):
+        db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
+    if left := [attribute for attribute in others if attribute not in usable]:
+        reasons = (f"{a.name} ({f'type {a.type}' if a.readable else 'no privilege'})" for a in left)
+        db.notify(f"left out: {', '.join(reasons)}")
+    return usable
+
+
+def _identifying(attribute: Attribute) -> Column:
+    return replace(attribute.column, kind="integer" if attribute.kind == "integer" else "text")
+
+
+def _target(attribute: Attribute, task: Task | None) -> Column:
+    """A class travels as its text, unless it is a whole number."""
+    if task == "regression":
+        require_kind(attribute, "target", (*_NUMERIC, "array"), "numeric for a regression")
+    if attribute.kind == "array" and task == "classification":
+        raise WrongType(f'target "{attribute.name}" is an array, and cannot be a class')
+    if attribute.kind == "time" and task != "classification":
+        raise WrongType(
+            f'target "{attribute.name}" is a time',
+            "TimeSlice it into a number in a view, or pass task => 'classification'.",
+        )
+    if attribute.kind == "array" or (attribute.kind == "number" and task != "classification"):
+        return attribute.column
+    return _identifying(attribute)

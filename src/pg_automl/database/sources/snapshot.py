@@ -1,0 +1,76 @@
+"""`<out>_data`: a source's chunks kept in a table, so that a search can outlive changes to it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pg_automl.common import serial
+from pg_automl.common.errors import Corrupt
+from pg_automl.common.layout import Encoding, Layout, Part, Preparation
+from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.packing import Source
+from pg_automl.protocol import wire
+from pg_automl.protocol.transfer import Chunk
+from pg_automl.search.plan import FORMAT_VERSION, check_format
+
+_COLUMNS = {"chunk": "integer PRIMARY KEY", "header": "jsonb NOT NULL", "content": "bytea"}
+
+
+@dataclass(frozen=True)
+class _ChunkHeader:
+    part: Part
+    rows: int
+    encodings: list[Encoding]
+    sizes: list[int]
+
+
+class Recording:
+    """A source that writes each chunk to a new table as it passes. Chunk 0 holds the layout."""
+
+    def __init__(self, db: Database, source: Source, how: Preparation, table: Table) -> None:
+        self._db, self._source, self._table, self.layout = db, source, table, source.layout
+        db.create(table, _COLUMNS, "pg_automl: the packed data of a durable search")
+        header = {"layout": serial.dump(self.layout), "preparation": serial.dump(how)}
+        db.insert(table, [{"chunk": 0, "header": header | {"format_version": FORMAT_VERSION}}])
+
+    def chunks(self) -> Iterator[Chunk]:
+        for number, chunk in enumerate(self._source.chunks(), start=1):
+            sizes = [len(buffer) for buffer in chunk.buffers]
+            header = json.dumps(vars(_ChunkHeader(chunk.part, chunk.rows, chunk.encodings, sizes)))
+            insert = f"INSERT INTO {self._table} VALUES ($1, $2::jsonb, $3)"
+            self._db.query(insert, number, header, b"".join(chunk.buffers))
+            yield chunk
+
+
+class Snapshot:
+    def __init__(self, db: Database, table: Table) -> None:
+        self._db, self._table = db, table
+        header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
+        check_format("packed snapshot", header.get("format_version"))
+        self.layout = serial.load(Layout, header.get("layout"))
+        self.preparation = serial.load(Preparation, header.get("preparation"))
+
+    @staticmethod
+    def recognises(relation: Relation) -> bool:
+        return list(relation.attributes) == list(_COLUMNS)
+
+    def chunks(self) -> Iterator[Chunk]:
+        query = f"SELECT * FROM {self._table} WHERE chunk > 0 ORDER BY chunk"
+        for expected, row in enumerate(self._db.stream(query), start=1):
+            if row["chunk"] != expected:
+                raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
+            header, content = self._header(row["header"]), row["content"]
+            chunk = serial.load(_ChunkHeader, header)
+            # The service makes room for the rows that a chunk claims.
+            if not isinstance(content, bytes) or not 0 < chunk.rows <= len(content):
+                raise Corrupt(f'chunk {expected} of "{self._table.name}" does not hold its rows')
+            yield Chunk(chunk.part, chunk.rows, chunk.encodings, wire.split(content, chunk.sizes))
+
+    def _header(self, text: object) -> Row:
+        header = serial.parse(f'"{self._table.name}"', text)
+        if not isinstance(header, dict):
+            raise Corrupt(f'"{self._table.name}" has lost a header')
+        return header

@@ -1,0 +1,1 @@
+"""Writing a fit's tables, and reading them back."""

@@ -1,0 +1,43 @@
+"""`<out>_checkpoint`: the blobs that a durable search needs in order to carry on."""
+
+from __future__ import annotations
+
+from pg_automl.common.errors import Corrupt
+from pg_automl.database.interface import Database, Table
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.transfer import GetBlob, PutBlob
+
+_PIECE_BYTES = 16 << 20
+_COLUMNS = {"name": "text", "piece": "integer", "content": "bytea NOT NULL"}
+
+
+class Checkpoints:
+    def __init__(self, db: Database, model: Table) -> None:
+        self._db, self._table = db, model.sibling("_checkpoint")
+        self._stored = {row["name"] for row in db.query(f"SELECT DISTINCT name FROM {self._table}")}
+
+    @staticmethod
+    def create(db: Database, model: Table) -> None:
+        table = model.sibling("_checkpoint")
+        db.create(table, _COLUMNS, "pg_automl: the state of a durable search's survivors")
+        db.query(f"ALTER TABLE {table} ADD PRIMARY KEY (name, piece)")
+
+    def upload(self, connection: Connection, needed: set[str]) -> None:
+        if missing := needed - self._stored:
+            raise Corrupt(f'"{self._table.name}" has lost {len(missing)} of its checkpoints')
+        for row in self._db.stream(f"SELECT name, content FROM {self._table} ORDER BY name, piece"):
+            connection.send(PutBlob(row["name"], row["content"]))
+
+    def keep(self, connection: Connection, needed: set[str]) -> None:
+        """Blobs never change, so each is written once."""
+        stale = list(self._stored - needed)
+        self._db.query(f"DELETE FROM {self._table} WHERE name = ANY ($1)", stale)
+        for name in sorted(needed - self._stored):
+            piece, size = 0, _PIECE_BYTES
+            while size == _PIECE_BYTES:
+                content = connection.call(GetBlob(name, piece * size, size))
+                self._db.query(
+                    f"INSERT INTO {self._table} VALUES ($1, $2, $3)", name, piece, content
+                )
+                piece, size = piece + 1, len(content)
+        self._stored = set(needed)

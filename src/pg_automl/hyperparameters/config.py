@@ -1,0 +1,64 @@
+"""One point of a search space."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.hyperparameters.keys import COMPILE, FIT
+from pg_automl.hyperparameters.literals import write_assignments
+from pg_automl.hyperparameters.metrics import spelt
+from pg_automl.hyperparameters.parameters import with_defaults
+
+KERAS = "madlib_keras"
+"""The family whose parameters are a Keras model's JSON."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A family, with the parameters that a search starts from."""
+
+    family: str
+    model_id: int | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Config:
+    """Only the keys that the space names, in its order; `settings` adds the defaults."""
+
+    model_id: int | None = None
+    model: dict[str, Any] = field(default_factory=dict)
+    compile: dict[str, Any] = field(default_factory=dict)
+    fit: dict[str, Any] = field(default_factory=dict)
+
+    def settings(self) -> dict[str, Any]:
+        """Every compile and fit key, checked."""
+        compile_keys = with_defaults("compile parameter", self.compile, COMPILE)
+        fit = with_defaults("fit parameter", self.fit, FIT)
+        if fit["initial_epoch"] >= fit["epochs"]:
+            raise InvalidParameter(
+                f"initial_epoch must be below epochs, {fit['epochs']}, not {fit['initial_epoch']}"
+            )
+        # As in Keras, `epochs` says where the count ends.
+        return compile_keys | fit | {"epochs": fit["epochs"] - fit["initial_epoch"]}
+
+    def identity(self) -> str:
+        return json.dumps([self.model_id, self.model, self.compile, self.fit], sort_keys=True)
+
+    def flat(self) -> dict[str, Any]:
+        """One level of names and values, for queries."""
+        optimizer = dict(self.compile.get("optimizer", {}))
+        named = {"optimizer": optimizer.pop("name")} if optimizer else {}
+        return {**self.model, **self.compile, **named, **optimizer, **self.fit}
+
+    def compile_params(self) -> str:
+        rest = {key: spelt(value) for key, value in self.compile.items()}
+        arguments = dict(rest.pop("optimizer", COMPILE["optimizer"].default))
+        optimizer = f"{arguments.pop('name')}({write_assignments(arguments)})"
+        return write_assignments({"optimizer": optimizer, **rest})
+
+    def fit_params(self) -> str:
+        return write_assignments(self.fit)

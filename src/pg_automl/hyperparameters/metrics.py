@@ -1,0 +1,94 @@
+"""The names of losses and metrics, and which way each metric is better."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, choose
+
+CUSTOM = "custom."
+"""Marks the name of a loss or metric that comes from a table of custom functions."""
+
+KERAS_LOSSES = {
+    **{name: name for name in ("mape", "msle", "kld", "poisson", "log_cosh")},
+    **{name: name for name in ("hinge", "squared_hinge", "categorical_hinge")},
+    "mean_absolute_percentage_error": "mape",
+    "mean_squared_logarithmic_error": "msle",
+    "kl_divergence": "kld",
+    "kullback_leibler_divergence": "kld",
+    "logcosh": "log_cosh",
+}
+"""Functions of one row's target and prediction, like custom ones. Each is a metric too."""
+_KERAS_HIGHER_IS_BETTER = ("top_k_categorical_accuracy", "binary_accuracy", "cosine_similarity")
+_KERAS_LOWER_IS_BETTER = (*KERAS_LOSSES.values(), "binary_crossentropy")
+
+LOSSES = {
+    "cross_entropy": "cross_entropy",
+    "categorical_crossentropy": "cross_entropy",
+    "sparse_categorical_crossentropy": "cross_entropy",
+    "binary_cross_entropy": "binary",
+    "binary_crossentropy": "binary",
+    "mse": "mse",
+    "mean_squared_error": "mse",
+    "mae": "mae",
+    "mean_absolute_error": "mae",
+    "huber": "huber",
+    "huber_loss": "huber",
+    **KERAS_LOSSES,
+}
+"""Each spelling, and the loss that it means."""
+
+CLASS_METRICS = (
+    "accuracy", "balanced_accuracy", "f1_macro", "f1_micro", "f1_weighted", "auc",
+    "average_precision", "log_loss",
+)  # fmt: skip
+PER_CLASS_METRICS = ("precision", "recall", "f1", "tp", "fp", "tn", "fn")
+NUMBER_METRICS = ("mse", "rmse", "mae", "r2")
+_ALIASES = {
+    "acc": "accuracy",
+    "categorical_accuracy": "accuracy",
+    "sparse_categorical_accuracy": "accuracy",
+    "sparse_top_k_categorical_accuracy": "top_k_categorical_accuracy",
+    "categorical_crossentropy": "log_loss",
+    "sparse_categorical_crossentropy": "log_loss",
+    **KERAS_LOSSES,
+    "mean_squared_error": "mse",
+    "root_mean_squared_error": "rmse",
+    "mean_absolute_error": "mae",
+}
+_METRICS = ("loss", "reconstruction_error", *CLASS_METRICS, *NUMBER_METRICS, *_ALIASES)
+_METRICS += (*_KERAS_HIGHER_IS_BETTER, *_KERAS_LOWER_IS_BETTER)
+_LOWER_IS_BETTER = {"loss", "log_loss", "reconstruction_error", "mse", "rmse", "mae", "fp", "fn"}
+_LOWER_IS_BETTER |= {*_KERAS_LOWER_IS_BETTER}
+
+
+def is_row_function(name: str) -> bool:
+    """Whether `training.functions` computes the loss or metric of this canonical name."""
+    return name.startswith(CUSTOM) or name in _KERAS_HIGHER_IS_BETTER + _KERAS_LOWER_IS_BETTER
+
+
+def spelt(names: Any) -> Any:
+    """A name, or a list of them, as the user wrote it."""
+    if isinstance(names, list):
+        return list(map(spelt, names))
+    return names.removeprefix(CUSTOM) if isinstance(names, str) else names
+
+
+def metric_named(name: str) -> str:
+    """The canonical name of a metric: `accuracy`, or `f1:<class>` for one class or target."""
+    if name.startswith(CUSTOM):
+        return name
+    measure, colon, part = name.partition(":")
+    if colon:
+        return f"{choose('per-class metric', measure, PER_CLASS_METRICS + NUMBER_METRICS)}:{part}"
+    if measure.lower() in PER_CLASS_METRICS:
+        raise InvalidParameter(
+            f'metric "{name}" belongs to one class', f'Write "{name}:<class>", or use f1_macro.'
+        )
+    chosen = choose("metric", measure, _METRICS)
+    return _ALIASES.get(chosen, chosen)
+
+
+def direction(metric: str) -> int:
+    """1 where lower is better, else -1: multiply by it, and sort ascending."""
+    return 1 if metric.partition(":")[0] in _LOWER_IS_BETTER else -1

@@ -1,0 +1,147 @@
+"""A search space, and drawing configurations from it."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pg_automl.hyperparameters.config import Config
+
+Group = Literal["model", "compile", "optimizer", "fit"]
+Scale = Literal["linear", "log", "log_near_one"]
+
+_DRAWS_BEFORE_LISTING = 200
+_LARGEST_LISTED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """Either `choices`, or a range with a `scale`."""
+
+    group: Group
+    name: str
+    choices: tuple[Any, ...] = ()
+    scale: Scale | None = None
+    low: float = 0.0
+    high: float = 0.0
+    whole: bool = False
+
+    def values(self) -> Sequence[Any] | None:
+        """Every value, or None for a continuous range."""
+        if self.scale is None:
+            return self.choices
+        return range(int(self.low), int(self.high) + 1) if self.whole else None
+
+    def at(self, u: float) -> Any:
+        """The value at quantile `u` of [0, 1)."""
+        if self.scale is None:
+            return self.choices[int(u * len(self.choices))]
+        low, high = self.low, self.high + self.whole
+        if self.scale == "linear":
+            value = low + u * (high - low)
+        elif self.scale == "log":
+            value = low * (high / low) ** u
+        else:
+            value = 1 - (1 - low) * ((1 - high) / (1 - low)) ** u
+        # Six digits read well, and do not differ between one libm and another.
+        # A narrow range needs more, or it would run out of values.
+        digits = max(6, 5 + int(math.log10(max(abs(low), abs(high)) / (high - low))))
+        value = math.floor(value) if self.whole else float(f"{value:.{digits}g}")
+        return (int if self.whole else float)(min(max(value, self.low), self.high))
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A product of dimensions, for one architecture and one optimizer."""
+
+    model_id: int | None
+    dimensions: tuple[Dimension, ...]
+    share: float = 1.0
+
+    @staticmethod
+    def of(config: Config) -> Arm:
+        """The arm that holds one configuration."""
+        rest = dict(config.compile)
+        optimizer = rest.pop("optimizer", {})
+        groups: dict[Group, dict[str, Any]] = {
+            "model": config.model, "optimizer": optimizer, "compile": rest, "fit": config.fit,
+        }  # fmt: skip
+        dimensions = (Dimension(g, name, (v,)) for g in groups for name, v in groups[g].items())
+        return Arm(config.model_id, tuple(dimensions))
+
+    def config(self, values: Iterable[Any]) -> Config:
+        groups: dict[str, dict[str, Any]] = {"model": {}, "compile": {}, "optimizer": {}, "fit": {}}
+        for dimension, value in zip(self.dimensions, values, strict=True):
+            groups[dimension.group][dimension.name] = value
+        optimizer = {"optimizer": groups["optimizer"]} if groups["optimizer"] else {}
+        return Config(self.model_id, groups["model"], optimizer | groups["compile"], groups["fit"])
+
+    def size(self) -> float:
+        listed = [dimension.values() for dimension in self.dimensions]
+        if None in listed:
+            return math.inf
+        return math.prod(len(values or ()) for values in listed)
+
+    def configs(self) -> Iterator[Config]:
+        """Every configuration of a finite arm, with the last dimension varying fastest."""
+        listed = [dimension.values() or () for dimension in self.dimensions]
+        return map(self.config, itertools.product(*listed))
+
+
+@dataclass(frozen=True)
+class Space:
+    arms: tuple[Arm, ...] = ()
+
+    def distinct(self, at_most: int) -> int:
+        """How many different configurations there are, counting no further than `at_most`."""
+        if any(arm.size() >= at_most for arm in self.arms):
+            return at_most
+        seen: set[str] = set()
+        for arm in self.arms:
+            seen.update(config.identity() for config in arm.configs())
+            if len(seen) >= at_most:
+                return at_most
+        return len(seen)
+
+    def choices(self, group: Group, name: str) -> list[Any]:
+        """The listed values of one key, over all arms."""
+        found: list[Any] = []
+        for arm in self.arms:
+            for dimension in arm.dimensions:
+                if (dimension.group, dimension.name) == (group, name):
+                    found += [value for value in dimension.choices if value not in found]
+        return found
+
+    def sample(self, count: int, seed: int, tried: Iterable[Config] = ()) -> list[Config]:
+        """`count` random configurations, none a repeat; fewer if the space runs out."""
+        draw = random.Random(seed).random  # the one method that Python keeps stable
+        seen = {config.identity() for config in tried}
+        bounds = list(itertools.accumulate(arm.share for arm in self.arms))
+        found: list[Config] = []
+
+        def offer(config: Config) -> bool:
+            fresh = (identity := config.identity()) not in seen
+            if fresh:
+                seen.add(identity)
+                found.append(config)
+            return fresh
+
+        misses = 0
+        while len(found) < count and misses < _DRAWS_BEFORE_LISTING:
+            arm = self.arms[bisect.bisect(bounds, draw() * bounds[-1])]
+            config = arm.config(dimension.at(draw()) for dimension in arm.dimensions)
+            misses = 0 if offer(config) else misses + 1
+        if len(found) == count:
+            return found
+        # The last few of a nearly spent space are too rare to draw.
+        small = (arm for arm in self.arms if arm.size() <= _LARGEST_LISTED)
+        for config in itertools.chain.from_iterable(arm.configs() for arm in small):
+            if len(found) >= count:
+                break
+            offer(config)
+        return found

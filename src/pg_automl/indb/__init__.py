@@ -1,1 +1,0 @@
-"""What runs inside a PostgreSQL backend: it decides and stores, and never computes."""

@@ -1,0 +1,181 @@
+"""`fit_model` and `fit_multiple_models`: given configurations, trained for a given time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, NotSupported
+from pg_automl.common.limits import MAX_ITERATIONS
+from pg_automl.database.driver import Driver, announce
+from pg_automl.database.handlers.fit import DataArguments, draw_seed, open_source, prepare
+from pg_automl.database.interface import Database, Row
+from pg_automl.database.names import new_table, require_new
+from pg_automl.database.relation import Relation
+from pg_automl.hyperparameters.config import Architecture
+from pg_automl.hyperparameters.grids import parse_grid
+from pg_automl.hyperparameters.keys import refuse_single_model_keys
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.hyperparameters.space import Arm, Space
+from pg_automl.madlib import extras, trust
+from pg_automl.madlib.architectures import Library
+from pg_automl.madlib.configs import parse_config, require_loss_and_optimizer
+from pg_automl.madlib.functions import Functions
+from pg_automl.madlib.packed import PackedTable
+from pg_automl.madlib.results import Results
+from pg_automl.madlib.selection import Choice, Selection
+from pg_automl.madlib.warm_start import EarlierFit
+from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.plan import Plan, SearchOptions
+from pg_automl.search.policies.stages import Stages
+
+_ITERATIONS = Parameter(int, low=1, high=MAX_ITERATIONS)
+
+
+@dataclass(frozen=True)
+class _Arguments(DataArguments):
+    model: str | None = None
+    model_arch_table: str | None = None
+    object_table: str | None = None
+    num_iterations: int | None = None
+    use_gpus: bool | None = None
+    metrics_compute_frequency: int | None = None
+    warm_start: bool | None = None
+    name: str | None = None
+    description: str | None = None
+    model_params_grid: str | None = None
+    as_madlib: bool = False
+    """Called under MADlib's name: with its defaults, and no more than it takes."""
+
+
+def fit_model(
+    db: Database,
+    model_id: int | None,
+    compile_params: str | None,
+    fit_params: str | None,
+    **arguments: Any,
+) -> None:
+    given = _Arguments(**arguments)
+    functions = Functions(db, given.object_table)
+    config = parse_config(model_id, compile_params, fit_params, functions)
+    _fit(db, given, [Choice(1, config, compile_params, fit_params)], functions, None)
+
+
+def fit_multiple_models(db: Database, model_selection_table: str | None, **arguments: Any) -> None:
+    selection = Selection(db, Relation.named(db, model_selection_table))
+    given = _Arguments(model_arch_table=selection.model_arch_table, **arguments)
+    functions = Functions(db, selection.object_table)
+    _fit(db, given, selection.choices(functions), functions, model_selection_table)
+
+
+def _fit(
+    db: Database,
+    given: _Arguments,
+    choices: list[Choice],
+    functions: Functions,
+    selection: str | None,
+) -> None:
+    """`selection` names the table of `choices`, and is None for a single model."""
+    db.require_writable("a fit")
+    several = selection is not None
+    iterations = _ITERATIONS.check("num_iterations", given.num_iterations or 0)
+    frequency = _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
+    if given.as_madlib:
+        _require_madlib_s(db, given, choices, several)
+    for choice in choices if several else ():
+        refuse_single_model_keys(choice.config.fit)
+    fixed = _model_params(given.model_params_grid)
+    choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
+    library, architectures = _architectures(db, given, choices)
+    source, preparation = open_source(db, given, architectures)
+    earlier = EarlierFit(db, given.model, several) if given.warm_start else None
+    suffixes = ["_summary", "_info"] if several else ["_summary"]
+    model = earlier.model if earlier else new_table(db, given.model, suffixes)
+    added = [] if several else extras.suffixes(choices[0].config)
+    replaced = earlier.extras if earlier else []
+    if new := [table for table in map(model.sibling, added) if table not in replaced]:
+        require_new(db, new)
+    staged = "_stages" in added
+    # The same seed holds out the same rows, which would otherwise have been trained on.
+    seed = earlier.seed if earlier and source.layout.divisor is None else None
+    draft = Plan(
+        draw_seed(db) if seed is None else seed,
+        source.layout,
+        preparation,
+        "stages" if staged else "fixed",
+        architectures=architectures,
+        space=Space(tuple(Arm.of(choice.config) for choice in choices)),
+        frequency=frequency,
+        use_gpus=given.use_gpus,
+    )
+    record: Row = vars(given) | {
+        "model_selection_table": selection,
+        "object_table": functions.table,
+        "metrics_compute_frequency": frequency or iterations,
+        "warm_start": bool(earlier),
+        "extra_tables": added or None,
+        "start_training_time": db.now(),
+    }
+    with db.connect() as connection:
+        announce(db, connection, model)
+        functions.send(connection)
+        trust.allow_callbacks(db, connection, draft.space)
+        plan, facts = prepare(
+            connection, source, draft, SearchOptions(search={"num_iterations": iterations})
+        )
+        db.notify(*facts.notices)
+        if library:
+            plan = replace(plan, starting=library.send_weights(connection, architectures))
+        ledger = Ledger(plan)
+        for choice in choices:
+            architecture = plan.architecture(choice.config)
+            initial = earlier.send(connection, choice.key, architecture) if earlier else None
+            trial = Trial(choice.key, choice.config, 0, iterations, initial=initial)
+            ledger.add(Stages(plan).first(initial) if staged else trial)
+        driver = Driver(db, connection, ledger)
+        driver.run(None)
+        driver.require_winner()
+        if earlier:
+            earlier.drop()
+        if staged:
+            extras.write_stages(db, model, ledger)
+        if "_recent" in added:
+            extras.write_recent(db, connection, model, ledger)
+        ledger = extras.as_one_trial(ledger) if staged else ledger
+        results = Results(db, connection, model, ledger, facts)
+        (results.write_several if several else results.write_one)(choices, record)
+
+
+def _require_madlib_s(
+    db: Database, given: _Arguments, choices: list[Choice], several: bool
+) -> None:
+    layout = PackedTable(db, Relation.named(db, given.source_table)).layout
+    if several and len(layout.slots()) > 2:
+        raise NotSupported(
+            "Multiple dependent and independent variables not supported by "
+            "madlib_keras_fit_multiple_model",
+            "fit_multiple_models takes them.",
+        )
+    for choice in choices:
+        require_loss_and_optimizer(choice.config)
+
+
+def _architectures(
+    db: Database, given: _Arguments, choices: list[Choice]
+) -> tuple[Library | None, tuple[Architecture, ...]]:
+    """With no table and no model_id, the family or the data decides, as in `automl_fit`."""
+    ids = list(dict.fromkeys(choice.config.model_id for choice in choices))
+    if given.model_arch_table is None and ids == [None] and not given.as_madlib:
+        return None, ()
+    library = Library(db, given.model_arch_table)
+    return library, tuple(map(library.architecture, ids))
+
+
+def _model_params(grid: str | None) -> dict[str, Any]:
+    values = parse_grid("model_params_grid", grid)
+    for key in (key for key, value in values.items() if value == []):
+        raise InvalidParameter(f"{key} has no choices")
+    return {
+        key: value[0] if isinstance(value, list) and len(value) == 1 else value
+        for key, value in values.items()
+    }

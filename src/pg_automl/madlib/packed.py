@@ -1,0 +1,144 @@
+"""Reading the tables that the preprocessors write."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pg_automl.common.errors import BadData, InvalidParameter, WrongType
+from pg_automl.common.layout import Column, Layout
+from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
+from pg_automl.database.interface import Database, quote
+from pg_automl.database.relation import Relation
+from pg_automl.database.tables.outputs import class_values_column
+from pg_automl.madlib.tables import only_row, require_columns, sibling
+from pg_automl.protocol.transfer import Chunk
+
+_CHUNK_BYTES = 4 << 20
+_VARIABLES = ("independent_varname", "dependent_varname", "dependent_vartype")
+
+
+class PackedTable:
+    """A packed table and its summary, checked against each other."""
+
+    def __init__(self, db: Database, relation: Relation) -> None:
+        self._db, self._relation, self.name = db, relation, relation.table.name
+        if not self.recognises(relation):
+            raise WrongType(
+                f'"{self.name}" was not packed by training_preprocessor_dl or '
+                "validation_preprocessor_dl",
+                "Pack it first. automl_fit, fit_model and automl_evaluate take ordinary rows.",
+            )
+        self._summary = require_columns(
+            sibling(db, relation.table, "_summary"),
+            "the summary of a packed table", *_VARIABLES, "normalizing_const",
+        )  # fmt: skip
+        listed = ", ".join(f"{name}::pg_catalog.text[]" for name in _VARIABLES)
+        summary = only_row(db, self._summary, f"{listed}, normalizing_const::pg_catalog.float8")
+        features, targets, types = (summary[name] or [] for name in _VARIABLES)
+        divisor = summary["normalizing_const"] or 0
+        named = all(isinstance(name, str) for name in (*features, *targets, *types))
+        if not (named and features and len(targets) == len(types) > 0 and 0 < divisor < math.inf):
+            raise BadData(f'"{self.name}_summary" does not describe a packed table')
+        self._rows = f"t.{quote(features[0] + '_shape')}[1]"
+        self._row_bytes: dict[str, int] = {}
+        self.layout = Layout(
+            tuple(Column(name, "array", "real[]", self._shape(name)) for name in features),
+            tuple(map(self._target, targets, types)),
+            divisor=divisor,
+        )
+
+    @staticmethod
+    def recognises(relation: Relation) -> bool:
+        blobs = any(attribute.base == "bytea" for attribute in relation.attributes.values())
+        return blobs and relation.has("buffer_id")
+
+    def query(self, part: str) -> str:
+        """Cuts each buffer into chunks. Stored uncompressed, it is never read whole."""
+        step = max(_CHUNK_BYTES // sum(self._row_bytes.values()), 1)
+        slices = ", ".join(
+            f"pg_catalog.substr(t.{quote(name)}, s.first * {size} + 1, {step * size})"
+            for name, size in self._row_bytes.items()
+        )
+        return (
+            f"SELECT '{part}'::pg_catalog.text AS part, ARRAY[{slices}] AS buffers,"
+            f" LEAST({self._rows} - s.first, {step}) AS rows"
+            f" FROM (SELECT * FROM {self._relation.table} ORDER BY buffer_id OFFSET 0) t,"
+            f" pg_catalog.generate_series(0, {self._rows} - 1, {step}) s(first)"
+        )
+
+    def require_like(self, trained: Layout) -> None:
+        """Columns are matched by position, so their names may differ."""
+        for role in ("features", "targets"):
+            own, wanted = (
+                [list(c.shape) for c in getattr(x, role)] for x in (self.layout, trained)
+            )
+            if own != wanted:
+                raise InvalidParameter(
+                    f'the {role} of "{self.name}" have shapes {own}, and those of the training '
+                    f"data {wanted}",
+                    "Pack it with validation_preprocessor_dl.",
+                )
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        require_columns(self._relation, "a packed table", name, f"{name}_shape")
+        data, shape = f"t.{quote(name)}", f"t.{quote(name + '_shape')}"
+        found = self._db.query(
+            f"SELECT DISTINCT {shape}[2:]::pg_catalog.int4[] AS shape, {shape}[1] = {self._rows}"
+            f" AS aligned, pg_catalog.octet_length({data})::pg_catalog.float8"
+            f" / NULLIF({shape}[1], 0) AS bytes FROM {self._relation.table} t LIMIT 2"
+        )
+        if not found:
+            raise BadData(f'packed table "{self.name}" has no rows')
+        sizes, size = found[0]["shape"] or [], found[0]["bytes"]
+        whole = sizes and all(type(side) is int and side > 0 for side in sizes)
+        if not (whole and len(found) == 1 and found[0]["aligned"]) or (
+            size not in (2 * math.prod(sizes), 4 * math.prod(sizes))
+        ):
+            raise BadData(
+                f'packed table "{self.name}" is malformed: "{name}" does not fit "{name}_shape"'
+            )
+        check_limit(f'the size of "{name}"', math.prod(sizes), MAX_ROW_VALUES)
+        self._row_bytes[name] = int(size)
+        return tuple(sizes)
+
+    def _target(self, name: str, kind: str) -> Column:
+        shape, column = self._shape(name), class_values_column(name)
+        require_columns(self._summary, "the summary of a packed table", column)
+        query = f"{quote(column)}::pg_catalog.text[] AS labels"
+        labels = only_row(self._db, self._summary, query)["labels"]
+        if labels is None:
+            return Column(name, "array", kind, shape)
+        check_limit(f'the number of classes in "{name}"', len(labels), MAX_CLASSES)
+        if shape != (len(labels),):
+            raise BadData(
+                f'packed table "{self.name}" is malformed: "{name}" has shape {list(shape)}, '
+                f"and its summary lists {len(labels)} classes"
+            )
+        return Column(name, "text", kind, shape, tuple(labels))
+
+
+class PackedRows:
+    """A `Source` of packed training rows, and perhaps of validation rows."""
+
+    def __init__(self, db: Database, rows: PackedTable, validation: PackedTable | None) -> None:
+        self._db, self._queries = db, [rows.query("rows")]
+        self.layout = replace(rows.layout, validation=validation is not None)
+        if validation:
+            validation.require_like(rows.layout)
+            own, other = (
+                (table.layout.divisor, [target.labels for target in table.layout.targets])
+                for table in (rows, validation)
+            )
+            if own != other:
+                raise InvalidParameter(
+                    f'"{validation.name}" has other classes or another normalizing_const than '
+                    f'"{rows.name}"',
+                    "Pack it with validation_preprocessor_dl.",
+                )
+            self._queries.append(validation.query("validation"))
+
+    def chunks(self) -> Iterator[Chunk]:
+        for row in self._db.stream(" UNION ALL ".join(f"({query})" for query in self._queries)):
+            yield Chunk(row["part"], row["rows"], ["packed"] * len(row["buffers"]), row["buffers"])

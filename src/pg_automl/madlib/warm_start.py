@@ -1,0 +1,71 @@
+"""Carrying on from the weights that an earlier fit left in its tables."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, NotPermitted, WrongType
+from pg_automl.database.interface import Database
+from pg_automl.database.names import table_parts
+from pg_automl.database.relation import Relation
+from pg_automl.database.tables import definitions, models
+from pg_automl.hyperparameters.config import Architecture
+from pg_automl.madlib import extras
+from pg_automl.madlib.architectures import send_weights
+from pg_automl.madlib.tables import only_row, require_columns, sibling
+from pg_automl.protocol.connection import Connection
+
+
+class EarlierFit:
+    def __init__(self, db: Database, name: str | None, several: bool) -> None:
+        table_parts(name, "output")
+        relation = models.model_table(db, name)
+        self._db, self.model, self._several = db, relation.table, several
+        if relation.has("mst_key") != several:
+            wanted = "several models" if several else "a single model"
+            raise WrongType(
+                f'warm_start needs the table of {wanted}, and "{self.model.name}" is not'
+            )
+        summary = sibling(db, self.model, "_summary")
+        require_columns(summary, "the summary of a fit", "madlib_version")
+        self._tables = [relation, summary, *([sibling(db, self.model, "_info")] if several else [])]
+        self.extras = extras.existing(db, self.model, summary)
+        self._tables += [Relation(db, table) for table in self.extras]
+        for table in self._tables:
+            if not db.value(
+                "SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", table.owner
+            ):
+                raise NotPermitted(f'only the owner of "{table.table.name}" may replace it')
+        self.seed: int | None = None
+        if summary.has("random_state"):
+            self.seed = only_row(db, summary, "random_state::pg_catalog.int8 AS seed")["seed"]
+
+    def send(self, connection: Connection, key: int, architecture: Architecture) -> str | None:
+        """The blob to start from, or None for a key that is new."""
+        which = f"mst_key = {key:d}" if self._several else "true"
+        found = self._db.query(
+            f"SELECT model_weights, model_arch::pg_catalog.text FROM {self.model}"
+            f" WHERE model_weights IS NOT NULL AND {which}"
+        )
+        if not found:
+            return None
+        if _frozen_or_not(json.loads(found[0]["model_arch"] or "null")) != _frozen_or_not(
+            definitions.model_arch(architecture)
+        ):
+            row = f"mst_key {key} of " * self._several
+            raise InvalidParameter(
+                f'the weights in {row}"{self.model.name}" belong to another architecture',
+                "To transfer weights between architectures of one shape, give them to load_model.",
+            )
+        return send_weights(connection, architecture, found[0]["model_weights"], warm=True)
+
+    def drop(self) -> None:
+        self._db.query(f"DROP TABLE {', '.join(str(table.table) for table in self._tables)}")
+
+
+def _frozen_or_not(document: Any) -> Any:
+    """Freezing or thawing layers leaves the architecture the same."""
+    if isinstance(document, dict):
+        return {key: _frozen_or_not(value) for key, value in document.items() if key != "trainable"}
+    return list(map(_frozen_or_not, document)) if isinstance(document, list) else document

@@ -1,0 +1,52 @@
+"""Puts the bank's features on the scale at which distances between rows mean most."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+_OUTLIER = 5.0
+_DIRECTIONS = 16
+_FAIR_SHARE = 0.03
+"""A direction with more than this share of its view's variance is shrunk towards it."""
+
+
+class Whitener(nn.Module):
+    """Standardises every feature, and partly whitens the first `views` blocks of `width`.
+
+    Random filters respond much alike, so a few directions would otherwise settle every distance.
+    """
+
+    centre: Tensor
+    spread: Tensor
+    directions: Tensor
+
+    def __init__(self, features: int, views: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("spread", torch.ones(features))
+        self.register_buffer("directions", torch.zeros(views, width, _DIRECTIONS))
+
+    def fit(self, features: Tensor) -> None:
+        self.centre.copy_(features.mean(0))
+        self.spread.copy_(features.std(0, correction=0) + 1e-3)
+        blocks = self._split(features)[0].cpu()
+        rank = min(_DIRECTIONS, *blocks.shape[1:])
+        _, singular, directions = torch.svd_lowrank(blocks, rank)
+        share = singular.square() / blocks.square().sum((1, 2)).clamp(min=1e-12)[:, None]
+        removed = 1 - (1 + share / _FAIR_SHARE).rsqrt()
+        self.directions[..., :rank] = directions * removed.sqrt()[:, None]
+
+    def forward(self, features: Tensor) -> Tensor:
+        blocks, rest = self._split(features)
+        blocks = blocks - blocks @ self.directions @ self.directions.mT
+        # An unusual row is large in every feature, and would be far from all the others.
+        blocks = blocks * (blocks.square().mean(2, keepdim=True) + 0.01).pow(-0.25)
+        return torch.cat([blocks.transpose(0, 1).flatten(1), rest], dim=1)
+
+    def _split(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Standardised: the blocks as (views, rows, width), and the other features."""
+        views, width, _ = self.directions.shape
+        scaled = ((features - self.centre) / self.spread).clamp(-_OUTLIER, _OUTLIER)
+        blocks = scaled[:, : views * width].unflatten(1, (views, width))
+        return blocks.transpose(0, 1), scaled[:, views * width :]

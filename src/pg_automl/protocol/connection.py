@@ -1,0 +1,132 @@
+"""A client's connection to the service."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pg_automl import __version__
+from pg_automl.common.errors import AutomlError, NotPermitted, Unavailable
+from pg_automl.protocol import wire
+from pg_automl.protocol.control import (
+    Hello,
+)
+from pg_automl.protocol.request import Reply, Request
+from pg_automl.protocol.wire import Message
+
+_SLICE_SECONDS = 0.1
+_GREETING_SECONDS = 10.0
+
+
+class Connection:
+    """Calls the service, waiting in short slices.
+
+    `check_interrupts` runs between slices and may raise, so a backend stays open to a cancel.
+    Closing the connection ends whatever work it started.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        start_hint: str = "Start it with `pg-automl up`, or `pg-automl serve`.",
+        check_interrupts: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._hint, self._check_interrupts = start_hint, check_interrupts
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        self._socket.settimeout(_SLICE_SECONDS)
+        self._patience: float | None = _GREETING_SECONDS
+        try:
+            try:
+                with short_path(path) as address:
+                    self._socket.connect(address)
+            except PermissionError as error:
+                raise NotPermitted(
+                    "this user may not enter the folder of the pg_automl service's socket",
+                    "It is open to the service's user and the PostgreSQL server's.",
+                    f"{path}: {error}",
+                ) from None
+            except OSError as error:
+                raise Unavailable(
+                    "the pg_automl service is not running", start_hint, f"{path}: {error}"
+                ) from None
+            self.call(Hello(__version__))
+        except BaseException:
+            self.close()
+            raise
+        self._patience = None
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def call(self, request: Request[Reply]) -> Reply:
+        self.send(request)
+        return self.receive(type(request))
+
+    def send(self, request: Request[Any]) -> None:
+        """Send a request without waiting for its reply."""
+        message = Message.of(request)
+        message.fields["op"] = request.op()
+        try:
+            for piece in wire.encode(message):
+                rest = memoryview(piece)
+                while rest:
+                    rest = rest[self._when_ready(self._socket.send, rest) :]
+        except Unavailable:
+            self._receive()  # a service that hangs up on us says why first
+            raise
+
+    def receive(self, kind: type[Request[Reply]]) -> Reply:
+        """The reply to the request of that kind that was sent last."""
+        reply: Reply = self._receive().read(kind.reply_type(), "reply")
+        return reply
+
+    def _receive(self) -> Message:
+        reply = wire.decode(self._read)
+        if "error" in reply.fields:
+            raise AutomlError.from_json(reply.fields["error"])
+        return reply
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._when_ready(self._socket.recv_into, rest) :]
+        return data
+
+    def _when_ready(self, move: Callable[[memoryview], int], view: memoryview) -> int:
+        waited = 0.0
+        while self._patience is None or waited < self._patience:
+            try:
+                moved = move(view)
+            except TimeoutError:
+                self._check_interrupts()
+                waited += _SLICE_SECONDS
+                continue
+            except OSError:
+                moved = 0
+            if not moved:
+                raise Unavailable("the connection to the pg_automl service was lost", self._hint)
+            return moved
+        raise Unavailable("the pg_automl service does not answer", self._hint)
+
+
+@contextlib.contextmanager
+def short_path(path: str) -> Iterator[str]:
+    """An address for the socket at `path` that fits the 100 or so bytes a socket's may have."""
+    if len(os.fsencode(path)) < 100 or not hasattr(os, "O_PATH"):
+        yield path
+        return
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,115 @@
+"""The requests of a fit, in the order in which it makes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pg_automl.hyperparameters.config import Architecture, Config
+from pg_automl.hyperparameters.space import Space
+from pg_automl.protocol.request import Request
+from pg_automl.search.jobs import Evaluation, Job, Update
+from pg_automl.search.plan import Plan, Prepared, SearchOptions
+from pg_automl.search.policies.observations import Observation
+
+
+@dataclass(frozen=True)
+class DefineFunctions(Request[None]):
+    """Custom losses and metrics. The backend vouches that only superusers can have written them."""
+
+    sources: dict[str, str]
+
+
+@dataclass(frozen=True)
+class KeepLogs(Request[None]):
+    """The backend vouches that a superuser chose this fit's callbacks."""
+
+
+@dataclass(frozen=True)
+class Planned:
+    plan: Plan
+    prepared: Prepared
+
+
+@dataclass(frozen=True)
+class Prepare(Request[Planned]):
+    """Make shards of the rows received."""
+
+    plan: Plan
+    options: SearchOptions | None
+    """With them the plan is a draft to complete; without, a stored one to carry on."""
+
+
+@dataclass(frozen=True)
+class LoadWeights(Request[str]):
+    """The reply names a blob that a job can start from."""
+
+    architecture: Architecture
+    weights: bytes
+    warm: bool
+
+
+@dataclass(frozen=True)
+class Suggest(Request[list[Config]]):
+    """New configurations, from a sampler that learns."""
+
+    observations: list[Observation]
+    sampler: str
+    count: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class StartRound(Request[None]):
+    jobs: list[Job]
+    elapsed: float
+
+
+@dataclass(frozen=True)
+class RoundNews:
+    updates: list[Update]
+    busy: bool
+    stop: bool
+    """Somebody has called `automl_stop`."""
+
+
+@dataclass(frozen=True)
+class PollRound(Request[RoundNews]):
+    progress: dict[str, Any]
+    release: list[str]
+    """Blobs that the search no longer needs."""
+    halt: bool
+
+
+@dataclass(frozen=True)
+class RunWeights:
+    """A run's part in a model."""
+
+    config: Config
+    weights: str | None
+    split: int | None
+    recent: int | None = None
+    """Which of the run's last checkpoints to take, in place of the weights that it kept."""
+
+
+@dataclass(frozen=True)
+class ScoreRuns(Request[Evaluation]):
+    """The held-out scores of the average of some runs, each fold's on its own rows."""
+
+    runs: list[RunWeights]
+
+
+@dataclass(frozen=True)
+class Assemble(Request[bytes]):
+    """One stored model, of some runs."""
+
+    runs: list[RunWeights]
+
+
+@dataclass(frozen=True)
+class RankParameters(Request[dict[str, float]]):
+    """Each varied parameter's share of what sets the `top` trials apart, the largest first."""
+
+    space: Space
+    observations: list[Observation]
+    top: float

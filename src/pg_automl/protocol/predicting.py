@@ -1,0 +1,98 @@
+"""Requests that use a stored model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from pg_automl.common.layout import Layout, Notice
+from pg_automl.common.schema import Task
+from pg_automl.common.signature import Signature
+from pg_automl.protocol.request import Request
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    layout: Layout
+    task: Task
+    classes: list[str]
+    """The targets that are classes."""
+    custom_loss: bool
+
+
+@dataclass(frozen=True)
+class OpenModel(Request[ModelDescription]):
+    """The model for the rows that this connection sends next."""
+
+    blob: bytes
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    name: str
+    type: str
+    lines: bool
+    """Its text has a value on each line. Otherwise it is an array literal."""
+
+
+@dataclass(frozen=True)
+class Predict(Request[list[OutputColumn]]):
+    """Start on the rows received."""
+
+
+@dataclass(frozen=True)
+class PredictedRows:
+    count: int
+    texts: list[bytes]
+    """One for each column."""
+
+
+@dataclass(frozen=True)
+class NextPredictions(Request[PredictedRows]):
+    """The reply has no rows once all have been sent."""
+
+
+@dataclass(frozen=True)
+class MetricValue:
+    metric: str
+    part: str | None
+    """The class or target that it is of."""
+    value: float | None
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    values: list[MetricValue]
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Evaluate(Request[Evaluated]):
+    """Score the open model on the rows received."""
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    digest: str
+    signature: Signature
+
+
+@dataclass(frozen=True)
+class CacheModel(Request[CachedModel]):
+    blob: bytes
+
+
+@dataclass(frozen=True)
+class PredictRow(Request[list[float] | None]):
+    """The reply is None if the service no longer has the model, and was not sent `blob`."""
+
+    digest: str
+    values: dict[str, Any]
+    """An array's is its shape, and it has the next of `arrays`, as float64."""
+    arrays: list[bytes]
+    blob: bytes | None = None
+
+
+@dataclass(frozen=True)
+class ExportOnnx(Request[bytes]):
+    blob: bytes

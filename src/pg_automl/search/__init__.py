@@ -1,0 +1,1 @@
+"""What a search has planned and tried, and the policies that decide its next step."""

@@ -1,0 +1,89 @@
+"""The frozen result of resolving an entry point's arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pg_automl.common import serial
+from pg_automl.common.errors import Corrupt, NotSupported
+from pg_automl.common.layout import Layout, Notice, Preparation
+from pg_automl.hyperparameters.config import Architecture, Config
+from pg_automl.hyperparameters.space import Space
+
+FORMAT_VERSION = 2
+"""Of plans, output tables, packed snapshots, checkpoints and model blobs."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The backend drafts it from the arguments; the service completes it from the data."""
+
+    seed: int
+    layout: Layout
+    preparation: Preparation = field(default_factory=Preparation)
+    method: str = "hyperband"
+    search: dict[str, Any] = field(default_factory=dict)
+    """The method's parameters."""
+    architectures: tuple[Architecture, ...] = ()
+    space: Space = field(default_factory=Space)
+    objective: str = "loss"
+    frequency: int | None = None
+    """Score after every so many iterations of a round, as well as at its end."""
+    keep_models: int | None = None
+    max_seconds: float | None = None
+    use_gpus: bool | None = None
+    parallelism: int = field(default=1, metadata=serial.stored_as("lanes"))
+    """Cohorts are cut to keep this many segments busy, however many there are later."""
+    cohort_bytes: int = 1 << 28
+    """The most memory that one cohort's weights and optimizer state may take."""
+    format_version: int = FORMAT_VERSION
+    starting: dict[str, str] = field(default_factory=dict)
+    """By model_id, the blob of weights that its trials start from."""
+
+    def architecture(self, config: Config) -> Architecture:
+        """The family and all the model parameters that `config` stands for."""
+        for base in self.architectures:
+            if base.model_id == config.model_id:
+                return Architecture(base.family, base.model_id, base.params | config.model)
+        raise Corrupt(f"the plan has no architecture {config.model_id}")
+
+    @staticmethod
+    def load(stored: Any) -> Plan:
+        if isinstance(stored, dict):
+            check_format("search", stored.get("format_version"))
+        return serial.load(Plan, stored)
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """The arguments that cannot be resolved until the data has been seen."""
+
+    model_grid: dict[str, Any] = field(default_factory=dict)
+    compile_grid: dict[str, Any] = field(default_factory=dict)
+    fit_grid: dict[str, Any] = field(default_factory=dict)
+    search: dict[str, Any] = field(default_factory=dict)
+    objective: str | None = None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What the service found when it prepared a fit, for `_summary`."""
+
+    features: tuple[str, ...]
+    labels: dict[str, tuple[str | None, ...]]
+    """The classes of each target that has any."""
+    devices: tuple[str, ...]
+    """One for each segment."""
+    placement: str
+    notices: tuple[Notice, ...] = ()
+
+
+def check_format(what: str, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise Corrupt(f"this {what} has no format version")
+    if version > FORMAT_VERSION:
+        raise NotSupported(
+            f"this {what} has format {version}, and this release reads up to {FORMAT_VERSION}",
+            "Upgrade pg_automl.",
+        )

@@ -1,0 +1,66 @@
+"""Reading a stored search back. Its owner can edit it, so it is checked like any other input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pg_automl.common import serial
+from pg_automl.common.errors import Corrupt
+from pg_automl.hyperparameters.grids import check_space_size
+from pg_automl.hyperparameters.space import Dimension
+from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.plan import Plan
+from pg_automl.search.policies import policy_type
+
+_PARENT_KINDS = {"trial": (), "refit": ("trial",), "ensemble": ("trial", "refit")}
+
+
+def restore_plan(stored: Any) -> Plan:
+    plan = Plan.load(stored)
+    arms = plan.space.arms
+    check_space_size(arms)
+    counts = (plan.parallelism, plan.cohort_bytes, plan.keep_models, plan.frequency)
+    if any(count is not None and count < 1 for count in counts):
+        raise Corrupt("the plan of this search has a count below 1")
+    searched = bool(arms) or plan.method == "fixed"
+    if not searched or not all(a.share > 0 and all(map(_drawable, a.dimensions)) for a in arms):
+        raise Corrupt("the plan of this search has a damaged space")
+    return replace(plan, search=policy_type(plan.method).resolve(plan.search))
+
+
+def restore_ledger(plan: Plan, records: Iterable[Any]) -> Ledger:
+    ledger = Ledger(plan, (serial.load(Trial, record) for record in records))
+    for trial in ledger.trials.values():
+        trial.config.settings()
+        plan.architecture(trial.config)
+        if not (_has_its_runs(plan, trial) and _has_its_parents(ledger, trial)):
+            raise Corrupt(f"the record of trial {trial.key} is damaged")
+    return ledger
+
+
+def _drawable(dimension: Dimension) -> bool:
+    if dimension.scale is None:
+        return bool(dimension.choices)
+    low, high = dimension.low, dimension.high
+    if dimension.whole and high - low > 2**32:
+        return False
+    return (
+        low < high and {"linear": True, "log": low > 0, "log_near_one": high < 1}[dimension.scale]
+    )
+
+
+def _has_its_runs(plan: Plan, trial: Trial) -> bool:
+    folds, replicas = plan.search.get("folds", 1), plan.search.get("replicas", 1)
+    splits: dict[str, list[Any]] = {"trial": [*range(folds)], "refit": [None], "ensemble": []}
+    return [run.split for run in trial.runs] == splits[trial.kind] * replicas
+
+
+def _has_its_parents(ledger: Ledger, trial: Trial) -> bool:
+    kinds = _PARENT_KINDS[trial.kind]
+    if len(set(trial.parents)) < len(trial.parents):
+        return False
+    return bool(trial.parents) == bool(kinds) and all(
+        key in ledger.trials and ledger.trials[key].kind in kinds for key in trial.parents
+    )

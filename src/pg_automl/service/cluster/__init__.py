@@ -1,0 +1,1 @@
+"""The segments: starting them, and handing them work."""

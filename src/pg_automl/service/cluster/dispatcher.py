@@ -1,0 +1,191 @@
+"""Deciding which work meets which segment next, and redoing what a lost segment was doing."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable
+from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
+from pg_automl.service.cluster.segment import Failure
+from pg_automl.service.cluster.workload import Work, Workload
+from pg_automl.service.store import disk_full
+
+_WATCH_SECONDS = 0.25
+_SLICE_SECONDS, _SHARED_SLICE_SECONDS = 1.5, 0.3
+_HEAD_START_SECONDS = 2.0
+_PATIENCE_SECONDS = 120.0
+"""How long work waits when it has no segment: one that is being replaced comes back in this."""
+
+log = logging.getLogger(__name__)
+
+
+class Dispatcher:
+    def __init__(self, client: Client, scratch: Path, task_timeout: float) -> None:
+        self._client, self._scratch, self._task_timeout = client, scratch, task_timeout
+        self.changed = threading.Condition()
+        """Guards proxies, workloads and their work."""
+        self._proxies: dict[str, SegmentProxy] = {}
+        self._workloads: list[Workload] = []
+        self._last_lost = -_PATIENCE_SECONDS
+        self.disconnected = threading.Event()
+        threading.Thread(target=self._watch, name="membership", daemon=True).start()
+
+    def proxies(self) -> list[SegmentProxy]:
+        with self.changed:
+            return sorted(self._proxies.values(), key=lambda proxy: (len(proxy.name), proxy.name))
+
+    def segments_for(
+        self, use_gpus: bool | None, check: Callable[[], None]
+    ) -> tuple[list[SegmentProxy], bool]:
+        """The segments for new work, and whether it runs on their GPUs."""
+        while not (proxies := self._usable()):
+            self._require_segments()
+            check()
+            time.sleep(_WATCH_SECONDS)
+        with_gpus = [proxy for proxy in proxies if proxy.has_gpu]
+        if use_gpus and not with_gpus:
+            raise InvalidParameter(
+                "use_gpus is true, but no segment has a GPU",
+                "Leave use_gpus NULL to use GPUs only where there are any. See automl_segments.",
+            )
+        return (with_gpus, True) if with_gpus and use_gpus is not False else (proxies, False)
+
+    def submit(self, workload: Workload, work: Iterable[Work]) -> None:
+        with self.changed:
+            if workload not in self._workloads:
+                self._workloads.append(workload)
+            # A newcomer goes first for a while, but not until it has had all that others had.
+            others = [w.served for w in self._workloads if w.busy and w is not workload]
+            workload.served = max(workload.served, min(others, default=0) - _HEAD_START_SECONDS)
+            workload.pending += work
+            self.changed.notify_all()
+
+    def collect(self, workload: Workload, seconds: float) -> tuple[list[Any], bool]:
+        """What is new, waiting up to `seconds` for something; and whether work is outstanding."""
+        with self.changed:
+            self.changed.wait_for(
+                lambda: workload.news or workload.error or not workload.busy, seconds
+            )
+            if workload.error:
+                raise workload.error
+            if workload.busy and not any(
+                proxy.has_gpu >= workload.gpus for proxy in self._usable()
+            ):
+                self._require_segments()
+            news, workload.news = workload.news, []
+            return news, workload.busy
+
+    def withdraw(self, workload: Workload) -> None:
+        with self.changed:
+            workload.closed, workload.pending = True, []
+            if workload in self._workloads:
+                self._workloads.remove(workload)
+        for proxy in self._usable():
+            proxy.forget(workload.store)
+
+    def _usable(self) -> list[SegmentProxy]:
+        return [proxy for proxy in self.proxies() if proxy.usable]
+
+    def _require_segments(self) -> None:
+        """Raise unless a segment is on its way."""
+        proxies = self.proxies()
+        starting = any(proxy.state == "starting" for proxy in proxies)
+        if not starting and time.monotonic() > self._last_lost + _PATIENCE_SECONDS:
+            reasons = "; ".join(f"segment {proxy.name}: {proxy.state}" for proxy in proxies)
+            raise Unavailable(
+                f"no segment can do the work{': ' * bool(reasons)}{reasons}",
+                "See automl_segments. Join one with `pg-automl worker`, or restart the service.",
+            )
+
+    def _watch(self) -> None:
+        while self._client.status in ("running", "connecting"):
+            try:
+                workers = self._client.scheduler_info(n_workers=-1)["workers"]
+            except Exception as error:
+                log.warning("the scheduler does not answer: %s", error)
+                workers = {}
+            with self.changed:
+                for address in self._proxies.keys() - workers.keys():
+                    self._proxies.pop(address).alive = False
+                    self._last_lost = time.monotonic()
+                    self.changed.notify_all()
+                for address in workers.keys() - self._proxies.keys():
+                    name = str(workers[address]["name"])
+                    proxy = SegmentProxy(self._client, address, name, self._task_timeout)
+                    self._proxies[address] = proxy
+                    threading.Thread(
+                        target=self._serve, args=[proxy], name=name, daemon=True
+                    ).start()
+            time.sleep(_WATCH_SECONDS)
+        self.disconnected.set()
+
+    def _serve(self, proxy: SegmentProxy) -> None:
+        proxy.greet(self._scratch)
+        log.info("segment %s: %s", proxy.name, proxy.state)
+        while proxy.usable:
+            with self.changed:
+                proxy.state = "idle"
+                if not (taken := self._take(proxy)):
+                    self.changed.wait(1)
+                    continue
+                proxy.state = "busy"
+            self._run(proxy, *taken)
+            if proxy.state == "lost":
+                proxy.replace()
+                if proxy.alive:  # nobody supervises it, so see whether it has come round
+                    proxy.greet(self._scratch)
+
+    def _take(self, proxy: SegmentProxy) -> tuple[Workload, Work, range, Task] | None:
+        """The longest work that can run here, of the workload that has had the least."""
+        proxies = self._usable()
+        seconds = _SLICE_SECONDS if len(self._workloads) < 2 else _SHARED_SLICE_SECONDS
+        for workload in sorted(self._workloads, key=lambda workload: workload.served):
+            shards = workload.shards_of(proxy, proxies)
+            ready = [work for work in workload.pending if work.shard in shards]
+            if ready and not workload.error:
+                work = max(ready, key=lambda work: work.remaining)
+                workload.pending.remove(work)
+                workload.running += 1
+                return workload, work, shards, work.task(shards, seconds)
+        return None
+
+    def _run(
+        self, proxy: SegmentProxy, workload: Workload, work: Work, shards: range, task: Task
+    ) -> None:
+        device = proxy.facts["device"] if workload.gpus else "cpu"
+        files = [name for index in shards for name in workload.manifest.shards[index].files]
+        started = time.monotonic()
+        try:
+            outcome = proxy.run(workload.store, device, files, task)
+        except Lost as lost:
+            log.warning("segment %s was lost: %s", proxy.name, lost)
+            outcome, proxy.state, self._last_lost = lost, "lost", time.monotonic()
+        except Exception as error:
+            outcome = Failure(repr(error), disk_full(error, "the service"))
+        with self.changed:
+            workload.running -= 1
+            workload.served += time.monotonic() - started
+            try:
+                workload.pending += [] if workload.closed else _follow(work, outcome)
+            except AutomlError as error:
+                workload.error = error
+            self.changed.notify_all()
+        if workload.closed and proxy.usable:
+            proxy.forget(workload.store)  # again, as shipping may have made its folder anew
+
+
+def _follow(work: Work, outcome: Any) -> list[Work]:
+    if isinstance(outcome, Lost):
+        return work.crashed(str(outcome)) if outcome.during_task else [work]
+    if not isinstance(outcome, Failure):
+        return work.finished(outcome)
+    if outcome.fatal:
+        raise outcome.fatal
+    return work.failed(outcome.text)

@@ -1,0 +1,144 @@
+"""Starting Dask: a scheduler, and a supervised worker for each GPU or core."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import dask
+import torch
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster
+from distributed.system import MEMORY_LIMIT
+from distributed.utils import get_mp_context
+
+from pg_automl.common.errors import InvalidParameter, shown
+from pg_automl.service.cluster.segment import DEVICE_VARIABLE
+
+DEFAULT_PORT = 8786
+_MEMORY_SHARE = 0.75
+_LEAST_MEMORY = 600_000_000
+
+
+def configure() -> None:
+    dask.config.set(
+        {
+            # With the dashboard off, Dask would still serve its logs over plain HTTP.
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            # Recovery is the dispatcher's, so a lost task must fail at once.
+            "distributed.scheduler.allowed-failures": 0,
+            "distributed.scheduler.no-workers-timeout": "10s",
+            "distributed.scheduler.worker-ttl": "20s",
+            "distributed.scheduler.work-stealing": False,
+            "distributed.scheduler.active-memory-manager.start": False,
+            # A segment's memory is torch's, so Dask can neither spill it nor wait it out.
+            "distributed.worker.memory.target": False,
+            "distributed.worker.memory.spill": False,
+            "distributed.worker.memory.pause": False,
+            "distributed.worker.profile.enabled": False,
+            "distributed.admin.tick.limit": "60s",
+            # These only feed the dashboard, and at Dask's rates take a tenth of a core.
+            "distributed.admin.tick.interval": "1s",
+            "distributed.admin.tick.cycle": "10s",
+            "distributed.admin.system-monitor.interval": "10s",
+            "distributed.admin.system-monitor.disk": False,
+            "distributed.comm.timeouts.connect": "10s",
+            # Returning every freed buffer to the system would fault it in again at each step.
+            "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
+            "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+        }
+    )
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+
+
+def local_devices(segments: int | None) -> list[str]:
+    """One segment for each GPU, or without any, for each core."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = gpus or ["mps"] * torch.backends.mps.is_available()
+    if segments is None:
+        return gpus or ["cpu"] * CPU_COUNT
+    return (gpus + ["cpu"] * segments)[:segments]
+
+
+def nannies(
+    prefix: str, segments: int | None, memory_limit: str | None, scratch: Path, security: Security
+) -> dict[str, dict[str, Any]]:
+    """The options of each local segment's `Nanny`, by the segment's name."""
+    devices = local_devices(segments)
+    if sys.platform == "linux" and set(devices) == {"cpu"}:  # a GPU's driver may not survive a fork
+        _fork_segments(scratch)
+    memory = int(MEMORY_LIMIT * _MEMORY_SHARE / max(len(devices), 1))
+    return {
+        f"{prefix}{index}": {
+            "nthreads": 1,
+            "memory_limit": _size(memory_limit) if memory_limit else max(memory, _LEAST_MEMORY),
+            "local_directory": str(scratch),
+            "security": security,
+            "protocol": "tls",
+            "env": {DEVICE_VARIABLE: device},
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+            "silence_logs": logging.WARNING,
+        }
+        for index, device in enumerate(devices)
+    }
+
+
+def _fork_segments(scratch: Path) -> None:
+    """Import torch once, in a fork server, and not again for each segment and its replacements."""
+    dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
+    # Optimizers import torch._dynamo, which takes as long as torch.
+    get_mp_context().set_forkserver_preload(["pg_automl.service.cluster.segment", "torch._dynamo"])
+    # Its socket goes in scratch, which is cleared after a crash, by a path short enough to bind.
+    tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_PATH)}"
+    multiprocessing.util.get_temp_dir()
+    tempfile.tempdir = None
+
+
+def start(workers: dict[str, dict[str, Any]], listen: str | None, security: Security) -> Client:
+    """Without `listen`, nothing is reachable but from this host."""
+    host, port = split_address(listen) if listen else ("127.0.0.1", 0)
+    scheduler = {
+        "host": host,
+        "port": port,
+        "protocol": "tls",
+        "security": security,
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+    }
+    cluster = SpecCluster(
+        {
+            name: {"cls": Nanny, "options": {**o, "host": "127.0.0.1"}}
+            for name, o in workers.items()
+        },
+        {"cls": Scheduler, "options": scheduler},
+        security=security,
+        shutdown_on_close=False,
+    )
+    return Client(cluster, security=security, set_as_default=False)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, colon, port = address.removeprefix("tls://").rpartition(":")
+    if not colon or port.endswith("]"):
+        return address.removeprefix("tls://"), DEFAULT_PORT
+    if not port.isdecimal() or int(port) > 65535 or "/" in host:
+        raise InvalidParameter(f"{shown(address)} is not an address", "Write HOST or HOST:PORT.")
+    return host or "0.0.0.0", int(port)
+
+
+def _size(text: str) -> int:
+    try:
+        size = parse_bytes(text)
+    except ValueError:
+        raise InvalidParameter(f"{shown(text)} is not a size", "Write it like 4GB.") from None
+    if size < _LEAST_MEMORY:
+        raise InvalidParameter(f"a segment needs at least 600MB, most of it for torch, not {text}")
+    return size

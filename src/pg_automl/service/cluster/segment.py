@@ -1,0 +1,232 @@
+"""What runs on a segment. A task reads blobs from its fit's folder there, and writes new ones."""
+
+from __future__ import annotations
+
+import gc
+import json
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from dask.utils import parse_bytes
+from distributed import get_worker
+
+from pg_automl import __version__
+from pg_automl.common import serial
+from pg_automl.common.errors import AutomlError, Corrupt, DiskFull
+from pg_automl.data.dataset import Dataset, ShardCache
+from pg_automl.data.shards import Manifest
+from pg_automl.search.plan import Plan
+from pg_automl.service.cluster.memory import return_memory
+from pg_automl.service.store import disk_full, remove_folder
+from pg_automl.serving.model import Model
+from pg_automl.training import metrics
+from pg_automl.training.functions import CustomFunctions
+from pg_automl.training.loop import Loop, SliceResult, TimeSlice
+
+DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
+CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"
+DESCRIPTION = "description"
+"""The file in a fit's folder that holds its manifest, plan and custom functions."""
+_COLLECTED_KIBIBYTES = 1024
+_TORCH_BYTES = 450_000_000
+_NICENESS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Abandoned(Exception):
+    """The fit's folder is gone, so nobody wants the result."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A task's exception, as a value."""
+
+    text: str
+    fatal: AutomlError | None = None
+    """Set where the fault is the whole fit's, not this work's."""
+
+
+@dataclass
+class Context:
+    """What a segment keeps of one fit between its tasks."""
+
+    dataset: Dataset
+    plan: Plan | None
+    functions: CustomFunctions
+    models: dict[str, Model] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if not self.dataset.folder.exists():
+            raise Abandoned
+
+    def model(self, name: str) -> Model:
+        if name not in self.models:
+            blob = (self.dataset.folder / name).read_bytes()
+            self.models = {name: Model.load(blob).to(self.dataset.device)}
+        return self.models[name]
+
+
+_contexts: dict[Path, Context] = {}
+_caches: dict[str, ShardCache] = {}
+
+
+def greet(service_scratch: str) -> dict[str, Any]:
+    """Get ready, and say what this segment is. Plain values, since versions may differ."""
+    worker, shared = get_worker(), Path(service_scratch)
+    device = os.environ.get(DEVICE_VARIABLE) or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    if DEVICE_VARIABLE in os.environ and not _caches:
+        os.nice(_NICENESS)  # our own process: let the server and predictions go first
+    memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
+    _caches["cpu"] = ShardCache(_cache_budget(max(memory - _TORCH_BYTES, 0)))
+    if device.startswith("cuda"):
+        torch.cuda.set_device(device)
+        memory = torch.cuda.get_device_properties(device).total_memory
+        _caches[device] = ShardCache(_cache_budget(memory))
+    warm_up(worker.state.nthreads)
+    # The scratch folder's name is random, so whoever sees it shares the service's files.
+    root = shared if os.access(shared, os.W_OK) else Path(worker.local_directory) / "pg_automl"
+    for stale in root.glob("fit-*") if root != shared else ():
+        remove_folder(stale)
+    return {
+        "version": __version__,
+        "host": socket.gethostname(),
+        "pid": os.getpid(),
+        "device": device,
+        "description": torch.cuda.get_device_name(device) if device.startswith("cuda") else device,
+        "memory": memory,
+        "cache": _cache(device).budget,
+        "root": str(root),
+    }
+
+
+def warm_up(threads: int) -> None:
+    """Pay for torch's lazy imports now, and not inside the first fit."""
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    layer = torch.nn.Linear(1, 1)
+    layer(torch.ones(1)).backward(torch.ones(1))
+    torch.optim.SGD(layer.parameters()).step()
+    with torch.device("meta"):
+        torch.nn.Embedding(1, 1)
+    gc.freeze()  # or each full collection walks all of torch
+
+
+def run(folder: str, device: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    try:
+        context = _context(Path(folder), device)
+        with context.functions.available():
+            return function(context, *arguments)
+    except Exception as error:
+        fatal = disk_full(error, f"segment {get_worker().name}")
+        if isinstance(error, (Corrupt, DiskFull)):
+            fatal = error
+        if isinstance(error, AutomlError):
+            return Failure(error.message, fatal)
+        if not fatal and os.path.exists(folder):
+            log.warning("a task failed", exc_info=True)
+        text = f"{type(error).__name__}: {error}"[:2000]
+    if device.startswith("cuda"):
+        gc.collect()
+        torch.cuda.empty_cache()
+    return Failure(text, fatal)
+
+
+def train(context: Context, time_slice: TimeSlice) -> SliceResult:
+    assert context.plan
+    report = Loop(context.plan, context.dataset, time_slice, context.check).run()
+    if sum(update.state.kibibytes or 0 for update in report.updates) > _COLLECTED_KIBIBYTES:
+        gc.collect()  # members and recipes refer to each other, and their tensors would pile up
+    return report
+
+
+@torch.no_grad()
+def score(
+    context: Context, index: int, name: str, split: int, wanted: list[str], weighted: bool
+) -> dict[str, list[np.ndarray]]:
+    """A stored model's sums over the rows of one shard that `split` holds out."""
+    model, shard = context.model(name), context.dataset.shard(index)
+    scorer = model.scorer(wanted)
+    sums: metrics.Sums = {}
+    for batch in shard.batches(shard.held_out(split), context.dataset.scoring_batch):
+        context.check()
+        assert batch.targets is not None
+        weights = batch.weights if weighted else None
+        metrics.merge(sums, scorer.tally(model(batch), batch.targets, weights))
+    return {key: [tensor.numpy() for tensor in tensors] for key, tensors in sums.items()}
+
+
+@torch.no_grad()
+def predict(context: Context, index: int, name: str) -> str:
+    """Write a blob of float64 rows: the source's row, the window's start, the predictions."""
+    model, shard = context.model(name), context.dataset.shard(index)
+    output, done = uuid.uuid4().hex, 0
+    with (context.dataset.folder / output).open("wb") as file:
+        for batch in shard.batches(shard.training(None), context.dataset.scoring_batch):
+            context.check()
+            span = slice(done, done := done + len(batch))
+            file.write(
+                np.column_stack([shard.places[span], shard.offsets[span], model(batch)]).data
+            )
+    return output
+
+
+def put_piece(folder: str, name: str, offset: int, piece: bytes) -> Failure | None:
+    try:
+        Path(folder).mkdir(0o700, parents=True, exist_ok=True)
+        with (Path(folder) / name).open("r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(piece)
+    except OSError as error:
+        return Failure(str(error), disk_full(error, f"the segment on {socket.gethostname()}"))
+    return None
+
+
+def get_piece(folder: str, name: str, offset: int, size: int) -> bytes:
+    with (Path(folder) / name).open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def release(folder: str, names: list[str]) -> None:
+    for name in names:
+        (Path(folder) / name).unlink(missing_ok=True)
+
+
+def forget(folder: str) -> None:
+    remove_folder(Path(folder))
+    _contexts.pop(Path(folder), None)
+    for cache in _caches.values():
+        cache.forget(Path(folder))
+    return_memory()
+
+
+def _context(folder: Path, device: str) -> Context:
+    for gone in [other for other in list(_contexts) if not other.exists()]:
+        forget(str(gone))
+    if folder not in _contexts:
+        stored = json.loads((folder / DESCRIPTION).read_bytes())
+        manifest = serial.load(Manifest, stored["manifest"])
+        dataset = Dataset(manifest, folder, torch.device(device), _cache(device))
+        plan = stored["plan"] and Plan.load(stored["plan"])
+        _contexts[folder] = Context(dataset, plan, CustomFunctions(stored["functions"]))
+    return _contexts[folder]
+
+
+def _cache(device: str) -> ShardCache:
+    return _caches.get(device, _caches["cpu"])
+
+
+def _cache_budget(memory: int) -> int:
+    """Half of what is free: the rest is for weights, activations and the shard being read."""
+    given = os.environ.get(CACHE_VARIABLE)
+    return parse_bytes(given) if given else memory // 2

@@ -1,0 +1,86 @@
+"""One caller's work for the segments, and where its shards live."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pg_automl.common import serial
+from pg_automl.common.errors import AutomlError
+from pg_automl.data.shards import Manifest
+from pg_automl.search.plan import Plan
+from pg_automl.service.cluster.proxy import SegmentProxy, Task
+from pg_automl.service.cluster.segment import DESCRIPTION
+from pg_automl.service.store import Store
+
+CRASHES_BEFORE_BLAME = 3
+
+
+class Work(ABC):
+    """Something to be done next at one shard. Its methods run under the dispatcher's lock."""
+
+    shard: int
+    remaining: float = 0.0
+    """The longest goes first, so that a round ends on all segments together."""
+    crashes: int = 0
+    """Segments lost in a row while running it."""
+
+    @abstractmethod
+    def task(self, shards: Collection[int], seconds: float) -> Task: ...
+
+    @abstractmethod
+    def finished(self, result: Any) -> list[Work]:
+        """Take the task's result, and return what follows from it."""
+
+    @abstractmethod
+    def failed(self, reason: str) -> list[Work]:
+        """The task raised, or kept killing its segment."""
+
+    def crashed(self, reason: str) -> list[Work]:
+        self.crashes += 1
+        if self.crashes < CRASHES_BEFORE_BLAME:
+            return [self]
+        return self.failed(f"{self.crashes} segments in a row were lost on it; the last: {reason}")
+
+
+class Workload:
+    def __init__(
+        self,
+        store: Store,
+        manifest: Manifest,
+        plan: Plan | None,
+        gpus: bool,
+        proxies: Sequence[SegmentProxy],
+    ) -> None:
+        self.store, self.manifest, self.gpus = store, manifest, gpus
+        fits = all(manifest.bytes <= proxy.facts["cache"] for proxy in proxies)
+        self.placement = "replicated" if fits else "hopping"
+        self.pending: list[Work] = []
+        self.running = 0
+        self.served = 0.0
+        """Seconds of segment time that it has had, for taking turns."""
+        self.error: AutomlError | None = None
+        self.closed = False
+        self.news: list[Any] = []
+        """What its work has produced, until the caller collects it."""
+        description = {"manifest": serial.dump(manifest), "plan": serial.dump(plan)}
+        description["functions"] = store.functions
+        (store.folder / DESCRIPTION).write_text(json.dumps(description))
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.pending or self.running)
+
+    def shards_of(self, proxy: SegmentProxy, proxies: Sequence[SegmentProxy]) -> range:
+        """Every shard where the data fits. Otherwise each segment has one stretch of the cycle,
+        so that a cohort hops once per segment and pass."""
+        team = [other for other in proxies if other.has_gpu or not self.gpus]
+        count = len(self.manifest.shards)
+        if proxy not in team:
+            return range(0)
+        if self.placement == "replicated":
+            return range(count)
+        place = team.index(proxy)
+        return range(count * place // len(team), count * (place + 1) // len(team))

@@ -1,0 +1,1 @@
+"""A stored model: loading it, predicting with it and exporting it."""

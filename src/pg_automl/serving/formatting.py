@@ -1,0 +1,131 @@
+"""Predictions as one text for each column, which a backend inserts without touching a row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from pg_automl.common.layout import Column
+from pg_automl.data.encoder import Encoder, Target
+from pg_automl.models.family import Embedder
+from pg_automl.protocol.predicting import (
+    OutputColumn,
+)
+from pg_automl.serving.model import Model
+
+
+class Output(NamedTuple):
+    name: str
+    type: str
+    text: str
+    lines: bool = True
+    """A value on each line. Otherwise an array literal, which holds any text but reads slowly."""
+
+    @property
+    def description(self) -> OutputColumn:
+        return OutputColumn(self.name, self.type, self.lines)
+
+
+def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
+    """Any chunk may hold a NULL, which only a literal can."""
+    whole = isinstance(ids, np.ndarray)
+    texts = map(str, np.asarray(ids).tolist()) if whole else map(_quoted, ids)
+    return _text_output(column.name, column.type, texts)
+
+
+def prediction_outputs(encoder: Encoder, predictions: np.ndarray) -> list[Output]:
+    outputs, start = [], 0
+    for target in encoder.targets:
+        values = predictions[:, start : (start := start + target.head.width)]
+        if target.kind == "class":
+            outputs += _class_outputs(
+                target, values, f"{target.name}_" * (len(encoder.targets) > 1)
+            )
+        elif target.shape:
+            outputs.append(_array_output(target.name, "float8[]", "%r", values))
+        else:
+            outputs.append(Output(target.name, "float8", _repeat("%r", values)))
+    return outputs
+
+
+def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray) -> list[Output]:
+    network, signal = model.networks[0], model.encoder.signal
+    assert isinstance(network, Embedder) and signal and signal.window_size
+    error, code, clusters = np.split(predictions, [1, 1 + network.encoding], axis=1)
+    starts = starts[:, None]
+    outputs = [
+        Output("window_start", "bigint", _repeat("%d", starts)),
+        Output("window_end", "bigint", _repeat("%d", starts + signal.window_size)),
+        _array_output("embedding", "real[]", "%.9g", code),
+        Output("reconstruction_error", "float8", _repeat("%.9g", error)),
+    ]
+    if network.clusters:
+        best = clusters.argmax(axis=1)[:, None]
+        outputs.append(Output("cluster", "integer", _repeat("%d", best)))
+        outputs.append(_array_output("cluster_probabilities", "real[]", "%.9f", clusters))
+    return outputs
+
+
+def ranked_outputs(
+    encoder: Encoder, predictions: np.ndarray, top: int | None, threshold: float | None
+) -> tuple[np.ndarray, list[Output]]:
+    """MADlib's form, a row for each class. Also returns the row of `predictions` of each."""
+    names: list[str] = []
+    labels: list[str | None] = []
+    orders, ranks = [], []
+    for target in encoder.targets:
+        first, width = len(labels), target.head.width
+        own = target.labels or tuple(map(str, range(width)))
+        # NULLs after the first place are padding for classes that the data never had.
+        real = np.array([first + i for i, label in enumerate(own) if label is not None or not i])
+        orders.append(real[np.argsort(-predictions[:, real], axis=1, kind="stable")[:, :top]])
+        ranks.append(np.arange(1, orders[-1].shape[1] + 1))
+        names, labels = names + [target.name] * width, labels + list(own)
+    order = np.hstack(orders)
+    values = np.take_along_axis(predictions, order, axis=1)
+    rows, places = np.nonzero(values > (-np.inf if threshold is None else threshold))
+
+    def texts(name: str, each: Iterable[str | None]) -> Output:
+        quoted = np.array(list(map(_quoted, each)), dtype=object)
+        return _text_output(name, "text", quoted[order[rows, places]])
+
+    return rows, [
+        texts("class_name", names),
+        texts("class_value", labels),
+        Output("prob", "float8", _repeat("%r", values[rows, places])),
+        Output("rank", "integer", _repeat("%d", np.concatenate(ranks)[places])),
+    ]
+
+
+def _class_outputs(target: Target, probabilities: np.ndarray, prefix: str) -> list[Output]:
+    labels = np.array(list(map(_quoted, target.labels)), dtype=object)
+    best = probabilities.argmax(axis=1)
+    keys = [json.dumps(part, ensure_ascii=False).replace("%", "%%") for part in target.parts]
+    template = "{" + ",".join(f"{key}:%.9f" for key in keys) + "}"
+    confidence = np.take_along_axis(probabilities, best[:, None], axis=1)
+    return [
+        _text_output(target.name, target.type, labels[best]),
+        Output(f"{prefix}confidence", "float8", _repeat("%.9f", confidence)),
+        Output(f"{prefix}probabilities", "jsonb", _repeat(template, probabilities)),
+    ]
+
+
+def _array_output(name: str, kind: str, number: str, values: np.ndarray) -> Output:
+    template = "{" + ",".join([number] * values.shape[1]) + "}"
+    return Output(name, kind, _repeat(template, values))
+
+
+def _repeat(template: str, rows: np.ndarray) -> str:
+    """One formatting call for all rows: several times faster than a call for each."""
+    return "\n".join([template] * len(rows)) % tuple(rows.ravel().tolist())
+
+
+def _text_output(name: str, kind: str, quoted: Iterable[str]) -> Output:
+    return Output(name, kind, "{" + ",".join(quoted) + "}", lines=False)
+
+
+def _quoted(text: str | None) -> str:
+    return "NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

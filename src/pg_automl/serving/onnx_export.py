@@ -1,0 +1,204 @@
+"""A model as an ONNX graph that takes its table's columns as they are, and gives predictions."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+import torch
+from onnx import TensorProto, helper
+from onnxscript import opset18 as op
+from torch import Tensor, nn
+
+from pg_automl import __version__
+from pg_automl.common.errors import AutomlError, NotSupported
+from pg_automl.common.signature import SIGNAL
+from pg_automl.data.encoder import SCALARS, Input
+from pg_automl.data.records import RawInputs
+from pg_automl.serving.predictor import Predictor
+
+_ROWS = 3
+"""Of the example that is traced: torch takes a size of 0 or 1 for a constant."""
+_PRIVATE = "pg_automl/"
+_ML_DOMAIN, _ML_VERSION = "ai.onnx.ml", 3
+
+
+class _Columns(nn.Module):
+    """A `Predictor` that takes a tensor for each column, then any signal and its lengths."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor, self.signal = predictor, predictor.encoder.signal
+        self.items = [item for item in predictor.encoder.inputs if item.kind != "signal"]
+        self.windowed = bool(self.signal and self.signal.window_size)
+
+    def example(self) -> list[Tensor]:
+        tensors = [torch.zeros(_ROWS, *item.shape, dtype=_dtype(item)) for item in self.items]
+        if self.signal and self.signal.shape:
+            # Long enough that no stage of any network is left with a single step.
+            steps = self.signal.window_size or max(self.signal.shape.longest, 4099)
+            tensors.append(torch.zeros(_ROWS, steps, len(self.signal.channels)))
+            tensors += [] if self.windowed else [torch.full((_ROWS,), steps)]
+        return tensors
+
+    def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        rows = tensors[0].shape[0]
+
+        def joined(dtype: torch.dtype, *kinds: str) -> Tensor:
+            pairs = zip(self.items, tensors, strict=False)
+            parts = [x.reshape(rows, item.size) for item, x in pairs if item.kind in kinds]
+            return _finite(torch.cat(parts, 1)) if parts else torch.zeros(rows, 0, dtype=dtype)
+
+        signal = [_finite(x) for x in tensors[len(self.items) :]]
+        if self.windowed:
+            signal.append(torch.full((rows,), signal[0].shape[1]))
+        inputs = RawInputs(
+            joined(torch.float64, *SCALARS),
+            joined(torch.int64, "category"),
+            joined(torch.float32, "vector"),
+            joined(torch.float32, "image"),
+            *signal,
+        )
+        return tuple(self.predictor.named(self.predictor(inputs)).values())
+
+
+def to_onnx(predictor: Predictor) -> bytes:
+    columns = _Columns(predictor).eval()
+    model = _traced(columns)
+    graph = model.graph
+    inputs = [item.name for item in columns.items] + [SIGNAL, "lengths"]
+    outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
+    classifies = bool(predictor.signature.labels)
+    names = _distinct([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
+    _rename(graph, names)
+    for item, value in zip(columns.items, graph.input, strict=False):
+        if item.kind == "category":
+            _take_text(graph, value, item.categories)
+    if classifies:
+        _give_label(graph, names[-1], predictor.signature.outputs)
+    model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_VERSION))
+    model.producer_name, model.producer_version = "pg_automl", __version__
+    facts: dict[str, Any] = {"classes": predictor.signature.outputs} if classifies else {}
+    facts |= {"channels": columns.signal.channels} if columns.signal else {}
+    helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with this host's paths
+    onnx.checker.check_model(model)
+    return bytes(model.SerializeToString())
+
+
+def _traced(columns: _Columns) -> onnx.ModelProto:
+    example = columns.example()
+    sizes = [{0: "rows"} for _ in example]
+    if columns.signal and not columns.windowed:
+        sizes[-2][1] = "readings"
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                columns,
+                (example,),
+                dynamic_shapes=([dict.fromkeys(size, torch.export.Dim.DYNAMIC) for size in sizes],),
+                custom_translation_table={torch.ops.aten.asinh.default: _asinh},
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        if isinstance(error.__cause__, AutomlError):
+            raise error.__cause__ from None
+        families = {member.architecture.family for member in columns.predictor.model.card.members}
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise NotSupported(
+            f"this {', '.join(sorted(families))} model cannot be written as ONNX",
+            "Export it as safetensors, or load it with the Python client.",
+            cause[:300],
+        ) from error
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    del model.graph.value_info[:]
+    for value, size in zip(model.graph.input, sizes, strict=True):
+        for axis, name in size.items():
+            value.type.tensor_type.shape.dim[axis].dim_param = name
+    for value in model.graph.output:
+        value.type.tensor_type.shape.dim[0].dim_param = "rows"
+    return model
+
+
+def _asinh(x: Any) -> Any:
+    """onnxruntime has Asinh for float32 only, whose rounding a narrow bin would magnify."""
+    unit: Any = op.Constant(value_float=1.0)
+    size, one = op.Abs(x), op.CastLike(unit, x)
+    return op.Mul(op.Sign(x), op.Log(op.Add(size, op.Sqrt(op.Add(op.Mul(size, size), one)))))
+
+
+def _finite(values: Tensor) -> Tensor:
+    """An infinity counts as missing, as it does in a table."""
+    return values + (values - values) if values.is_floating_point() else values
+
+
+def _dtype(item: Input) -> torch.dtype:
+    if item.kind == "category":
+        return torch.int64
+    return torch.float64 if item.kind in SCALARS else torch.float32
+
+
+def _width(predictor: Predictor) -> int:
+    network: Any = predictor.model.networks[0]
+    if predictor.encoder.task == "embedding":
+        return int(1 + network.encoding + network.clusters)
+    return len(predictor.signature.outputs)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """A column keeps its name, and one of ours that it has taken gains an underscore."""
+    found: list[str] = []
+    for name in names:
+        while name in found:
+            name += "_"
+        found.append(name)
+    return found
+
+
+def _rename(graph: onnx.GraphProto, names: list[str]) -> None:
+    """Name the inputs and outputs, and move all else out of the way of any column's name."""
+    ends = [*graph.input, *graph.output]
+    public = {"": ""} | {value.name: name for value, name in zip(ends, names, strict=False)}
+
+    def rename(graph: onnx.GraphProto) -> None:
+        for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+            value.name = public.get(value.name, _PRIVATE + value.name)
+        for node in graph.node:
+            for values in (node.input, node.output):
+                values[:] = [public.get(name, _PRIVATE + name) for name in values]
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    rename(attribute.g)
+
+    rename(graph)
+
+
+def _take_text(graph: onnx.GraphProto, value: Any, categories: tuple[str, ...]) -> None:
+    codes = f"{_PRIVATE}codes/{value.name}"
+    for node in graph.node:
+        node.input[:] = [codes if name == value.name else name for name in node.input]
+    lookup = helper.make_node(
+        "LabelEncoder", [value.name], [codes], domain=_ML_DOMAIN, default_int64=0,
+        keys_strings=categories or [""],  # it must have a key
+        values_int64s=list(range(1, len(categories) + 1)) or [0],
+    )  # fmt: skip
+    graph.node.insert(0, lookup)
+    value.type.tensor_type.elem_type = TensorProto.STRING
+
+
+def _give_label(graph: onnx.GraphProto, name: str, classes: tuple[str, ...]) -> None:
+    best = f"{_PRIVATE}best/class"
+    graph.node.append(
+        helper.make_node("ArgMax", [graph.output[0].name], [best], axis=1, keepdims=0)
+    )
+    lookup = helper.make_node(
+        "LabelEncoder", [best], [name], domain=_ML_DOMAIN,
+        keys_int64s=list(range(len(classes))), values_strings=classes,
+    )  # fmt: skip
+    graph.node.append(lookup)
+    graph.output.append(helper.make_tensor_value_info(name, TensorProto.STRING, ["rows"]))

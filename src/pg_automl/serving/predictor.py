@@ -1,0 +1,126 @@
+"""A stored model behind its preprocessing: for single rows, for Python and for export."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pg_automl.common.errors import BadData
+from pg_automl.common.signature import Signature
+from pg_automl.data.preprocessor import Preprocessor, Scaler
+from pg_automl.data.records import RawInputs, Record, RecordReader
+from pg_automl.models.batch import Batch, PaddedSignals
+from pg_automl.models.family import Embedder
+from pg_automl.serving.model import Model
+
+_BATCH_ROWS, _BATCH_SIGNALS = 1024, 8
+
+
+class Predictor(nn.Module):
+    """Maps `RawInputs` to (rows, outputs): probabilities, or numbers in their own units."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, self.encoder = model, model.encoder
+        self.preprocessor = Preprocessor(model.encoder)
+        self._reader = RecordReader(model.encoder, model.card.layout)
+        outputs = tuple(part for target in self.encoder.targets for part in target.parts)
+        single = self.encoder.task == "classification" and len(self.encoder.targets) == 1
+        labels = self.encoder.targets[0].labels if single else ()
+        self.signature = Signature(self.encoder.task, self._reader.features, outputs, labels)
+        self.eval()
+
+    @staticmethod
+    def load(blob: bytes) -> Predictor:
+        return Predictor(Model.load(blob))
+
+    def encode(self, rows: Iterable[Record]) -> RawInputs:
+        """Rows that map each feature's name to its value, as the input of `forward`."""
+        return self._reader.read(list(rows))
+
+    def forward(self, inputs: RawInputs) -> Tensor:
+        scaling = self.preprocessor
+        batch = Batch(
+            scaling.numbers(inputs.scalars, inputs.vectors),
+            inputs.categories,
+            image=scaling.images(inputs.image),
+            tensors=scaling.tensors(inputs.vectors),
+        )
+        if inputs.signal is not None and inputs.lengths is not None:
+            batch.signal = _RawSignals(inputs.signal, inputs.lengths, scaling.signal)
+        predictions: Tensor = self.model(batch)
+        return predictions
+
+    def named(self, predictions: Tensor) -> dict[str, Tensor]:
+        """The columns of `forward`'s result, under the names that SQL gives them."""
+        network, targets = self.model.networks[0], self.encoder.targets
+        if isinstance(network, Embedder):
+            code, clusters = predictions[:, 1:].split([network.encoding, network.clusters], dim=1)
+            found = {"embedding": code, "reconstruction_error": predictions[:, 0]}
+            return found | ({"cluster_probabilities": clusters} if network.clusters else {})
+        if self.signature.labels:
+            return {"probabilities": predictions}
+        parts = predictions.split([target.head.width for target in targets], dim=1)
+        return {
+            target.name + "_probabilities" * bool(target.labels): (
+                part if target.shape or target.labels else part[:, 0]
+            )
+            for target, part in zip(targets, parts, strict=True)
+        }
+
+    @torch.no_grad()
+    def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
+        """What `automl_predict` would write for each row; a class is given as its text."""
+        rows, results = list(rows), []
+        step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
+        for start in range(0, len(rows), step):
+            inputs = self.encode(rows[start : start + step])
+            self._check_windows(inputs)
+            columns = {name: values.tolist() for name, values in self.named(self(inputs)).items()}
+            for values in zip(*columns.values(), strict=True):
+                results.append(self._completed(dict(zip(columns, values, strict=True))))
+        return results
+
+    def _check_windows(self, inputs: RawInputs) -> None:
+        size = self.encoder.signal and self.encoder.signal.window_size
+        if size and inputs.lengths is not None:
+            for length in inputs.lengths[inputs.lengths != size][:1].tolist():
+                raise BadData(f"a row has {length} readings, and a window takes {size}")
+
+    def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
+        if self.encoder.task == "embedding" and (chances := result.get("cluster_probabilities")):
+            return result | {"cluster": chances.index(max(chances))}
+        if not self.signature.labels:
+            return result
+        chances = result["probabilities"]
+        return {
+            self.encoder.targets[0].name: self.signature.labels[chances.index(max(chances))],
+            "confidence": max(chances),
+            "probabilities": dict(zip(self.signature.outputs, chances, strict=True)),
+        }
+
+
+class _RawSignals(PaddedSignals):
+    """Filled, measured and scaled by a shard's arithmetic, so that even rounding agrees."""
+
+    def __init__(self, values: Tensor, lengths: Tensor, scaler: Scaler) -> None:
+        inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
+        if torch.compiler.is_exporting() or values.isnan().any():
+            values = _without_gaps(values, inside)
+        wide = values.double() * inside
+        mean = wide.sum(1) / lengths[:, None]
+        variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]
+        self.mean = scaler.multiplying(mean.float())
+        self.spread = variance.sqrt().float() / scaler.scale
+        self._values, self.lengths = scaler.multiplying(values) * inside, lengths
+
+
+def _without_gaps(values: Tensor, inside: Tensor) -> Tensor:
+    """A missing value repeats the one before it. ONNX has no running maximum, so this gathers."""
+    known = ~values.isnan() & inside
+    rank = known.long().cumsum(1)
+    slots = nn.functional.pad(torch.full_like(values, torch.nan), (0, 0, 0, 1))
+    return slots.scatter(1, rank * known, values).gather(1, rank.clamp(min=1))

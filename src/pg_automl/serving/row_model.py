@@ -1,0 +1,39 @@
+"""A model made ready for one row at a time."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from pg_automl.data.records import RawInputs, Record
+from pg_automl.serving.predictor import Predictor
+
+_TRACED_FAMILIES = {"mlp"}
+"""Their steps depend on shapes alone, and one row's shapes never change."""
+
+warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
+
+
+class RowModel:
+    def __init__(self, blob: bytes) -> None:
+        self._predictor = predictor = Predictor.load(blob)
+        self.signature = predictor.signature
+        self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
+        families = {member.architecture.family for member in predictor.model.card.members}
+        # On one row, two thirds of a small network's time is Python's. A trace has none of that,
+        # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
+        if families <= _TRACED_FAMILIES and hasattr(torch.jit, "trace"):
+            blank = self._tensors({feature.name: None for feature in self.signature.features})
+            self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
+
+    def __call__(self, row: Record) -> list[float]:
+        # Optimising a trace would stall its second call, and fuse steps that then round otherwise.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            outputs: list[float] = self._forward(*self._tensors(row)).tolist()[0]
+        return outputs
+
+    def _tensors(self, row: Record) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self._predictor.encode([row]) if tensor is not None)

@@ -1,0 +1,66 @@
+"""Weights to start from: a stored model's, a safetensors file's, or Keras's flat layout."""
+
+from __future__ import annotations
+
+import json
+import struct
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from pg_automl.common import serial
+from pg_automl.common.errors import Corrupt, InvalidParameter
+from pg_automl.common.schema import Schema
+from pg_automl.data.encoder import Encoder
+from pg_automl.hyperparameters.config import Architecture
+from pg_automl.models.family import Network
+from pg_automl.serving.model import Model, ModelCard, check_weights
+from pg_automl.training import blobs
+from pg_automl.training.building import build, check_size, outline, size_of
+
+
+def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Network:
+    check_size(size_of(outline(architecture, schema)))
+    network, header = build(architecture, schema), _safetensors_header(blob)
+    if header is None:
+        if len(blob) % 4:
+            raise InvalidParameter(
+                f"model_weights has {len(blob):,} bytes: neither safetensors nor float32 values"
+            )
+        network.load_flat(torch.from_numpy(np.frombuffer(blob, "<f4").astype(np.float32)))
+        return network
+    if trained_encoder(blob):
+        weights = Model.load(blob).networks[0].state_dict()
+    else:
+        try:
+            weights = safetensors.torch.load(blob)
+        except (safetensors.SafetensorError, KeyError) as error:
+            raise Corrupt(
+                "model_weights is a damaged safetensors file", detail=str(error)
+            ) from None
+    try:
+        check_weights(network, weights)
+    except Corrupt as error:
+        raise InvalidParameter(error.message, detail=error.detail) from None
+    network.load_state_dict(weights)
+    return network
+
+
+def trained_encoder(blob: bytes) -> Encoder | None:
+    """How the data was encoded, if these are the weights of a model that we stored."""
+    metadata = (_safetensors_header(blob) or {}).get("__metadata__")
+    if not isinstance(metadata, dict) or "pg_automl" not in metadata:
+        return None
+    return serial.load(ModelCard, blobs.unpack("model", blob).get("card")).encoder
+
+
+def _safetensors_header(blob: bytes) -> dict | None:
+    """Flat weights have no header, and do not spell JSON by chance."""
+    if blob[8:9] != b"{":
+        return None
+    (size,) = struct.unpack_from("<Q", blob)
+    try:
+        return dict(json.loads(blob[8 : 8 + size])) if size < len(blob) else None
+    except (ValueError, RecursionError):
+        return None

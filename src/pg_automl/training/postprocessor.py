@@ -1,0 +1,71 @@
+"""From a network's outputs to predictions: probabilities, and numbers in their own units."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from pg_automl.common.schema import Head
+from pg_automl.data.encoder import Encoder, Target
+from pg_automl.data.preprocessor import Scaler
+from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.models.family import Link, Network
+
+
+def loss_of(head: Head, name: str | None) -> str:
+    """The loss that `name` means for this head."""
+    if name is None:
+        return "cross_entropy" if head.kind == "class" else "mse"
+    return LOSSES.get(name, name)
+
+
+def apply_link(link: Link, values: Tensor) -> Tensor:
+    if link == "softmax":
+        return values.softmax(-1)
+    return values.sigmoid() if link == "sigmoid" else values
+
+
+class HeadPostprocessor(nn.Module):
+    def __init__(self, target: Target, link: Link | None, loss: str | None, scaled: bool) -> None:
+        super().__init__()
+        self.head, self.loss = target.head, loss_of(target.head, loss)
+        natural: Link = "sigmoid" if self.loss == "binary" else "identity"
+        if self.head.kind == "class" or self.loss == "cross_entropy":
+            natural = "softmax"
+        self.link: Link = link or natural
+        self.standardised = self.head.kind == "number" and scaled and self.link == "identity"
+        """The outputs are in the units of `Batch.targets`, not the target's own."""
+        self.scaler = Scaler(target.center, target.scale, torch.float64)
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = apply_link(self.link, values)
+        return self.scaler.undo(values) if self.standardised else values
+
+    def own_units(self, values: Tensor) -> Tensor:
+        """As `forward`, in the precision and on the device of `values`."""
+        values = apply_link(self.link, values)
+        if not self.standardised:
+            return values
+        return values * self.scaler.scale.to(values) + self.scaler.center.to(values)
+
+
+class Postprocessor(nn.Module):
+    """Works in float64, which keeps a small probability's logarithm and a large target's digits."""
+
+    def __init__(self, encoder: Encoder, network: Network, loss: str | None) -> None:
+        super().__init__()
+        targets = () if encoder.task == "embedding" else encoder.targets
+        links = network.links or (None,) * len(targets)
+        self.heads = [
+            HeadPostprocessor(target, link, loss, network.scaled_targets)
+            for target, link in zip(targets, links, strict=True)
+        ]
+        self._modules_of_heads = nn.ModuleList(self.heads)
+        self.widths = [postprocessor.head.width for postprocessor in self.heads]
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        outputs = outputs.cpu().double()
+        if len(self.heads) < 2:
+            return self.heads[0](outputs) if self.heads else outputs
+        parts = outputs.split(self.widths, dim=-1)
+        return torch.cat([head(part) for head, part in zip(self.heads, parts, strict=True)], -1)
