@@ -82,6 +82,8 @@ class Preparation:
     validation_split: float | None = None
     window_size: int | None = None
     window_step: int | None = None
+    legacy: bool = False
+    """Prepare as release 0.1.0 did, to resume a search that it planned. The service sets it."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
     plan = request.plan
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
     with session.spool() as spool:
-        preparer = Preparer(spool, plan.preparation, plan.seed)
+        how = replace(plan.preparation, legacy=plan.format_version == 1)
+        preparer = Preparer(spool, how, plan.seed)
         if request.options is None:
             preparer.describe(plan.search.get("folds", 1))
         else:
