@@ -49,10 +49,19 @@ class Config:
         return json.dumps([self.model_id, self.model, self.compile, self.fit], sort_keys=True)
 
     def flat(self) -> dict[str, Any]:
-        """One level of names and values, for queries."""
+        """One level of names and values, for queries.
+
+        Of two keys with one name, the later grid's keeps it, and the other is like `model.l2`.
+        """
         optimizer = dict(self.compile.get("optimizer", {}))
         named = {"optimizer": optimizer.pop("name")} if optimizer else {}
-        return {**self.model, **self.compile, **named, **optimizer, **self.fit}
+        grids = {"model": self.model, "compile": self.compile | named | optimizer, "fit": self.fit}
+        last = {key: grid for grid, values in grids.items() for key in values}
+        return {
+            key if last[key] == grid else f"{grid}.{key}": value
+            for grid, values in grids.items()
+            for key, value in values.items()
+        }
 
     def compile_params(self) -> str:
         rest = {key: spelt(value) for key, value in self.compile.items()}
