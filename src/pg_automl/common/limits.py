@@ -21,6 +21,9 @@ MAX_LAYERS = 50_000
 """Over all its members. A layer takes memory even where it has no weights."""
 MAX_MODEL_VALUES = 100_000_000
 """400 MB of float32: pg_dump writes a bytea as hex, and no value can pass 1 GB."""
+MAX_FOREST_VALUES = 4_000_000
+"""In one forest, which stops growing before that: about a million nodes."""
+MAX_TREE_DEPTH = 64
 MAX_CLASSES = 10_000
 MAX_ROW_VALUES = 10_000_000
 """Inputs or targets of one row, its signal aside."""

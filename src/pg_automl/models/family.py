@@ -53,6 +53,9 @@ class Network(nn.Module):
         """What can be frozen, by name."""
         return {name: part for name, part in self.named_modules() if name and [*part.parameters()]}
 
+    def resize(self, weights: Mapping[str, Tensor]) -> None:
+        """Take on the sizes of `weights`, where training decides them and not the parameters."""
+
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         """Compute just what the network with `weights` does. It has this one's shape, or is
         smaller in a way that `Family.growth` names."""
@@ -138,6 +141,9 @@ class Family(ABC):
 
     def check(self, schema: Schema) -> None:  # noqa: B027
         """Raise `InvalidParameter` if the family cannot read such data."""
+
+    def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:  # noqa: B027
+        """Raise `InvalidParameter` if the family cannot honour these compile and fit keys."""
 
     @abstractmethod
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:

@@ -78,6 +78,7 @@ class Model(nn.Module):
             schema, networks, size, layers = card.encoder.schema, [], 0, 0
             for member, weights in zip(card.members, tree["members"], strict=True):
                 expected = outline(member.architecture, schema)
+                expected.resize(weights)
                 check_size(size := size + size_of(expected))
                 check_layers(layers := layers + layers_of(expected))
                 check_weights(expected, weights)
@@ -119,6 +120,7 @@ def _check_card(card: ModelCard) -> None:
 
 
 def check_weights(network: Network, weights: dict[str, Tensor]) -> None:
+    network.resize(weights)
     wanted = {name: list(value.shape) for name, value in network.state_dict().items()}
     given = {name: list(value.shape) for name, value in weights.items()}
     for name in wanted | given:
