@@ -20,13 +20,14 @@ PACKAGE = Path(pg_automl.__file__).parent
 DETOUR = "rebuild"
 _BACKEND_PACKAGES = (
     "backend",
-    "madlib",
+    "madlib/backend",
     "database",
     "protocol",
     "search",
     "hyperparameters",
     "common",
 )
+_BACKEND_MODULES = ("__init__.py", "madlib/__init__.py", "madlib/requests.py")
 _FIRST = "0.1.0"
 _GUARD = '\\echo Use "CREATE EXTENSION pg_automl CASCADE" to load this file. \\quit\n'
 
@@ -109,7 +110,7 @@ class Release:
         return {version for version in known if version_key(version) < version_key(self.version)}
 
     def _library_files(self, site: Site) -> dict[str, bytes]:
-        sources = [self.package / "__init__.py"]
+        sources = [self.package / name for name in _BACKEND_MODULES]
         for part in _BACKEND_PACKAGES:
             sources += (self.package / part).rglob("*.py")
         files = {

@@ -91,7 +91,8 @@ def service_command(
     socket: Path, scratch: Path, state: Path, allowed: Sequence[int], options: ServiceOptions
 ) -> list[str]:
     places = {"socket": socket, "scratch": scratch, "state": state, "allow_uid": list(allowed)}
-    return [sys.executable, "-m", "pg_automl.service", *flags({**places, **options.given()})]
+    given = {**places, **options.given(), "operations": "pg_automl.madlib.service.operations"}
+    return [sys.executable, "-m", "pg_automl.service", *flags(given)]
 
 
 def worker_command(address: str, **options: Any) -> list[str]:

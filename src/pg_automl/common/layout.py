@@ -63,6 +63,10 @@ class Layout:
     divisor: float | None = None
     """Set for a packed table, whose features have been divided by it."""
 
+    @property
+    def packed(self) -> bool:
+        return self.divisor is not None
+
     def slots(self) -> dict[str, Column]:
         roles = {"id": self.id, "group": self.group, "weight": self.weight}
         return {

@@ -1,4 +1,4 @@
-"""The one Keras callback that MADlib allows: `callbacks=[TensorBoard(log_dir='...')]`."""
+"""The one Keras callback that a fit takes: `callbacks=[TensorBoard(log_dir='...')]`."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""MADlib's step-by-step calls and tables, as thin layers over the one engine."""
+"""MADlib's calls and tables, as a layer on top of the engine: nothing below imports it."""

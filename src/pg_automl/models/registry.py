@@ -7,6 +7,7 @@ import importlib
 
 from pg_automl.common.errors import choose
 from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family
 
 _FAMILIES = {
@@ -16,7 +17,7 @@ _FAMILIES = {
     "seq_autoencoder": "seq_autoencoder.SeqAutoencoder",
     "gmvae": "gmvae.Gmvae",
     "module": "module.Module",
-    "madlib_keras": "keras.Keras",
+    KERAS: "keras.Keras",
 }
 
 

@@ -46,7 +46,7 @@ class LoadWeights(Request[str]):
 
     architecture: Architecture
     weights: bytes
-    warm: bool
+    warm: bool = False
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class SearchOptions:
     fit_grid: dict[str, Any] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)
     objective: str | None = None
+    family_search: bool = True
+    """The family fills in what `search` leaves open. Otherwise the method's defaults do."""
 
 
 @dataclass(frozen=True)

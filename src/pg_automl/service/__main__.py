@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import importlib
 import logging
 import os
 import signal
@@ -15,7 +16,6 @@ from pathlib import Path
 from distributed import Client
 
 from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable, WrongState
-from pg_automl.madlib import operations  # noqa: F401  (registers them)
 from pg_automl.service.cluster import launch, segment, tls
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.server import Server, check_free
@@ -35,6 +35,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--memory-limit")
     parser.add_argument("--allow-uid", type=int, action="append", default=[])
     parser.add_argument("--allow-module", action="append", default=[])
+    parser.add_argument("--operations", help="a module that answers the requests of a layer above")
     parser.add_argument("--bundle", type=Path)
     parser.add_argument("--task-timeout", type=float, default=1800)
     where = parser.add_mutually_exclusive_group()
@@ -91,6 +92,8 @@ def main() -> None:
     logging.getLogger("pg_automl").setLevel(logging.INFO)
     if options.allow_module:
         os.environ["PG_AUTOML_MODULES"] = ",".join(options.allow_module)
+    if options.operations:
+        importlib.import_module(options.operations)
     os.umask(0o077)
     launch.configure()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

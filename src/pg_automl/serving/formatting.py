@@ -72,7 +72,7 @@ def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray)
 def ranked_outputs(
     encoder: Encoder, predictions: np.ndarray, top: int | None, threshold: float | None
 ) -> tuple[np.ndarray, list[Output]]:
-    """MADlib's form, a row for each class. Also returns the row of `predictions` of each."""
+    """A row for each class, by rank. Also returns the row of `predictions` of each."""
     names: list[str] = []
     labels: list[str | None] = []
     orders, ranks = [], []

@@ -8,8 +8,8 @@ from pg_automl.database.handlers.durable import exclusively
 from pg_automl.database.interface import Database, Table
 from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
-from pg_automl.database.tables.outputs import selection_table
-from pg_automl.madlib import extras
+from pg_automl.database.tables import definitions
+from pg_automl.database.tables.outputs import extra_tables, selection_table
 
 _SEARCH_STATE = ("_data", "_checkpoint")
 _SUFFIXES = ("_info", "_summary", "_schedule", *_SEARCH_STATE)
@@ -43,8 +43,8 @@ def _tables_of(db: Database, model: Relation) -> list[Table]:
         selection = selection_table(table, bookkeeping)
         tables += [table.sibling(s) for s in _SUFFIXES if s in bookkeeping["suffixes"]]
         tables += [selection, selection.sibling("_summary")]
-    elif summary and "madlib_version" in columns:
-        tables += extras.existing(db, table, Relation(db, summary))
+    elif summary and definitions.VERSION in columns:
+        tables += extra_tables(db, table, Relation(db, summary))
         tables += [table.sibling("_summary")] + [table.sibling("_info")] * ("model_info" in columns)
     # The summary is its owner's to edit, and must not steer a superuser at another's table.
     return [t for t in tables if locate(db, t) and Relation(db, t).owner == model.owner]

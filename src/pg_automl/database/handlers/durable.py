@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 from pg_automl.common import serial
 from pg_automl.common.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
 from pg_automl.database.driver import Driver, announce
-from pg_automl.database.handlers.fit import MAX_SECONDS, prepare
+from pg_automl.database.handlers.arguments import MAX_SECONDS
 from pg_automl.database.interface import Database, Table
 from pg_automl.database.names import locate
+from pg_automl.database.preparing import prepare
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.snapshot import Snapshot
 from pg_automl.database.tables.checkpoints import Checkpoints
+from pg_automl.database.tables.functions import Functions
 from pg_automl.database.tables.outputs import Outputs, State
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.madlib.functions import Functions
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies import policy_type
 

@@ -14,7 +14,7 @@ from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
 from pg_automl.database.tables import feeding, models
-from pg_automl.madlib.functions import Functions
+from pg_automl.database.tables.functions import Functions
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
     Evaluate,

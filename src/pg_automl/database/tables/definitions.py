@@ -12,6 +12,8 @@ from pg_automl.hyperparameters.metrics import metric_named, spelt
 from pg_automl.search.jobs import Evaluation
 from pg_automl.search.ledger import Ledger, Trial, mean_evaluation
 
+VERSION = "madlib_version"
+"""The column of every fit's summary that holds our version."""
 MODEL = {
     "mst_key": "integer PRIMARY KEY",
     "model_weights": "bytea",
@@ -95,7 +97,7 @@ def summary_tail(class_values: dict[str, str]) -> dict[str, str]:
         "description": "text",
         "start_training_time": "timestamp",
         "end_training_time": "timestamp",
-        "madlib_version": "text",
+        VERSION: "text",
         "num_classes": "integer[]",
         **class_values,
         "dependent_vartype": "text[]",

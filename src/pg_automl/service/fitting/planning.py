@@ -86,8 +86,7 @@ def _default_search(
 ) -> dict[str, Any]:
     """A caller who shapes the search gets that search and no more."""
     policy = policy_type(draft.method)
-    packed = draft.layout.divisor is not None  # it has MADlib's defaults, which are the policy's
-    if packed or not policy.budget_keys:
+    if not options.family_search or not policy.budget_keys:
         return {}
     search = dict(family_named(architectures[0].family).search(schema))
     if options.search.keys() & set(policy.budget_keys):

@@ -6,7 +6,8 @@ from pg_automl.service.operations import (
     predicting,
     searching,
     serving,
+    supplying,
     transfer,
 )
 
-__all__ = ["control", "fitting", "predicting", "searching", "serving", "transfer"]
+__all__ = ["control", "fitting", "predicting", "searching", "serving", "supplying", "transfer"]

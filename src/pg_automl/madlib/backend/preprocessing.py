@@ -10,21 +10,17 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter, NameTooLong
 from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES
-from pg_automl.database.handlers.fit import draw_seed
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import NAME_BYTES, new_table, type_sql
+from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
+from pg_automl.database.sources.packed import PackedTable
 from pg_automl.database.sources.roles import require_kind
-from pg_automl.database.tables.outputs import class_values_column
+from pg_automl.database.tables.checks import require_columns
+from pg_automl.database.tables.writer import class_values_column
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.madlib.packed import PackedTable
-from pg_automl.madlib.requests import (
-    NextBuffer,
-    Pack,
-    Survey,
-)
-from pg_automl.madlib.tables import require_columns
+from pg_automl.madlib.requests import NextBuffer, Pack, Survey
 from pg_automl.protocol.connection import Connection
 
 _BUFFER_VALUES = 75_000_000

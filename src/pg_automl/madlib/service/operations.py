@@ -1,4 +1,4 @@
-"""What MADlib's calls need beyond a search: packing, given weights, and their forms of output."""
+"""What MADlib's calls need beyond a search: packing, imported models, their forms of output."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.features import tensor_input
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets import given_target, task_of
-from pg_automl.madlib.buffers import buffers, common_shape
 from pg_automl.madlib.requests import (
     Measure,
     NextBuffer,
@@ -27,24 +26,16 @@ from pg_automl.madlib.requests import (
     Survey,
     Surveyed,
 )
+from pg_automl.madlib.service.buffers import buffers, common_shape
 from pg_automl.models.keras import signature
-from pg_automl.protocol.fitting import (
-    DefineFunctions,
-    KeepLogs,
-    LoadWeights,
-)
-from pg_automl.protocol.predicting import (
-    OutputColumn,
-)
+from pg_automl.protocol.predicting import OutputColumn
 from pg_automl.service import inference
-from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.operations import predicting
 from pg_automl.service.operations.predicting import Opened, Predictions
 from pg_automl.service.session import Session, handles
 from pg_automl.serving import formatting
 from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.serving.starting import network_with, trained_encoder
-from pg_automl.training import blobs
 
 
 @dataclass
@@ -76,26 +67,6 @@ def pack(session: Session, request: Pack) -> None:
 def next_buffer(session: Session, request: NextBuffer) -> PackedBuffer:
     rows, columns = next(session.get(_Buffers).remaining, (0, []))
     return PackedBuffer(rows, columns)
-
-
-@handles(DefineFunctions)
-def custom_functions(session: Session, request: DefineFunctions) -> None:
-    session.store.functions = dict(request.sources)
-
-
-@handles(KeepLogs)
-def keep_logs(session: Session, request: KeepLogs) -> None:
-    session.put(TensorBoardLogs())
-
-
-@handles(LoadWeights)
-def starting_weights(session: Session, request: LoadWeights) -> str:
-    architecture, blob = request.architecture, request.weights
-    encoder = session.workload.manifest.encoder
-    if request.warm and (before := trained_encoder(blob)):
-        _require_same_meaning(before, encoder)
-    weights = network_with(architecture, encoder.schema, blob).state_dict()
-    return session.store.write(blobs.pack({"weights": weights}))
 
 
 @handles(OpenKerasModel)
@@ -158,20 +129,6 @@ def _with_rows(session: Session) -> Spool:
     if not spool.rows:
         raise BadData("the source table has no rows")
     return spool
-
-
-def _require_same_meaning(before: Encoder, now: Encoder) -> None:
-    """Weights of the right shape would load, and silently stand for other columns or classes."""
-
-    def meaning(encoder: Encoder) -> tuple[object, ...]:
-        categories = [item.categories for item in encoder.inputs]
-        return encoder.tensors, categories, [target.labels for target in encoder.targets]
-
-    if meaning(before) != meaning(now):
-        raise InvalidParameter(
-            "warm_start needs data with the features, categories and classes of the earlier fit",
-            "To transfer the weights to other data, give them to load_model.",
-        )
 
 
 def _own_targets(

@@ -10,20 +10,20 @@ from typing import Any
 from pg_automl.common.errors import BadData, InvalidParameter, shown
 from pg_automl.common.limits import MAX_TRIALS, check_limit
 from pg_automl.common.seeds import derive
-from pg_automl.database.handlers.fit import draw_seed
+from pg_automl.database import trust
 from pg_automl.database.interface import Database, Table
 from pg_automl.database.names import existing_table, locate, new_table, output_table
+from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
+from pg_automl.database.tables.architectures import ArchitectureTable
+from pg_automl.database.tables.checks import only_row, require_columns, sibling
+from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.grids import parse_grid
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Space
-from pg_automl.madlib import trust
-from pg_automl.madlib.architectures import Library
-from pg_automl.madlib.configs import parse_config, parse_space, require_loss_and_optimizer
-from pg_automl.madlib.functions import Functions
-from pg_automl.madlib.tables import only_row, require_columns, sibling
+from pg_automl.madlib.backend.configs import parse_config, parse_space, require_loss_and_optimizer
 
 _COLUMNS = {name: kind for name, kind in definitions.SELECTION.items() if name != "model_params"}
 _WHAT = "a model-selection table"
@@ -53,7 +53,7 @@ def generate_model_configs(
     **search: Any,
 ) -> None:
     db.require_writable("generate_model_configs")
-    library, functions = Library(db, model_arch_table), Functions(db, object_table)
+    library, functions = ArchitectureTable(db, model_arch_table), Functions(db, object_table)
     space = parse_space(library.ids(model_id_list), compile_params_grid, fit_params_grid, functions)
     trust.uses_callbacks(db, space)
     table, present = locate(db, output_table(db, model_selection_table)), []
@@ -77,7 +77,7 @@ def load_model_selection_table(
 ) -> None:
     db.require_writable("load_model_selection_table")
     ids, functions = (
-        sorted(Library(db, model_arch_table).ids(model_id_list)),
+        sorted(ArchitectureTable(db, model_arch_table).ids(model_id_list)),
         Functions(db, object_table),
     )
     compiles: dict[str, str] = {}
@@ -128,7 +128,7 @@ class Selection:
             choices = [_choice(row, functions) for row in found]
         return sorted(choices, key=lambda choice: choice.key)
 
-    def extend_to(self, library: Library, functions: Functions) -> None:
+    def extend_to(self, library: ArchitectureTable, functions: Functions) -> None:
         """Check that rows for these tables may join the present ones."""
         name = self._relation.table.name
         if existing_table(self._db, self.model_arch_table) != library.table:

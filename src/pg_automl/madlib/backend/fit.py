@@ -7,24 +7,27 @@ from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, NotSupported
 from pg_automl.common.limits import MAX_ITERATIONS
+from pg_automl.database import trust
 from pg_automl.database.driver import Driver, announce
-from pg_automl.database.handlers.fit import DataArguments, draw_seed, open_source, prepare
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import new_table, require_new
+from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.opening import DataArguments, open_source
+from pg_automl.database.sources.packed import PackedTable
+from pg_automl.database.tables.architectures import ArchitectureTable
+from pg_automl.database.tables.functions import Functions
+from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.grids import parse_grid
 from pg_automl.hyperparameters.keys import refuse_single_model_keys
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Space
-from pg_automl.madlib import extras, trust
-from pg_automl.madlib.architectures import Library
-from pg_automl.madlib.configs import parse_config, require_loss_and_optimizer
-from pg_automl.madlib.functions import Functions
-from pg_automl.madlib.packed import PackedTable
-from pg_automl.madlib.results import Results
-from pg_automl.madlib.selection import Choice, Selection
-from pg_automl.madlib.warm_start import EarlierFit
+from pg_automl.madlib.backend import extras
+from pg_automl.madlib.backend.configs import parse_config, require_loss_and_optimizer
+from pg_automl.madlib.backend.results import Results
+from pg_automl.madlib.backend.selection import Choice, Selection
+from pg_automl.madlib.backend.warm_start import EarlierFit
 from pg_automl.search.ledger import Ledger, Trial
 from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.search.policies.stages import Stages
@@ -87,7 +90,7 @@ def _fit(
     fixed = _model_params(given.model_params_grid)
     choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
     library, architectures = _architectures(db, given, choices)
-    source, preparation = open_source(db, given, architectures)
+    data = open_source(db, given, architectures)
     earlier = EarlierFit(db, given.model, several) if given.warm_start else None
     suffixes = ["_summary", "_info"] if several else ["_summary"]
     model = earlier.model if earlier else new_table(db, given.model, suffixes)
@@ -97,11 +100,11 @@ def _fit(
         require_new(db, new)
     staged = "_stages" in added
     # The same seed holds out the same rows, which would otherwise have been trained on.
-    seed = earlier.seed if earlier and source.layout.divisor is None else None
+    seed = earlier.seed if earlier and not data.source.layout.packed else None
     draft = Plan(
         draw_seed(db) if seed is None else seed,
-        source.layout,
-        preparation,
+        data.source.layout,
+        data.preparation,
         "stages" if staged else "fixed",
         architectures=architectures,
         space=Space(tuple(Arm.of(choice.config) for choice in choices)),
@@ -121,7 +124,7 @@ def _fit(
         functions.send(connection)
         trust.allow_callbacks(db, connection, draft.space)
         plan, facts = prepare(
-            connection, source, draft, SearchOptions(search={"num_iterations": iterations})
+            connection, data.source, draft, SearchOptions(search={"num_iterations": iterations})
         )
         db.notify(*facts.notices)
         if library:
@@ -137,12 +140,14 @@ def _fit(
         driver.require_winner()
         if earlier:
             earlier.drop()
+        writer = TableWriter(db, model)
         if staged:
-            extras.write_stages(db, model, ledger)
+            extras.write_stages(writer, ledger)
         if "_recent" in added:
-            extras.write_recent(db, connection, model, ledger)
+            extras.write_recent(writer, connection, ledger)
         ledger = extras.as_one_trial(ledger) if staged else ledger
-        results = Results(db, connection, model, ledger, facts)
+        results = Results(writer, connection, ledger, facts)
+        record["end_training_time"] = db.now()
         (results.write_several if several else results.write_one)(choices, record)
 
 
@@ -162,12 +167,12 @@ def _require_madlib_s(
 
 def _architectures(
     db: Database, given: _Arguments, choices: list[Choice]
-) -> tuple[Library | None, tuple[Architecture, ...]]:
+) -> tuple[ArchitectureTable | None, tuple[Architecture, ...]]:
     """With no table and no model_id, the family or the data decides, as in `automl_fit`."""
     ids = list(dict.fromkeys(choice.config.model_id for choice in choices))
     if given.model_arch_table is None and ids == [None] and not given.as_madlib:
         return None, ()
-    library = Library(db, given.model_arch_table)
+    library = ArchitectureTable(db, given.model_arch_table)
     return library, tuple(map(library.architecture, ids))
 
 

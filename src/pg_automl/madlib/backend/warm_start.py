@@ -10,11 +10,11 @@ from pg_automl.database.interface import Database
 from pg_automl.database.names import table_parts
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions, models
+from pg_automl.database.tables.checks import only_row, require_columns, sibling
+from pg_automl.database.tables.outputs import extra_tables
 from pg_automl.hyperparameters.config import Architecture
-from pg_automl.madlib import extras
-from pg_automl.madlib.architectures import send_weights
-from pg_automl.madlib.tables import only_row, require_columns, sibling
 from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.fitting import LoadWeights
 
 
 class EarlierFit:
@@ -28,9 +28,9 @@ class EarlierFit:
                 f'warm_start needs the table of {wanted}, and "{self.model.name}" is not'
             )
         summary = sibling(db, self.model, "_summary")
-        require_columns(summary, "the summary of a fit", "madlib_version")
+        require_columns(summary, "the summary of a fit", definitions.VERSION)
         self._tables = [relation, summary, *([sibling(db, self.model, "_info")] if several else [])]
-        self.extras = extras.existing(db, self.model, summary)
+        self.extras = extra_tables(db, self.model, summary)
         self._tables += [Relation(db, table) for table in self.extras]
         for table in self._tables:
             if not db.value(
@@ -58,7 +58,7 @@ class EarlierFit:
                 f'the weights in {row}"{self.model.name}" belong to another architecture',
                 "To transfer weights between architectures of one shape, give them to load_model.",
             )
-        return send_weights(connection, architecture, found[0]["model_weights"], warm=True)
+        return connection.call(LoadWeights(architecture, found[0]["model_weights"], warm=True))
 
     def drop(self) -> None:
         self._db.query(f"DROP TABLE {', '.join(str(table.table) for table in self._tables)}")

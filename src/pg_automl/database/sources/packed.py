@@ -11,8 +11,8 @@ from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
 from pg_automl.database.interface import Database, quote
 from pg_automl.database.relation import Relation
-from pg_automl.database.tables.outputs import class_values_column
-from pg_automl.madlib.tables import only_row, require_columns, sibling
+from pg_automl.database.tables.checks import only_row, require_columns, sibling
+from pg_automl.database.tables.writer import class_values_column
 from pg_automl.protocol.transfer import Chunk
 
 _CHUNK_BYTES = 4 << 20

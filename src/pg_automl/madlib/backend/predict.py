@@ -12,23 +12,17 @@ from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import new_table
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
+from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.tables import models
+from pg_automl.database.tables.architectures import ArchitectureTable
+from pg_automl.database.tables.checks import require_columns, sibling
+from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.config import KERAS
 from pg_automl.hyperparameters.metrics import metric_named
-from pg_automl.madlib.architectures import Library
-from pg_automl.madlib.functions import Functions
-from pg_automl.madlib.packed import PackedRows, PackedTable
-from pg_automl.madlib.preprocessing import divisor_of
-from pg_automl.madlib.requests import (
-    Measure,
-    OpenKerasModel,
-    PredictRanks,
-)
-from pg_automl.madlib.tables import require_columns, sibling
+from pg_automl.madlib.backend.preprocessing import divisor_of
+from pg_automl.madlib.requests import Measure, OpenKerasModel, PredictRanks
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.predicting import (
-    OpenModel,
-)
+from pg_automl.protocol.predicting import OpenModel
 
 _SCORES = {"loss": "float8", "metric": "float8", "metrics_type": "text[]", "loss_type": "text"}
 
@@ -53,7 +47,7 @@ def madlib_keras_evaluate(
     with db.connect() as connection:
         functions.send(connection)
         trained = connection.call(OpenModel(blob)).layout
-        if trained.divisor is None:
+        if not trained.packed:
             raise WrongType(
                 f'"{model.table.name}" was trained on ordinary rows', "Use automl_evaluate."
             )
@@ -98,7 +92,7 @@ def madlib_keras_predict_byom(
     dependent_count: int | None,
     **arguments: Any,
 ) -> None:
-    library = Library(db, model_arch_table)
+    library = ArchitectureTable(db, model_arch_table)
     architecture, blob = library.architecture(model_id), library.weights(model_id)
     if blob is None:
         raise WrongState(f'model_id {model_id} of "{library.table.name}" has no weights')

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter
+from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters import grids
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.grids import OPTIMIZER_LIST, Grids, parse_grid
@@ -14,7 +15,6 @@ from pg_automl.hyperparameters.keys import COMPILE, FIT
 from pg_automl.hyperparameters.literals import parse_assignments
 from pg_automl.hyperparameters.parameters import checked
 from pg_automl.hyperparameters.space import Space
-from pg_automl.madlib.functions import Functions
 
 _DEFAULT = Grids(compile={OPTIMIZER_LIST: [{"optimizer": "RMSprop"}]})
 

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 
-from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.names import locate
-from pg_automl.database.relation import Relation
-from pg_automl.database.tables import definitions
-from pg_automl.database.tables.outputs import members
+from pg_automl.database.interface import Row
+from pg_automl.database.tables.outputs import EXTRA_SUFFIXES, members
+from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.stages import option
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.fitting import (
-    Assemble,
-)
 from pg_automl.search.ledger import Ledger, Trial
 from pg_automl.search.policies.stages import Stages
 
-_SUFFIXES = {"stages": "_stages", "keep_checkpoints": "_recent"}
 _STAGES = {
     "attempt": "integer PRIMARY KEY",
     "stage": "integer",
@@ -44,16 +37,7 @@ _RECENT = {
 
 
 def suffixes(config: Config) -> list[str]:
-    return [suffix for key, suffix in _SUFFIXES.items() if config.fit.get(key)]
-
-
-def existing(db: Database, model: Table, summary: Relation) -> list[Table]:
-    """Those that an earlier fit made, and that are still there."""
-    if not summary.has("extra_tables"):
-        return []
-    query = f"SELECT 1 FROM {summary.table} WHERE $1 = ANY (extra_tables::pg_catalog.text[])"
-    made = (model.sibling(suffix) for suffix in _SUFFIXES.values() if db.query(query, suffix))
-    return [table for table in made if locate(db, table)]
+    return [suffix for key, suffix in EXTRA_SUFFIXES.items() if config.fit.get(key)]
 
 
 def as_one_trial(ledger: Ledger) -> Ledger:
@@ -64,24 +48,22 @@ def as_one_trial(ledger: Ledger) -> Ledger:
     return Ledger(ledger.plan, [replace(lineage[-1], key=1, created=0, runs=[run])])
 
 
-def write_stages(db: Database, model: Table, ledger: Ledger) -> None:
-    table, policy = model.sibling("_stages"), Stages(ledger.plan)
-    db.create(table, _STAGES, "pg_automl: one row for each attempt at a stage")
-    db.insert(table, [_attempt(ledger, policy, trial) for trial in ledger.trials.values()])
+def write_stages(writer: TableWriter, ledger: Ledger) -> None:
+    policy = Stages(ledger.plan)
+    attempts = [_attempt(ledger, policy, trial) for trial in ledger.trials.values()]
+    writer.create("_stages", _STAGES, "one row for each attempt at a stage", attempts)
 
 
-def write_recent(db: Database, connection: Connection, model: Table, ledger: Ledger) -> None:
+def write_recent(writer: TableWriter, connection: Connection, ledger: Ledger) -> None:
     trial = (Stages.accepted(ledger) or ledger.leaders(1))[-1]
-    table, (member,) = model.sibling("_recent"), members(ledger, trial)
-    architecture = json.dumps(definitions.model_arch(ledger.plan.architecture(trial.config)))
-    db.create(table, _RECENT, "pg_automl: the last checkpoints of a fit")
-    values = "$1, $2, $3::pg_catalog.json, $4, $5, $6::pg_catalog.jsonb"
-    insert = f"INSERT INTO {table} VALUES ({values})"
-    checks = list(enumerate(trial.runs[0].history, start=1))
-    for place, (key, check) in enumerate(checks[-trial.config.fit["keep_checkpoints"] :]):
-        blob = connection.call(Assemble([replace(member, recent=place)]))
-        scores = json.dumps({"training": check.training, "validation": check.validation})
-        db.query(insert, key, blob, architecture, check.clock, check.epoch, scores)
+    (member,), architecture = members(ledger, trial), ledger.plan.architecture(trial.config)
+    writer.create("_recent", _RECENT, "the last checkpoints of a fit")
+    evaluations = list(enumerate(trial.runs[0].history, start=1))
+    for place, (key, found) in enumerate(evaluations[-trial.config.fit["keep_checkpoints"] :]):
+        scores = {"training": found.training, "validation": found.validation}
+        values = {"mst_key": key, "iteration": found.clock, "epoch": found.epoch, "metrics": scores}
+        runs = [replace(member, recent=place)]
+        writer.add_model("_recent", connection, runs, architecture, values)
 
 
 def _attempt(ledger: Ledger, policy: Stages, trial: Trial) -> Row:

@@ -9,9 +9,7 @@ from pg_automl.common.errors import NotPermitted
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.hyperparameters.space import Space
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.fitting import (
-    KeepLogs,
-)
+from pg_automl.protocol.fitting import KeepLogs
 
 _WRITERS = """
 SELECT c.reltype::int8 AS type, c.relkind = 'r' AND NOT EXISTS (

@@ -1,4 +1,4 @@
-"""Checks on the tables that MADlib's calls pass to one another, which users are free to edit."""
+"""Checks on the tables that calls pass to one another, which users are free to edit."""
 
 from __future__ import annotations
 

@@ -1,0 +1,110 @@
+"""From a fit's arguments to its rows: an ordinary table, a packed one, or a snapshot."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.layout import Preparation
+from pg_automl.common.schema import Task
+from pg_automl.database.interface import Database
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.packed import PackedRows, PackedTable
+from pg_automl.database.sources.packing import Source, TableSource
+from pg_automl.database.sources.roles import RoleArguments, training_layout
+from pg_automl.database.sources.snapshot import Snapshot
+from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.parameters import Parameter
+
+_COUNT = Parameter(int, low=1)
+
+
+@dataclass(frozen=True)
+class DataArguments(RoleArguments):
+    source_table: str | None = None
+    validation_table: str | None = None
+    validation_split: float | None = None
+    task: str | None = None
+    family: str | None = None
+    window_size: int | None = None
+    window_step: int | None = None
+
+
+@dataclass(frozen=True)
+class SearchDefaults:
+    """What a search of some data does, where the call does not say."""
+
+    keep_models: int | None = 10
+    """None keeps every one."""
+    family_search: bool = True
+    """The family chooses the budget, folds and ensemble. Otherwise the method's defaults hold."""
+
+
+_PACKED_DEFAULTS = SearchDefaults(keep_models=None, family_search=False)
+"""Whoever packs rows is working step by step, and gets only the steps that they ask for."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    source: Source
+    preparation: Preparation
+    defaults: SearchDefaults = SearchDefaults()
+
+
+def open_source(
+    db: Database, given: DataArguments, architectures: Sequence[Architecture] = ()
+) -> TrainingData:
+    if architectures:
+        if given.family is not None:
+            raise InvalidParameter("give model_arch_table or family, not both")
+        # One encoding serves them all, and Keras weights allow only their own.
+        families = [architecture.family for architecture in architectures]
+        given = replace(given, family=KERAS if KERAS in families else families[0])
+    relation, how = Relation.named(db, given.source_table), _preparation(given)
+    if PackedTable.recognises(relation):
+        _refuse_with_packed(given, relation, "task")
+        held = None
+        if given.validation_table is not None:
+            held = PackedTable(db, Relation.named(db, given.validation_table))
+        share = None if held else how.validation_split or 0.0
+        rows = PackedRows(db, PackedTable(db, relation), held)
+        return TrainingData(rows, replace(how, validation_split=share), _PACKED_DEFAULTS)
+    if Snapshot.recognises(relation):
+        _refuse_with_packed(given, relation, "validation_table")
+        snapshot = Snapshot(db, relation.table)
+        changes = {name: value for name, value in vars(how).items() if value is not None}
+        defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
+        return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
+    layout, signals = training_layout(db, relation, given, how.task)
+    validation = None
+    if given.validation_table is not None:
+        validation = Relation.named(db, given.validation_table)
+        layout = replace(layout, validation=True, group=None)
+        if layout.id and not layout.readings and not validation.has(layout.id.name):
+            layout = replace(layout, id=None)
+    return TrainingData(TableSource(db, layout, relation, validation, signals), how)
+
+
+def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
+    for name in (*(field.name for field in fields(RoleArguments)), other):
+        if getattr(given, name) is not None:
+            raise InvalidParameter(
+                f'{name} cannot be given with "{relation.table.name}"',
+                "Packed data keeps the columns and the roles that it was made with.",
+            )
+
+
+def _preparation(given: DataArguments) -> Preparation:
+    task: Any = given.task and choose("task", given.task, typing.get_args(Task))
+    family = given.family and given.family.lower()
+    task = task or ("embedding" if family in ("seq_autoencoder", "gmvae") else None)
+    share = Parameter(float, low=0, high=0.99).check("validation_split", given.validation_split)
+    if share is not None and given.validation_table is not None:
+        raise InvalidParameter("give validation_table or validation_split, not both")
+    if task != "embedding" and (given.window_size, given.window_step) != (None, None):
+        raise InvalidParameter("window_size and window_step are for task => 'embedding'")
+    size = _COUNT.check("window_size", given.window_size)
+    return Preparation(task, family, share, size, _COUNT.check("window_step", given.window_step))

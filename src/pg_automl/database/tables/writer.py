@@ -1,0 +1,92 @@
+"""The one writer of a fit's tables. Its callers choose their columns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+from pg_automl import __version__
+from pg_automl.common.layout import Column
+from pg_automl.database.interface import Database, Row, Table, quote
+from pg_automl.database.names import NAME_BYTES, display, type_sql
+from pg_automl.database.tables import definitions
+from pg_automl.hyperparameters.config import Architecture
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.fitting import Assemble, RunWeights
+from pg_automl.search.plan import FORMAT_VERSION, Plan, Prepared
+
+_ROWS_AT_ONCE = 200
+
+
+def class_values_column(target: str) -> str:
+    return f"{target}_class_values".encode()[:NAME_BYTES].decode(errors="ignore")
+
+
+class TableWriter:
+    """Tables are named by their suffix to the model table's name."""
+
+    def __init__(self, db: Database, model: Table) -> None:
+        self._db, self.model = db, model
+
+    def create(
+        self, suffix: str, columns: Mapping[str, str], about: str, rows: Sequence[Row] = ()
+    ) -> None:
+        self._db.create(self.model.sibling(suffix), columns, f"pg_automl: {about}")
+        self.add_rows(suffix, rows)
+
+    def add_rows(self, suffix: str, rows: Sequence[Row]) -> None:
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            self._db.insert(self.model.sibling(suffix), rows[start : start + _ROWS_AT_ONCE])
+
+    def add_model(
+        self,
+        suffix: str,
+        connection: Connection,
+        runs: list[RunWeights],
+        architecture: Architecture,
+        values: Row,
+    ) -> None:
+        """A row with the model that the service makes of `runs`, and `values` in other columns."""
+        table, others = self.model.sibling(suffix), "".join(f", {quote(name)}" for name in values)
+        self._db.query(
+            f"INSERT INTO {table} (model_weights, model_arch{others})"
+            f" SELECT $1, $2::pg_catalog.json{others}"
+            f" FROM pg_catalog.json_populate_record(NULL::{table}, $3::pg_catalog.json)",
+            connection.call(Assemble(runs)),
+            json.dumps(definitions.model_arch(architecture)),
+            json.dumps(values),
+        )
+
+    def class_columns(self, targets: Sequence[Column]) -> dict[str, str]:
+        """The `<target>_class_values` columns of a summary, each an array of its target's type."""
+        return {
+            class_values_column(t.name): type_sql(self._db, t.type).removesuffix("[]") + "[]"
+            for t in targets
+        }
+
+    def create_summary(
+        self, columns: Mapping[str, str], about: str, plan: Plan, facts: Prepared, values: Row
+    ) -> None:
+        """`values` add to, or overrule, those that every fit has."""
+        layout, db = plan.layout, self._db
+        channels = layout.readings.channels if layout.readings else ()
+        common = {
+            "model": display(db, self.model),
+            "model_info": display(db, self.model.sibling("_info")),
+            "dependent_varname": [target.name for target in layout.targets],
+            "independent_varname": [*facts.features, *(channel.name for channel in channels)],
+            "dependent_vartype": [target.type for target in layout.targets],
+            "num_classes": [len(labels) for labels in facts.labels.values()] or None,
+            **{class_values_column(name): labels for name, labels in facts.labels.items()},
+            "normalizing_const": layout.divisor or 1,
+            "random_state": str(plan.seed),
+            "placement": facts.placement,
+            "format_version": FORMAT_VERSION,
+            definitions.VERSION: __version__,
+        }
+        self.create("_summary", columns, about, [common | values])
+
+
+def targets_with_classes(plan: Plan, facts: Prepared) -> list[Column]:
+    """And all those of a packed table, whose own summary has a column for each."""
+    return [t for t in plan.layout.targets if t.name in facts.labels or plan.layout.packed]

@@ -1,0 +1,97 @@
+"""The output tables of `fit_model` and `fit_multiple_models`, with MADlib's columns first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pg_automl.database.interface import Row
+from pg_automl.database.tables import definitions
+from pg_automl.database.tables.outputs import members
+from pg_automl.database.tables.writer import TableWriter, targets_with_classes
+from pg_automl.madlib.backend.selection import Choice
+from pg_automl.protocol.connection import Connection
+from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.plan import Prepared
+
+_MODEL = {"model_weights": "bytea", "model_arch": "json"}
+_MODELS = {
+    "mst_key": "integer PRIMARY KEY",
+    **_MODEL,
+    "__dist_key__": "integer",
+    "is_best": "boolean",
+}
+_INFO = {name: kind for name, kind in definitions.INFO.items() if name not in ("s", "i", "sweep")}
+_ONE = {
+    **dict.fromkeys(("source_table", "model"), "text"),
+    **dict.fromkeys(("dependent_varname", "independent_varname"), "text[]"),
+    "model_arch_table": "text",
+    "model_id": "integer",
+    **dict.fromkeys(("compile_params", "fit_params"), "text"),
+    "num_iterations": "integer",
+    **dict.fromkeys(("validation_table", "object_table"), "text"),
+    "metrics_compute_frequency": "integer",
+    **dict.fromkeys(("name", "description", "model_type"), "text"),
+    "model_size": "float8",
+    **dict.fromkeys(("start_training_time", "end_training_time"), "timestamp"),
+    "metrics_elapsed_time": "float8[]",
+    definitions.VERSION: "text",
+    "num_classes": "integer[]",
+    "dependent_vartype": "text[]",
+    "normalizing_const": "real",
+    **definitions.SCORES,
+    "metrics_iters": "integer[]",
+}
+_SEVERAL = {
+    **definitions.SUMMARY_HEAD,
+    "object_table": "text",
+    **dict.fromkeys(("num_iterations", "metrics_compute_frequency"), "integer"),
+    "warm_start": "boolean",
+}
+_OWN = {"random_state": "text", "format_version": "integer", "placement": "text"}
+_ONE_OWN = {"metrics": "jsonb", "extra_tables": "text[]"}
+
+
+@dataclass(frozen=True)
+class Results:
+    writer: TableWriter
+    connection: Connection
+    ledger: Ledger
+    facts: Prepared
+
+    def write_one(self, choices: list[Choice], record: Row) -> None:
+        (info,) = self._info(choices)
+        self.writer.create("", _MODEL, "a trained model")
+        self._add_model(self.ledger.kept()[0], {})
+        self._summarise(_ONE | self._class_columns() | _OWN | _ONE_OWN, record | info)
+
+    def write_several(self, choices: list[Choice], record: Row) -> None:
+        kept, info = self.ledger.kept(), self._info(choices)
+        self.writer.create("", _MODELS, "trained models")
+        for trial in sorted(kept, key=lambda trial: trial.key):
+            values = {"mst_key": trial.key, "__dist_key__": 0, "is_best": trial is kept[0]}
+            self._add_model(trial, values)
+        self.writer.create("_info", _INFO, "one row for each model", info)
+        longest = max((row["metrics_iters"] or [] for row in info), key=len)
+        tail = definitions.summary_tail(self._class_columns()) | {"metrics_iters": "integer[]"}
+        self._summarise(_SEVERAL | tail | _OWN, record | {"metrics_iters": longest})
+
+    def _info(self, choices: list[Choice]) -> list[Row]:
+        """The parameter strings stay as they were given. A stopped fit may lack some trials."""
+        winner = self.ledger.winner()
+        return [
+            definitions.info_row(self.ledger, trial, trial is winner)
+            | {"compile_params": choice.compile_params, "fit_params": choice.fit_params}
+            for choice in choices
+            if (trial := self.ledger.trials.get(choice.key))
+        ]
+
+    def _add_model(self, trial: Trial, values: Row) -> None:
+        runs, plan = members(self.ledger, trial), self.ledger.plan
+        self.writer.add_model("", self.connection, runs, plan.architecture(trial.config), values)
+
+    def _class_columns(self) -> dict[str, str]:
+        return self.writer.class_columns(targets_with_classes(self.ledger.plan, self.facts))
+
+    def _summarise(self, columns: dict[str, str], values: Row) -> None:
+        plan = self.ledger.plan
+        self.writer.create_summary(columns, "the summary of a fit", plan, self.facts, values)
