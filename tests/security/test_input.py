@@ -7,6 +7,7 @@ import struct
 import psycopg
 import pytest
 
+from pg_automl.common import checksum
 from tests.support.sandboxes import open_folder
 from tests.support.searches import interrupt_after, outcome, plan, run, search
 from tests.support.sql import evaluate, refused, rows, value
@@ -57,6 +58,7 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
     interrupt_after(user, "m", diagonal=1)
     module = {"family": "module", "params": {"module": "builtins:open", "file": str(mark)}}
     blob = "(SELECT ledger #>> '{runs,0,state,checkpoint}' FROM m_info WHERE status = 'running')"
+    unchecked = "UPDATE m_data SET header = header - 'checksum'"
     edits = [
         (CORRUPT, "UPDATE m_summary SET plan = NULL"),
         (CORRUPT, "UPDATE m_summary SET bookkeeping = '[]'"),
@@ -82,8 +84,8 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
         (CORRUPT, f"UPDATE m_checkpoint SET content = substr(content, 9) WHERE name IN {blob}"),
         (CORRUPT, "DELETE FROM m_data WHERE chunk = 0"),
         (CORRUPT, "UPDATE m_data SET chunk = 2 WHERE chunk = 1"),
-        (CORRUPT, "UPDATE m_data SET content = substr(content, 9)"),
-        (CORRUPT, "UPDATE m_data SET content = overlay(content PLACING 'damage' FROM 1)"),
+        (CORRUPT, f"{unchecked}, content = substr(content, 9)"),
+        (CORRUPT, f"{unchecked}, content = overlay(content PLACING 'damage' FROM 1)"),
         (CORRUPT, edit("data", "header", "rows", 10**12)),
         (CORRUPT, edit("data", "header", "rows", 7)),
         (CORRUPT, edit("data", "header", "encodings,0", "pickle")),
@@ -116,14 +118,14 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
 
 
 def with_card(blob, change):
-    """`blob` after `change` has had its JSON."""
+    """`blob` after `change` has had its JSON, with a checksum to match."""
     (size,) = struct.unpack_from("<Q", blob)
     header = json.loads(blob[8 : 8 + size])
     tree = json.loads(header["__metadata__"]["pg_automl"])
     change(tree)
     header["__metadata__"]["pg_automl"] = json.dumps(tree)
     text = json.dumps(header).encode()
-    return struct.pack("<Q", len(text)) + text + blob[8 + size :]
+    return checksum.sealed(struct.pack("<Q", len(text)) + text + blob[8 + size :])
 
 
 def test_an_edited_model_is_refused(user, cheaply, mark):

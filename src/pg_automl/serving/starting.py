@@ -22,15 +22,15 @@ from pg_automl.training.building import build, check_size, outline, size_of
 
 def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Network:
     check_size(size_of(outline(architecture, schema)))
-    network, header = build(architecture, schema), _safetensors_header(blob)
-    if header is None:
+    network = build(architecture, schema)
+    if not _is_ours(blob) and _safetensors_header(blob) is None:
         if len(blob) % 4:
             raise InvalidParameter(
                 f"model_weights has {len(blob):,} bytes: neither safetensors nor float32 values"
             )
         network.load_flat(torch.from_numpy(np.frombuffer(blob, "<f4").astype(np.float32)))
         return network
-    if trained_encoder(blob):
+    if _is_ours(blob):
         weights = Model.load(blob).networks[0].state_dict()
     else:
         try:
@@ -49,10 +49,14 @@ def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Net
 
 def trained_encoder(blob: bytes) -> Encoder | None:
     """How the data was encoded, if these are the weights of a model that we stored."""
-    metadata = (_safetensors_header(blob) or {}).get("__metadata__")
-    if not isinstance(metadata, dict) or "pg_automl" not in metadata:
+    if not _is_ours(blob):
         return None
     return serial.load(ModelCard, blobs.unpack("model", blob).get("card")).encoder
+
+
+def _is_ours(blob: bytes) -> bool:
+    """By its first bytes, so that a damaged model does not pass for flat weights."""
+    return b'"pg_automl"' in blob[:64]
 
 
 def _safetensors_header(blob: bytes) -> dict | None:

@@ -1,23 +1,21 @@
 """Nested state as one safetensors blob, so that nothing is ever unpickled.
 
 Tensors are stored under their dotted paths. The rest is JSON in the header's metadata, under
-"pg_automl", with `{"$tensor": path}` where each tensor belongs.
+"pg_automl", with `{"$tensor": path}` where each tensor belongs. A checksum covers both.
 """
 
 from __future__ import annotations
 
 import json
-import struct
 from typing import Any
 
 import safetensors.numpy
 import safetensors.torch
 import torch
 
-from pg_automl.common.errors import Corrupt
+from pg_automl.common import checksum
 from pg_automl.search.plan import FORMAT_VERSION, check_format
 
-_METADATA = "pg_automl"
 _TENSOR = "$tensor"
 
 
@@ -38,26 +36,24 @@ def pack(tree: dict[str, Any]) -> bytes:
         return value
 
     skeleton = strip({"format_version": FORMAT_VERSION, **tree}, "")
-    metadata = {_METADATA: json.dumps(skeleton)}
+    metadata = {checksum.METADATA: json.dumps({checksum.FIELD: checksum.BLANK, **skeleton})}
     try:
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
     except TypeError:  # numpy has no bfloat16, but its writer is several times quicker
-        return safetensors.torch.save(tensors, metadata)
-    return safetensors.numpy.save(arrays, metadata)
+        return checksum.sealed(safetensors.torch.save(tensors, metadata))
+    return checksum.sealed(safetensors.numpy.save(arrays, metadata))
 
 
 def unpack(what: str, blob: bytes) -> dict[str, Any]:
     def restore(fields: dict[str, Any]) -> Any:
         return tensors.pop(fields[_TENSOR]) if fields.keys() == {_TENSOR} else fields
 
+    skeleton = checksum.verified(what, blob)
     try:
         tensors = safetensors.torch.load(blob)
-        (size,) = struct.unpack_from("<Q", blob)
-        skeleton = json.loads(blob[8 : 8 + size])["__metadata__"][_METADATA]
         tree = dict(json.loads(skeleton, object_hook=restore))
     except Exception as error:
-        raise Corrupt(
-            f"this {what} is damaged, or was not written by pg_automl", detail=repr(error)[:200]
-        ) from None
+        raise checksum.damaged(what, repr(error)[:200]) from None
+    tree.pop(checksum.FIELD, None)
     check_format(what, tree.get("format_version"))
     return tree

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ class _ChunkHeader:
     rows: int
     encodings: list[Encoding]
     sizes: list[int]
+    checksum: int | None = None
+    """The CRC-32 of its content. Format 1 has none."""
 
 
 class Recording:
@@ -39,9 +42,12 @@ class Recording:
     def chunks(self) -> Iterator[Chunk]:
         for number, chunk in enumerate(self._source.chunks(), start=1):
             sizes = [len(buffer) for buffer in chunk.buffers]
-            header = json.dumps(vars(_ChunkHeader(chunk.part, chunk.rows, chunk.encodings, sizes)))
+            content = b"".join(chunk.buffers)
+            header = _ChunkHeader(
+                chunk.part, chunk.rows, chunk.encodings, sizes, zlib.crc32(content)
+            )
             insert = f"INSERT INTO {self._table} VALUES ($1, $2::jsonb, $3)"
-            self._db.query(insert, number, header, b"".join(chunk.buffers))
+            self._db.query(insert, number, json.dumps(vars(header)), content)
             yield chunk
 
 
@@ -67,6 +73,8 @@ class Snapshot:
             # The service makes room for the rows that a chunk claims.
             if not isinstance(content, bytes) or not 0 < chunk.rows <= len(content):
                 raise Corrupt(f'chunk {expected} of "{self._table.name}" does not hold its rows')
+            if chunk.checksum not in (None, zlib.crc32(content)):
+                raise Corrupt(f'chunk {expected} of "{self._table.name}" is damaged')
             yield Chunk(chunk.part, chunk.rows, chunk.encodings, wire.split(content, chunk.sizes))
 
     def _header(self, text: object) -> Row:
