@@ -16,10 +16,14 @@ GRANT USAGE ON SCHEMA @extschema@ TO automl_user;
 
 CREATE OR REPLACE FUNCTION _automl_load() RETURNS void
 LANGUAGE plpython3u STABLE AS $python$
+import os
 import sys
 
 library = @library@
 if GD.get("pg_automl") != library:
+    if not os.access(f"{library}/site.json", os.R_OK):
+        plpy.error(f"the pg_automl library {library} cannot be read", sqlstate="08006",
+                   hint="Run `pg-automl check` on the server's machine.")
     # An update under an open connection leaves the old release's modules behind.
     for name in [name for name in sys.modules if name.partition(".")[0] == "pg_automl"]:
         del sys.modules[name]

@@ -8,7 +8,12 @@ CREATE OR REPLACE FUNCTION _automl_row(
     options jsonb, OUT result text, OUT error jsonb)
 LANGUAGE plpython3u STABLE AS $python$
 if GD.get("pg_automl") != @library@:
-    plpy.execute('SELECT @extschema@._automl_load()')
+    try:
+        plpy.execute('SELECT @extschema@._automl_load()')
+    except plpy.spiexceptions.ConnectionFailure:  # the library is gone, and cannot read the options
+        if '"on_unavailable": "null"' in (options or "").lower():
+            return None, None
+        raise
 from pg_automl.backend import gateway
 
 return gateway.call_for_row(plpy, GD["pg_automl"], *args)

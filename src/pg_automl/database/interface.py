@@ -7,17 +7,24 @@ from __future__ import annotations
 
 import functools
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pg_automl.common.errors import ReadOnly
+from pg_automl.common.errors import DuplicateTable, ReadOnly
 from pg_automl.common.layout import Notice
 from pg_automl.protocol.connection import Connection
 
 Row = dict[str, Any]
 _TYPES = {bool: "bool", int: "int8", float: "float8", bytes: "bytea", list: "text[]"}
+_UNIQUE_VIOLATION = "23505"
+_LACKS_REPLICA_IDENTITY = """
+SELECT c.relkind = 'r' AND c.relreplident = 'd' AND pg_catalog.pg_has_role(c.relowner, 'USAGE')
+       AND NOT EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = c.oid AND indisprimary)
+FROM pg_catalog.pg_class c WHERE c.oid = $1::pg_catalog.regclass::pg_catalog.oid
+"""
 
 
 def quote(name: str) -> str:
@@ -46,6 +53,7 @@ class Database(ABC):
 
     Error: type[Exception]
     """What PostgreSQL's own errors are raised as. They have a `sqlstate`."""
+    _reminder: tuple[float, str] | None = None
 
     @abstractmethod
     def query(self, sql: str, *values: Any) -> Sequence[Row]:
@@ -66,27 +74,64 @@ class Database(ABC):
     def send_notice(self, notice: Notice) -> None: ...
 
     @abstractmethod
-    def check_interrupts(self) -> None:
-        """Raise if the caller has cancelled, timed out or gone. Call it during any long wait."""
+    def raise_if_interrupted(self) -> None:
+        """Raise if the caller has cancelled, timed out or gone."""
 
     @abstractmethod
-    def connect(self) -> Connection:
+    def connect(self, greet: bool = True) -> Connection:
         """A new connection to the service."""
+
+    def check_interrupts(self) -> None:
+        """Call this during any long wait. It raises on a cancel, and sends a notice that is due."""
+        self.raise_if_interrupted()
+        if self._reminder and time.monotonic() >= self._reminder[0]:
+            self.notify(self._reminder[1])
+            self._reminder = None
+
+    def notify_after(self, seconds: float, text: str) -> None:
+        """Send a notice if the call lasts that long."""
+        self._reminder = time.monotonic() + seconds, text
 
     def value(self, sql: str, *values: Any) -> Any:
         """The first column of the first row, or None."""
         rows = self.query(sql, *values)
         return next(iter(rows[0].values())) if rows else None
 
-    def create(self, table: Table, columns: Mapping[str, str], comment: str | None = None) -> None:
-        """`columns` maps names to SQL that we wrote. Blobs are not worth compressing."""
-        listed = ", ".join(f"{quote(name)} {kind}" for name, kind in columns.items())
-        self.query(f"CREATE TABLE {table} ({listed})")
-        for name in (name for name, kind in columns.items() if kind.startswith("bytea")):
-            self.query(f"ALTER TABLE {table} ALTER {quote(name)} SET STORAGE EXTERNAL")
+    def create(
+        self,
+        table: Table,
+        columns: Mapping[str, str],
+        comment: str | None = None,
+        key: Sequence[str] = (),
+    ) -> None:
+        """`columns` maps names to SQL that we wrote. `key` is a primary key of several of them."""
+        parts = [f"{quote(name)} {kind}" for name, kind in columns.items()]
+        if key:
+            parts.append(f"PRIMARY KEY ({', '.join(map(quote, key))})")
+        self._create(table, f"({', '.join(parts)})")
+        for name, kind in columns.items():
+            if kind.startswith("bytea"):  # blobs are not worth compressing
+                self.query(f"ALTER TABLE {table} ALTER {quote(name)} SET STORAGE EXTERNAL")
         if comment:
             literal = self.value("SELECT pg_catalog.quote_literal($1)", comment)
             self.query(f"COMMENT ON TABLE {table} IS {literal}")
+
+    def create_as(self, table: Table, query: str) -> None:
+        self._create(table, f"AS {query}")
+
+    def _create(self, table: Table, definition: str) -> None:
+        try:
+            self.query(f"CREATE TABLE {table} {definition}")
+        except self.Error as error:
+            if getattr(error, "sqlstate", None) != _UNIQUE_VIOLATION:
+                raise
+            raise DuplicateTable(f"another session has just created '{table.name}'") from None
+        self.ensure_replica_identity(table)
+
+    def ensure_replica_identity(self, table: Table) -> None:
+        """A table in a publication refuses UPDATE and DELETE unless its rows can be told apart."""
+        if self.value(_LACKS_REPLICA_IDENTITY, str(table)):
+            self.query(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
 
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
         """Rows of JSON values. Keys that name no column are ignored."""
@@ -98,6 +143,7 @@ class Database(ABC):
 
     def update(self, table: Table, values: Row) -> None:
         """Set some columns of every row, from JSON values."""
+        self.ensure_replica_identity(table)  # 0.1.0's tables have none
         names = ", ".join(map(quote, values))
         self.query(
             f"UPDATE {table} SET ({names}) = (SELECT {names} FROM "

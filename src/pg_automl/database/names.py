@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterable
 
@@ -60,7 +61,7 @@ def table_parts(text: str | None, side: str) -> list[str]:
 
 
 def locate(db: Database, name: str | Table) -> Table | None:
-    if isinstance(name, Table) and len(name.name.encode()) > NAME_BYTES:
+    if isinstance(name, Table) and _bytes(db, name.name) > NAME_BYTES:
         return None  # PostgreSQL would cut it short, and find some other table
     rows = db.query(_LOCATE, str(name))
     return Table(rows[0]["nspname"], rows[0]["relname"]) if rows else None
@@ -91,17 +92,20 @@ def new_table(db: Database, text: str | None, suffixes: Iterable[str] = ()) -> T
 
 
 def require_new(db: Database, tables: list[Table]) -> None:
+    """Check that they can be created, and reserve their names until the transaction ends."""
     if len(set(tables)) < len(tables):
         twice = next(table for table in tables if tables.count(table) > 1)
         raise DuplicateTable(f"two output tables would both be named {shown(twice.name)}")
-    longest = max(tables, key=lambda table: len(table.name.encode()))
-    if (excess := len(longest.name.encode()) - NAME_BYTES) > 0:
+    longest = max(tables, key=lambda table: _bytes(db, table.name))
+    if (excess := _bytes(db, longest.name) - NAME_BYTES) > 0:
         raise NameTooLong(
             f'the name "{longest.name}" is longer than {NAME_BYTES} bytes',
             f"Shorten the output table's name by {excess}.",
         )
     for table in tables:
-        if locate(db, table):
+        _reserve(db, table)
+        # Not `locate`, whose snapshot may be older than the table.
+        if db.value("SELECT pg_catalog.to_regclass($1) IS NOT NULL", str(table)):
             raise DuplicateTable(
                 f"output table '{table.name}' already exists",
                 "Choose another name, or drop it; automl_drop removes all of a fit's tables.",
@@ -109,6 +113,23 @@ def require_new(db: Database, tables: list[Table]) -> None:
     for schema in {table.schema for table in tables} - {"pg_temp"}:
         if not db.value("SELECT pg_catalog.has_schema_privilege($1, 'CREATE')", schema):
             raise NotPermitted(f"permission denied for schema {schema}")
+
+
+def _reserve(db: Database, table: Table) -> None:
+    """Another session's table shows only once committed, and a fit creates its own late."""
+    if table.schema == "pg_temp":
+        return
+    key = int.from_bytes(hashlib.sha256(str(table).encode()).digest()[:8], "big", signed=True)
+    if not db.value("SELECT pg_catalog.pg_try_advisory_xact_lock($1)", key):
+        raise DuplicateTable(
+            f"output table '{table.name}' is being created by another session",
+            "Choose another name. automl_progress lists the fits under way.",
+        )
+
+
+def _bytes(db: Database, name: str) -> int:
+    """Its length in the database's encoding."""
+    return len(name) if name.isascii() else db.value("SELECT pg_catalog.octet_length($1)", name)
 
 
 def display(db: Database, table: Table) -> str:

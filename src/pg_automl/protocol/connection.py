@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
+import select
 import socket
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pg_automl import __version__
 from pg_automl.common.errors import AutomlError, NotPermitted, Unavailable
 from pg_automl.protocol import wire
-from pg_automl.protocol.control import (
-    Hello,
-)
+from pg_automl.protocol.control import Hello
 from pg_automl.protocol.request import Reply, Request
 from pg_automl.protocol.wire import Message
 
 _SLICE_SECONDS = 0.1
 _GREETING_SECONDS = 10.0
+
+TimeLeft = Callable[[], float]
+"""Gives the seconds for which a wait may go on."""
+
+
+def within(seconds: float) -> TimeLeft:
+    deadline = time.monotonic() + seconds
+    return lambda: deadline - time.monotonic()
+
+
+class NoAnswer(Unavailable):
+    """The time ran out."""
 
 
 class Connection:
@@ -33,11 +46,13 @@ class Connection:
         path: str,
         start_hint: str = "Start it with `pg-automl up`, or `pg-automl serve`.",
         check_interrupts: Callable[[], object] = lambda: None,
+        greet: bool = True,
     ) -> None:
+        """Without `greet` this never waits, and the caller sets `time_left` and greets."""
         self._hint, self._check_interrupts = start_hint, check_interrupts
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self._socket.settimeout(_SLICE_SECONDS)
-        self._patience: float | None = _GREETING_SECONDS
+        self.time_left = within(_GREETING_SECONDS)
         try:
             try:
                 with short_path(path) as address:
@@ -52,11 +67,12 @@ class Connection:
                 raise Unavailable(
                     "the pg_automl service is not running", start_hint, f"{path}: {error}"
                 ) from None
-            self.call(Hello(__version__))
+            if greet:
+                self.greet()
         except BaseException:
             self.close()
             raise
-        self._patience = None
+        self.time_left = within(math.inf)
 
     def __enter__(self) -> Connection:
         return self
@@ -66,6 +82,19 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+    def greet(self) -> None:
+        self.call(Hello(__version__))
+
+    def stop_sending(self) -> None:
+        with contextlib.suppress(OSError):  # the service may have gone
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def has_news(self) -> bool:
+        """Whether the service has replied or hung up. It does not wait."""
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(poll.poll(0))
 
     def call(self, request: Request[Reply]) -> Reply:
         self.send(request)
@@ -80,6 +109,8 @@ class Connection:
                 rest = memoryview(piece)
                 while rest:
                     rest = rest[self._when_ready(self._socket.send, rest) :]
+        except NoAnswer:
+            raise
         except Unavailable:
             self._receive()  # a service that hangs up on us says why first
             raise
@@ -103,20 +134,19 @@ class Connection:
         return data
 
     def _when_ready(self, move: Callable[[memoryview], int], view: memoryview) -> int:
-        waited = 0.0
-        while self._patience is None or waited < self._patience:
+        while (left := self.time_left()) > 0:
+            self._socket.settimeout(min(left, _SLICE_SECONDS))
             try:
                 moved = move(view)
             except TimeoutError:
                 self._check_interrupts()
-                waited += _SLICE_SECONDS
                 continue
             except OSError:
                 moved = 0
             if not moved:
                 raise Unavailable("the connection to the pg_automl service was lost", self._hint)
             return moved
-        raise Unavailable("the pg_automl service does not answer", self._hint)
+        raise NoAnswer("the pg_automl service does not answer", self._hint)
 
 
 @contextlib.contextmanager

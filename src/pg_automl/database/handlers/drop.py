@@ -30,7 +30,9 @@ def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) 
         if tables:
             db.query(f"DROP TABLE {', '.join(map(str, tables))}")
         if tables and keep_model:  # or a later table of such a name would pass for the fit's
-            db.query(_FORGET_STATE.format(model.table.sibling("_summary")), list(_SEARCH_STATE))
+            summary = model.table.sibling("_summary")
+            db.ensure_replica_identity(summary)
+            db.query(_FORGET_STATE.format(summary), list(_SEARCH_STATE))
 
 
 def _tables_of(db: Database, model: Relation) -> list[Table]:

@@ -17,23 +17,26 @@ from pg_automl.common.errors import (
     Unavailable,
     UndefinedColumn,
     WrongType,
-    choose,
     shown,
     suggest,
 )
 from pg_automl.common.signature import Signature
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
+from pg_automl.database.row_service import RowService, timeout_seconds
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
-from pg_automl.protocol.connection import Connection
+from pg_automl.hyperparameters.parameters import Parameter, with_defaults
 from pg_automl.protocol.predicting import (
     CacheModel,
     PredictRow,
 )
-from pg_automl.protocol.request import Reply, Request
 
 _REMEMBERED = 64
+_OPTIONS = {
+    "on_unavailable": Parameter(str, "error", choices=("error", "null")),
+    "timeout_ms": Parameter(float, low=0),
+}
 _LOCATE = """
 SELECT pg_catalog.concat_ws(' ', c.oid, c.xmin, c.relfilenode, c.oid::pg_catalog.regclass,
                             c.relnamespace::pg_catalog.regnamespace) AS identity,
@@ -66,7 +69,7 @@ class RowPredictor:
         self._reader = InputReader(db)
         self._locate = db.prepare(_LOCATE, "text")
         self._models: dict[tuple[Any, ...], _Model] = {}
-        self._connection: Connection | None = None
+        self._service = RowService(db)
 
     def answer(
         self,
@@ -78,11 +81,12 @@ class RowPredictor:
         mst_key: int | None,
         options: str | None,
     ) -> str | None:
-        lenient = _tolerates_outage(options)
+        lenient, timeout = _options(options)
         model, version = self._find(model_table, mst_key)
         if text is None:
             return None
         try:
+            self._service.begin_row(timeout)
             if version is None or version != model.version:
                 self._send_model(model)
                 model.version = version
@@ -90,9 +94,9 @@ class RowPredictor:
             request = PredictRow(
                 model.digest, *self._reader.read(model.signature, text, input_type)
             )
-            outputs = self._call(request)
+            outputs = self._service.call(request)
             if outputs is None:  # the service has restarted, or has made room
-                outputs = self._call(replace(request, blob=self._read(model)))
+                outputs = self._service.call(replace(request, blob=self._read(model)))
         except Unavailable:
             if lenient:
                 return None
@@ -125,21 +129,8 @@ class RowPredictor:
         return models.read_model(self._db, models.model_table(self._db, model.table), model.mst_key)
 
     def _send_model(self, model: _Model) -> None:
-        cached = self._call(CacheModel(self._read(model)))
+        cached = self._service.call(CacheModel(self._read(model)))
         model.digest, model.signature = cached.digest, cached.signature
-
-    def _call(self, request: Request[Reply]) -> Reply:
-        kept, self._connection = self._connection, None
-        connection = kept or self._db.connect()
-        try:
-            reply = connection.call(request)
-        except BaseException as error:
-            connection.close()  # after a cancel, its reply would be taken for the next row's
-            if kept and isinstance(error, Unavailable):
-                return self._call(request)
-            raise
-        self._connection = connection
-        return reply
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -148,14 +139,13 @@ def _quoted(name: str | None) -> str:
 
 
 @functools.lru_cache(_REMEMBERED)
-def _tolerates_outage(text: str | None) -> bool:
+def _options(text: str | None) -> tuple[bool, float | None]:
+    """Whether an outage gives NULL, and the timeout in seconds."""
     options = json.loads(text or "null")
     if not isinstance(options, dict | None):
         raise InvalidParameter(f"options must be a JSON object, not {shown(options)}")
-    given = {choose("option", key, ["on_unavailable"]): v for key, v in (options or {}).items()}
-    return (
-        choose("on_unavailable", given.get("on_unavailable", "error"), ["error", "null"]) == "null"
-    )
+    given = with_defaults("option", options or {}, _OPTIONS)
+    return given["on_unavailable"] == "null", timeout_seconds(given["timeout_ms"])
 
 
 def _check_task(wanted: str, model: _Model) -> None:

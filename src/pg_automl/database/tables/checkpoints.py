@@ -18,9 +18,8 @@ class Checkpoints:
 
     @staticmethod
     def create(db: Database, model: Table) -> None:
-        table = model.sibling("_checkpoint")
-        db.create(table, _COLUMNS, "pg_automl: the state of a durable search's survivors")
-        db.query(f"ALTER TABLE {table} ADD PRIMARY KEY (name, piece)")
+        comment = "pg_automl: the state of a durable search's survivors"
+        db.create(model.sibling("_checkpoint"), _COLUMNS, comment, key=("name", "piece"))
 
     def upload(self, connection: Connection, needed: set[str]) -> None:
         if missing := needed - self._stored:

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from pg_automl.database.interface import Database, Table, quote
-from pg_automl.protocol.predicting import (
-    OutputColumn,
-)
+from pg_automl.protocol.predicting import OutputColumn
 
 Texts = list[str]
 """A text for each column."""
@@ -35,7 +33,7 @@ def create(
     feed = f"SELECT {quote(db.extension_schema)}._automl_feed() AS texts"
     _waiting.append(guarded())
     try:
-        db.query(f"CREATE TABLE {table} AS SELECT {values} FROM ({feed}) chunk")
+        db.create_as(table, f"SELECT {values} FROM ({feed}) chunk")
     finally:
         _waiting.clear()
     if errors:

@@ -13,6 +13,7 @@ from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import new_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.relation import Relation
+from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import DataArguments, open_source
 from pg_automl.database.sources.packed import PackedTable
 from pg_automl.database.tables.architectures import ArchitectureTable
@@ -80,6 +81,7 @@ def _fit(
 ) -> None:
     """`selection` names the table of `choices`, and is None for a single model."""
     db.require_writable("a fit")
+    remind_if_long(db)
     several = selection is not None
     iterations = _ITERATIONS.check("num_iterations", given.num_iterations or 0)
     frequency = _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)

@@ -61,9 +61,7 @@ def train_test_split(
     rows = 'FROM numbered JOIN draws USING ("$group", "$place")'
     split = "" if separate_output_tables else ", 0 AS split"
     for table in tables:
-        db.query(
-            f"CREATE TABLE {table} AS SELECT {columns}{split} FROM {source.table} WITH NO DATA"
-        )
+        db.create_as(table, f"SELECT {columns}{split} FROM {source.table} WITH NO DATA")
     if separate_output_tables:
         insert = (
             f'{drawn}, a AS (INSERT INTO {tables[0]} SELECT {columns} {rows} WHERE "$split" = 1)'
