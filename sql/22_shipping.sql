@@ -1,10 +1,10 @@
 -- Putting a model into service, here or elsewhere. Whoever may read the model table may call these.
 
 CREATE OR REPLACE FUNCTION automl_publish(
-    model_table text, as_table text, mst_key integer DEFAULT NULL)
+    model_table text, as_table text, mst_key integer DEFAULT NULL, force boolean DEFAULT NULL)
 RETURNS void LANGUAGE sql AS $$
     SELECT FROM @extschema@._automl('automl_publish', pg_catalog.jsonb_build_object(
-        'model_table', model_table, 'as_table', as_table, 'mst_key', mst_key))
+        'model_table', model_table, 'as_table', as_table, 'mst_key', mst_key, 'force', force))
 $$;
 COMMENT ON FUNCTION automl_publish IS
     'Copies one model into a serving table, creating it or swapping its row. Readers never wait.';

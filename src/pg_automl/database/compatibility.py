@@ -1,0 +1,67 @@
+"""Whether the queries that use one model would work with another in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pg_automl.common.signature import Feature, Signature
+
+_NUMERIC = {"number", "boolean"}
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a model's readers rely on."""
+
+    signature: Signature
+    targets: tuple[str, ...]
+
+
+def breaches(old: Contract, new: Contract) -> list[str]:
+    """Each way in which readers of `old` would fail, or be misled, by `new`."""
+    before, after = old.signature, new.signature
+    if before.task != after.task:
+        return [f"It is for {after.task}, and the published one for {before.task}."]
+    return [*_of_inputs(before.features, after.features), *_of_outputs(old, new)]
+
+
+def _of_inputs(old: tuple[Feature, ...], new: tuple[Feature, ...]) -> Iterator[str]:
+    known = {feature.name: feature for feature in old}
+    if added := [feature.name for feature in new if feature.name not in known]:
+        yield f"It also needs {_listed(added)}."
+        return
+    for feature in new:
+        if not _takes_the_same(earlier := known[feature.name], feature):
+            yield f'It takes "{feature.name}" as {_form(feature)}, not {_form(earlier)}.'
+    # Readers may give these as one array, where only a value's place says what it is.
+    numeric = all(feature.kind in {*_NUMERIC, "vector"} for feature in old)
+    before, after = ([f.name for f in side if numeric or f.kind == "signal"] for side in (old, new))
+    if after != before and (numeric or after):
+        yield f"It reads an array as {_listed(after)}, not {_listed(before)}."
+
+
+def _takes_the_same(old: Feature, new: Feature) -> bool:
+    if {old.kind, new.kind} <= _NUMERIC or old.kind == new.kind == "category":
+        return True
+    return (old.kind, old.size) == (new.kind, new.size)
+
+
+def _of_outputs(old: Contract, new: Contract) -> Iterator[str]:
+    before, after = old.signature.outputs, set(new.signature.outputs)
+    if not set(old.targets) <= set(new.targets):
+        yield f"It predicts {_listed(new.targets)}, not {_listed(old.targets)}."
+    elif len(old.targets) == 1 < len(new.targets) or len(before) == 1 < len(after):
+        yield f"It predicts more than {_listed(old.targets)}, so readers would have to choose."
+    elif lost := [name for name in before if name not in after]:
+        yield f"It does not predict {_listed(lost)}."
+
+
+def _form(feature: Feature) -> str:
+    return f"a {feature.kind}" + f" of {feature.size} values" * (feature.size > 1)
+
+
+def _listed(names: Iterable[str]) -> str:
+    quoted = [f'"{name}"' for name in names]
+    return ", ".join(quoted[:_LISTED]) + ", ..." * (len(quoted) > _LISTED)
