@@ -3,6 +3,7 @@ import statistics
 import pytest
 
 from pg_automl.common.errors import InvalidParameter
+from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.grids import Grids, arms, parse_grid
 from pg_automl.hyperparameters.space import Space
 
@@ -78,3 +79,11 @@ def test_a_bad_grid_is_explained(compile_grid, fit_grid, said):
     with pytest.raises(InvalidParameter) as caught:
         space(compile_grid, fit_grid)
     assert said in f"{caught.value} {caught.value.hint}"
+
+
+def test_a_key_that_two_grids_share_keeps_both_values():
+    optimizer = {"name": "SGD", "momentum": 0.9}
+    config = Config(None, {"momentum": 0.1, "epochs": 7}, {"optimizer": optimizer}, {"epochs": 2})
+    assert config.flat() == {
+        "model.momentum": 0.1, "model.epochs": 7, "optimizer": "SGD", "momentum": 0.9, "epochs": 2,
+    }  # fmt: skip

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.errors import InvalidParameter, choose, shown
 
 CUSTOM = "custom."
 """Marks the name of a loss or metric that comes from a table of custom functions."""
+_DIRECTIONS = {"min:": 1, "max:": -1}
+"""Each marks a custom metric too, and says which way it is better."""
 
 KERAS_LOSSES = {
     **{name: name for name in ("mape", "msle", "kld", "poisson", "log_cosh")},
@@ -62,9 +64,16 @@ _LOWER_IS_BETTER = {"loss", "log_loss", "reconstruction_error", "mse", "rmse", "
 _LOWER_IS_BETTER |= {*_KERAS_LOWER_IS_BETTER}
 
 
+def custom_function(name: str) -> str | None:
+    """The custom function that computes the loss or metric of this canonical name, if one does."""
+    marks = (mark for mark in (CUSTOM, *_DIRECTIONS) if name.startswith(mark))
+    return next(map(name.removeprefix, marks), None)
+
+
 def is_row_function(name: str) -> bool:
     """Whether `training.functions` computes the loss or metric of this canonical name."""
-    return name.startswith(CUSTOM) or name in _KERAS_HIGHER_IS_BETTER + _KERAS_LOWER_IS_BETTER
+    keras = name in _KERAS_HIGHER_IS_BETTER + _KERAS_LOWER_IS_BETTER
+    return keras or custom_function(name) is not None
 
 
 def spelt(names: Any) -> Any:
@@ -79,16 +88,37 @@ def metric_named(name: str) -> str:
     if name.startswith(CUSTOM):
         return name
     measure, colon, part = name.partition(":")
+    if measure.lower() + colon in _DIRECTIONS:
+        return f"{measure.lower()}:{part.strip().removeprefix(CUSTOM)}"
     if colon:
         return f"{choose('per-class metric', measure, PER_CLASS_METRICS + NUMBER_METRICS)}:{part}"
     if measure.lower() in PER_CLASS_METRICS:
         raise InvalidParameter(
             f'metric "{name}" belongs to one class', f'Write "{name}:<class>", or use f1_macro.'
         )
-    chosen = choose("metric", measure, _METRICS)
+    try:
+        chosen = choose("metric", measure, _METRICS)
+    except InvalidParameter as error:
+        error.detail = "As an objective or a monitor, a custom one is 'min:name' or 'max:name'."
+        raise
     return _ALIASES.get(chosen, chosen)
 
 
+def rankable(metric: str) -> str:
+    """`metric`, unless it is a custom one that does not say which way it is better."""
+    if metric.startswith(CUSTOM):
+        name = spelt(metric)
+        raise InvalidParameter(
+            f"it is not known whether less or more of {shown(name)} is better",
+            f"Write {shown('min:' + name)} or {shown('max:' + name)}.",
+        )
+    return metric
+
+
 def direction(metric: str) -> int:
-    """1 where lower is better, else -1: multiply by it, and sort ascending."""
-    return 1 if metric.partition(":")[0] in _LOWER_IS_BETTER else -1
+    """1 where lower is better, else -1: multiply by it, and sort ascending.
+
+    A plan of format 1 may have a custom metric with no direction, which it maximises.
+    """
+    measure = metric.partition(":")[0]
+    return _DIRECTIONS.get(f"{measure}:", 1 if measure in _LOWER_IS_BETTER else -1)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pg_automl.common.errors import TrainingFailed, UndefinedObject, shown
-from pg_automl.hyperparameters.metrics import CUSTOM, spelt
+from pg_automl.hyperparameters.metrics import custom_function
 
 Function = Callable[[Tensor, Tensor], Any]
 _EPSILON = 1e-7
@@ -84,16 +84,16 @@ def call(name: str, actual: Tensor, predicted: Tensor) -> Tensor:
     """A value for each row. The function may give one for each element, row, or the batch."""
     if not len(actual):
         return predicted.sum(-1)
-    if not name.startswith(CUSTOM):
+    if (custom := custom_function(name)) is None:
         return _per_row(_KERAS[name](actual, predicted), predicted)
     try:
-        function = _available.get(CustomFunctions({})).named(spelt(name))
+        function = _available.get(CustomFunctions({})).named(custom)
         return _per_row(function(actual, predicted), predicted)
     except UndefinedObject:
         raise
     except (Exception, SystemExit) as error:
         raise TrainingFailed(
-            f"custom function {shown(spelt(name))} raised {type(error).__name__}: {error}"
+            f"custom function {shown(custom)} raised {type(error).__name__}: {error}"
         ) from None
 
 

@@ -36,7 +36,7 @@ def importance(space: Space, seen: Sequence[Observation], top: float) -> list[tu
     between_arms: dict[str, BaseDistribution] = {
         name: CategoricalDistribution(values)
         for name, values in listed.items()
-        if name not in ranged and len(values) > 1
+        if name.rpartition(".")[2] not in ranged and len(values) > 1
     }
     distributions = axes.distributions | between_arms
     study = optuna.create_study()

@@ -14,7 +14,13 @@ from pg_automl.hyperparameters import grids
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.keys import monitored
-from pg_automl.hyperparameters.metrics import LOSSES, NUMBER_METRICS, is_row_function, metric_named
+from pg_automl.hyperparameters.metrics import (
+    LOSSES,
+    NUMBER_METRICS,
+    is_row_function,
+    metric_named,
+    rankable,
+)
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.models.family import Family
@@ -66,7 +72,7 @@ def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> Plan:
             tuple(arm for a in architectures for arm in _arms(a, options, encoder.schema))
         )
     varied = any(len(space.choices("compile", key)) > 1 for key in ("loss", "loss_weights"))
-    objective = metric_named(options.objective or "loss")
+    objective = rankable(metric_named(options.objective or "loss"))
     if objective == "loss" and varied:
         objective = _COMMON_MEASURE[schema.task]
     plan = replace(
@@ -134,8 +140,10 @@ def _check_against_data(plan: Plan, encoder: Encoder) -> None:
     listed = [name for names in plan.space.choices("compile", "metrics") for name in names or ()]
     for metric in [plan.objective, *map(metric_named, listed)]:
         check_metric(metric, encoder)
-    for monitor in filter(None, plan.space.choices("fit", "monitor")):
-        check_metric(monitored(monitor)[1], encoder)
+    stages = [stage for listed in plan.space.choices("fit", "stages") for stage in listed or ()]
+    monitors = [*plan.space.choices("fit", "monitor"), *(s.get("monitor") for s in stages)]
+    for monitor in filter(None, monitors):
+        check_metric(rankable(monitored(monitor)[1]), encoder)
     for weights in filter(None, plan.space.choices("fit", "class_weight")):
         class_weights(weights, encoder)
     if any(plan.space.choices("fit", "balanced_sampling")):
