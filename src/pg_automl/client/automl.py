@@ -102,7 +102,7 @@ class AutoML:
             "max_seconds": max_seconds,
             "random_state": random_state,
         }
-        with self._session(progress) as db:
+        with self._session(model if progress else None) as db:
             return Fit(*db.call("automl_fit", arguments)[0])
 
     def run(
@@ -114,7 +114,7 @@ class AutoML:
     ) -> None:
         """Start, resume or extend a search that was planned with `run=False`."""
         arguments = {"model_table": model, "more_sweeps": more_sweeps, "max_seconds": max_seconds}
-        with self._session(progress) as db:
+        with self._session(model if progress else None) as db:
             db.call("automl_run", arguments, "CALL")
 
     def stop(self, model: str) -> bool:
@@ -151,8 +151,12 @@ class AutoML:
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_evaluate", verb, **tables, **arguments)
 
-    def publish(self, model: str, as_table: str, mst_key: int | None = None) -> None:
-        self._call("automl_publish", model_table=model, as_table=as_table, mst_key=mst_key)
+    def publish(
+        self, model: str, as_table: str, mst_key: int | None = None, force: bool = False
+    ) -> None:
+        """Without `force`, a model that the table's readers could not use as before is refused."""
+        tables = {"model_table": model, "as_table": as_table}
+        self._call("automl_publish", **tables, mst_key=mst_key, force=force or None)
 
     def export(
         self,
@@ -182,13 +186,17 @@ class AutoML:
             return db.call(routine, arguments, verb)
 
     def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
-        with self._session() as db, db.applied(routine, model, source, more) as table:
+        with self._session() as db, db.rolled_back():
+            table = db.apply(routine, model, source, more)
             order = "1, 2" if routine == "automl_embed" else "1"
             return db.query(f"SELECT * FROM {table} ORDER BY {order}")
 
     @contextlib.contextmanager
-    def _session(self, progress: bool = False) -> Iterator[ClientConnection]:
-        """The server's notices go to the log, and its warnings become Python's."""
+    def _session(self, watched: str | None = None) -> Iterator[ClientConnection]:
+        """The server's notices go to the log, and its warnings become Python's.
+
+        The fit of the model table `watched` gets a progress bar.
+        """
         console, cautions = Console(stderr=True), []
 
         def hear(notice: psycopg.errors.Diagnostic) -> None:
@@ -199,9 +207,8 @@ class AutoML:
         with contextlib.ExitStack() as stack:
             db = stack.enter_context(database.session(self.engine))
             stack.enter_context(db.hearing(hear))
-            if progress and (console.is_terminal or console.is_jupyter):
-                pid = db.query("SELECT pg_catalog.pg_backend_pid()")[0][0]
-                stack.enter_context(terminal.progress_bar(self.engine, pid, console))
+            if watched and (console.is_terminal or console.is_jupyter):
+                stack.enter_context(terminal.progress_bar(self.engine, watched, console))
             yield db
         for caution in cautions:  # not from the handler, where psycopg would swallow an error
             warnings.warn(str(caution), stacklevel=4)

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     import pandas
 
 T = TypeVar("T")
+_OPTIONS: dict[str, Any] = {
+    "client_encoding": "UTF8",  # psycopg reads JSON as that, and SQL_ASCII's text as bytes
+    "prepare_threshold": None,  # behind a pooler, the next backend lacks a prepared statement
+}
 _SCHEMA = """
 SELECT n.nspname FROM pg_catalog.pg_extension e
 JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_automl'
@@ -74,8 +78,8 @@ class ClientConnection:
 
     @functools.cached_property
     def schema(self) -> str:
-        for (name,) in self.query(_SCHEMA):
-            return str(name)
+        if found := self.query(_SCHEMA):
+            return str(found[0][0])
         raise UndefinedObject(
             f"database {shown(self.driver.info.dbname)} does not have the pg_automl extension",
             "Add it with `pg-automl install --dsn ...`, or connect to another database.",
@@ -91,22 +95,41 @@ class ClientConnection:
         return self.query(f"{verb} {identifier(self.schema, routine)}({named})", **values)
 
     @contextlib.contextmanager
-    def applied(
-        self, routine: str, model: str, source: str, arguments: Mapping[str, Any]
-    ) -> Iterator[str]:
-        """The name of a temporary table that `automl_predict` or `automl_embed` has written."""
+    def rolled_back(self) -> Iterator[None]:
+        """A transaction for temporary tables. Outside one, a pooler may switch backends."""
+        self.query("BEGIN")
+        try:
+            yield
+        finally:
+            if not self._connection.invalidated:
+                with contextlib.suppress(AutomlError):  # a lost connection has rolled back
+                    self.query("ROLLBACK")
+
+    def apply(self, routine: str, model: str, source: str, arguments: Mapping[str, Any]) -> str:
+        """Have `automl_predict` or `automl_embed` write a temporary table, and return its name."""
         table = f"pg_temp.automl_{uuid.uuid4().hex}"
         tables = {"model_table": model, "source_table": source, "output_table": table}
         self.call(routine, {**arguments, **tables})
-        try:
-            yield table
-        finally:
-            with contextlib.suppress(AutomlError):  # a lost connection takes its table along
-                self.query(f"DROP TABLE {table}")
+        return table
 
     def locate(self, table: str) -> tuple[str, str] | None:
         """The schema and the name of a table, found as SQL would find it."""
         return next(((schema, name) for schema, name in self.query(_LOCATE, name=table)), None)
+
+    @contextlib.contextmanager
+    def with_our_options(self) -> Iterator[None]:
+        """For a connection from the caller's own engine, which gets it back as it was."""
+        driver, change = self.driver, "SELECT pg_catalog.set_config('client_encoding', :to, false)"
+        threshold, driver.prepare_threshold = driver.prepare_threshold, None
+        encoding = driver.info.parameter_status("client_encoding")
+        try:
+            if encoding != "UTF8":
+                self.query(change, to="UTF8")
+            yield
+        finally:
+            if encoding != "UTF8" and not self._connection.invalidated:
+                self.query(change, to=encoding)
+            driver.prepare_threshold = threshold
 
     @contextlib.contextmanager
     def hearing(self, listener: Callable[[psycopg.errors.Diagnostic], None]) -> Iterator[None]:
@@ -120,9 +143,11 @@ class ClientConnection:
 def engine_for(database: sa.Engine | sa.URL | str) -> sa.Engine:
     """A string is SQLAlchemy's URL where it names a driver, and else libpq's, in either form."""
     if isinstance(database, str) and not database.startswith("postgresql+"):
-        connect = functools.partial(psycopg.connect, database)
+        connect = functools.partial(psycopg.connect, database, **_OPTIONS)
         return sa.create_engine("postgresql+psycopg://", creator=connect, pool_pre_ping=True)
-    engine = database if isinstance(database, sa.Engine) else sa.create_engine(database)
+    engine = database
+    if not isinstance(engine, sa.Engine):
+        engine = sa.create_engine(engine, connect_args=_OPTIONS)
     if engine.driver != "psycopg":
         raise InvalidParameter(
             f"the client needs the psycopg driver, not {shown(engine.driver)}",
@@ -136,7 +161,9 @@ def session(engine: sa.Engine) -> Iterator[ClientConnection]:
     with _translated():
         connection = engine.connect()
     with connection:
-        yield ClientConnection(connection)
+        db = ClientConnection(connection)
+        with db.with_our_options():
+            yield db
 
 
 @contextlib.contextmanager

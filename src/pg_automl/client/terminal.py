@@ -26,8 +26,8 @@ _UNDER_WAY = ("packing", "running", "stopping")
 
 
 @contextlib.contextmanager
-def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None]:
-    """Follow the fit of backend `pid` from a second connection, while the caller waits for it."""
+def progress_bar(engine: sa.Engine, model: str, console: Console) -> Iterator[None]:
+    """Follow the fit of `model` from a second connection, while the caller waits for it."""
     over = threading.Event()
 
     def follow() -> None:
@@ -37,7 +37,7 @@ def progress_bar(engine: sa.Engine, pid: int, console: Console) -> Iterator[None
             database.session(engine) as db,
         ):
             while not over.wait(_POLL_SECONDS):
-                for fit in (fit for fit in search.progress(db) if fit.pid == pid):
+                if fit := _progress_of(db, model):
                     live.update(_bar(fit))
 
     with Live(Text("starting"), console=console, transient=True, refresh_per_second=4) as live:

@@ -31,20 +31,18 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
     targets = [identifier(target["name"]) for target in layout["targets"]]
     key = layout["id"]["name"] if layout["readings"] else _NUMBER
     copy = f"pg_temp.automl_{uuid.uuid4().hex}"
-    db.query(
-        f"CREATE TABLE {copy} AS SELECT * FROM (SELECT t.*, pg_catalog.row_number() OVER () AS"
-        f' "{_NUMBER}" FROM {identifier(*place)} t WHERE {_labelled(targets)}) t'
-        f' ORDER BY pg_catalog.hashint8("{_NUMBER}") LIMIT {MOST_ROWS}'
-    )
     cast = "::pg_catalog.text" if classes else ""
     listed = ", ".join(f"pg_catalog.json_build_array(t.{t}{cast}, p.{t}{cast})" for t in targets)
-    try:
-        with db.applied("automl_predict", model, copy, {"id_col": quote(key)}) as predictions:
-            rows = db.query(
-                f"SELECT {listed} FROM {copy} t JOIN {predictions} p USING ({identifier(key)})"
-            )
-    finally:
-        db.query(f"DROP TABLE {copy}")
+    with db.rolled_back():
+        db.query(
+            f"CREATE TABLE {copy} AS SELECT * FROM (SELECT t.*, pg_catalog.row_number() OVER () AS"
+            f' "{_NUMBER}" FROM {identifier(*place)} t WHERE {_labelled(targets)}) t'
+            f' ORDER BY pg_catalog.hashint8("{_NUMBER}") LIMIT {MOST_ROWS}'
+        )
+        predictions = db.apply("automl_predict", model, copy, {"id_col": quote(key)})
+        rows = db.query(
+            f"SELECT {listed} FROM {copy} t JOIN {predictions} p USING ({identifier(key)})"
+        )
     count = f"SELECT pg_catalog.count(*) FROM {identifier(*place)} t WHERE {_labelled(targets)}"
     pairs: dict[str, list[tuple[Any, Any]]] = {}
     for row in rows:
