@@ -6,6 +6,7 @@
     python3 install.py ARGS           run `pg-automl ARGS`; try --help
 
 The standard library is all that this needs, and it installs again only when something changed.
+It installs the tested versions of constraints.txt; with PG_AUTOML_UNPINNED=1, the newest instead.
 """
 
 from __future__ import annotations
@@ -59,6 +60,7 @@ def make_venv() -> None:
 
 
 def install(extra: str) -> None:
+    pinned = not os.environ.get("PG_AUTOML_UNPINNED")
     # An editable install names the checkout's path, so a moved checkout is installed again.
     inputs = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + os.fsencode(ROOT)
     digest, stamp = hashlib.sha256(inputs).hexdigest(), VENV / f".installed{extra}"
@@ -66,10 +68,14 @@ def install(extra: str) -> None:
         return
     say("Installing pg_automl and its dependencies; the first time takes a few minutes")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", "-e", f"{ROOT}{extra}"]
-    if not succeeds(*pip, "--constraint", CONSTRAINTS):
-        say("The tested versions cannot be had for this Python; trying the newest that can")
-        if not succeeds(*pip):
-            sys.exit("error: pip could not install the dependencies; its reason is above")
+    if not succeeds(*pip, *(["--constraint", CONSTRAINTS] if pinned else [])):
+        hint = (
+            "\nhint: After a passing fault, run this again. If the tested versions cannot be had"
+            " for your Python, set PG_AUTOML_UNPINNED=1 to take the newest that can."
+        )
+        sys.exit(
+            f"error: pip could not install the dependencies; its reason is above{hint * pinned}"
+        )
     # pip would compile on one core, and the libraries' own tests too. Like pip, ignore failures.
     compiler = [PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0"]
     succeeds(*compiler, "-x", "site-packages/.*/tests/", VENV / "lib")

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import psycopg
@@ -15,6 +16,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pg_automl.admin import extension, requirements, service, system
 from pg_automl.admin.release import Release
 from pg_automl.common.errors import AutomlError, Unavailable, UndefinedObject, WrongState
+
+_SHARE_FOLDER = """
+SELECT setting FROM pg_catalog.pg_config WHERE name = 'SHAREDIR'
+AND (pg_catalog.pg_stat_file(setting || '/extension/pg_automl.control', true)).size IS NOT NULL
+"""
+"""Unless the server takes the extension from elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,7 @@ def examine(db: psycopg.Connection, dsn: str, release: Release) -> Iterator[Find
         lambda: requirements.superuser(db),
         lambda: requirements.plpython(db),
         ours.created,
+        ours.scripts,
         ours.library,
         ours.current,
         ours.segments,
@@ -64,9 +72,18 @@ class _Checks:
         present = extension.installed(self.db)
         if present is None:
             raise UndefinedObject(
-                f"database {self.db.info.dbname} does not have the extension", self._run("install")
+                f"database {self.db.info.dbname} does not have the extension",
+                self._change("install"),
             )
         return f"pg_automl {present.version} is in schema {present.schema}"
+
+    def scripts(self) -> str:
+        if requirements.available_version(self.db) is None:
+            raise WrongState(
+                "this server lacks the extension's files, as after pg_upgrade or on a new standby",
+                self._run("install"),
+            )
+        return "the server has the extension's files"
 
     def library(self) -> str:
         library = extension.required(self.db).library
@@ -89,18 +106,32 @@ class _Checks:
                         f"other users can write {path}, and so run code in the server",
                         f"Run `chmod -R go-w {library.parent}`.",
                     )
+        if self._is_of_another_server(library):
+            raise WrongState(
+                f"the library {library} belongs to another PostgreSQL, as after pg_upgrade",
+                self._run("install"),
+            )
         return f"the server reads the library {library}"
+
+    def _is_of_another_server(self, library: Path) -> bool:
+        """It would go when that one is removed. A standby has to use the primary's path."""
+        if library.parent.name != "pg_automl" or requirements.is_standby(self.db):
+            return False
+        own = self.db.execute(_SHARE_FOLDER).fetchone()
+        return own is not None and Path(own[0]).resolve() != library.parents[1].resolve()
 
     def current(self) -> str:
         present, version = extension.required(self.db), self.release.version
         self.release.refuse_downgrade(present.version)
         if present.version != version:
             raise WrongState(
-                f"the extension is {present.version}, and this is {version}", self._run("upgrade")
+                f"the extension is {present.version}, and this is {version}",
+                self._change("upgrade"),
             )
-        library, site = present.library, present.site
-        if library and site and library != self.release.library(library.parent, site):
-            raise WrongState(f"the extension is another build of {version}", self._run("upgrade"))
+        if present.library and not self.release.built(present.library):
+            raise WrongState(
+                f"the extension is another build of {version}", self._change("upgrade")
+            )
         return "the extension is up to date"
 
     def segments(self) -> str:
@@ -115,6 +146,12 @@ class _Checks:
                 "Start it with --segments 1 or more, or join some with `pg-automl worker`.",
             )
         return f"the server reaches the service, whose segments are: {', '.join(states)}"
+
+    def _change(self, command: str) -> str:
+        """The remedy for a fault of the extension itself, which only a primary can mend."""
+        if requirements.is_standby(self.db):
+            return f"First {command} it on the primary. {self._run('install')}"
+        return self._run(command)
 
     def _run(self, command: str) -> str:
         fields = conninfo_to_dict(self.dsn)

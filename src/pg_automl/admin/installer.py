@@ -32,6 +32,7 @@ def connect(dsn: str, **overrides: Any) -> psycopg.Connection:
     """
     # Without an encoding, psycopg returns the text of an SQL_ASCII database as bytes.
     overrides["client_encoding"] = "UTF8"
+    overrides["prepare_threshold"] = None  # a pooler's next backend would lack the statement
     try:
         return psycopg.connect(dsn, autocommit=True, **overrides)
     except psycopg.OperationalError as error:
@@ -105,7 +106,10 @@ def install(
     socket: Path | None = None,
     unit_file: Path | None = None,
 ) -> Site:
-    """Write the files and create the extension. Run again, it changes only what differs."""
+    """Write the files and create the extension. Run again, it changes only what differs.
+
+    A standby gets only the files: its extension is the primary's.
+    """
     host = Host.of(db, pg_config)
     requirements.server_version(db)
     requirements.plpython(db)
@@ -127,7 +131,10 @@ def install(
         serve = system.command_line("serve", "--socket", socket, "--server-user", host.user.name)
         site = Site(str(socket), f"Start it with `{serve}`.")
     library = host.write(db, release, site)
-    if present:
+    if requirements.is_standby(db):
+        if present and present.library and release.built(present.library):
+            _mirror_library(host, release, present.library, site)
+    elif present:
         extension.update(db, present, release, library)
     else:
         extension.create(db, schema)
@@ -138,6 +145,11 @@ def upgrade(db: psycopg.Connection, release: Release, pg_config: Path | None = N
     """Write the files and update the extension; return the version it had, if it changed."""
     host, present = Host.of(db, pg_config), extension.required(db)
     release.refuse_downgrade(present.version)
+    if requirements.is_standby(db):
+        raise WrongState(
+            "this server is a standby, whose extension is the primary's",
+            "Upgrade the primary, then run `pg-automl install` here.",
+        )
     if present.site is None:
         raise WrongState(
             f"the installed library {present.library} is gone, and with it the service's address",
@@ -179,6 +191,17 @@ def purge(db: psycopg.Connection, dsn: str, pg_config: Path | None = None) -> No
                 path.unlink()
         if host.libraries.exists():
             shutil.rmtree(host.libraries)
+
+
+def _mirror_library(host: Host, release: Release, library: Path, site: Site) -> None:
+    """The primary's functions name this folder, whatever the standby's own paths and socket."""
+    with host.writing():
+        release.write_library(library, site)
+    if Site.of(library).socket != site.socket:
+        raise WrongState(
+            f"{library} already names the socket {Site.of(library).socket}",
+            "Unless the primary runs on this machine too, delete that folder and install again.",
+        )
 
 
 def _write_unit(unit_file: Path, socket: Path, server: system.Account) -> Site:

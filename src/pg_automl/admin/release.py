@@ -52,17 +52,18 @@ class Release:
     sql: Path = PACKAGE / "sql" if (PACKAGE / "sql").is_dir() else PACKAGE.parents[1] / "sql"
 
     def library(self, libraries: Path, site: Site) -> Path:
-        """The library's folder. Its name covers its content and the script that points to it."""
-        content = {**self._library_files(site), "script": self._script().encode()}
-        return libraries / f"{self.version}-{_digest(content)}"
+        """The library's folder. Its name covers the code and the script, and then `site`."""
+        return libraries / f"{self._build()}-{_digest({'site': _site_file(site)})}"
+
+    def built(self, library: Path) -> bool:
+        """Whether that folder is named for this very code, with whichever site."""
+        return library.name.startswith(f"{self._build()}-")
 
     def write(self, libraries: Path, site: Site, extensions: Path) -> Path:
         """Write the library and the scripts, and return the library's folder."""
         library = self.library(libraries, site)
         script = self._script().replace("@library@", python_literal(str(library)))
-        with system.readable_by_all():
-            if not library.exists():
-                self._write_library(library, site)
+        self.write_library(library, site)
         scripts = {
             self.version: script,
             f"{self.version}--{DETOUR}": "",
@@ -76,6 +77,21 @@ class Release:
         system.write_file(extensions / "pg_automl.control", control)
         return library
 
+    def write_library(self, library: Path, site: Site) -> None:
+        """A library never changes, so one that is there is left as it is."""
+        if library.exists():
+            return
+        draft = library.with_name(f".{library.name}")
+        shutil.rmtree(draft, ignore_errors=True)
+        with system.readable_by_all():
+            for name, content in {**self._code(), "site.json": _site_file(site)}.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(content)
+            # Backends cannot write here, so each would compile the library afresh. This spares
+            # them when their Python is of our version.
+            compileall.compile_dir(draft, ddir=library, quiet=2)
+        draft.rename(library)
+
     def code_digest(self) -> str:
         """Changes whenever the code of the service or of a backend does."""
         files = {str(path.relative_to(self.package)): path for path in self.package.rglob("*.py")}
@@ -88,6 +104,10 @@ class Release:
                 f"pg_automl {installed} is installed, which is newer than this {self.version}",
                 f"Run this command from pg_automl {installed} or later.",
             )
+
+    def _build(self) -> str:
+        content = {**self._code(), "script": self._script().encode()}
+        return f"{self.version}-{_digest(content)}"
 
     def _script(self) -> str:
         return _joined(sorted(self.sql.glob("*.sql")))
@@ -109,25 +129,13 @@ class Release:
         known = {_FIRST, *self._changes(), *(name[1] for name in names if len(name) == 2)}
         return {version for version in known if version_key(version) < version_key(self.version)}
 
-    def _library_files(self, site: Site) -> dict[str, bytes]:
+    def _code(self) -> dict[str, bytes]:
         sources = [self.package / name for name in _BACKEND_MODULES]
         for part in _BACKEND_PACKAGES:
             sources += (self.package / part).rglob("*.py")
-        files = {
+        return {
             f"pg_automl/{path.relative_to(self.package)}": path.read_bytes() for path in sources
         }
-        return {**files, "site.json": json.dumps(vars(site), indent=2).encode()}
-
-    def _write_library(self, library: Path, site: Site) -> None:
-        draft = library.with_name(f".{library.name}")
-        shutil.rmtree(draft, ignore_errors=True)
-        for name, content in self._library_files(site).items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(content)
-        # Backends cannot write here, so each would compile the library afresh. This spares them
-        # when their Python is of our version.
-        compileall.compile_dir(draft, ddir=library, quiet=2)
-        draft.rename(library)
 
 
 def python_literal(text: str) -> str:
@@ -137,6 +145,10 @@ def python_literal(text: str) -> str:
 
 def version_key(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version))
+
+
+def _site_file(site: Site) -> bytes:
+    return json.dumps(vars(site), indent=2).encode()
 
 
 def _joined(paths: Iterable[Path]) -> str:

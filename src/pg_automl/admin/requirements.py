@@ -9,11 +9,11 @@ from pg_automl.admin.postgres import MAJORS
 from pg_automl.common.errors import NotPermitted, NotSupported, UndefinedObject, shown
 
 _OLDEST_PYTHON = (3, 10)
-_PYTHON_VERSION = """
-CREATE EXTENSION IF NOT EXISTS plpython3u;
-CREATE FUNCTION pg_temp.python_version() RETURNS int[] LANGUAGE plpython3u
-AS 'import sys; return list(sys.version_info[:2])'
-"""
+_NOTE_PYTHON_VERSION = """
+DO LANGUAGE plpython3u $$
+import sys
+plpy.execute("SET LOCAL pg_automl.python = '%d.%d'" % sys.version_info[:2])
+$$"""
 
 
 def superuser(db: psycopg.Connection) -> str:
@@ -40,14 +40,26 @@ def plpython(db: psycopg.Connection) -> str:
             "the server has no PL/Python", f"Run `{provision.install_command(_major(db))}`."
         )
     with db.transaction(force_rollback=True):
-        db.execute(_PYTHON_VERSION)
-        [([major, minor],)] = db.execute("SELECT pg_temp.python_version()")
+        if (
+            db.execute("SELECT FROM pg_catalog.pg_language WHERE lanname = 'plpython3u'").rowcount
+            == 0
+        ):
+            if is_standby(db):
+                return "PL/Python is available"
+            db.execute("CREATE EXTENSION plpython3u")
+        db.execute(_NOTE_PYTHON_VERSION)
+        [(version,)] = db.execute("SHOW pg_automl.python")
+    major, minor = map(int, version.split("."))
     if (major, minor) < _OLDEST_PYTHON:
         raise NotSupported(
             f"the server's PL/Python runs Python {major}.{minor}",
             "Use a PostgreSQL built with Python {}.{} or newer.".format(*_OLDEST_PYTHON),
         )
     return f"PL/Python runs Python {major}.{minor}"
+
+
+def is_standby(db: psycopg.Connection) -> bool:
+    return db.execute("SELECT pg_catalog.pg_is_in_recovery()").fetchone() == (True,)
 
 
 def available_version(db: psycopg.Connection, name: str = "pg_automl") -> str | None:

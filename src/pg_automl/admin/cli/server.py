@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from pg_automl.admin import check as checks
-from pg_automl.admin import installer
+from pg_automl.admin import installer, requirements
 from pg_automl.admin.cli import common
 from pg_automl.admin.release import Release
 
@@ -42,6 +42,11 @@ def install(
     release = Release()
     with installer.connect(dsn) as db:
         site = installer.install(db, release, schema, pg_config, socket, systemd)
+        if requirements.is_standby(db):
+            print(f"Wrote the files of pg_automl {release.version} for this standby.")
+            print("Run this again after each install or upgrade on the primary.")
+            print(f"Predictions need a service here. {site.start_hint}")
+            return
         print(f"Database {db.info.dbname} has pg_automl {release.version}.")
     print(f"Fits need the service. {site.start_hint}")
     if systemd:
