@@ -1,24 +1,16 @@
-"""The demo, with its search cut short. benchmarks/accuracy.py runs that search in full."""
+"""The demo, as the README runs it."""
 
 import re
 
 import psycopg
-from typer.testing import CliRunner
 
 from pg_automl.admin import demo
-from pg_automl.admin.cli import app
 from tests.admin.helpers import one
+from tests.support.cli import cli
 
-SHORT = "automl_params => 'R=3, skip_last=1', random_state"
 
-
-def test_the_demo_learns_and_can_be_run_again(sandbox, monkeypatch):
-    steps = [(title, statement.replace("random_state", SHORT)) for title, statement in demo.STEPS]
-    monkeypatch.setattr(demo, "STEPS", steps)
-    monkeypatch.setenv("PG_AUTOML_HOME", str(sandbox.home))
-    result = CliRunner().invoke(app, ["demo"], catch_exceptions=False)
-    output = result.output
-    assert result.exit_code == 0, output
+def test_the_demo_learns_and_can_be_run_again(sandbox):
+    output = cli("demo", PG_AUTOML_HOME=sandbox.home)
     assert all(statement in output for _, statement in demo.STEPS)
     assert float(re.search(r"^ *accuracy +([\d.]+)", output, re.MULTILINE)[1]) > 0.6  # chance: 1/7
     assert sandbox.command_line("down") in output
