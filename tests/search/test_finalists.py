@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pg_automl.search.policies.base import ScoreEnsemble
+from pg_automl.hyperparameters.space import Arm, Space
 from tests.support.policies import Search, among, own_x, space_of
 
 both_methods = pytest.mark.parametrize(
@@ -65,14 +65,15 @@ def test_an_ensemble_is_made_of_the_leaders(method, size, refit):
 
 def test_a_leader_stands_in_for_its_diverged_refit():
     def loss(job):
-        return math.nan if job.key == 6 else job.key
+        return math.nan if job.key == 7 else job.key
 
     ledger = Search("hyperband", "R=3, ensemble=2, refit=true", loss=loss).run().ledger
-    assert [owner.key for owner, _ in ledger.members(ledger.winner())] == [1, 7]
+    assert [owner.key for owner, _ in ledger.members(ledger.winner())] == [1, 8]
 
 
 @pytest.mark.parametrize(
-    ("losses", "members"), [((1, 1.5, 2, 2.5), [1, 1.5, 2]), ((1, 3, 4), [1]), ((-3, -2, 1), [-3])]
+    ("losses", "members"),
+    [((1, 1.5, 2, 2.5), [1, 1.5, 2]), ((1, 3, 4), [1]), ((-3, -2, 1), [-3, -2])],
 )
 def test_ensemble_within_leaves_out_the_much_worse(losses, members):
     params = "algorithm=rand, ensemble=4, ensemble_within=2"
@@ -80,21 +81,43 @@ def test_ensemble_within_leaves_out_the_much_worse(losses, members):
     assert [owner.config.model["x"] for owner, _ in ledger.members(ledger.winner())] == members
 
 
-def about_to_appraise(params):
-    search = Search("hyperband", params, loss=lambda job: -job.key)
-    while not isinstance(step := search.policy.next(search.ledger), ScoreEnsemble):
-        search.take(step)
-    return search
+def test_an_ensemble_that_is_worse_than_the_best_trial_does_not_win():
+    ledger = Search("hyperband", "R=3, ensemble=3, refit=true", gain=-0.1).run().ledger
+    (refit,) = ledger.of_kind("refit")
+    assert ledger.winner() is refit
+    assert ledger.origins(refit) == [ledger.leaders(1)[0].key]
 
 
-def test_an_ensemble_that_was_never_scored_does_not_win():
-    ledger = about_to_appraise("R=3, ensemble=2").ledger
-    ledger.abandon()
-    assert (ledger.winner().key, ledger.of_kind("ensemble")) == (5, [])
+def test_only_the_trials_with_a_weight_are_refitted():
+    search = Search("hyperband", "R=3, ensemble=3, refit=true", weights=(0.25, 0, 0.75))
+    ledger = search.run(forgetful=True).ledger
+    first, _, third = (trial.key for trial in ledger.leaders(3))
+    shares = [(part.kind, part.parents, share) for part, share in ledger.parts(ledger.winner())]
+    assert shares == [("refit", (third,), 0.75), ("refit", (first,), 0.25)]
+    assert len(ledger.of_kind("refit")) == 2
+
+
+def test_each_family_s_best_is_a_finalist():
+    arms = [
+        Arm(None, (among("x", 1, 2, 3),), family="a"),
+        Arm(None, (among("x", 8, 9),), family="b"),
+    ]
+    ledger = Search("hyperopt", "algorithm=rand, ensemble=3", space=Space(tuple(arms))).run().ledger
+    assert [trial.config.model["x"] for trial in ledger.finalists()] == [1, 2, 8]
+
+
+def test_a_refit_that_was_cut_short_leaves_its_trial_in_the_ensemble():
+    search = Search("hyperband", "R=3, ensemble=2, refit=true")
+    while len(search.ledger.of_kind("refit")) < 2:
+        search.take(search.next_step())
+    search.ledger.abandon()
+    assert [
+        part for part, _ in search.ledger.parts(search.ledger.winner())
+    ] == search.ledger.leaders(2)
 
 
 def test_an_extended_search_concludes_again():
-    search = about_to_appraise("R=3, ensemble=2, refit=true")
+    search = Search("hyperband", "R=3, ensemble=2, refit=true", loss=lambda job: -job.key).run()
     plan = search.ledger.plan
     search.ledger.plan = replace(plan, search=plan.search | {"sweeps": 2})
     ledger = search.run().ledger

@@ -12,11 +12,12 @@ from pg_automl.common import serial
 from pg_automl.common.layout import Layout
 from pg_automl.hyperparameters.literals import parse_assignments
 from pg_automl.hyperparameters.space import Arm, Dimension, Space
-from pg_automl.search.jobs import Evaluation, Position, RunState, Update
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.jobs import Blend, Evaluation, Position, RunState, Update
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
-from pg_automl.search.policies import policy_type
-from pg_automl.search.policies.base import AddTrial, Close, Propose, Round, ScoreEnsemble
+from pg_automl.search.policies import ending, policy_type
+from pg_automl.search.policies.steps import AddTrial, Close, Propose, Round, Weigh
+from pg_automl.search.trial import Trial
 from pg_automl.service.fitting import samplers
 
 
@@ -37,8 +38,11 @@ def own_x(job):
 
 
 class Search:
-    def __init__(self, method, params="", *, loss=own_x, space=None, seed=0, **plan):
-        """A loss of NaN diverges."""
+    def __init__(
+        self, method, params="", *, loss=own_x, space=None, seed=0, weights=None, gain=0.1, **plan
+    ):
+        """A loss of NaN diverges. An ensemble has `weights`, and beats the best trial by `gain`."""
+        self._weights, self._gain = weights, gain
         search = policy_type(method).resolve(parse_assignments("automl_params", params))
         plan |= {"method": method, "search": search, "space": space or space_of(between("x"))}
         self.ledger, self._loss = Ledger(Plan(seed, Layout((), ()), **plan)), loss
@@ -58,11 +62,15 @@ class Search:
             if forgetful:
                 stored = json.loads(json.dumps(serial.dump(list(self.ledger.trials.values()))))
                 self.ledger = Ledger(self.ledger.plan, serial.load(list[Trial], stored))
-            step = self.policy.next(self.ledger)
+            step = self.next_step()
             if step is None:
                 break
             self.take(step)
         return self
+
+    def next_step(self):
+        refit = self.ledger.plan.search.get("refit")
+        return self.policy.explore(self.ledger) or ending.next_step(self.ledger, refit)
 
     def take(self, step):
         ledger = self.ledger
@@ -75,9 +83,10 @@ class Search:
             case Close(trials, status):
                 for trial in trials:
                     ledger.close(trial, status)
-            case ScoreEnsemble(trial):
-                trial.borrowed = Evaluation(0, 0, {}, {"loss": 0.0})
-                ledger.close(trial, "completed")
+            case Weigh(finalists):
+                weights = self._weights or [1 / len(finalists)] * len(finalists)
+                loss = ledger.score(finalists[0]) - self._gain
+                step.add(ledger, Blend(tuple(weights), 1.0, Evaluation(0, 0, {}, {"loss": loss})))
             case Round():
                 self._train(step)
 

@@ -26,10 +26,6 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def varying(configurations: Iterable[Mapping[str, Any]]) -> list[str]:
     """The parameters that do not have one value in all that set them."""
     values: dict[str, set[str]] = {}

@@ -126,6 +126,10 @@ def shown(value: object) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suggest(name: object, choices: Iterable[str]) -> str | None:
     """A hint that names the choice nearest to `name`, or else lists the choices."""
     by_folded = {choice.lower(): choice for choice in choices}

@@ -82,12 +82,16 @@ class Preparation:
 
     task: Task | None = None
     family: str | None = None
-    """Decides what an array is, where its shape leaves a doubt."""
+    """One, several with commas, or auto. It decides what an array is, where that is in doubt."""
     validation_split: float | None = None
     window_size: int | None = None
     window_step: int | None = None
     legacy: bool = False
     """Prepare as release 0.1.0 did, to resume a search that it planned. The service sets it."""
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, (self.family or "").split(","))))
 
 
 @dataclass(frozen=True)

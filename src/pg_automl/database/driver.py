@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from pg_automl.common.errors import TrainingFailed, WrongState
+from pg_automl.common.errors import TrainingFailed, WrongState, counted
 from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.tables.outputs import State, members
+from pg_automl.database.tables.outputs import State, model_of
 from pg_automl.hyperparameters.config import Config
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.control import (
@@ -18,14 +19,16 @@ from pg_automl.protocol.control import (
 )
 from pg_automl.protocol.fitting import (
     PollRound,
-    ScoreRuns,
     StartRound,
     Suggest,
+    WeighTrials,
 )
-from pg_automl.search.ledger import Ledger, Trial
-from pg_automl.search.policies import policy_type
-from pg_automl.search.policies.base import AddTrial, Close, Propose, Round, ScoreEnsemble
+from pg_automl.search.budget import Budget
+from pg_automl.search.ledger import Ledger
+from pg_automl.search.policies import ending, policy_type
 from pg_automl.search.policies.observations import Observation
+from pg_automl.search.policies.steps import AddTrial, Close, Propose, Round, Step, Weigh
+from pg_automl.search.trial import Trial
 
 _COMMIT_SECONDS = 5.0
 _COMMIT_SHARE = 0.1
@@ -46,8 +49,9 @@ class Driver:
         self._done_earlier = self._iterations_done()
         self._round = 0
         self._blobs = ledger.needed_blobs()
-        self._deadline: float | None = None
-        self._stopping = False
+        self._budget, self._reserve = Budget(), 0.0
+        """And the seconds of it that are kept for the refit."""
+        self._stop_requested = False
         self._commit: Callable[[], None] | None = None
         self._next_commit = 0.0
 
@@ -57,32 +61,51 @@ class Driver:
 
     def add_first_trials(self) -> None:
         """Take the steps that come before any training, so that the plan can be read."""
-        while isinstance(step := self._policy.next(self.ledger), Propose):
-            self._propose(step)
+        while isinstance(step := self._policy.explore(self.ledger), Propose | AddTrial):
+            self._take(step)
 
-    def run(self, max_seconds: float | None, commit: Callable[[], None] | None = None) -> State:
-        """Search until finished or stopped. Without `commit` it will never be resumed."""
-        self._deadline = None if max_seconds is None else time.monotonic() + max_seconds
-        self._commit = commit
-        while (step := self._policy.next(self.ledger)) is not None:
+    def run(self, budget: Budget, commit: Callable[[], None] | None = None) -> State:
+        """Search until finished or stopped, then make the winner.
+
+        Without `commit` the search will never be resumed.
+        """
+        ledger, self._budget, self._commit = self.ledger, budget, commit
+        if ledger.reopen():
+            self._save()
+        explored = self._follow(self._policy.explore)
+        will_resume = bool(commit) and not explored
+        refit = bool(ledger.plan.search.get("refit")) and not will_resume
+        self._reserve, earlier = 0.0, ledger.ensemble()
+        ended = self._follow(lambda ledger: ending.next_step(ledger, refit))
+        if (ensemble := ledger.ensemble()) and ensemble is not earlier:
+            ensemble.provisional = will_resume
+        return "finished" if explored and ended else "stopped"
+
+    def _follow(self, next_step: Callable[[Ledger], Step | None]) -> bool:
+        """Take steps until there are none. False if it was stopped before that."""
+        while (step := next_step(self.ledger)) is not None:
             self._db.check_interrupts()
-            match step:
-                case Close(trials, status):
-                    for trial in trials:
-                        self.ledger.close(trial, status)
-                case _ if self._should_stop():
-                    break
-                case Propose():
-                    self._propose(step)
-                case AddTrial(trial):
-                    self.ledger.add(trial)
-                case Round():
-                    self._train(step)
-                case ScoreEnsemble(trial):
-                    self._score_ensemble(trial)
-        if step and not commit:
-            self.ledger.abandon()
-        return "stopped" if step else "finished"
+            # Never before something has a score: there would be no model to keep.
+            if not isinstance(step, Close | Weigh) and self._stopping and self.ledger.leaders(1):
+                if not self._commit:
+                    self.ledger.abandon()
+                return False
+            self._take(step)
+        return True
+
+    def _take(self, step: Step) -> None:
+        match step:
+            case Propose():
+                self._propose(step)
+            case AddTrial(trial):
+                self.ledger.add(trial)
+            case Round():
+                self._train(step)
+            case Close(trials, status):
+                for trial in trials:
+                    self.ledger.close(trial, status)
+            case Weigh():
+                self._weigh(step)
 
     def require_winner(self) -> Trial:
         if winner := self.ledger.winner():
@@ -105,11 +128,8 @@ class Driver:
         now, seconds_left = time.monotonic(), None
         if total and done > self._done_earlier:
             seconds_left = max(total - done, 0) * (now - self._began) / (done - self._done_earlier)
-        if self._deadline is not None:
-            until_deadline = max(self._deadline - now, 0)
-            seconds_left = (
-                until_deadline if seconds_left is None else min(seconds_left, until_deadline)
-            )
+        if (left := max(self._budget.left(), 0)) < math.inf:
+            seconds_left = left if seconds_left is None else min(seconds_left, left)
         return {
             "pid": self._db.caller["pid"],
             "state": "stopping" if self._stopping else "running",
@@ -127,22 +147,18 @@ class Driver:
         return [
             {
                 "mst_key": trial.key, "score": self.ledger.score(trial), "status": trial.status,
-                "iterations": trial.clock - trial.created, "kind": trial.kind, "is_best": not place,
+                "iterations": trial.iterations, "kind": trial.kind, "is_best": not place,
                 "params": trial.config.flat(),
             }
             for place, trial in enumerate(self.ledger.leaders(_LEADERS))
         ]  # fmt: skip
 
     def _iterations_done(self) -> int:
-        return sum(trial.clock - trial.created for trial in self.ledger.of_kind("trial"))
+        return sum(trial.iterations for trial in self.ledger.of_kind("trial"))
 
-    def _should_stop(self) -> bool:
-        """Never before something has been trained: there would be no best to keep."""
-        self._stopping |= self._deadline is not None and time.monotonic() > self._deadline
-        return self._stopping and any(
-            trial.final() or (trial.open and all(run.state.checkpoint for run in trial.runs))
-            for trial in self.ledger.of_kind("trial")
-        )
+    @property
+    def _stopping(self) -> bool:
+        return self._stop_requested or self._budget.left() <= self._reserve
 
     def _propose(self, step: Propose) -> None:
         def ask(observed: list[Observation], seed: int) -> list[Config]:
@@ -154,7 +170,8 @@ class Driver:
             raise WrongState("the grids' ranges are too narrow for more trials", "Widen one.")
 
     def _train(self, step: Round) -> None:
-        ledger, self._round = self.ledger, step.index
+        ledger, self._round = self.ledger, max(step.index, self._round)
+        searching = step.entrants[0][0].kind == "trial"
         self._save()  # the last round, now that its promotions are decided
         for trial, i in step.entrants:
             ledger.send(trial, step.stop, i)
@@ -170,15 +187,17 @@ class Driver:
                 release, progress = self._blobs - ledger.needed_blobs(), self.progress()
                 progress |= {"objective": ledger.plan.objective, "leaders": self._leaders()}
                 self._blobs -= release
+                if searching and not self._commit and not self._stopping:
+                    self._reserve = self._budget.for_refit(ledger)
                 next_tidy = time.monotonic() + _TIDY_SECONDS
                 if time.monotonic() > self._next_commit:
                     self._save()
-            news = self._connection.call(PollRound(progress, list(release), self._should_stop()))
+            news = self._connection.call(PollRound(progress, list(release), self._stopping))
             for update in news.updates:
                 ledger.record(update)
                 self._blobs.update(filter(None, (update.state.checkpoint, update.state.weights)))
             busy = news.busy
-            self._stopping |= news.stop
+            self._stop_requested |= news.stop
         if not step.outstanding:
             self._report(step)
 
@@ -189,29 +208,27 @@ class Driver:
             took = time.monotonic() - started
             self._next_commit = started + max(_COMMIT_SECONDS, took / _COMMIT_SHARE)
 
-    def _score_ensemble(self, ensemble: Trial) -> None:
-        ledger = self.ledger
-        origins = [ledger.trials[key] for key in ledger.origins(ensemble)]
-        searched = [member for trial in origins for member in members(ledger, trial)]
-        evaluation = self._connection.call(ScoreRuns(searched))
-        ensemble.borrowed = replace(evaluation, seconds=self.elapsed)
-        ledger.close(ensemble, "completed")
+    def _weigh(self, step: Weigh) -> None:
+        runs = [model_of(self.ledger, trial).runs for trial in step.finalists]
+        blend = self._connection.call(WeighTrials(runs))
+        evaluation = replace(blend.evaluation, seconds=self.elapsed)
+        ensemble = step.add(self.ledger, replace(blend, evaluation=evaluation))
+        if self.ledger.winner() is ensemble:
+            trials, score = counted(len(ensemble.parents), "trial"), self._score(ensemble)
+            self._db.notify(f"ensemble of {trials}: {score} ({self.elapsed:.1f} s)")
 
     def _report(self, step: Round) -> None:
-        count, length = len(step.entrants), step.stop - step.start
-        work = f"{count} trial{'s' * (count > 1)} x {length} iteration{'s' * (length > 1)}"
+        count, took = len(step.entrants), f"({self.elapsed:.1f} s)"
         if step.entrants[0][0].kind == "refit":
-            self._db.notify(
-                f"refit on all rows: {count} model{'s' * (count > 1)} ({self.elapsed:.1f} s)"
-            )
-        elif self.ledger.plan.method not in ("fixed", "stages"):
-            name = "diagonal" if self.ledger.plan.method == "hyperband" else "batch"
-            place = f"{name} {step.index + 1}" + f" of {self._size.rounds}" * bool(
-                self._size.rounds
-            )
-            best = self.progress()["best_score"]
-            score = "no score" if best is None else f"best {self.ledger.plan.objective} {best:.4g}"
-            self._db.notify(f"{place}: {work}, {score} ({self.elapsed:.1f} s)")
+            self._db.notify(f"refit on all rows: {counted(count, 'model')} {took}")
+        elif step.name:
+            total = f" of {self._size.rounds}" if self._size.rounds else ""
+            work = f"{counted(count, 'trial')} x {counted(step.stop - step.start, 'iteration')}"
+            best = next((f"best {self._score(t)}" for t in self.ledger.leaders(1)), "no score")
+            self._db.notify(f"{step.name} {step.index + 1}{total}: {work}, {best} {took}")
+
+    def _score(self, trial: Trial) -> str:
+        return f"{self.ledger.plan.objective} {self.ledger.score(trial):.4g}"
 
 
 def announce(db: Database, connection: Connection, model: Table) -> None:

@@ -33,6 +33,8 @@ class Config:
     model: dict[str, Any] = field(default_factory=dict)
     compile: dict[str, Any] = field(default_factory=dict)
     fit: dict[str, Any] = field(default_factory=dict)
+    family: str | None = None
+    """None where `model_id` says it."""
 
     def settings(self) -> dict[str, Any]:
         """Every compile and fit key, checked."""
@@ -46,7 +48,7 @@ class Config:
         return compile_keys | fit | {"epochs": fit["epochs"] - fit["initial_epoch"]}
 
     def identity(self) -> str:
-        return json.dumps([self.model_id, self.model, self.compile, self.fit], sort_keys=True)
+        return json.dumps(vars(self), sort_keys=True)
 
     def flat(self) -> dict[str, Any]:
         """One level of names and values, for queries.

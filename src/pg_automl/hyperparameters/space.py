@@ -62,6 +62,7 @@ class Arm:
     model_id: int | None
     dimensions: tuple[Dimension, ...]
     share: float = 1.0
+    family: str | None = None
 
     @staticmethod
     def of(config: Config) -> Arm:
@@ -72,14 +73,19 @@ class Arm:
             "model": config.model, "optimizer": optimizer, "compile": rest, "fit": config.fit,
         }  # fmt: skip
         dimensions = (Dimension(g, name, (v,)) for g in groups for name, v in groups[g].items())
-        return Arm(config.model_id, tuple(dimensions))
+        return Arm(config.model_id, tuple(dimensions), family=config.family)
 
     def config(self, values: Iterable[Any]) -> Config:
         groups: dict[str, dict[str, Any]] = {"model": {}, "compile": {}, "optimizer": {}, "fit": {}}
         for dimension, value in zip(self.dimensions, values, strict=True):
             groups[dimension.group][dimension.name] = value
         optimizer = {"optimizer": groups["optimizer"]} if groups["optimizer"] else {}
-        return Config(self.model_id, groups["model"], optimizer | groups["compile"], groups["fit"])
+        compile_keys = optimizer | groups["compile"]
+        return Config(self.model_id, groups["model"], compile_keys, groups["fit"], self.family)
+
+    def at(self, u: float) -> Config:
+        """The configuration at one quantile of every dimension, from 0 to 1."""
+        return self.config(dimension.at(min(u, 1 - 1e-9)) for dimension in self.dimensions)
 
     def size(self) -> float:
         listed = [dimension.values() for dimension in self.dimensions]

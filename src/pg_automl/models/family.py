@@ -20,11 +20,10 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.parameters import Parameter, Registry, with_defaults
 from pg_automl.models.batch import Batch
+from pg_automl.search.plan import PORTFOLIO_ITERATIONS as PORTFOLIO_ITERATIONS
 
 Link = Literal["identity", "softmax", "sigmoid"]
 Params = Mapping[str, Any]
-
-PORTFOLIO_ITERATIONS = 9
 
 
 class Network(nn.Module):

@@ -10,7 +10,7 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family
 
-_FAMILIES = {
+FAMILIES = {
     "mlp": "mlp.Mlp",
     "signal_net": "signal_net.SignalNet",
     "cnn": "cnn.Cnn",
@@ -19,11 +19,12 @@ _FAMILIES = {
     "module": "module.Module",
     KERAS: "keras.Keras",
 }
+"""An `auto` search starts with the first that suits the data, so the cheap ones come first."""
 
 
 @functools.lru_cache(maxsize=64)
 def family_named(name: str) -> Family:
-    module, _, attribute = _FAMILIES[choose("family", name, _FAMILIES)].rpartition(".")
+    module, _, attribute = FAMILIES[choose("family", name, FAMILIES)].rpartition(".")
     family: Family = getattr(importlib.import_module(f"pg_automl.models.{module}"), attribute)()
     return family
 

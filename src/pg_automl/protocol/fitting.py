@@ -8,7 +8,7 @@ from typing import Any
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
 from pg_automl.protocol.request import Request
-from pg_automl.search.jobs import Evaluation, Job, Update
+from pg_automl.search.jobs import Blend, Job, Update
 from pg_automl.search.plan import Plan, Prepared, SearchOptions
 from pg_automl.search.policies.observations import Observation
 
@@ -90,13 +90,14 @@ class RunWeights:
     split: int | None
     recent: int | None = None
     """Which of the run's last checkpoints to take, in place of the weights that it kept."""
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)
-class ScoreRuns(Request[Evaluation]):
-    """The held-out scores of the average of some runs, each fold's on its own rows."""
+class WeighTrials(Request[Blend]):
+    """Make an ensemble of some trials, each given as its runs. The best comes first."""
 
-    runs: list[RunWeights]
+    trials: list[list[RunWeights]]
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class Assemble(Request[bytes]):
     """One stored model, of some runs."""
 
     runs: list[RunWeights]
+    temperature: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -88,3 +88,13 @@ class Update:
     state: RunState
     evaluations: tuple[Evaluation, ...] = ()
     """Those made since the previous update."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """How some trials' predictions are best put together."""
+
+    weights: tuple[float, ...]
+    """One for each trial. They add up to 1."""
+    temperature: float
+    evaluation: Evaluation

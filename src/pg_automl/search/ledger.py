@@ -3,106 +3,12 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal
 
-from pg_automl.common.serial import stored_as
-from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.metrics import direction
-from pg_automl.search.jobs import Evaluation, Job, Position, RunState, Update
+from pg_automl.search.jobs import Position, RunState, Update
 from pg_automl.search.plan import Plan
-
-Status = Literal["pending", "running", "completed", "pruned", "diverged", "failed"]
-TrialKind = Literal["trial", "refit", "ensemble"]
-
-
-@dataclass
-class Run:
-    """One training of a trial's configuration: a replica, on one fold."""
-
-    split: int | None
-    state: RunState
-    history: list[Evaluation] = field(default_factory=list)
-
-
-@dataclass
-class Trial:
-    key: int
-    config: Config
-    created: int = field(metadata=stored_as("born"))
-    """The clock when it began."""
-    max_iterations: int = field(metadata=stored_as("horizon"))
-    sweep: int = 0
-    s: int | None = None
-    i: int | None = None
-    kind: TrialKind = "trial"
-    parents: tuple[int, ...] = ()
-    initial: str | None = None
-    """A blob of weights to start from."""
-    status: Status = "pending"
-    error: str | None = None
-    until: int = 0
-    """The clock at the end of the last round that it was sent to."""
-    runs: list[Run] = field(default_factory=list)
-    borrowed: Evaluation | None = None
-    """The scores of a trial that has no held-out runs of its own: a refit or an ensemble."""
-
-    @property
-    def open(self) -> bool:
-        return self.status in ("pending", "running")
-
-    @property
-    def clock(self) -> int:
-        return max((run.state.position.clock for run in self.runs), default=self.created)
-
-    @property
-    def waiting(self) -> bool:
-        """Some run has yet to finish the round."""
-        states = (run.state for run in self.runs)
-        return self.open and any(not s.outcome and s.position.clock < self.until for s in states)
-
-    def final(self) -> Evaluation | None:
-        """The scores of the weights to store, averaged over the runs."""
-        if self.status in ("diverged", "failed"):
-            return None
-        if self.kind != "trial":
-            return self.borrowed if self.status == "completed" else None
-        kept = [run.state.kept for run in self.runs if run.state.kept]
-        return mean_evaluation(kept) if kept and len(kept) == len(self.runs) else None
-
-    def jobs(self, start: int) -> list[Job]:
-        return [
-            Job(self.key, index, self.config, run.split, self.created, self.max_iterations, start,
-                self.until, run.state, self.initial)
-            for index, run in enumerate(self.runs)
-        ]  # fmt: skip
-
-
-def mean_evaluation(evaluations: list[Evaluation]) -> Evaluation:
-    if len(evaluations) == 1:
-        return evaluations[0]
-
-    def mean(sides: list[dict[str, float]]) -> dict[str, float]:
-        names = dict.fromkeys(name for side in sides for name in side)
-        return {name: statistics.fmean(s[name] for s in sides if name in s) for name in names}
-
-    last = max(evaluations, key=lambda evaluation: evaluation.epoch)
-    validation = [e.validation for e in evaluations if e.validation is not None]
-    matrices = [e.confusion for e in evaluations if e.confusion]
-    confusion = [
-        [sum(cells) for cells in zip(*rows, strict=True)] for rows in zip(*matrices, strict=True)
-    ]
-    return Evaluation(
-        last.clock,
-        last.epoch,
-        mean([e.training for e in evaluations]),
-        mean(validation) if validation else None,
-        any(e.listed for e in evaluations),
-        max(e.seconds for e in evaluations),
-        confusion or None,
-    )
+from pg_automl.search.trial import Run, Status, Trial, TrialKind
 
 
 class Ledger:
@@ -156,6 +62,19 @@ class Ledger:
     def close(self, trial: Trial, status: Status) -> None:
         trial.status = status
         self.changed.add(trial.key)
+        if trial.kind == "refit":  # it takes its parent's place in them
+            self.changed.update(ensemble.key for ensemble in self.of_kind("ensemble"))
+
+    def remove(self, trial: Trial) -> None:
+        del self.trials[trial.key]
+        self.changed.add(trial.key)
+
+    def reopen(self) -> bool:
+        """Carry on after a stop as if there had been none. True if that changed anything."""
+        unwanted = [trial for trial in self.of_kind("ensemble") if trial.provisional or trial.open]
+        for ensemble in unwanted:
+            self.remove(ensemble)
+        return bool(unwanted)
 
     def abandon(self) -> None:
         """End a search that will not be resumed. Trials that never got a score leave no trace."""
@@ -164,8 +83,7 @@ class Ledger:
             if trial.open and trial.final():
                 self.close(trial, "pruned")
             elif trial.open:
-                del self.trials[trial.key]
-                self.changed.add(trial.key)
+                self.remove(trial)
 
     def score(self, trial: Trial) -> float | None:
         final = trial.final()
@@ -173,13 +91,11 @@ class Ledger:
 
     def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
         """Best first; ties go to the lower key, and trials with no score come last."""
-        sign = direction(self.plan.objective)
+        return sorted(trials, key=lambda trial: (self._badness(trial), trial.key))
 
-        def rank(trial: Trial) -> tuple[float, int]:
-            score = self.score(trial)
-            return math.inf if score is None else sign * score, trial.key
-
-        return sorted(trials, key=rank)
+    def _badness(self, trial: Trial) -> float:
+        score = self.score(trial)
+        return math.inf if score is None else direction(self.plan.objective) * score
 
     def leaders(self, count: int | None = None) -> list[Trial]:
         """The best of the searched trials that have a score."""
@@ -187,27 +103,36 @@ class Ledger:
         return self.ranked(scored)[:count]
 
     def finalists(self) -> list[Trial]:
-        """The leaders that the winner is made of."""
-        leaders = self.leaders(self.plan.search.get("ensemble", 1))
-        factor = self.plan.search.get("ensemble_within")
-        losses = [final.held_out["loss"] for trial in leaders if (final := trial.final())]
-        pairs = zip(leaders, losses, strict=True)
-        return [
-            t for t, loss in pairs if t is leaders[0] or not factor or loss <= factor * losses[0]
-        ]
+        """The leaders that an ensemble may be made of, best first."""
+        finalists = self._may_be_finalists(self.leaders())
+        if not finalists or not (factor := self.plan.search.get("ensemble_within")):
+            return finalists
+        losses = [final.held_out["loss"] for trial in finalists if (final := trial.final())]
+        worst = losses[0] + (factor - 1) * abs(losses[0])
+        return [trial for trial, loss in zip(finalists, losses, strict=True) if loss <= worst]
+
+    def _may_be_finalists(self, leaders: list[Trial]) -> list[Trial]:
+        """Unlike models average best, so each family's best comes before any family's second."""
+        families: dict[str | None, list[int]] = {}
+        for trial in leaders:
+            families.setdefault(trial.config.family, []).append(trial.key)
+        places = {key: place for keys in families.values() for place, key in enumerate(keys)}
+        by_place = sorted(leaders, key=lambda trial: places[trial.key])
+        return self.ranked(by_place[: self.plan.search.get("ensemble", 1)])
+
+    def ensemble(self) -> Trial | None:
+        """The one that was chosen from the present finalists."""
+        keys = [trial.key for trial in self.finalists()]
+        made = (trial for trial in reversed(self.of_kind("ensemble")) if trial.final())
+        return next((t for t in made if list(t.finalists or self.origins(t)) == keys), None)
 
     def winner(self) -> Trial | None:
-        """The best trial, or the refit or ensemble that was made of the best."""
-        leaders = self.finalists()
-        if not leaders:
-            return None
-        made = [t for t in self.trials.values() if t.kind != "trial" and t.status == "completed"]
-        for lineage in (leaders, leaders[:1]):
-            keys = [trial.key for trial in lineage]
-            for trial in reversed(made):
-                if self.origins(trial) == keys:
-                    return trial
-        return leaders[0]
+        """The ensemble, unless it adds nothing to the best trial; else that trial, or its refit."""
+        best, ensemble = next(iter(self.leaders(1)), None), self.ensemble()
+        differs = ensemble and (len(ensemble.parents) > 1 or ensemble.temperature != 1)
+        if best and ensemble and differs and self._badness(ensemble) <= self._badness(best):
+            return ensemble
+        return best and self._or_refit(best)
 
     def origins(self, trial: Trial) -> list[int]:
         """The searched trials that `trial` was made of."""
@@ -215,11 +140,25 @@ class Ledger:
             return [trial.key]
         return [key for parent in trial.parents for key in self.origins(self.trials[parent])]
 
+    def parts(self, trial: Trial) -> list[tuple[Trial, float]]:
+        """The trials whose runs make up `trial`'s stored model, each with its share."""
+        if trial.kind != "ensemble":
+            return [(trial, 1.0)]
+        parents = [self._or_refit(self.trials[key]) for key in trial.parents]
+        return list(zip(parents, trial.weights or [1 / len(parents)] * len(parents), strict=True))
+
+    def shares(self) -> dict[int, float]:
+        """By key, the trials' shares of the winner."""
+        winner = self.winner()
+        return {part.key: share for part, share in self.parts(winner)} if winner else {}
+
     def members(self, trial: Trial) -> list[tuple[Trial, Run]]:
-        """The runs whose weights make up `trial`'s stored model."""
-        if trial.kind == "ensemble":
-            return [pair for key in trial.parents for pair in self.members(self.trials[key])]
-        return [(trial, run) for run in trial.runs]
+        return [(part, run) for part, _ in self.parts(trial) for run in part.runs]
+
+    def _or_refit(self, trial: Trial) -> Trial:
+        """A trial stands in for a refit that went wrong, or that there was no time for."""
+        refits = (t for t in self.of_kind("refit") if t.parents == (trial.key,) and t.final())
+        return next(refits, trial)
 
     def kept(self) -> list[Trial]:
         """The trials whose models belong in the model table, the winner first."""
@@ -229,10 +168,9 @@ class Ledger:
 
     def needed_blobs(self) -> set[str]:
         """What the search may yet carry on from or store; the rest can be deleted."""
-        count = self.plan.keep_models
-        count = count and max(count, self.plan.search.get("ensemble", 1))
         # An open trial's score can still fall, which would let a closed one back in.
-        closed = [trial for trial in self.leaders() if not trial.open][:count]
+        closed = [trial for trial in self.leaders() if not trial.open]
+        closed = closed[: self.plan.keep_models] + self._may_be_finalists(closed)
         made = [trial for trial in self.trials.values() if trial.kind != "trial"]
         alive = [trial for trial in self.trials.values() if trial.open]
         names = [run.state.weights for t in closed + made + alive for _, run in self.members(t)]

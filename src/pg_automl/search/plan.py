@@ -13,6 +13,7 @@ from pg_automl.hyperparameters.space import Space
 
 FORMAT_VERSION = 2
 """Of plans, output tables, packed snapshots, checkpoints and model blobs."""
+PORTFOLIO_ITERATIONS = 9
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,15 @@ class Plan:
     format_version: int = FORMAT_VERSION
     starting: dict[str, str] = field(default_factory=dict)
     """By model_id, the blob of weights that its trials start from."""
+    portfolio: tuple[tuple[Config, ...], ...] = ()
+    """Configurations to train in full before any others, in rounds."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""
         for base in self.architectures:
-            if base.model_id == config.model_id:
+            if base.model_id == config.model_id and config.family in (None, base.family):
                 return Architecture(base.family, base.model_id, base.params | config.model)
-        raise Corrupt(f"the plan has no architecture {config.model_id}")
+        raise Corrupt(f"the plan has no architecture {config.model_id or config.family}")
 
     @staticmethod
     def load(stored: Any) -> Plan:
@@ -64,8 +67,13 @@ class SearchOptions:
     fit_grid: dict[str, Any] = field(default_factory=dict)
     search: dict[str, Any] = field(default_factory=dict)
     objective: str | None = None
+    keep_models: int | None = None
     family_search: bool = True
     """The family fills in what `search` leaves open. Otherwise the method's defaults do."""
+
+    @property
+    def has_grid(self) -> bool:
+        return bool(self.model_grid or self.compile_grid or self.fit_grid)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -10,9 +11,10 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.hyperparameters.grids import check_space_size
 from pg_automl.hyperparameters.space import Dimension
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
 from pg_automl.search.policies import policy_type
+from pg_automl.search.trial import Trial
 
 _PARENT_KINDS = {"trial": (), "refit": ("trial",), "ensemble": ("trial", "refit")}
 
@@ -27,6 +29,8 @@ def restore_plan(stored: Any) -> Plan:
     searched = bool(arms) or plan.method == "fixed"
     if not searched or not all(a.share > 0 and all(map(_drawable, a.dimensions)) for a in arms):
         raise Corrupt("the plan of this search has a damaged space")
+    for config in (config for group in plan.portfolio for config in group):
+        config.settings()
     return replace(plan, search=policy_type(plan.method).resolve(plan.search))
 
 
@@ -35,7 +39,7 @@ def restore_ledger(plan: Plan, records: Iterable[Any]) -> Ledger:
     for trial in ledger.trials.values():
         trial.config.settings()
         plan.architecture(trial.config)
-        if not (_has_its_runs(plan, trial) and _has_its_parents(ledger, trial)):
+        if not (_has_its_runs(plan, trial) and _has_its_parents(ledger, trial) and _blends(trial)):
             raise Corrupt(f"the record of trial {trial.key} is damaged")
     return ledger
 
@@ -64,3 +68,8 @@ def _has_its_parents(ledger: Ledger, trial: Trial) -> bool:
     return bool(trial.parents) == bool(kinds) and all(
         key in ledger.trials and ledger.trials[key].kind in kinds for key in trial.parents
     )
+
+
+def _blends(trial: Trial) -> bool:
+    positive = all(0 < value < math.inf for value in (*trial.weights, trial.temperature))
+    return positive and len(trial.weights) in (0, len(trial.parents))

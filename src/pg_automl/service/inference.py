@@ -47,10 +47,17 @@ def predict(session: Session, model: str) -> Iterator[str]:
     )
 
 
-def _over_shards(session: Session, task: Callable[[int], Task]) -> Iterator[Any]:
+def once(session: Session, task: Task) -> Any:
+    """The result of one task that reads no shard."""
+    return next(_over_shards(session, lambda _: task, count=1))
+
+
+def _over_shards(
+    session: Session, task: Callable[[int], Task], count: int | None = None
+) -> Iterator[Any]:
     """The results in the shards' order, each as soon as it and those before it are there."""
     workload, dispatcher = session.workload, session.service.dispatcher
-    count = len(workload.manifest.shards)
+    count = count or len(workload.manifest.shards)
     dispatcher.submit(workload, [ShardWork(workload, index, task(index)) for index in range(count)])
     results: dict[int, Any] = {}
     for index in range(count):

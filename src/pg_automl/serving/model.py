@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,7 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
+from pg_automl.models.registry import family_named
 from pg_automl.training import blobs
 from pg_automl.training.building import (
     build,
@@ -38,6 +39,8 @@ class MemberCard:
     architecture: Architecture
     loss: str | None = None
     loss_weights: Any = None
+    weight: float = 1.0
+    """Its share of the prediction, relative to the other members'."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +51,29 @@ class ModelCard:
     layout: Layout
     """The columns that it was trained on, which are the defaults at prediction."""
     members: tuple[MemberCard, ...]
+    temperature: float = 1.0
+    """Calibrates the class probabilities, once they are averaged."""
 
 
 def pack_model(card: ModelCard, weights: Sequence[dict[str, Tensor]]) -> bytes:
     return blobs.pack({"card": serial.dump(card), "members": weights})
 
 
+class _Pass(NamedTuple):
+    outputs: Callable[[Batch], Tensor]
+    """(members, rows, outputs)."""
+    members: list[int]
+
+
+def tempered(probabilities: Tensor, temperature: float) -> Tensor:
+    if temperature == 1:
+        return probabilities
+    powers = probabilities.pow(1 / temperature)
+    return powers / powers.sum(-1, keepdim=True)
+
+
 class Model(nn.Module):
-    """Maps a `Batch` to the mean of its members' predictions, as float64 on the CPU."""
+    """Maps a `Batch` to the weighted mean of its members' predictions, as float64 on the CPU."""
 
     def __init__(self, card: ModelCard, networks: Sequence[Network]) -> None:
         super().__init__()
@@ -66,6 +84,8 @@ class Model(nn.Module):
             Postprocessor(card.encoder, network, member.loss)
             for network, member in zip(networks, card.members, strict=True)
         ]
+        self._shares = self._shares_of(range(len(networks)))
+        self._passes: list[_Pass] = []
         self.eval().requires_grad_(False)
 
     @staticmethod
@@ -93,12 +113,41 @@ class Model(nn.Module):
             raise Corrupt("this model is damaged", detail=repr(error)[:200]) from None
 
     def forward(self, batch: Batch) -> Tensor:
-        networks = self.networks[:1] if self.encoder.task == "embedding" else self.networks
-        found = [
-            postprocessor(net(batch))
-            for net, postprocessor in zip(networks, self.postprocessors, strict=False)
+        if self.encoder.task == "embedding":
+            return self.postprocessors[0](self.networks[0](batch))
+        if self._passes:
+            parts = [
+                self.postprocessors[one.members[0]](one.outputs(batch)) for one in self._passes
+            ]
+            predictions = torch.cat(parts)
+        else:
+            pairs = zip(self.networks, self.postprocessors, strict=True)
+            predictions = torch.stack([finish(network(batch)) for network, finish in pairs])
+        return tempered((predictions * self._shares[:, None, None]).sum(0), self.card.temperature)
+
+    def join(self) -> None:
+        """From now on, run the members of a family in one pass, which for few rows is much
+        quicker. Later changes to `networks` are not seen."""
+        networks: Any = self.networks
+        groups: dict[Any, list[int]] = {}
+        for index, (member, net) in enumerate(zip(self.card.members, self.networks, strict=True)):
+            key = member.architecture.family, member.loss, net.links, net.scaled_targets
+            groups.setdefault(key, []).append(index)
+        self._passes = [
+            _Pass(family_named(family).joint([networks[i] for i in members]), members)
+            for (family, *_), members in groups.items()
         ]
-        return found[0] if len(found) == 1 else torch.stack(found).mean(0)
+        self._shares = self._shares_of([i for members in groups.values() for i in members])
+
+    def _shares_of(self, members: Iterable[int]) -> Tensor:
+        weights = torch.tensor([self.card.members[i].weight for i in members], dtype=torch.float64)
+        return weights / weights.sum()
+
+    @property
+    def gives_one_distribution(self) -> bool:
+        """Its outputs are the probabilities of one target's classes, and add up to 1."""
+        heads = self.postprocessors[0].heads
+        return [(one.head.kind, one.link) for one in heads] == [("class", "softmax")]
 
     def scorer(self, wanted: Sequence[str]) -> Scorer:
         heads = [postprocessor.head for postprocessor in self.postprocessors[0].heads]
@@ -109,6 +158,8 @@ class Model(nn.Module):
 def _check_card(card: ModelCard) -> None:
     """The service makes room for rows of the shapes that a card gives."""
     check_members(len(card.members))
+    if not all(1e-9 < n < 1e9 for n in (card.temperature, *(m.weight for m in card.members))):
+        raise Corrupt("this model has an impossible weight or temperature")
     signal = card.encoder.signal
     if signal and signal.shape and not all(0 < n < 2**31 for n in vars(signal.shape).values()):
         raise Corrupt("this model has a signal of an impossible shape")

@@ -9,8 +9,8 @@ import torch
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.search.ledger import Ledger
-from pg_automl.search.policies.base import AddTrial, Close
 from pg_automl.search.policies.stages import Stages
+from pg_automl.search.policies.steps import AddTrial, Close
 from pg_automl.service.fitting import staging
 from pg_automl.training.loop import Loop, TimeSlice
 from tests.support.recipes import LINEAR, SMALL, StockLoop, classes_rig, in_order, stored
@@ -77,7 +77,7 @@ def in_stages(rig, stages, iterations=30):
     plan = staging.with_growth(plan)
     policy, ledger = Stages(plan), Ledger(plan)
     ledger.add(policy.first(None))
-    while step := policy.next(ledger):
+    while step := policy.explore(ledger):
         if isinstance(step, AddTrial):
             ledger.add(step.trial)
         elif isinstance(step, Close):

@@ -11,7 +11,8 @@ from xml.etree.ElementTree import Element
 
 from pg_automl.client.report.axes import ChartAxis, Plot
 from pg_automl.client.report.markup import label, svg, tag
-from pg_automl.client.wording import brief, counted
+from pg_automl.client.wording import brief
+from pg_automl.common.errors import counted
 from pg_automl.hyperparameters.metrics import direction
 
 Trial = Mapping[str, Any]

@@ -12,8 +12,8 @@ from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, document, table, tag
 from pg_automl.client.search import Search
-from pg_automl.client.wording import brief, counted, duration, varying
-from pg_automl.common.errors import AutomlError
+from pg_automl.client.wording import brief, duration, varying
+from pg_automl.common.errors import AutomlError, counted
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS, direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from pg_automl.common import serial
 from pg_automl.common.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS
-from pg_automl.database.interface import Database, Table
+from pg_automl.database.interface import Database
 from pg_automl.database.names import locate
 from pg_automl.database.preparing import prepare
 from pg_automl.database.relation import Relation
@@ -19,6 +20,7 @@ from pg_automl.database.tables.checkpoints import Checkpoints
 from pg_automl.database.tables.functions import Functions
 from pg_automl.database.tables.outputs import Outputs, State
 from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies import policy_type
 
@@ -80,7 +82,7 @@ def exclusively(db: Database, model: Relation) -> Iterator[None]:
 
 
 def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float | None) -> None:
-    model: Table = outputs.model
+    model, started = outputs.model, time.monotonic()
     with db.connect() as connection:
         announce(db, connection, model)
         db.update(outputs.summary, {"state": "running", "end_training_time": None})
@@ -98,7 +100,7 @@ def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float |
             outputs.save(ledger, state, driver.progress(), connection)
             _commit(db)
 
-        state = driver.run(max_seconds, save)
+        state = driver.run(Budget(max_seconds, started), save)
         save(state)
         if state == "finished":
             driver.require_winner()

@@ -21,6 +21,7 @@ from pg_automl.database.tables.functions import Functions
 from pg_automl.database.tables.outputs import Outputs
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Space
+from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
 from pg_automl.search.policies import SEARCH_METHODS
@@ -50,7 +51,9 @@ def search(
     outputs = _outputs(db, given, suffixes)
     data = open_source(db, given, architectures)
     source, preparation = data.source, data.preparation
-    options = replace(options, family_search=data.defaults.family_search)
+    options = replace(
+        options, family_search=data.defaults.family_search, keep_models=given.keep_models
+    )
     draft = Plan(
         draw_seed(db) if given.random_state is None else given.random_state,
         source.layout,
@@ -84,7 +87,7 @@ def search(
         driver.add_first_trials()
         if durable:
             Checkpoints(db, outputs.model).keep(connection, driver.ledger.needed_blobs())
-        state = "planned" if durable else driver.run(plan.max_seconds)
+        state = "planned" if durable else driver.run(Budget(plan.max_seconds, started))
         winner = None if durable else driver.require_winner()
         outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
     trials = driver.ledger.of_kind("trial")

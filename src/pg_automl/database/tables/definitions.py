@@ -10,7 +10,8 @@ from pg_automl.database.interface import Row
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.hyperparameters.metrics import metric_named, spelt
 from pg_automl.search.jobs import Evaluation
-from pg_automl.search.ledger import Ledger, Trial, mean_evaluation
+from pg_automl.search.ledger import Ledger
+from pg_automl.search.trial import Trial, mean_evaluation
 
 VERSION = "madlib_version"
 """The column of every fit's summary that holds our version."""
@@ -26,6 +27,7 @@ SELECTION = {
     "compile_params": "varchar",
     "fit_params": "varchar",
     "model_params": "text",
+    "family": "text",
 }
 SELECTION_SUMMARY = {"model_arch_table": "varchar", "object_table": "varchar"}
 SCHEDULE = dict.fromkeys(("s", "i", "n_i", "r_i"), "integer")
@@ -65,6 +67,8 @@ INFO = {
     "kind": "text",
     "parents": "integer[]",
     "ledger": "json",
+    "family": "text",
+    "weight": "float8",
 }
 SUMMARY_HEAD = {
     **dict.fromkeys(("source_table", "validation_table", "model", "model_info"), "text"),
@@ -112,12 +116,14 @@ def model_arch(architecture: Architecture) -> dict[str, Any]:
     return {"family": architecture.family, **architecture.params}
 
 
-def info_row(ledger: Ledger, trial: Trial, is_best: bool) -> Row:
+def info_row(ledger: Ledger, trial: Trial, is_best: bool, weight: float) -> Row:
     """The runs of a trial are averaged; the `ledger` column has each one's own record."""
     config, final, history = trial.config, trial.final(), _history(trial)
     listed = [evaluation for evaluation in history if evaluation.listed]
     metrics = config.compile.get("metrics") or None
     sizes = [run.state.kibibytes or 0 for _, run in ledger.members(trial)]
+    parts, is_ensemble = [part for part, _ in ledger.parts(trial)], trial.kind == "ensemble"
+    families = dict.fromkeys(ledger.plan.architecture(part.config).family for part in parts)
     row = {
         "mst_key": trial.key,
         "model_id": config.model_id,
@@ -135,14 +141,16 @@ def info_row(ledger: Ledger, trial: Trial, is_best: bool) -> Row:
         "params": config.flat(),
         "status": trial.status,
         "error": trial.error,
-        "iterations": trial.clock - trial.created,
+        "iterations": trial.iterations,
         "score": ledger.score(trial),
         "is_best": is_best,
         "metrics": _metrics(final, history),
         "sweep": trial.sweep + 1,
         "kind": trial.kind,
-        "parents": trial.parents or None,
+        "parents": [part.key for part in parts] if is_ensemble else trial.parents or None,
         "ledger": serial.dump(trial),
+        "family": ", ".join(families),
+        "weight": None if is_ensemble else weight,
     }
     for side in ("training", "validation"):
         for column, name in (("loss", "loss"), ("metrics", metrics and metric_named(metrics[0]))):

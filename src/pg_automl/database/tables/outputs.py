@@ -12,24 +12,27 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
 from pg_automl.database.tables.writer import TableWriter, targets_with_classes
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.fitting import RunWeights
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.protocol.fitting import Assemble, RunWeights
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan, Prepared
 from pg_automl.search.policies import policy_type
 from pg_automl.search.policies.hyperband import Hyperband
 from pg_automl.search.restoring import restore_ledger, restore_plan
+from pg_automl.search.trial import Trial
 
 State = Literal["planned", "running", "stopped", "finished"]
 EXTRA_SUFFIXES = {"stages": "_stages", "keep_checkpoints": "_recent"}
 """The fit keys that add a table to the fit of a single model."""
 
 
-def members(ledger: Ledger, trial: Trial) -> list[RunWeights]:
-    """What the service needs to make one model of a trial's runs."""
-    return [
-        RunWeights(owner.config, run.state.weights, run.split)
-        for owner, run in ledger.members(trial)
+def model_of(ledger: Ledger, trial: Trial) -> Assemble:
+    """What the service needs to make a trial's stored model."""
+    runs = [
+        RunWeights(part.config, run.state.weights, run.split, weight=share / len(part.runs))
+        for part, share in ledger.parts(trial)
+        for run in part.runs
     ]
+    return Assemble(runs, trial.temperature)
 
 
 class Outputs:
@@ -40,8 +43,9 @@ class Outputs:
         self.bookkeeping: Row = {}
         """The suffixes of the fit's tables, where its selection table is, and its progress."""
         self._best: int | None = None
-        self._stored: dict[int, list[RunWeights]] = {}
-        """The members of each model that is in the model table."""
+        self._shares: dict[int, float] = {}
+        self._stored: dict[int, Assemble] = {}
+        """What makes each model that is in the model table."""
 
     def create(self, plan: Plan, facts: Prepared, arguments: Row, suffixes: list[str]) -> None:
         db, writer, policy = self._db, self._writer, policy_type(plan.method)(plan)
@@ -90,7 +94,8 @@ class Outputs:
         outputs.bookkeeping = bookkeeping
         winner = ledger.winner()
         outputs._best = winner.key if winner else None
-        outputs._stored = {trial.key: members(ledger, trial) for trial in ledger.kept()}
+        outputs._shares = ledger.shares()
+        outputs._stored = {trial.key: model_of(ledger, trial) for trial in ledger.kept()}
         return outputs, ledger, found[0]["state"]
 
     def place(self, facts: Prepared) -> None:
@@ -103,7 +108,9 @@ class Outputs:
         best = winner.key if winner else None
         if best != self._best:
             ledger.changed |= {key for key in (best, self._best) if key is not None}
-        self._best = best
+        shares = ledger.shares()
+        ledger.changed |= {key for key, _ in shares.items() ^ self._shares.items()}
+        self._best, self._shares = best, shares
         self._save_trials(ledger)
         self._save_models(ledger, connection)
         self._save_selection(ledger, state)
@@ -116,13 +123,16 @@ class Outputs:
         changed = sorted(ledger.changed)
         self._db.query(f"DELETE FROM {self.info} WHERE mst_key = ANY ($1::int4[])", changed)
         trials = [ledger.trials[key] for key in changed if key in ledger.trials]
-        rows = [definitions.info_row(ledger, trial, trial.key == self._best) for trial in trials]
+        rows = [
+            definitions.info_row(ledger, t, t.key == self._best, self._shares.get(t.key, 0))
+            for t in trials
+        ]
         self._writer.add_rows("_info", rows)
         ledger.changed.clear()
 
     def _save_models(self, ledger: Ledger, connection: Connection) -> None:
         """Weights are the expensive write, so each set is written once."""
-        db, kept = self._db, {trial.key: members(ledger, trial) for trial in ledger.kept()}
+        db, kept = self._db, {trial.key: model_of(ledger, trial) for trial in ledger.kept()}
         stale: list[Any] = [key for key, stored in self._stored.items() if kept.get(key) != stored]
         db.query(f"DELETE FROM {self.model} WHERE mst_key = ANY ($1::int4[])", stale)
         for key in sorted(key for key in kept if self._stored.get(key) != kept[key]):
@@ -141,10 +151,11 @@ class Outputs:
         )
         wanted: list[Any] = [self._best] if over else list(ledger.trials)
         self._db.query(f"DELETE FROM {self.selection} WHERE mst_key <> ALL ($1::int4[])", wanted)
+        columns = "mst_key, model_id, compile_params, fit_params, model_params"
+        columns += ", model_type" * (ledger.plan.format_version > 1)  # as its family
         self._db.query(
-            f"INSERT INTO {self.selection} SELECT {', '.join(definitions.SELECTION)}"
-            f" FROM {self.info} WHERE mst_key = ANY ($1::int4[])"
-            " ORDER BY mst_key ON CONFLICT DO NOTHING",
+            f"INSERT INTO {self.selection} SELECT {columns} FROM {self.info}"
+            " WHERE mst_key = ANY ($1::int4[]) ORDER BY mst_key ON CONFLICT DO NOTHING",
             wanted,
         )
 

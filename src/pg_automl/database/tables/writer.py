@@ -12,7 +12,7 @@ from pg_automl.database.names import NAME_BYTES, display, type_sql
 from pg_automl.database.tables import definitions
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.fitting import Assemble, RunWeights
+from pg_automl.protocol.fitting import Assemble
 from pg_automl.search.plan import FORMAT_VERSION, Plan, Prepared
 
 _ROWS_AT_ONCE = 200
@@ -42,17 +42,17 @@ class TableWriter:
         self,
         suffix: str,
         connection: Connection,
-        runs: list[RunWeights],
+        model: Assemble,
         architecture: Architecture,
         values: Row,
     ) -> None:
-        """A row with the model that the service makes of `runs`, and `values` in other columns."""
+        """A row with a model that the service makes, and `values` in other columns."""
         table, others = self.model.sibling(suffix), "".join(f", {quote(name)}" for name in values)
         self._db.query(
             f"INSERT INTO {table} (model_weights, model_arch{others})"
             f" SELECT $1, $2::pg_catalog.json{others}"
             f" FROM pg_catalog.json_populate_record(NULL::{table}, $3::pg_catalog.json)",
-            connection.call(Assemble(runs)),
+            connection.call(model),
             json.dumps(definitions.model_arch(architecture)),
             json.dumps(values),
         )

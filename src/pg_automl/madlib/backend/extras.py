@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pg_automl.database.interface import Row
-from pg_automl.database.tables.outputs import EXTRA_SUFFIXES, members
+from pg_automl.database.tables.outputs import EXTRA_SUFFIXES, model_of
 from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.stages import option
 from pg_automl.protocol.connection import Connection
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.protocol.fitting import Assemble
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies.stages import Stages
+from pg_automl.search.trial import Trial
 
 _STAGES = {
     "attempt": "integer PRIMARY KEY",
@@ -56,14 +58,14 @@ def write_stages(writer: TableWriter, ledger: Ledger) -> None:
 
 def write_recent(writer: TableWriter, connection: Connection, ledger: Ledger) -> None:
     trial = (Stages.accepted(ledger) or ledger.leaders(1))[-1]
-    (member,), architecture = members(ledger, trial), ledger.plan.architecture(trial.config)
+    (member,), architecture = model_of(ledger, trial).runs, ledger.plan.architecture(trial.config)
     writer.create("_recent", _RECENT, "the last checkpoints of a fit")
     evaluations = list(enumerate(trial.runs[0].history, start=1))
     for place, (key, found) in enumerate(evaluations[-trial.config.fit["keep_checkpoints"] :]):
         scores = {"training": found.training, "validation": found.validation}
         values = {"mst_key": key, "iteration": found.clock, "epoch": found.epoch, "metrics": scores}
-        runs = [replace(member, recent=place)]
-        writer.add_model("_recent", connection, runs, architecture, values)
+        model = Assemble([replace(member, recent=place)])
+        writer.add_model("_recent", connection, model, architecture, values)
 
 
 def _attempt(ledger: Ledger, policy: Stages, trial: Trial) -> Row:

@@ -29,9 +29,11 @@ from pg_automl.madlib.backend.configs import parse_config, require_loss_and_opti
 from pg_automl.madlib.backend.results import Results
 from pg_automl.madlib.backend.selection import Choice, Selection
 from pg_automl.madlib.backend.warm_start import EarlierFit
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.budget import Budget
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.search.policies.stages import Stages
+from pg_automl.search.trial import Trial
 
 _ITERATIONS = Parameter(int, low=1, high=MAX_ITERATIONS)
 
@@ -91,6 +93,8 @@ def _fit(
         refuse_single_model_keys(choice.config.fit)
     fixed = _model_params(given.model_params_grid)
     choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
+    if families := [choice.config.family for choice in choices if choice.config.family]:
+        given = replace(given, family=", ".join(dict.fromkeys(families)))
     library, architectures = _architectures(db, given, choices)
     data = open_source(db, given, architectures)
     earlier = EarlierFit(db, given.model, several) if given.warm_start else None
@@ -138,7 +142,7 @@ def _fit(
             trial = Trial(choice.key, choice.config, 0, iterations, initial=initial)
             ledger.add(Stages(plan).first(initial) if staged else trial)
         driver = Driver(db, connection, ledger)
-        driver.run(None)
+        driver.run(Budget())
         driver.require_winner()
         if earlier:
             earlier.drop()

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from pg_automl.database.interface import Row
 from pg_automl.database.tables import definitions
-from pg_automl.database.tables.outputs import members
+from pg_automl.database.tables.outputs import model_of
 from pg_automl.database.tables.writer import TableWriter, targets_with_classes
 from pg_automl.madlib.backend.selection import Choice
 from pg_automl.protocol.connection import Connection
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Prepared
+from pg_automl.search.trial import Trial
 
 _MODEL = {"model_weights": "bytea", "model_arch": "json"}
 _MODELS = {
@@ -79,15 +80,15 @@ class Results:
         """The parameter strings stay as they were given. A stopped fit may lack some trials."""
         winner = self.ledger.winner()
         return [
-            definitions.info_row(self.ledger, trial, trial is winner)
+            definitions.info_row(self.ledger, trial, trial is winner, float(trial is winner))
             | {"compile_params": choice.compile_params, "fit_params": choice.fit_params}
             for choice in choices
             if (trial := self.ledger.trials.get(choice.key))
         ]
 
     def _add_model(self, trial: Trial, values: Row) -> None:
-        runs, plan = members(self.ledger, trial), self.ledger.plan
-        self.writer.add_model("", self.connection, runs, plan.architecture(trial.config), values)
+        model, plan = model_of(self.ledger, trial), self.ledger.plan
+        self.writer.add_model("", self.connection, model, plan.architecture(trial.config), values)
 
     def _class_columns(self) -> dict[str, str]:
         return self.writer.class_columns(targets_with_classes(self.ledger.plan, self.facts))

@@ -25,7 +25,9 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.madlib.backend.configs import parse_config, parse_space, require_loss_and_optimizer
 
-_COLUMNS = {name: kind for name, kind in definitions.SELECTION.items() if name != "model_params"}
+_OWN = ("model_params", "family")
+"""Only the table that a search writes has these."""
+_COLUMNS = {name: kind for name, kind in definitions.SELECTION.items() if name not in _OWN}
 _WHAT = "a model-selection table"
 
 Written = tuple[int | None, str | None, str | None]
@@ -110,11 +112,9 @@ class Selection:
 
     def choices(self, functions: Functions, may_be_empty: bool = False) -> list[Choice]:
         table = self._relation.table
-        model = "model_params::text" if self._relation.has("model_params") else "NULL"
-        columns = (
-            "mst_key::int4, model_id::int4, compile_params::text, fit_params::text,"
-            f" {model} AS model"
-        )
+        own = (f"{name if self._relation.has(name) else 'NULL'}::text AS {name}" for name in _OWN)
+        columns = "mst_key::int4, model_id::int4, compile_params::text, fit_params::text, "
+        columns += ", ".join(own)
         found = self._db.query(f"SELECT {columns} FROM {table} LIMIT {MAX_TRIALS + 1}")
         check_limit("the number of configurations", len(found), MAX_TRIALS)
         keys = {row["mst_key"] for row in found} - {None}
@@ -143,10 +143,9 @@ class Selection:
 
 def _choice(row: dict[str, Any], functions: Functions) -> Choice:
     config = parse_config(row["model_id"], row["compile_params"], row["fit_params"], functions)
-    model = parse_grid("model_params", row["model"])
-    return Choice(
-        row["mst_key"], replace(config, model=model), row["compile_params"], row["fit_params"]
-    )
+    family = row["family"] if row["model_id"] is None else None
+    config = replace(config, model=parse_grid("model_params", row["model_params"]), family=family)
+    return Choice(row["mst_key"], config, row["compile_params"], row["fit_params"])
 
 
 def _generate(

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pg_automl.common.limits import MAX_ITERATIONS
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.search.ledger import Ledger
-from pg_automl.search.policies.base import Close, Policy, Round, SearchSize, Step
+from pg_automl.search.policies.base import Policy, SearchSize
+from pg_automl.search.policies.steps import Close, Round, Step
 
 
 class Fixed(Policy):

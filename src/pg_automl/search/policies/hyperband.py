@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from pg_automl.common.limits import MAX_TRIALS, check_limit
+from pg_automl.hyperparameters.metrics import direction
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.search.ledger import Ledger, Trial
-from pg_automl.search.plan import Plan
-from pg_automl.search.policies.base import (
-    SHARED_PARAMETERS,
-    Close,
-    Policy,
-    Propose,
-    Round,
-    SearchSize,
-    Step,
-)
+from pg_automl.search.ledger import Ledger
+from pg_automl.search.plan import PORTFOLIO_ITERATIONS, Plan
+from pg_automl.search.policies import portfolio
+from pg_automl.search.policies.base import SHARED_PARAMETERS, Policy, SearchSize
+from pg_automl.search.policies.steps import Close, Propose, Round, Step
 from pg_automl.search.schedule import Rung, diagonals, hyperband_schedule
+from pg_automl.search.trial import Trial
+
+_GAIN = 1e-3
+"""The share by which a score must improve, for `patience`."""
 
 
 class Hyperband(Policy):
@@ -28,6 +28,7 @@ class Hyperband(Policy):
         "eta": Parameter(int, 3),
         "skip_last": Parameter(int, 0),
         "sweeps": Parameter(int, 1, low=0),
+        "patience": Parameter(int, low=1),
         "sampler": Parameter(str, "random", ("random", "tpe")),
         **SHARED_PARAMETERS,
     }
@@ -50,9 +51,15 @@ class Hyperband(Policy):
     def size(self) -> SearchSize:
         sweeps = self.search["sweeps"]
         work = sum(rung.n_i * rung.r_i for rung in self.schedule)
-        return SearchSize(sweeps * len(self._diagonals) or None, sweeps * work or None)
+        if not sweeps:
+            return SearchSize(None, None)
+        first = self.plan.portfolio
+        iterations = PORTFOLIO_ITERATIONS * sum(map(len, first)) + sweeps * work
+        return SearchSize(len(first) + sweeps * len(self._diagonals), iterations)
 
     def explore(self, ledger: Ledger) -> Step | None:
+        if step := portfolio.next_step(ledger):
+            return step
         trials = ledger.of_kind("trial")
         sweep = max((trial.sweep for trial in trials), default=0)
         step = self._in_sweep(ledger, sweep, [trial for trial in trials if trial.sweep == sweep])
@@ -60,6 +67,9 @@ class Hyperband(Policy):
             return step
         if not ledger.leaders(1):
             return None  # a whole sweep has failed, and so would the next
+        patience = self.search["patience"]
+        if patience and sweep - _last_gain(ledger) >= patience:
+            return None
         return self._in_sweep(ledger, sweep + 1, [])
 
     def _in_sweep(self, ledger: Ledger, sweep: int, trials: list[Trial]) -> Step | None:
@@ -69,8 +79,11 @@ class Hyperband(Policy):
         rounds: list[Round] = []
         start, end = sweep * self._length, (sweep + 1) * self._length
         for d, diagonal in enumerate(self._diagonals):
-            newest, index = diagonal[-1], sweep * len(self._diagonals) + d
-            rounds.append(Round([], start, start + newest.r_i, index))
+            newest, index = (
+                diagonal[-1],
+                len(self.plan.portfolio) + sweep * len(self._diagonals) + d,
+            )
+            rounds.append(Round([], start, start + newest.r_i, index, name="diagonal"))
             start += newest.r_i
 
         def propose(diagonal: list[Rung], created: int) -> Step | None:
@@ -98,6 +111,17 @@ class Hyperband(Policy):
                 return round_
         finished = [trial for trial in trials if trial.open]
         return Close(finished, "completed") if finished else None
+
+
+def _last_gain(ledger: Ledger) -> int:
+    """The last sweep in which some family's best score got clearly better."""
+    sign, last = direction(ledger.plan.objective), 0
+    best: dict[str | None, float] = {}
+    for trial in ledger.of_kind("trial"):
+        family, score = trial.config.family, ledger.score(trial)
+        if score is not None and sign * score + _GAIN * abs(score) < best.get(family, math.inf):
+            best[family], last = sign * score, trial.sweep
+    return last
 
 
 def _schedule(search: Mapping[str, Any]) -> list[Rung]:

@@ -10,15 +10,8 @@ from pg_automl.common.limits import MAX_ITERATIONS, MAX_TRIALS, check_limit
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
-from pg_automl.search.policies.base import (
-    SHARED_PARAMETERS,
-    Close,
-    Policy,
-    Propose,
-    Round,
-    SearchSize,
-    Step,
-)
+from pg_automl.search.policies.base import SHARED_PARAMETERS, Policy, SearchSize
+from pg_automl.search.policies.steps import Close, Propose, Round, Step
 
 _LONGEST_WARM_UP = 10
 _MOST_FOR_GP = 1_000
@@ -69,5 +62,5 @@ class Hyperopt(Policy):
             return Propose(count, self.search["algorithm"], 0, length) if count > 0 else None
         index = first_open // self._batch
         batch = trials[index * self._batch : (index + 1) * self._batch]
-        step = Round([(trial, None) for trial in batch], 0, length, index)
+        step = Round([(trial, None) for trial in batch], 0, length, index, name="batch")
         return step if step.outstanding else Close([t for t in batch if t.open], "completed")

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.metrics import direction
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.ledger import Ledger
+from pg_automl.search.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,12 @@ from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.keys import COMPILE, FIT
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.stages import STAGE, THAW, option
-from pg_automl.search.ledger import Ledger, Trial
+from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
-from pg_automl.search.policies.base import AddTrial, Close, Policy, Round, SearchSize, Step
+from pg_automl.search.policies.base import Policy, SearchSize
 from pg_automl.search.policies.fixed import Fixed
+from pg_automl.search.policies.steps import AddTrial, Close, Round, Step
+from pg_automl.search.trial import Trial
 
 _TO_CONVERGENCE = {"patience": 5, "min_movement": 0.0, "restore_best": True}
 
@@ -75,7 +77,9 @@ class Stages(Policy):
             rules += option(stage, "freeze") + [THAW + part for part in option(stage, "unfreeze")]
         own = {key: value for key, value in self.stages[place].items() if key not in STAGE}
         fit = _TO_CONVERGENCE | self._base.fit | _of(FIT, own) | {"freeze": rules, "stages": None}
-        return Config(self._base.model_id, model, self._base.compile | _of(COMPILE, own), fit)
+        return replace(
+            self._base, model=model, compile=self._base.compile | _of(COMPILE, own), fit=fit
+        )
 
     def grown(self, place: int, model: dict[str, Any]) -> dict[str, Any]:
         """The model keys after one attempt at that stage."""

@@ -104,7 +104,8 @@ class Axes:
         values = {(g, name): value for g, named in groups.items() for name, value in named.items()}
         for index, (arm, axes) in enumerate(zip(self._arms, self._axes, strict=True)):
             keys = [(dimension.group, dimension.name) for dimension in arm.dimensions]
-            if arm.model_id != config.model_id or values.keys() != set(keys):
+            same = (arm.model_id, arm.family) == (config.model_id, config.family)
+            if not same or values.keys() != set(keys):
                 continue
             found = {a.name: a.coordinate(values[key]) for a, key in zip(axes, keys, strict=True)}
             if None not in found.values():

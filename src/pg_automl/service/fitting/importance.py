@@ -59,4 +59,5 @@ def importance(space: Space, seen: Sequence[Observation], top: float) -> list[tu
 
 
 def _settings(config: Config) -> dict[str, str]:
-    return {name: repr(v) for name, v in (config.flat() | {"model_id": config.model_id}).items()}
+    settings = config.flat() | {"model_id": config.model_id, "family": config.family}
+    return {name: repr(value) for name, value in settings.items()}

@@ -48,7 +48,7 @@ def check_frozen_parts(plan: Plan, schema: Schema) -> None:
     for arm in plan.space.arms:
         rules = [r for choice in Space((arm,)).choices("fit", "freeze") for r in choice or ()]
         if rules:
-            config = arm.config(dimension.at(1 - 1e-9) for dimension in arm.dimensions)
+            config = arm.at(1)
             try:
                 network = outline(plan.architecture(config), schema)
             except Exception:  # a model that cannot be built is its own trial's fault

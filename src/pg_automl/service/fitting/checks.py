@@ -1,0 +1,92 @@
+"""Refusing a plan that does not fit its data, or whose models could not be stored."""
+
+from __future__ import annotations
+
+import contextlib
+
+from pg_automl.common.errors import InvalidParameter, shown, suggest
+from pg_automl.common.schema import Schema
+from pg_automl.data.encoder import Encoder
+from pg_automl.hyperparameters.keys import monitored
+from pg_automl.hyperparameters.metrics import (
+    LOSSES,
+    NUMBER_METRICS,
+    is_row_function,
+    metric_named,
+    rankable,
+)
+from pg_automl.search.plan import Plan
+from pg_automl.training.building import (
+    check_layers,
+    check_members,
+    check_size,
+    layers_of,
+    outline,
+    size_of,
+)
+from pg_automl.training.losses import head_weights
+from pg_automl.training.recipes.classes import class_names, class_weights
+
+
+def check_against_data(plan: Plan, encoder: Encoder) -> None:
+    heads = encoder.schema.heads
+    listed = [name for names in plan.space.choices("compile", "metrics") for name in names or ()]
+    for metric in [plan.objective, *map(metric_named, listed)]:
+        check_metric(metric, encoder)
+    stages = [stage for listed in plan.space.choices("fit", "stages") for stage in listed or ()]
+    monitors = [*plan.space.choices("fit", "monitor"), *(s.get("monitor") for s in stages)]
+    for monitor in filter(None, monitors):
+        check_metric(rankable(monitored(monitor)[1]), encoder)
+    for weights in filter(None, plan.space.choices("fit", "class_weight")):
+        class_weights(weights, encoder)
+    if any(plan.space.choices("fit", "balanced_sampling")):
+        class_names("balanced_sampling", encoder)
+    for weights in plan.space.choices("compile", "loss_weights"):
+        head_weights(weights, heads)
+    for loss in plan.space.choices("compile", "loss"):
+        for head in heads:
+            if LOSSES.get(loss) == "cross_entropy" and head.kind == "number" and head.width == 1:
+                raise InvalidParameter(
+                    f'loss "{loss}" needs classes, and "{head.name}" is a number',
+                    "Use mse, mae or huber, or pass task => 'classification'.",
+                )
+
+
+def check_metric(metric: str, encoder: Encoder) -> None:
+    measure, colon, part = metric.partition(":")
+    if measure == "loss" or (is_row_function(metric) and encoder.task != "embedding"):
+        return
+    if encoder.task == "embedding":
+        fits = measure == "reconstruction_error"
+    else:
+        numeric = encoder.targets[0].kind == "number"
+        fits = measure in NUMBER_METRICS or not (numeric or measure == "reconstruction_error")
+    if not fits:
+        raise InvalidParameter(f'metric "{metric}" does not apply to {encoder.task}')
+    parts = [name for target in encoder.targets for name in target.parts]
+    if colon and part not in parts:
+        raise InvalidParameter(f"there is no class or target {shown(part)}", suggest(part, parts))
+
+
+def check_sizes(plan: Plan, schema: Schema, members: int) -> None:
+    """Refuse a space whose largest corner could not be stored. Other faults are one trial's."""
+    check_members(members)
+    checked = set()
+    for arm in plan.space.arms:
+        largest = [
+            max(d.choices) if d.choices and type(d.choices[0]) is int and None not in d.choices
+            else d.at(1 - 1e-9)
+            for d in arm.dimensions
+        ]  # fmt: skip
+        architecture = plan.architecture(arm.config(largest))
+        if repr(architecture) in checked:
+            continue
+        checked.add(repr(architecture))
+        # An architecture that the caller gave whole must fit the data: no trial of it could work.
+        given = arm.model_id is not None and all(d.group != "model" for d in arm.dimensions)
+        size = layers = 0
+        with contextlib.nullcontext() if given else contextlib.suppress(Exception):
+            network = outline(architecture, schema)
+            size, layers = size_of(network), layers_of(network)
+        check_size(size * members)
+        check_layers(layers * members)
