@@ -107,8 +107,8 @@ class Rig:
         shard = 0
         while alive := [run for run in runs if run.job.outstanding]:
             shards = [shard] if hop else range(len(self.manifest.shards))
-            turn = TimeSlice(tuple(run.job for run in alive), shards, seconds)
-            report = Loop(self.plan, self.dataset, turn, lambda: None).run()
+            time_slice = TimeSlice(tuple(run.job for run in alive), shards, seconds)
+            report = Loop(self.plan, self.dataset, time_slice, lambda: None).run()
             for run, update in zip(alive, report.updates, strict=True):
                 run.job = replace(run.job, state=update.state)
                 run.history += update.evaluations

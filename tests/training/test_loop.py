@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from pg_automl.training.learners.gradient import Cohort
+from pg_automl.training.learners.sampling import Memo
 from tests.support.training import DEVICES, Rig, config
 
 OPTIMIZERS = {
@@ -132,12 +134,11 @@ def test_mixed_precision_learns(rig, amp):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 def test_a_step_does_not_wait_for_the_gpu(tmp_path):
-    from pg_automl.training.cohort import Cohort
-
     rig = make_rig(tmp_path, "cuda:0")
     settings = {"model": {"dropout": 0.1}, "compile": {"amp": "float16"}}
     runs = rig.start([config(lr=lr, **settings) for lr in (0.01, 0.1)], max_iterations=1)
-    cohort, shard = Cohort(rig.plan, [run.job for run in runs], rig.dataset), rig.dataset.shard(0)
+    cohort = Cohort(rig.plan, [run.job for run in runs], rig.dataset, Memo())
+    shard = rig.dataset.shard(0)
     batches = shard.batches(shard.training(0), 32)
     cohort.step(next(batches), 0)
     torch.cuda.set_sync_debug_mode("error")

@@ -9,7 +9,7 @@ predict is in its `state_dict`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -41,7 +41,7 @@ class Network(nn.Module):
         """Set weights from data, once, before the first step and without gradients.
 
         `batches()` yields the training rows of the first shard: a random sample of them, or all
-        when they are few. A network with no trainable parameter is complete after this.
+        when they are few. It cannot be interrupted, so it must take well under a second.
         """
 
     def penalty(self) -> Tensor | None:
@@ -68,6 +68,41 @@ class Network(nn.Module):
         )
 
 
+class TrainingRows(ABC):
+    """A bounded sample of a run's training rows, from all shards."""
+
+    settings: Mapping[str, Any]
+    """The run's compile and fit keys."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """The same rows at every call, in an order that is not random."""
+
+    @property
+    def hurried(self) -> bool:
+        """The fit is out of time, and wants whatever the rows seen so far give."""
+        return False
+
+    @property
+    def class_weights(self) -> Sequence[float] | None:
+        """One for each class, if the run has any. `Batch.weights` leaves them out."""
+        return None
+
+
+class Solvable(Network):
+    """A network for the "closed_form" learner."""
+
+    most_rows: int
+    """The size of its sample."""
+
+    def solve(self, rows: TrainingRows) -> Iterator[None]:
+        """Set every weight, without gradients, yielding about ten times a second."""
+        raise NotImplementedError
+
+
 class Embedder(Network):
     """A network with a loss of its own, trained on windows of a signal.
 
@@ -79,19 +114,19 @@ class Embedder(Network):
     clusters: int = 0
 
     def loss(self, batch: Batch, epoch: float) -> Tensor:
-        """The scalar to minimise, after `epoch` passes over the data."""
+        """The scalar to minimise, after `epoch` epochs."""
         raise NotImplementedError
 
 
 class Stack:
     """The forward pass of a cohort: (members, rows, outputs).
 
-    This one runs the members in turn; a family's own shares work among them. Every member gets
+    This one runs the members one by one; a family's own shares work among them. Every member gets
     the noise that it would draw alone, so a subclass draws noise once, in one member's shape.
     """
 
     batched = False
-    """True when the pass reads `weights`, not the networks' own parameters."""
+    """True when it reads `weights`, not the networks' own parameters."""
 
     def __init__(self, networks: Sequence[Any], weights: Mapping[str, Tensor]) -> None:
         self.networks = networks
@@ -167,6 +202,10 @@ class Family(ABC):
 
     @abstractmethod
     def build(self, params: Params, schema: Schema) -> Network: ...
+
+    def learner(self, params: Params) -> str:
+        """What trains such a network, by its name in `training.learners`."""
+        return "gradient"
 
     def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
         """Arguments whose defaults differ from torch's."""

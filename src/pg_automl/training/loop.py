@@ -1,34 +1,40 @@
-"""The one training loop. It maps a cohort's checkpoints to new ones, so it can be repeated."""
+"""The one training loop. It maps runs' checkpoints to new ones, so it can be repeated."""
 
 from __future__ import annotations
 
+import contextlib
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
-from pg_automl.models.batch import Batch
 from pg_automl.search.jobs import Job, Position, Update
 from pg_automl.search.plan import Plan
 from pg_automl.training import blobs, phases
 from pg_automl.training.building import size_of
-from pg_automl.training.cohort import Cohort
+from pg_automl.training.evaluation import Evaluator
+from pg_automl.training.learners import learner_of
+from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
-from pg_automl.training.recipes.classes import balanced_draw
 
 _CHECK_SECONDS = 0.05
+_OVERRUN_SECONDS = 0.1
+"""How far past its time a slice goes in the hope of a point where it can save."""
+_WORK_PER_SETUP = 10
+"""Loading and saving must stay a small part of the work, however large the models."""
+_HURRIED_SECONDS = 0.1
+"""What a halt leaves for each thing that a model cannot do without."""
 
 
 @dataclass(frozen=True)
 class TimeSlice:
-    """A cohort's time on one segment. Its jobs are all at one position."""
+    """Some runs' time on one segment. Their jobs are all at one position."""
 
     jobs: tuple[Job, ...]
     shards: Collection[int]
@@ -37,177 +43,219 @@ class TimeSlice:
     elapsed: float = 0.0
     """The age of the search, for `Evaluation.seconds`."""
     scoring_from: int | None = None
-    """To score the weights as they are and train no further: the shard to go on from."""
+    """The round is halted, so only get the weights scored: the shard to go on from."""
+    cut_short_after: float | None = None
+    """Seconds from now after which the rows scored so far must do."""
+    name: str | None = None
+    """Under which the loop may be parked. Without one it runs on until it can save."""
 
 
 @dataclass(frozen=True)
 class SliceResult:
-    updates: tuple[Update, ...]
-    shard: int | None
-    """The shard needed next; None when the round, or the scoring_from, is over."""
+    updates: tuple[Update, ...] = ()
+    shard: int | None = None
+    """The shard needed next, if any is."""
+    parked: bool = False
+    """Nothing was saved: the loop waits in the segment's memory for its next slice."""
 
 
 class Loop:
+    """Its work is a generator, so it can stop anywhere. Where it cannot save, as in the middle of
+    scoring a shard, it is parked; if it is then lost, the last checkpoints give the same again."""
+
     def __init__(
-        self, plan: Plan, dataset: Dataset, time_slice: TimeSlice, check: Callable[[], None]
-    ) -> None:
-        """`check` raises if the work is no longer wanted."""
-        self._plan, self._dataset, self._slice, self._check = plan, dataset, time_slice, check
-        self._started = self._checked = time.monotonic()
+        self, plan: Plan, dataset: Dataset, time_slice: TimeSlice, check: Callable[[], object],
+        memo: Memo | None = None,
+    ) -> None:  # fmt: skip
+        """`check` raises if the work is no longer wanted, and is true once the round is halted."""
+        self._plan, self._dataset, self._check = plan, dataset, check
+        self._worked, self._setup = 0.0, cast(float | None, None)
+        self._begin(time_slice)
         self._job = time_slice.jobs[0]
-        self._position = self._job.state.position
-        self.cohort = Cohort(plan, time_slice.jobs, dataset)
-        for member in self.cohort.members:
-            self._restore(member)
-        # Loading and saving must stay a small part of a slice, however large the models.
-        loaded = time.monotonic()
-        self._deadline = loaded + max(
-            time_slice.seconds, 10 * (loaded - self._started) * bool(time_slice.seconds)
-        )
+        self._position, self._needs = self._job.state.position, cast(int | None, None)
+        self._learner = learner_of(plan, self._job)(plan, time_slice.jobs, dataset, memo or Memo())
+        self._members = self._learner.members
+        self._evaluator = Evaluator(dataset, self._members, self._learner.predict)
+        self._changed, self._scored, self._cut_short = True, False, False
+        self._steps = self._work()
 
     def run(self) -> SliceResult:
-        shard = self._train() if self._slice.scoring_from is None else self._score_only()
-        return SliceResult(tuple(map(self._update, self.cohort.members)), shard)
+        self._learner.hurried = self._halted
+        checked, deadline = self._began, self._began + self.slice.seconds + _OVERRUN_SECONDS
+        for _ in self._steps:
+            if (now := time.monotonic()) > checked + _CHECK_SECONDS:
+                checked = now
+                if self._check() and not self._halted:
+                    self.slice = replace(self.slice, seconds=0)
+                    deadline = min(deadline, now + _OVERRUN_SECONDS)
+            if now > deadline and self.slice.name:
+                self._worked += now - self._began
+                self._random_state = torch.get_rng_state()
+                return SliceResult(parked=True)
+        return SliceResult(tuple(map(self._update, self._members)), self._needs)
 
-    def _train(self) -> int | None:
+    def resume(self, time_slice: TimeSlice) -> SliceResult:
+        """Give a parked loop its next slice."""
+        self._begin(time_slice)
+        torch.set_rng_state(self._random_state)
+        return self.run()
+
+    def _begin(self, time_slice: TimeSlice) -> None:
+        self.slice, self._began = time_slice, time.monotonic()
+        self._halted = time_slice.scoring_from is not None
+
+    def _work(self) -> Iterator[None]:
+        for member in self._members:
+            if member.job.state.checkpoint:
+                self._restore(member, member.job.state.checkpoint)
+            else:
+                self._learner.start(member)
+            yield
+        if not (self._halted and self._job.state.checkpoint):
+            yield from self._train()
+        if self._halted:
+            yield from self._score_halted()
+
+    def _restore(self, member: Member, name: str) -> None:
+        checkpoint = blobs.unpack("checkpoint", (self._dataset.folder / name).read_bytes())
+        self._learner.restore(member, checkpoint)
+        member.restore(checkpoint)
+        if checkpoint["format_version"] == 1 and not self._halted:
+            # Its evaluation under way has no held-out predictions, so that starts again.
+            member.clear_scores()
+            program = self._program()
+            place = min(self._position.phase, len(program) - 1)
+            while place and program[place].kind != "train" and program[place - 1].kind == "score":
+                place -= 1
+            if place != self._position.phase:
+                self._position = Position(self._position.clock, place)
+
+    def _program(self) -> list[Phase]:
+        clock, settings = self._position.clock + 1, self._members[0].settings
+        return self._learner.iteration(
+            self._dataset.manifest, self._job, settings, clock, self._plan.frequency
+        )
+
+    def _train(self) -> Iterator[None]:
+        """Until the round is over, or it is time to save."""
         moved = False
-        while self._position.clock < self._job.stop:
-            clock = self._position.clock + 1
-            program = phases.iteration(
-                self._dataset.manifest, self._job, self.cohort.settings, clock, self._plan.frequency
-            )
-            for phase in program[self._position.phase :]:
-                # A member that has ended leaves the cohort between turns.
-                ended = any(member.outcome for member in self.cohort.members)
-                if phase.shard is not None and (
-                    ended or phase.shard not in self._slice.shards or (moved and self._late())
-                ):
-                    return phase.shard
+        while (clock := self._position.clock + 1) <= self._job.stop:
+            for phase in self._program()[self._position.phase :]:
+                self._needs = phase.shard
+                if phase.kind != "record" and (self._must_leave() or (moved and self._due())):
+                    return
                 moved = True
-                if not self._run_phase(phase, clock):
-                    return phase.shard
+                if phase.kind != "train":
+                    yield from self._evaluate(phase, clock, interim=False)
+                else:
+                    self._changed, self._scored = True, False
+                    for step in self._learner.train(phase, clock, self._position.step):
+                        if step is not None and self._due():
+                            self._position = replace(self._position, step=step)
+                            return
+                        yield
                 self._position = Position(clock - 1, self._position.phase + 1)
             self._position = Position(clock)
-        return None
+        self._needs = None
 
-    def _score_only(self) -> int | None:
-        if self._slice.scoring_from == 0:
-            for member in self.cohort.members:
-                member.sums = {"training": {}, "validation": {}}
+    def _must_leave(self) -> bool:
+        """The next phase is for another segment, or for a cohort without a member that ended."""
+        elsewhere = self._needs is not None and self._needs not in self.slice.shards
+        return elsewhere or any(member.outcome for member in self._members)
+
+    def _due(self) -> bool:
+        """Asked wherever the loop could save: whether it should."""
+        worked = self._worked + time.monotonic() - self._began
+        if self._setup is None:
+            self._setup = worked
+        if self._halted:
+            return worked > self._setup + _HURRIED_SECONDS
+        seconds = self.slice.seconds
+        return not seconds or worked > max(seconds, _WORK_PER_SETUP * self._setup)
+
+    def _score_halted(self) -> Iterator[None]:
+        if not self.slice.scoring_from:
+            for member in self._members:
+                member.clear_scores()
         clock = self._position.clock + (self._position != Position(self._position.clock))
-        for phase in phases.scoring(self._dataset.manifest)[self._slice.scoring_from :]:
-            if phase.shard is not None and phase.shard not in self._slice.shards:
-                return phase.shard
-            self._run_phase(phase, clock)
-        return None
+        program = [] if self._scored else phases.scoring(self._dataset.manifest)
+        for phase in program[self.slice.scoring_from :]:
+            if phase.kind == "score" and self._out_of_time() and self._has_both_sides():
+                self._cut_short = True
+                continue
+            self._needs = phase.shard
+            if phase.shard is not None and phase.shard not in self.slice.shards:
+                return
+            yield from self._evaluate(phase, clock, interim=True)
+        self._needs = None
 
-    def _run_phase(self, phase: Phase, clock: int) -> bool:
-        """False if time ran out in the middle of it."""
-        # Weights that cannot be trained keep their scores.
-        settled = not self.cohort.trainable and all(job.state.kept for job in self._slice.jobs)
+    def _evaluate(self, phase: Phase, clock: int, interim: bool) -> Iterator[None]:
+        if self._changed:
+            self._learner.refresh()
+            self._changed = False
         if phase.shard is None:
-            self._record(phase, clock, settled)
-        elif phase.kind == "score":
-            if not settled:
-                self.cohort.score(self._scored_batches(phase.shard))
-        elif not self.cohort.trainable:
-            for member in self.cohort.members:
-                member.steps += len(phase.steps)
-        elif not self._fit(phase, phase.shard, clock):
-            return False
-        return True
+            self._record(phase, clock, interim)
+        elif not all(member.final for member in self._members):
+            for side, units in self._evaluator.sides(phase.shard, brief=interim).items():
+                yield from self._score(phase.shard, side, units)
 
-    def _record(self, phase: Phase, clock: int, settled: bool) -> None:
-        seconds = self._slice.elapsed + time.monotonic() - self._started
-        interim = self._slice.scoring_from is not None
-        if not settled:
-            self.cohort.record(clock, phase.listed, seconds, interim)
-            return
-        for member in self.cohort.members:
-            assert member.job.state.kept
-            now = {
-                "clock": clock,
-                "epoch": member.epoch,
-                "listed": phase.listed,
-                "seconds": seconds,
-            }
-            member.record(replace(member.job.state.kept, **now), interim)  # type: ignore[arg-type]
+    def _score(self, shard: int, side: str, units: np.ndarray) -> Iterator[None]:
+        if self.slice.cut_short_after is not None:  # so that any first part is a fair sample
+            units = np.random.default_rng(0).permutation(units)
+        least = time.monotonic() + _HURRIED_SECONDS
+        batches = cast(Generator[None, None, None], self._evaluator.score(shard, side, units))
+        with contextlib.closing(batches):
+            for _ in batches:
+                if self._out_of_time() and time.monotonic() > least:
+                    self._cut_short = True
+                    return
+                yield
 
-    def _fit(self, phase: Phase, index: int, clock: int) -> bool:
-        shard, settings = self._dataset.shard(index), self.cohort.settings
-        size, path = phases.batch_size(settings), (clock, phase.epoch, index)
-        units = shard.training(self._job.split)
-        random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
-        if settings["balanced_sampling"]:
-            units = balanced_draw(random, units, shard.targets(units))
-        elif settings["shuffle"]:
-            units = random.permutation(units)
-        noise = derive(self._plan.seed, "noise", *path)
-        steps = phase.steps[self._position.step :]
-        batches = shard.batches(units[steps.start * size : steps.stop * size], size, training=True)
-        for step, batch in zip(steps, batches, strict=True):
-            self.cohort.step(batch, noise + step)
-            if self._late() and step + 1 < steps.stop:
-                self._position = replace(self._position, step=step + 1 - phase.steps.start)
-                return False
-        self.cohort.check_weights()
-        return True
+    def _out_of_time(self) -> bool:
+        after = self.slice.cut_short_after
+        return after is not None and time.monotonic() >= self._began + after
 
-    def _scored_batches(self, index: int) -> Iterator[tuple[str, Batch]]:
-        shard, split = self._dataset.shard(index), self._job.split
-        training = shard.training(split)[:: self._dataset.manifest.score_stride]
-        for side, units in (("training", training), ("validation", shard.held_out(split))):
-            if self.cohort.settings["max_validation_rows"]:
-                units = self._sample(side, index, units)
-            for batch in shard.batches(units, self._dataset.scoring_batch):
-                yield side, batch
-                self._late()
+    def _has_both_sides(self) -> bool:
+        sums, validates = self._members[0].sums, self._dataset.manifest.validates(self._job.split)
+        return bool(sums["training"] and (sums["validation"] or not validates))
 
-    def _sample(self, side: str, index: int, units: np.ndarray) -> np.ndarray:
-        """The same rows at every evaluation, and for every trial."""
-        split, shards = self._job.split, self._dataset.manifest.shards
-        counts = [s.training(split) if side == "training" else s.held_out(split) for s in shards]
-        count = phases.scored_rows(counts, index, self.cohort.settings["max_validation_rows"])
-        random = np.random.default_rng(derive(self._plan.seed, f"scored {side}", index))
-        return np.sort(random.permutation(units)[:count])
-
-    def _late(self) -> bool:
-        now = time.monotonic()
-        if now > self._checked + _CHECK_SECONDS:
-            self._check()
-            self._checked = now
-        return now > self._deadline
-
-    def _restore(self, member: Member) -> None:
-        job, folder = member.job, self._dataset.folder
-        if job.state.checkpoint:
-            member.restore(blobs.unpack("checkpoint", (folder / job.state.checkpoint).read_bytes()))
-        elif job.initial:
-            stored = blobs.unpack("set of weights", (folder / job.initial).read_bytes())
-            member.network.inherit(stored["weights"])
-        else:
-            shard, size = self._dataset.shard(0), self._dataset.scoring_batch
-            seed = derive(self._plan.seed, "initialise", job.key, job.run)
-            torch.default_generator.manual_seed(seed)
-            with torch.no_grad():
-                member.network.initialise(lambda: shard.batches(shard.training(job.split), size))
+    def _record(self, phase: Phase, clock: int, interim: bool) -> None:
+        seconds = self.slice.elapsed + time.monotonic() - self._began
+        for member in self._members:
+            if member.final:
+                evaluation, held_out = member.final
+                evaluation = replace(
+                    evaluation,
+                    clock=clock,
+                    epoch=member.epoch,
+                    listed=phase.listed,
+                    seconds=seconds,
+                )
+                member.clear_scores()
+            else:
+                evaluation, held_out = self._evaluator.finish(member, clock, phase.listed, seconds)
+            if self._learner.settled:
+                member.final = evaluation, held_out
+            member.record(evaluation, None if self._cut_short else held_out, interim)
+        self._scored = True
 
     def _update(self, member: Member) -> Update:
         job = member.job
+        size = max(size_of(member.network) * 4 / 1024, job.state.kibibytes or 0)
         state = replace(
-            job.state,
-            position=self._position,
-            checkpoint=None,
-            outcome=member.outcome,
-            error=member.error,
-            kibibytes=size_of(member.network) * 4 / 1024,
-        )
-        if not member.outcome and self._position.clock < job.created + job.max_iterations:
-            state = replace(state, checkpoint=self._write(member.checkpoint()))
-        if member.kept:
-            evaluation, weights = member.kept
-            name = self._write({"weights": weights, "recent": member.recent})
-            state = replace(state, kept=evaluation, weights=name)
+            job.state, position=self._position, checkpoint=None, outcome=member.outcome,
+            error=member.error, kibibytes=size,
+        )  # fmt: skip
+        if self._halted:
+            carries_on = self._needs is not None
+        else:
+            carries_on = self._position.clock < job.created + job.max_iterations
+        if carries_on and not member.outcome:
+            checkpoint = self._learner.checkpoint(member) | member.checkpoint()
+            state = replace(state, checkpoint=self._write(checkpoint))
+        if kept := member.kept:
+            tree = {"weights": kept.weights, "recent": member.recent, "held_out": kept.held_out}
+            state = replace(state, kept=kept.evaluation, weights=self._write(tree))
         history = tuple(replace(evaluation, confusion=None) for evaluation in member.evaluations)
         return Update(job.key, job.run, state, history)
 

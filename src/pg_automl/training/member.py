@@ -1,95 +1,72 @@
-"""One run inside a cohort: its network, optimizer, recipes and checkpoint."""
+"""One run as a learner holds it: its network, its evaluations and the weights to keep."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pg_automl.common import serial
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import metric_named
-from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Evaluation, Job, Outcome
 from pg_automl.search.plan import Plan
 from pg_automl.training.building import build
 from pg_automl.training.metrics import Sums
-from pg_automl.training.optimizers import make_optimizer
-from pg_automl.training.phases import epoch_steps
-from pg_automl.training.recipes import RECIPES, Recipe
-from pg_automl.training.recipes.freezing import freeze
+
+HeldOut = dict[str, Any]
+"""Some held-out rows: their "places", "predictions", "targets" and "weights" (or None)."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Weights, with their scores and predictions."""
+
+    evaluation: Evaluation
+    weights: dict[str, Tensor]
+    held_out: HeldOut | None
 
 
 class Member:
-    weights: Tensor
-    """All trainable weights as one vector, whose memory the network's parameters share."""
-    gradient: Tensor
-
     def __init__(self, plan: Plan, job: Job, dataset: Dataset) -> None:
         self.plan, self.job, self.settings = plan, job, job.config.settings()
         torch.default_generator.manual_seed(derive(plan.seed, "weights", job.key, job.run))
         self.network = build(plan.architecture(job.config), dataset.schema).to(dataset.device)
-        family = family_named(plan.architecture(job.config).family)
-        given = {k: v for k, v in self.settings["optimizer"].items() if v is not None}
-        self.settings["optimizer"] = {**family.optimizer_defaults(given["name"]), **given}
-        if self.settings["freeze"]:
-            freeze(self.network, self.settings["freeze"])
-        self.steps = 0
-        self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
-        self.max_steps = job.max_iterations * self.settings["epochs"] * self.epoch_steps
         listed = (*(self.settings["metrics"] or ()), *(self.settings["weighted_metrics"] or ()))
         self.metrics = [plan.objective, *map(metric_named, listed)]
         if self.settings["monitor"]:
             self.metrics.append(monitored(self.settings["monitor"])[1])
-        self.loss_scale: Tensor | None = None
-        self.sums: dict[str, Sums] = {"training": {}, "validation": {}}
-        """Of an evaluation under way."""
+        self.steps, self.epoch_steps = 0, 1
+        self.recipes: dict[str, Recipe] = {}
+        self.clear_scores()
+        self.final: tuple[Evaluation, HeldOut | None] | None = None
+        """The scores of weights that will never change again."""
         self.evaluations: list[Evaluation] = []
-        self.kept: tuple[Evaluation, dict[str, Tensor]] | None = None
+        self.kept: Kept | None = None
         self.recent: list[dict[str, Tensor]] = []
         """Earlier weights, to be stored beside those kept."""
         self.outcome: Outcome | None = None
         self.error: str | None = None
 
-    def attach(self, weights: Tensor, gradient: Tensor) -> None:
-        """Take the rows of the cohort's buffers that now hold this member's weights."""
-        self.weights, self.gradient = weights, gradient
-        weights.grad = gradient
-        self.shapes = [p.shape for p in self.network.parameters() if p.requires_grad]
-        self._reset_optimizer()
-        self.recipes = {n: kind(self) for n, kind in RECIPES.items() if kind.applies(self.settings)}
-        self._rates, self._after_step = self._hooks("rate"), self._hooks("after_step")
-        self.on_gradient = self._hooks("on_gradient")
-        self._penalties = self._hooks("penalties")
-
-    def restart(self, weights: dict[str, Tensor]) -> None:
-        """Carry on from earlier weights, with a fresh optimizer."""
-        self.network.load_state_dict(weights)
-        self._reset_optimizer()
-        for recipe in self.recipes.values():
-            recipe.on_restart()
-
-    def penalties(self) -> dict[str, Tensor]:
-        return {name: term for hook in self._penalties for name, term in hook().items()}
-
     @property
     def epoch(self) -> float:
         return self.steps / max(self.epoch_steps, 1)
 
-    def step(self, closure: Callable[[], Tensor]) -> None:
-        rate = 1.0
-        for factor in self._rates:
-            rate *= factor()
-        self.optimizer.step(rate, closure)
-        self.steps += 1
-        for hook in self._after_step:
-            hook()
+    def adopt(self, recipes: Mapping[str, type[Recipe]]) -> None:
+        """Follow those of `recipes` that the settings ask for."""
+        self.recipes = {n: kind(self) for n, kind in recipes.items() if kind.applies(self.settings)}
+
+    def clear_scores(self) -> None:
+        """Forget the evaluation that is under way."""
+        self.sums: dict[str, Sums] = {"training": {}, "validation": {}}
+        self.held_out: list[HeldOut] = []
 
     @contextlib.contextmanager
     def scored_weights(self) -> Iterator[None]:
@@ -100,18 +77,30 @@ class Member:
         for recipe in reversed(self.recipes.values()):
             recipe.leave_scoring()
 
-    def record(self, evaluation: Evaluation, interim: bool) -> None:
+    def snapshot(self) -> dict[str, Tensor]:
+        """A copy of the weights as they are scored."""
+        with self.scored_weights():
+            return {name: value.clone() for name, value in self.network.state_dict().items()}
+
+    def flat_weights(self) -> Tensor:
+        """All that learning changes, as one vector."""
+        return torch.cat([value.flatten().float() for value in self.network.state_dict().values()])
+
+    def penalties(self) -> dict[str, Tensor]:
+        """What training adds to the loss, by the names that evaluations give the terms."""
+        return {}
+
+    def record(self, evaluation: Evaluation, held_out: HeldOut | None, interim: bool) -> None:
         """Take in an evaluation. An interim one only offers weights, and steers nothing."""
         losses = evaluation.training["loss"], evaluation.held_out["loss"]
         if not all(math.isfinite(loss) and loss < torch.finfo().max for loss in losses):
             if not interim:
                 self.diverge("the loss")
             return
-        if self._penalties:
-            with self.scored_weights():
-                evaluation.training.update({k: v.item() for k, v in self.penalties().items()})
+        with self.scored_weights():
+            evaluation.training.update({k: v.item() for k, v in self.penalties().items()})
         if all(recipe.keeps(evaluation) for recipe in self.recipes.values()):
-            self.kept = evaluation, self.snapshot()
+            self.kept = Kept(evaluation, self.snapshot(), held_out)
         if not interim:
             for recipe in self.recipes.values():
                 recipe.on_evaluation(evaluation)
@@ -120,10 +109,9 @@ class Member:
                 replace(evaluation, listed=True) if self.outcome else evaluation
             )
 
-    def snapshot(self) -> dict[str, Tensor]:
-        """A copy of the weights as they are scored."""
-        with self.scored_weights():
-            return {name: value.clone() for name, value in self.network.state_dict().items()}
+    def restart(self, weights: dict[str, Tensor]) -> None:
+        """Go back to earlier weights. Without a gradient's noise, all would only happen again."""
+        self.end("stopped")
 
     def diverge(self, what: str) -> None:
         if not any(recipe.recovers() for recipe in self.recipes.values()):
@@ -133,29 +121,57 @@ class Member:
         self.outcome, self.error = outcome, error
 
     def checkpoint(self) -> dict[str, Any]:
+        """All but what the learner adds."""
         return {
-            "network": self.network.state_dict(),
-            "optimizer": self.optimizer.state(),
             "recipes": {name: recipe.state for name, recipe in self.recipes.items()},
             "steps": self.steps,
             "sums": self.sums,
+            "held_out": self.held_out,
+            "final": self.final and [serial.dump(self.final[0]), self.final[1]],
         }
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.network.load_state_dict(checkpoint["network"])
-        self.optimizer.load(checkpoint["optimizer"])
         for name, recipe in self.recipes.items():
             recipe.load(checkpoint["recipes"][name])
         self.steps, self.sums = int(checkpoint["steps"]), checkpoint["sums"]
+        self.held_out = checkpoint.get("held_out", [])
+        if final := checkpoint.get("final"):
+            self.final = serial.load(Evaluation, final[0]), final[1]
 
-    def _reset_optimizer(self) -> None:
-        spec = self.settings["optimizer"]
-        self.optimizer = make_optimizer(
-            spec, self.weights, self.shapes, lambda: sum(self.penalties().values())
-        )
 
-    def _hooks(self, name: str) -> list[Callable[[], Any]]:
-        own = (
-            r for r in self.recipes.values() if getattr(type(r), name) is not getattr(Recipe, name)
-        )
-        return [getattr(recipe, name) for recipe in own]
+class Recipe:
+    """A small addition to a member's training. These hooks work with any learner.
+
+    All that must outlive a pause goes in `state`, as tensors and JSON values.
+    """
+
+    def __init__(self, member: Member) -> None:
+        self.member = member
+        self.settings = member.settings
+        self.state: dict[str, Any] = {}
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        raise NotImplementedError
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.state = state
+
+    def enter_scoring(self) -> None:
+        """The weights are about to be scored or stored."""
+
+    def leave_scoring(self) -> None: ...
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        """May end the run, with `member.end`."""
+
+    def keeps(self, evaluation: Evaluation) -> bool:
+        """Whether the weights with these scores should replace those kept so far."""
+        return True
+
+    def recovers(self) -> bool:
+        """The member has diverged. True if this has put it right."""
+        return False
+
+    def on_restart(self) -> None:
+        """The member has gone back to earlier weights."""

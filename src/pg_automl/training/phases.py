@@ -1,4 +1,4 @@
-"""An iteration as a list of phases to shards. A `Position` is a place in that list."""
+"""An iteration as a list of phases. A `Position` is a place in that list."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ _WHOLE_SHARD = 2**31 - 1
 
 @dataclass(frozen=True)
 class Phase:
-    kind: Literal["train", "score", "judge"]
+    kind: Literal["train", "score", "record"]
     shard: int | None = None
-    """None where no data is needed."""
+    """None where any segment will do."""
     epoch: int = 0
     steps: range = range(0)
     """The batches of that shard and epoch to train on."""
@@ -46,7 +46,7 @@ def checks(settings: Mapping[str, Any]) -> int:
     return int(settings["mini_epochs"] or watched)
 
 
-def scored_rows(counts: list[int], shard: int, most: int) -> int:
+def share_of(counts: list[int], shard: int, most: int) -> int:
     """One shard's share of `most` rows, where `counts` has each shard's rows."""
     before, total = sum(counts[:shard]), max(sum(counts), most)
     return (before + counts[shard]) * most // total - before * most // total
@@ -73,13 +73,18 @@ def check_length(manifest: Manifest, split: int | None, settings: Mapping[str, A
 
 def scoring(manifest: Manifest, listed: bool = True) -> list[Phase]:
     phases = [Phase("score", shard) for shard in range(len(manifest.shards))]
-    return [*phases, Phase("judge", listed=listed)]
+    return [*phases, Phase("record", listed=listed)]
+
+
+def listed(job: Job, clock: int, frequency: int | None) -> bool:
+    """Whether the iteration that ends at `clock` has its scores in `metrics_iters`."""
+    return clock == job.stop or bool(frequency and (clock - job.start) % frequency == 0)
 
 
 def iteration(
     manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int, frequency: int | None
 ) -> list[Phase]:
-    """The phases of the iteration that ends at `clock`. Shards come in one fixed cycle."""
+    """A gradient learner's iteration that ends at `clock`. Shards come in one fixed cycle."""
     steps = shard_steps(manifest, job.split, settings)
     parts, phases = min(checks(settings), sum(steps)), []
     starts = list(itertools.accumulate(steps, initial=0))
@@ -91,5 +96,6 @@ def iteration(
                 if own := range(max(low, start) - start, min(high, stop) - start):
                     phases.append(Phase("train", shard, epoch, own))
             phases += check
-    due = clock == job.stop or (frequency and (clock - job.start) % frequency == 0)
-    return phases[: len(phases) - len(check)] + scoring(manifest) if due else phases
+    if listed(job, clock, frequency):
+        return phases[: len(phases) - len(check)] + scoring(manifest)
+    return phases

@@ -2,18 +2,18 @@ import math
 
 import pytest
 
-from pg_automl.training.member import Member
+from pg_automl.training.gradient_member import GradientMember
 
 
 @pytest.fixture
 def poison(monkeypatch):
     """The steps, counted from 1, after which a member's weights are NaN."""
-    steps, step = set(), Member.step
+    steps, step = set(), GradientMember.step
 
     def poisoned(member, closure):
         step(member, closure)
         if member.steps in steps:
             member.weights.fill_(math.nan)
 
-    monkeypatch.setattr(Member, "step", poisoned)
+    monkeypatch.setattr(GradientMember, "step", poisoned)
     return steps

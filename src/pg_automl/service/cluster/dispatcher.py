@@ -18,7 +18,7 @@ from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.store import disk_full
 
 _WATCH_SECONDS = 0.25
-_SLICE_SECONDS, _SHARED_SLICE_SECONDS = 1.5, 0.3
+_SLICE_SECONDS, _SHARED_SLICE_SECONDS = 1.0, 0.25
 _HEAD_START_SECONDS = 2.0
 _PATIENCE_SECONDS = 120.0
 """How long work waits when it has no segment: one that is being replaced comes back in this."""
@@ -147,10 +147,12 @@ class Dispatcher:
         proxies = self._usable()
         seconds = _SLICE_SECONDS if len(self._workloads) < 2 else _SHARED_SLICE_SECONDS
         for workload in sorted(self._workloads, key=lambda workload: workload.served):
+            if workload.error or proxy.has_gpu < workload.gpus:
+                continue
             shards = workload.shards_of(proxy, proxies)
-            ready = [work for work in workload.pending if work.shard in shards]
-            if ready and not workload.error:
-                work = max(ready, key=lambda work: work.remaining)
+            if ready := [work for work in workload.pending if work.can_run(proxy, shards)]:
+                work = max(ready, key=lambda work: (work.parked, work.remaining))
+                work.segment = proxy
                 workload.pending.remove(work)
                 workload.running += 1
                 return workload, work, shards, work.task(shards, seconds)
@@ -160,7 +162,8 @@ class Dispatcher:
         self, proxy: SegmentProxy, workload: Workload, work: Work, shards: range, task: Task
     ) -> None:
         device = proxy.facts["device"] if workload.gpus else "cpu"
-        files = [name for index in shards for name in workload.manifest.shards[index].files]
+        wanted = sorted({*shards, *task.shards})
+        files = [name for index in wanted for name in workload.manifest.shards[index].files]
         started = time.monotonic()
         try:
             outcome = proxy.run(workload.store, device, files, task)
@@ -182,6 +185,7 @@ class Dispatcher:
 
 
 def _follow(work: Work, outcome: Any) -> list[Work]:
+    work.parked = False
     if isinstance(outcome, Lost):
         return work.crashed(str(outcome)) if outcome.during_task else [work]
     if not isinstance(outcome, Failure):

@@ -40,6 +40,8 @@ class Task:
     """The blobs that it reads, beside its shards."""
     outputs: Callable[[Any], Iterable[str]] = lambda _: ()
     """The blobs that its result names."""
+    shards: range = range(0)
+    """Those that it reads wherever it runs, beside the segment's own."""
 
 
 class SegmentProxy:

@@ -30,12 +30,15 @@ from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.serving.model import Model
 from pg_automl.training import metrics
 from pg_automl.training.functions import CustomFunctions
+from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
 
 DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
 CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"
 DESCRIPTION = "description"
 """The file in a fit's folder that holds its manifest, plan and custom functions."""
+HALT = "halt"
+"""A file that ends the slices under way, on segments that share the service's folder."""
 _COLLECTED_KIBIBYTES = 1024
 _TORCH_BYTES = 450_000_000
 _NICENESS = 5
@@ -64,10 +67,14 @@ class Context:
     plan: Plan | None
     functions: CustomFunctions
     models: dict[str, Model] = field(default_factory=dict)
+    memo: Memo = field(default_factory=Memo)
+    parked: Loop | None = None
 
-    def check(self) -> None:
+    def check(self) -> bool:
+        """Whether the round is halted."""
         if not self.dataset.folder.exists():
             raise Abandoned
+        return (self.dataset.folder / HALT).exists()
 
     def model(self, name: str) -> Model:
         if name not in self.models:
@@ -143,10 +150,17 @@ def run(folder: str, device: str, function: Callable[..., Any], arguments: tuple
 
 def train(context: Context, time_slice: TimeSlice) -> SliceResult:
     assert context.plan
-    report = Loop(context.plan, context.dataset, time_slice, context.check).run()
-    if sum(update.state.kibibytes or 0 for update in report.updates) > _COLLECTED_KIBIBYTES:
+    loop, context.parked = context.parked, None
+    if loop and loop.slice.name == time_slice.name:
+        result = loop.resume(time_slice)
+    else:
+        loop = Loop(context.plan, context.dataset, time_slice, context.check, context.memo)
+        result = loop.run()
+    context.parked = loop if result.parked else None
+    del loop
+    if sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
-    return report
+    return result
 
 
 @torch.no_grad()

@@ -19,13 +19,23 @@ CRASHES_BEFORE_BLAME = 3
 
 
 class Work(ABC):
-    """Something to be done next at one shard. Its methods run under the dispatcher's lock."""
+    """Something to be done next on a segment. Its methods run under the dispatcher's lock."""
 
-    shard: int
+    shard: int | None
+    """That the segment must hold; None if any segment will do."""
+    parked: bool = False
+    """Its last task stopped half way, in the memory of `segment`, where it goes first."""
+    segment: SegmentProxy | None = None
+    """Where it last ran."""
     remaining: float = 0.0
     """The longest goes first, so that a round ends on all segments together."""
     crashes: int = 0
     """Segments lost in a row while running it."""
+
+    def can_run(self, proxy: SegmentProxy, shards: range) -> bool:
+        if self.parked and self.segment and self.segment.usable:
+            return proxy is self.segment
+        return self.shard is None or self.shard in shards
 
     @abstractmethod
     def task(self, shards: Collection[int], seconds: float) -> Task: ...
@@ -60,7 +70,7 @@ class Workload:
         self.pending: list[Work] = []
         self.running = 0
         self.served = 0.0
-        """Seconds of segment time that it has had, for taking turns."""
+        """Seconds of segment time that it has had, for sharing the segments fairly."""
         self.error: AutomlError | None = None
         self.closed = False
         self.news: list[Any] = []
@@ -75,7 +85,7 @@ class Workload:
 
     def shards_of(self, proxy: SegmentProxy, proxies: Sequence[SegmentProxy]) -> range:
         """Every shard where the data fits. Otherwise each segment has one stretch of the cycle,
-        so that a cohort hops once per segment and pass."""
+        so that a cohort hops once per segment and epoch."""
         team = [other for other in proxies if other.has_gpu or not self.gpus]
         count = len(self.manifest.shards)
         if proxy not in team:

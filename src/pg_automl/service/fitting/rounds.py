@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from pg_automl.common.errors import AutomlError
-from pg_automl.search.jobs import Job, Position, Update
+from pg_automl.search.jobs import Job, Position, RunState, Update
 from pg_automl.search.plan import Plan
 from pg_automl.service.cluster import segment
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
-from pg_automl.training import phases
 from pg_automl.training.grouping import Grouper
+from pg_automl.training.learners import learner_of
 from pg_automl.training.loop import SliceResult, TimeSlice
+
+_GRACE_SHARE, _LEAST_GRACE_SECONDS, _MOST_GRACE_SECONDS = 0.1, 1.0, 5.0
+"""The time that a halt leaves for scoring, as a share of the search's age."""
+_HALTED_SLICE_SECONDS = 0.2
 
 
 class Training:
@@ -26,19 +32,27 @@ class Training:
         self.grouper = Grouper(plan, workload.manifest, workload.gpus)
         self.began = time.monotonic()
         self.halting = False
+        self.deadline = math.inf
+        """Of a halted round's scoring."""
+        self._states: dict[int, dict[int, RunState]] = defaultdict(dict)
+        """By trial and run, the latest that this service has seen."""
+        self._waiting: list[FinalScoring] = []
+        """What a halt has set aside, should the trial that it relies on fail."""
 
     def start(self, jobs: Sequence[Job], elapsed: float) -> list[Work]:
-        self.began, self.halting = time.monotonic() - elapsed, False
-        buildable = []
+        self.began, self.halting, self._waiting = time.monotonic() - elapsed, False, []
+        (self.workload.store.folder / segment.HALT).unlink(missing_ok=True)
+        trainable = []
         for job in jobs:
+            self._states[job.key][job.run] = job.state
             try:
-                self.grouper.shape(job)
-                buildable.append(job)
+                self.grouper.cost(job)
+                trainable.append(job)
             except Exception as error:
                 known = isinstance(error, AutomlError)
                 self.fail(job, str(error) if known else f"{type(error).__name__}: {error}")
         work: list[Work] = []
-        for cohort in self.grouper.cohorts(buildable):
+        for cohort in self.grouper.cohorts(trainable):
             # Members are at one position, unless a fault split them before an interruption.
             together: dict[Position, list[Job]] = defaultdict(list)
             for job in (job for job in cohort if job.outstanding):
@@ -47,98 +61,187 @@ class Training:
         return work
 
     def halt(self) -> None:
-        """Train no further, but score what has been trained since its last score."""
-        self.halting = True
-        cohorts = [work for work in self.workload.pending if isinstance(work, CohortWork)]
-        self.workload.pending = [work for work in self.workload.pending if work not in cohorts]
-        self.workload.pending += [work for c in cohorts for work in self.carry_on(c.jobs)]
+        """Train no further. For a short grace, score what has been trained since its last score;
+        and if no trial has a score, hurry one to it, however long that takes."""
+        now, self.halting = time.monotonic(), True
+        grace = min(
+            max(_GRACE_SHARE * (now - self.began), _LEAST_GRACE_SECONDS), _MOST_GRACE_SECONDS
+        )
+        self.deadline = now + grace
+        (self.workload.store.folder / segment.HALT).touch()
+        self._review()
 
-    def carry_on(self, jobs: Sequence[Job], shard: int | None = None) -> list[Work]:
-        if not jobs:
-            return []
+    def _review(self) -> None:
+        """Of a halted round's work, leave pending only what is still worth doing."""
+        pending = self.workload.pending
+        for work in pending:
+            if isinstance(work, CohortWork):
+                self._waiting.append(FinalScoring(work))
+            elif isinstance(work, FinalScoring):
+                self._waiting.append(work)
+        pending[:] = [work for work in pending if not isinstance(work, RunsWork)]
+        needed, late = self._last_resort(), time.monotonic() > self.deadline
+        for work in list(self._waiting):
+            work.needed = any(job.key == needed and not job.state.kept for job in work.jobs)
+            if work.needed or (work.worthwhile and not late):
+                # Whole trials first: one that lacks a run's score has none.
+                work.remaining = 0 if work.needed else -work.jobs[0].key
+                self._waiting.remove(work)
+                pending.append(work)
+
+    def follow(self, work: Sequence[Work]) -> list[Work]:
+        """What a task's end gives the dispatcher."""
         if not self.halting:
-            return [CohortWork(self, jobs, shard)]
-        position, kept = jobs[0].state.position, jobs[0].state.kept
-        scored = kept and Position(kept.clock) == position
-        untrained = position == Position(max(jobs[0].start, jobs[0].created))
-        return [] if scored or untrained else [FinalScoring(self, jobs)]
+            return list(work)
+        if any(isinstance(each, CohortWork) for each in work):  # another host ran out its slice
+            self.deadline = max(self.deadline, time.monotonic() + _LEAST_GRACE_SECONDS / 2)
+        self.workload.pending += work
+        self._review()
+        return []
+
+    def report(self, update: Update) -> None:
+        self._states[update.key][update.run] = update.state
+        self.workload.news.append(update)
 
     def fail(self, job: Job, reason: str) -> None:
         if job.outstanding:
             state = replace(job.state, outcome="failed", error=reason, checkpoint=None)
-            self.workload.news.append(Update(job.key, job.run, state))
+            self.report(Update(job.key, job.run, state))
 
-    def task(self, time_slice: TimeSlice) -> Task:
-        names = (job.state.checkpoint or job.initial for job in time_slice.jobs)
-        time_slice = replace(time_slice, elapsed=time.monotonic() - self.began)
+    def give_up(self, key: int) -> None:
+        """A halt cannot rely on this trial."""
+        self._states[key][-1] = RunState(outcome="failed")
 
-        def written(report: SliceResult) -> Iterator[str]:
-            for job, update in zip(time_slice.jobs, report.updates, strict=True):
+    def _last_resort(self) -> int | None:
+        """Unless some trial has a score already, the one that is nearest to it."""
+        ruined = ("failed", "diverged")
+        sound = {
+            key: runs.values()
+            for key, runs in self._states.items()
+            if not any(state.outcome in ruined for state in runs.values())
+        }
+        if any(all(state.kept for state in states) for states in sound.values()):
+            return None
+        begun = {work.jobs[0].key for work in self._waiting if work.parked}
+
+        def nearness(key: int) -> tuple[int, bool, int]:
+            return sum(2 if s.kept else bool(s.checkpoint) for s in sound[key]), key in begun, -key
+
+        return max(sound, key=nearness, default=None)
+
+
+class RunsWork(Work):
+    """Slices of some runs that share a learner."""
+
+    def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
+        self.training, self.jobs, self.name = training, tuple(jobs), uuid.uuid4().hex
+        self.learner = learner_of(training.plan, jobs[0])
+
+    def _task(self, time_slice: TimeSlice) -> Task:
+        training, jobs = self.training, self.jobs
+        time_slice = replace(time_slice, elapsed=time.monotonic() - training.began, name=self.name)
+        inputs = list(filter(None, (job.state.checkpoint or job.initial for job in jobs)))
+
+        def written(result: SliceResult) -> Iterator[str]:
+            for job, update in zip(jobs, result.updates, strict=False):
                 new = {update.state.checkpoint, update.state.weights} - {job.state.weights}
                 yield from filter(None, new)
 
-        return Task(segment.train, (time_slice,), list(filter(None, names)), written)
+        shards = self.learner.reads(training.workload.manifest, jobs[0])
+        return Task(segment.train, (time_slice,), inputs, written, shards)
+
+    def _advanced(self, result: SliceResult) -> tuple[Job, ...]:
+        pairs = zip(self.jobs, result.updates, strict=True)
+        return tuple(replace(job, state=update.state) for job, update in pairs)
 
 
-class CohortWork(Work):
-    def __init__(self, training: Training, jobs: Sequence[Job], shard: int | None = None) -> None:
-        self._training, self.jobs = training, tuple(jobs)
+class CohortWork(RunsWork):
+    def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
+        super().__init__(training, jobs)
         first, position = jobs[0], jobs[0].state.position
-        if shard is None:
-            program = phases.iteration(
-                training.workload.manifest, first, first.config.settings(), position.clock + 1,
-                training.plan.frequency,
-            )  # fmt: skip
-            shard = next((v.shard for v in program[position.phase :] if v.shard is not None), 0)
-        self.shard = shard
-        seconds = training.grouper.shape(first).seconds(len(jobs))
+        program = self.learner.iteration(
+            training.workload.manifest, first, first.config.settings(), position.clock + 1,
+            training.plan.frequency,
+        )  # fmt: skip
+        self.shard = next((phase.shard for phase in program[position.phase :]), None)
+        seconds = training.grouper.cost(first).seconds(len(jobs))
         self.remaining = seconds * (first.stop - position.clock)
 
     def task(self, shards: Collection[int], seconds: float) -> Task:
-        return self._training.task(TimeSlice(self.jobs, shards, seconds))
+        return self._task(TimeSlice(self.jobs, shards, seconds))
 
     def finished(self, result: SliceResult) -> list[Work]:
-        self._training.workload.news += result.updates
-        alive = [job for job in _advanced(self.jobs, result) if job.outstanding]
-        return self._training.carry_on(alive, result.shard)
+        if result.parked:
+            self.parked = True
+            return self.training.follow([self])
+        for update in result.updates:
+            self.training.report(update)
+        return self._carry_on([job for job in self._advanced(result) if job.outstanding])
 
     def failed(self, reason: str) -> list[Work]:
         """Halving cures a lack of memory, and finds a member that is at fault."""
         if len(self.jobs) == 1:
-            self._training.fail(self.jobs[0], reason)
-            return []
-        middle, carry_on = len(self.jobs) // 2, self._training.carry_on
-        return carry_on(self.jobs[:middle], self.shard) + carry_on(self.jobs[middle:], self.shard)
+            self.training.fail(self.jobs[0], reason)
+            return self._carry_on()
+        middle = len(self.jobs) // 2
+        return self._carry_on(self.jobs[:middle], self.jobs[middle:])
 
     def crashed(self, reason: str) -> list[Work]:
         # Once may be chance, and a cohort that stays whole gives the very same results.
         if len(self.jobs) > 1 and self.crashes:
             return self.failed(reason)
-        return super().crashed(reason)
+        return self.training.follow(super().crashed(reason))
+
+    def _carry_on(self, *cohorts: Sequence[Job]) -> list[Work]:
+        return self.training.follow([CohortWork(self.training, jobs) for jobs in cohorts if jobs])
 
 
-class FinalScoring(Work):
+class FinalScoring(RunsWork):
     """Scores a halted cohort's weights. Its checkpoints stay as they are, for resuming."""
 
-    def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
-        self._training, self._halted, self._jobs, self.shard = training, jobs, tuple(jobs), 0
+    needed = False
+    """The fit will have no model without it."""
+
+    def __init__(self, halted: CohortWork) -> None:
+        super().__init__(halted.training, halted.jobs)
+        self._halted, self._from = halted.jobs, 0
+        self.name, self.parked, self.segment = halted.name, halted.parked, halted.segment
+        self.shard = 0 if self.jobs[0].state.checkpoint else halted.shard
+
+    @property
+    def worthwhile(self) -> bool:
+        """Whether it has trained in this round, since its last score."""
+        first = self._halted[0]
+        position, kept = first.state.position, first.state.kept
+        scored = kept and Position(kept.clock) == position
+        untrained = position == Position(max(first.start, first.created))
+        return self.parked or self.jobs is not self._halted or not (scored or untrained)
 
     def task(self, shards: Collection[int], seconds: float) -> Task:
-        return self._training.task(TimeSlice(self._jobs, shards, seconds, scoring_from=self.shard))
+        left = max(self.training.deadline - time.monotonic(), 0) if self.needed else None
+        seconds = min(seconds, _HALTED_SLICE_SECONDS)
+        return self._task(
+            TimeSlice(self.jobs, shards, seconds, scoring_from=self._from, cut_short_after=left)
+        )
 
     def finished(self, result: SliceResult) -> list[Work]:
-        self._jobs = _advanced(self._jobs, result)
-        if result.shard is not None:
-            self.shard = result.shard
-            return [self]
-        for job, scored in zip(self._halted, self._jobs, strict=True):
-            state = replace(job.state, kept=scored.state.kept, weights=scored.state.weights)
-            self._training.workload.news.append(Update(job.key, job.run, state))
-        return []
+        self.parked = result.parked
+        if result.parked:
+            return self.training.follow([self])
+        self.jobs = self._advanced(result)
+        if result.shard is not None and not any(job.state.outcome for job in self.jobs):
+            self.shard = self._from = result.shard
+            return self.training.follow([self])
+        for job, scored in zip(self._halted, self.jobs, strict=True):
+            new = scored.state
+            state = replace(job.state, kept=new.kept, weights=new.weights, kibibytes=new.kibibytes)
+            self.training.report(Update(job.key, job.run, state))
+            if not state.kept:
+                self.training.give_up(job.key)
+        return self.training.follow([])
 
     def failed(self, reason: str) -> list[Work]:
-        return []  # the runs keep their earlier scores
-
-
-def _advanced(jobs: Sequence[Job], report: SliceResult) -> tuple[Job, ...]:
-    return tuple(replace(j, state=u.state) for j, u in zip(jobs, report.updates, strict=True))
+        """Runs that have earlier scores keep them."""
+        for job in (job for job in self._halted if not job.state.kept):
+            self.training.give_up(job.key)
+        return self.training.follow([])

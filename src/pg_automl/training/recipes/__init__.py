@@ -1,7 +1,8 @@
 """Recipes: small additions to the training loop, each with its state in the checkpoint."""
 
+from pg_automl.training.gradient_member import StepRecipe
+from pg_automl.training.member import Recipe
 from pg_automl.training.recipes.averaging import Averaging
-from pg_automl.training.recipes.base import Recipe
 from pg_automl.training.recipes.gradient import Clipping, Penalties
 from pg_automl.training.recipes.precision import LossScaling
 from pg_automl.training.recipes.recent import RecentWeights
@@ -21,3 +22,6 @@ RECIPES: dict[str, type[Recipe]] = {
     "convergence": Convergence,
 }
 """In the order in which their hooks run, under the names that checkpoints use."""
+
+EVALUATION_RECIPES = {n: kind for n, kind in RECIPES.items() if not issubclass(kind, StepRecipe)}
+"""Those that need no gradient."""

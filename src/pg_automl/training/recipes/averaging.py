@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pg_automl.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from pg_automl.training.member import Member
+from pg_automl.training.gradient_member import GradientMember, StepRecipe
 
 
-class Averaging(Recipe):
+class Averaging(StepRecipe):
     """As in torch's `AveragedModel`, it starts from the weights after the first step, and leaves
     running statistics as they are."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: GradientMember) -> None:
         super().__init__(member)
         self.state["average"] = member.weights.clone()
 

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from pg_automl.hyperparameters.optimizers import searches_lines
+from pg_automl.training.gradient_member import GradientMember, StepRecipe
 from pg_automl.training.optimizers import unflatten
-from pg_automl.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from pg_automl.training.member import Member
 
 
-class Penalties(Recipe):
+class Penalties(StepRecipe):
     """L1 and L2, on matrices and kernels: biases and norms' scales go free. They never enter the
     autograd graph, so a stack needs to know nothing of them."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: GradientMember) -> None:
         super().__init__(member)
         self._l1, self._l2 = self.settings["l1"], self.settings["l2"]
         self._mask = torch.zeros_like(member.weights)
@@ -47,7 +44,7 @@ class Penalties(Recipe):
         return found
 
 
-class Clipping(Recipe):
+class Clipping(StepRecipe):
     @staticmethod
     def applies(settings: Mapping[str, Any]) -> bool:
         # A line search needs the true slope, and bounds its own steps.

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from pg_automl.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from pg_automl.training.member import Member
+from pg_automl.training.gradient_member import GradientMember, StepRecipe
 
 _START, _LARGEST = 2.0**12, 2.0**24
 _GROWTH = 2 ** (1 / 1000)
 
 
-class LossScaling(Recipe):
+class LossScaling(StepRecipe):
     """An overflow halves the scale and zeroes that gradient. Skipping the step instead, as
     `GradScaler` does, would need the host to wait for the device."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: GradientMember) -> None:
         super().__init__(member)
         self.state["scale"] = member.loss_scale = member.weights.new_tensor(_START)
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pg_automl.search.jobs import Evaluation
-from pg_automl.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from pg_automl.training.member import Member
+from pg_automl.training.member import Member, Recipe
 
 
 class RecentWeights(Recipe):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pg_automl.training.recipes.base import Recipe
+from pg_automl.training.gradient_member import StepRecipe
 
 _ONE_CYCLE_RISE, _ONE_CYCLE_START, _ONE_CYCLE_END = 0.3, 1 / 25, 1 / 25e4
 _TRAPEZOID_WARMUP = 0.02
@@ -38,7 +38,7 @@ _SHAPES: dict[str, Callable[[float, float], float]] = {
 }
 
 
-class Schedule(Recipe):
+class Schedule(StepRecipe):
     @staticmethod
     def applies(settings: Mapping[str, Any]) -> bool:
         shaped = settings["lr_schedule"] != "constant" or settings["warmup_epochs"]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pg_automl.common import serial
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.jobs import Evaluation
-from pg_automl.training.recipes.base import Recipe
-
-if TYPE_CHECKING:
-    from pg_automl.training.member import Member
+from pg_automl.training.gradient_member import StepRecipe
+from pg_automl.training.member import Kept, Member, Recipe
 
 _PLATEAU_RATE, _PLATEAU_EPOCHS = 0.1, 10
 
@@ -61,18 +59,21 @@ class Convergence(Recipe):
         return settings["min_movement"] is not None
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        before, now = self.state.get("weights"), self.member.weights.to("cpu", copy=True)
+        before, now = self.state.get("weights"), self.member.flat_weights().to("cpu", copy=True)
         self.state["weights"] = now
         if before is None or evaluation.epoch <= self.settings["start_epoch"]:
             return
-        if ((now - before).abs() <= self.settings["min_movement"]).all():
+        if (
+            len(now) == len(before)
+            and ((now - before).abs() <= self.settings["min_movement"]).all()
+        ):
             self.member.end("stopped")
 
     def on_restart(self) -> None:
         self.state.clear()
 
 
-class Plateau(Watcher):
+class Plateau(Watcher, StepRecipe):
     def __init__(self, member: Member) -> None:
         super().__init__(member)
         self.state["rate"] = 1.0
@@ -118,9 +119,10 @@ class BestWeights(Watcher):
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         if self.beats_best(value := self.value(evaluation)):
-            assert self.member.kept
-            best = {"evaluation": serial.dump(evaluation), "weights": self.member.kept[1]}
-            self.state.update(best, best=value, progressed=True)
+            kept = self.member.kept
+            assert kept
+            self.state.update(weights=kept.weights, held_out=kept.held_out)
+            self.state.update(evaluation=serial.dump(evaluation), best=value, progressed=True)
         elif self._restoring:
             self._offer()
 
@@ -136,4 +138,5 @@ class BestWeights(Watcher):
         return True
 
     def _offer(self) -> None:
-        self.member.kept = serial.load(Evaluation, self.state["evaluation"]), self.state["weights"]
+        evaluation = serial.load(Evaluation, self.state["evaluation"])
+        self.member.kept = Kept(evaluation, self.state["weights"], self.state.get("held_out"))

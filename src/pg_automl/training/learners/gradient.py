@@ -4,39 +4,63 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
+from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
-from pg_automl.search.jobs import Evaluation, Job
+from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training.losses import Criterion, head_weights
+from pg_automl.training import blobs, phases
+from pg_automl.training.building import check_size, outline, size_of
+from pg_automl.training.gradient_member import GradientMember
+from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
+from pg_automl.training.learners.sampling import Memo
+from pg_automl.training.losses import Criterion
 from pg_automl.training.member import Member
-from pg_automl.training.metrics import Scorer, merge
+from pg_automl.training.phases import Phase
 from pg_automl.training.postprocessor import Postprocessor
+from pg_automl.training.recipes import RECIPES
+from pg_automl.training.recipes.classes import balanced_draw
+from pg_automl.training.recipes.freezing import freeze
 
+_STEP_SECONDS, _MEMBER_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
+_GPU_MULTIPLY_ADD_SECONDS = 1e-12
+_COPIES = 6
+"""Of its weights that a member needs: themselves, two gradients, two moments and the best."""
+_ACTIVATIONS_PER_ROOT = 4
+"""A dense network of n weights keeps about this many times sqrt(n) values for each row."""
 _ROW_ALIGNMENT = 16
 """So that a member's arithmetic does not depend on its place in the cohort."""
 
 
-class Cohort:
-    def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset) -> None:
-        self.members = [Member(plan, job, dataset) for job in jobs]
+class Cohort(Learner):
+    members: Sequence[GradientMember]
+
+    def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
+        self._plan, self._dataset = plan, dataset
+        self.members = [GradientMember(plan, job, dataset) for job in jobs]
         first, self._device = self.members[0], dataset.device
         self.settings = first.settings
         architecture = plan.architecture(first.job.config)
         family = family_named(architecture.family)
         stacked = family.stack_type(family.resolve(architecture.params), dataset.schema)
-        if self.settings["freeze"]:  # a stacked form expects every weight in the buffer
-            stacked = None
+        if self.settings["freeze"]:
+            stacked = None  # a stacked form expects every weight in the buffer
+            for member in self.members:
+                freeze(member.network, self.settings["freeze"])
         weights, gradients = self._flatten()
-        self.trainable = bool(weights)
+        self.settled = not weights
         networks = [member.network for member in self.members]
         self._stack = (stacked if stacked and weights else Stack)(networks, weights)
         if self._stack.batched:
@@ -45,20 +69,93 @@ class Cohort:
         else:
             self._leaves = [n.get_parameter(name) for n in networks for name in weights]
             self._gradients = [g[m] for m in range(len(jobs)) for g in gradients.values()]
-        encoder, loss = dataset.manifest.encoder, self.settings["loss"]
-        self._postprocessor = Postprocessor(encoder, first.network, loss)
-        heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
+        postprocessor = Postprocessor(
+            dataset.manifest.encoder, first.network, self.settings["loss"]
+        )
         settings = [member.settings for member in self.members]
-        self._criterion = Criterion(self._postprocessor, settings, dataset.manifest, self._device)
-        loss_weights = head_weights(self.settings["loss_weights"], heads)
-        metrics = {metric for member in self.members for metric in member.metrics}
-        self._scorer = Scorer(encoder, self._postprocessor, loss_weights, metrics)
+        self._criterion = Criterion(postprocessor, settings, dataset.manifest, self._device)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
         exact = self.settings["amp"] == "off" and not self._penalised and self._criterion.has_slopes
         self._direct = self._stack if exact and isinstance(self._stack, Differentiable) else None
         self._named_gradients = gradients
         self._on_gradient = [hook for member in self.members for hook in member.on_gradient]
+
+    @classmethod
+    def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
+        architecture, schema = plan.architecture(job.config), manifest.encoder.schema
+        family, settings = family_named(architecture.family), job.config.settings()
+        params, size = family.resolve(architecture.params), size_of(outline(architecture, schema))
+        check_size(size)
+        phases.check_length(manifest, job.split, settings)
+        rows = min(phases.batch_size(settings), schema.rows)
+        member_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
+        stacks = family.stack_type(params, schema) is not None
+        stacks &= not searches_lines(settings["optimizer"])
+        steps = phases.epoch_steps(manifest, job.split, settings) * settings["epochs"]
+        work = rows * (family.cost(params, schema) or size) + 10 * size
+        work *= _GPU_MULTIPLY_ADD_SECONDS if gpus else MULTIPLY_ADD_SECONDS
+        return Cost(
+            max(int(plan.cohort_bytes // member_bytes), 1) if stacks else 1,
+            steps * (_STEP_SECONDS + rows * schema.row_values * _READ_SECONDS),
+            steps * (_MEMBER_STEP_SECONDS + work),
+        )
+
+    @classmethod
+    def iteration(
+        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        frequency: int | None,
+    ) -> list[Phase]:  # fmt: skip
+        return phases.iteration(manifest, job, settings, clock, frequency)
+
+    @classmethod
+    def reads(cls, manifest: Manifest, job: Job) -> range:
+        return range(0 if job.state.checkpoint else 1)
+
+    @torch.no_grad()
+    def start(self, member: Member) -> None:
+        job, dataset = member.job, self._dataset
+        if job.initial:
+            stored = blobs.unpack("set of weights", (dataset.folder / job.initial).read_bytes())
+            member.network.inherit(stored["weights"])
+            return
+        shard, size = dataset.shard(0), dataset.scoring_batch
+        torch.default_generator.manual_seed(derive(self._plan.seed, "initialise", job.key, job.run))
+        member.network.initialise(lambda: shard.batches(shard.training(job.split), size))
+
+    def train(self, phase: Phase, clock: int, step: int) -> Iterator[int]:
+        if self.settled:
+            for member in self.members:
+                member.steps += len(phase.steps)
+            return
+        assert phase.shard is not None
+        shard, settings = self._dataset.shard(phase.shard), self.settings
+        size, path = phases.batch_size(settings), (clock, phase.epoch, phase.shard)
+        units = shard.training(self.members[0].job.split)
+        random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
+        if settings["balanced_sampling"]:
+            units = balanced_draw(random, units, shard.targets(units))
+        elif settings["shuffle"]:
+            units = random.permutation(units)
+        noise, steps = derive(self._plan.seed, "noise", *path), phase.steps[step:]
+        batches = shard.batches(units[steps.start * size : steps.stop * size], size, training=True)
+        for index, batch in zip(steps, batches, strict=True):
+            self.step(batch, noise + index)
+            if index + 1 < steps.stop:
+                yield index + 1 - phase.steps.start
+        self._check_weights()
+
+    def checkpoint(self, member: Member) -> dict[str, Any]:
+        assert isinstance(member, GradientMember)
+        return {"network": member.network.state_dict(), "optimizer": member.optimizer.state()}
+
+    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(member, GradientMember)
+        member.network.load_state_dict(checkpoint["network"])
+        member.optimizer.load(checkpoint["optimizer"])
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self._stack(batch)
 
     def step(self, batch: Batch, seed: int) -> None:
         """`seed` fixes this step's noise, which all members share."""
@@ -75,42 +172,11 @@ class Cohort:
         for member in self.members:
             member.step(closure)
 
-    def check_weights(self) -> None:
+    def _check_weights(self) -> None:
         """Find members that have diverged. This waits for the device."""
         for member, finite in zip(self.members, self._flat.isfinite().all(1).tolist(), strict=True):
             if not finite:
                 member.diverge("the weights")
-
-    @torch.no_grad()
-    def score(self, batches: Iterable[tuple[str, Batch]]) -> None:
-        """Add some rows of either side to the evaluation that is under way."""
-        with contextlib.ExitStack() as stack:
-            for member in self.members:
-                stack.enter_context(member.scored_weights())
-                member.network.eval()
-                stack.callback(member.network.train)
-            for side, batch in batches:
-                assert batch.targets is not None
-                predictions = self._postprocessor(self._stack(batch))
-                for member, own in zip(self.members, predictions, strict=True):
-                    merge(member.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
-
-    def record(self, clock: int, listed: bool, seconds: float, interim: bool) -> None:
-        """Finish the evaluation that is under way."""
-        for member in self.members:
-            sums, member.sums = member.sums, {"training": {}, "validation": {}}
-            sides = {}
-            for side in (side for side in sums if sums[side]):
-                found = self._scorer.measures(sums[side])
-                sides[side] = {
-                    name: found[name] for name in ["loss", *member.metrics] if name in found
-                }
-            confusion = self._scorer.confusion(sums["validation"] or sums["training"])
-            evaluation = Evaluation(
-                clock, member.epoch, sides["training"], sides.get("validation"), listed, seconds,
-                confusion,
-            )  # fmt: skip
-            member.record(evaluation, interim)
 
     def _backpropagate(self, batch: Batch, seed: int) -> Tensor:
         """Fill in the gradients, and return the losses."""
@@ -160,6 +226,7 @@ class Cohort:
                 parameter.data = view.copy_(parameter.detach())
         for index, member in enumerate(self.members):
             member.attach(self._flat[index, :size], gradient[index, :size])
+            member.adopt(RECIPES)
         return weights, gradients
 
 

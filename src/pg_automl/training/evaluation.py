@@ -1,0 +1,130 @@
+"""Scoring a learner's members a shard at a time, and keeping their held-out predictions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.common.seeds import derive
+from pg_automl.data.dataset import Dataset, Shard
+from pg_automl.models.batch import Batch
+from pg_automl.models.registry import family_named
+from pg_automl.search.jobs import Evaluation
+from pg_automl.training.building import size_of
+from pg_automl.training.losses import head_weights
+from pg_automl.training.member import HeldOut, Member
+from pg_automl.training.metrics import Scorer, merge
+from pg_automl.training.phases import share_of
+from pg_automl.training.postprocessor import Postprocessor
+
+HELD_OUT_ROWS, _HELD_OUT_VALUES = 20_000, 400_000
+_BATCH_MULTIPLY_ADDS = 2e9
+"""A fraction of a second's work, since scoring can only yield between batches."""
+
+
+class Evaluator:
+    def __init__(
+        self, dataset: Dataset, members: Sequence[Member], predict: Callable[[Batch], Tensor]
+    ) -> None:
+        """`predict` gives the networks' outputs: (members, rows, outputs)."""
+        self._dataset, self._members, self._predict = dataset, members, predict
+        first, manifest, schema = members[0], dataset.manifest, dataset.schema
+        self._seed, self._split = first.plan.seed, first.job.split
+        self._most_rows = first.settings["max_validation_rows"]
+        self._postprocessor = Postprocessor(manifest.encoder, first.network, first.settings["loss"])
+        heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
+        loss_weights = head_weights(first.settings["loss_weights"], heads)
+        metrics = {metric for member in members for metric in member.metrics}
+        self._scorer = Scorer(manifest.encoder, self._postprocessor, loss_weights, metrics)
+        self._validates = manifest.validates(self._split)
+        self._kept_side = heads and ("validation" if self._validates else "training")
+        architecture = first.plan.architecture(first.job.config)
+        family = family_named(architecture.family)
+        cost = family.cost(family.resolve(architecture.params), schema) or size_of(first.network)
+        self._batch = min(dataset.scoring_batch, int(_BATCH_MULTIPLY_ADDS / (cost + 1)) + 1)
+
+    def sides(self, index: int, brief: bool) -> dict[str, np.ndarray]:
+        """A shard's units to score. `brief` spends no more on training rows than on held-out."""
+        shard, sides = self._dataset.shard(index), {}
+        for side in ("validation", "training"):
+            units = self._units(shard, side)
+            sides[side] = self._sample(side, index, units, self._most_rows)
+        if brief and self._validates:
+            stride = len(sides["training"]) // max(len(sides["validation"]), 1)
+            sides["training"] = sides["training"][:: max(stride, 1)]
+        return sides
+
+    def score(self, index: int, side: str, units: np.ndarray) -> Iterator[None]:
+        """Add some units of a shard to the evaluation that is under way, a batch at each yield."""
+        shard, done = self._dataset.shard(index), 0
+        keep = np.zeros(len(units), bool)
+        if side == self._kept_side:
+            most = min(HELD_OUT_ROWS, _HELD_OUT_VALUES // self._dataset.schema.outputs)
+            keep = np.isin(units, self._sample(side, index, self._units(shard, side), most))
+        with contextlib.ExitStack() as stack:
+            for member in self._members:
+                stack.enter_context(member.scored_weights())
+                member.network.eval()
+                stack.callback(member.network.train)
+            for batch in shard.batches(units, self._batch):
+                span = slice(done, done := done + len(batch))
+                self._score_batch(side, batch, shard.places[units[span]], keep[span])
+                yield
+
+    def finish(
+        self, member: Member, clock: int, listed: bool, seconds: float
+    ) -> tuple[Evaluation, HeldOut | None]:
+        """End the evaluation that is under way."""
+        sums, parts, sides = member.sums, member.held_out, {}
+        member.clear_scores()
+        for side in (side for side in sums if sums[side]):
+            found = self._scorer.measures(sums[side])
+            sides[side] = {name: found[name] for name in ["loss", *member.metrics] if name in found}
+        confusion = self._scorer.confusion(sums["validation"] or sums["training"])
+        training, validation = sides["training"], sides.get("validation")
+        evaluation = Evaluation(
+            clock, member.epoch, training, validation, listed, seconds, confusion
+        )
+        return evaluation, _joined(parts) if parts else None
+
+    @torch.no_grad()
+    def _score_batch(self, side: str, batch: Batch, places: np.ndarray, keep: np.ndarray) -> None:
+        assert batch.targets is not None
+        predictions = self._postprocessor(self._predict(batch))
+        for member, own in zip(self._members, predictions, strict=True):
+            merge(member.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
+        if keep.any():
+            rows = torch.from_numpy(np.flatnonzero(keep))
+            shared = {
+                "places": torch.from_numpy(places[keep]),
+                "targets": batch.targets.cpu()[rows],
+                "weights": None if batch.weights is None else batch.weights.cpu()[rows],
+            }
+            for member, own in zip(self._members, predictions, strict=True):
+                member.held_out.append(shared | {"predictions": own[rows]})
+
+    def _units(self, shard: Shard, side: str) -> np.ndarray:
+        if side == "validation":
+            return shard.held_out(self._split)
+        return shard.training(self._split)[:: self._dataset.manifest.score_stride]
+
+    def _sample(self, side: str, index: int, units: np.ndarray, most: int | None) -> np.ndarray:
+        """The same units at every evaluation, and for every trial."""
+        split, shards = self._split, self._dataset.manifest.shards
+        counts = [s.training(split) if side == "training" else s.held_out(split) for s in shards]
+        if not most or most >= sum(counts):
+            return units
+        random = np.random.default_rng(derive(self._seed, f"scored {side}", index))
+        return np.sort(random.permutation(units)[: share_of(counts, index, most)])
+
+
+def _joined(parts: Sequence[HeldOut]) -> HeldOut:
+    order = torch.cat([part["places"] for part in parts]).argsort()
+    return {
+        name: None if first is None else torch.cat([part[name] for part in parts])[order]
+        for name, first in parts[0].items()
+    }

@@ -1,0 +1,176 @@
+"""What the loop asks of a way of learning.
+
+A learner advances its members' state, and turns that state into networks that predict. Positions,
+hopping, scoring, the weights to keep and halts are the loop's.
+
+Long work is a generator that yields about ten times a second. `yield` lets the loop park it in
+memory. `yield step` also says that a checkpoint would now be exact, with `step` to come next. The
+loop keeps torch's CPU generator over a yield but not its modes, so none may be inside `no_grad`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from pg_automl.common.schema import Schema
+from pg_automl.data.dataset import Dataset
+from pg_automl.data.shards import Manifest
+from pg_automl.models.batch import Batch
+from pg_automl.models.family import Network, Params
+from pg_automl.models.registry import family_named
+from pg_automl.search.jobs import Job
+from pg_automl.search.plan import Plan
+from pg_automl.training import phases
+from pg_automl.training.learners.sampling import Memo, Sample, sampled_shards
+from pg_automl.training.member import Member
+from pg_automl.training.phases import Phase
+from pg_automl.training.recipes import EVALUATION_RECIPES
+
+MULTIPLY_ADD_SECONDS = 1e-10
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A rough model of one iteration. It only has to order work and say when a cut is worth it."""
+
+    widest: int
+    """The most runs that one learner should take."""
+    shared_seconds: float
+    member_seconds: float
+
+    def seconds(self, members: int) -> float:
+        return self.shared_seconds + members * self.member_seconds
+
+
+class Learner(ABC):
+    members: Sequence[Member]
+    hurried = False
+    """The round is halted: reach something that predicts soon. It will never be resumed from."""
+    settled = False
+    """The weights will not change again, so one evaluation serves for all."""
+
+    @abstractmethod
+    def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None: ...
+
+    @classmethod
+    @abstractmethod
+    def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
+        """Raises if the job cannot be trained."""
+
+    @classmethod
+    @abstractmethod
+    def iteration(
+        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        frequency: int | None,
+    ) -> list[Phase]:  # fmt: skip
+        """The phases of the iteration that ends at `clock`."""
+
+    @classmethod
+    @abstractmethod
+    def reads(cls, manifest: Manifest, job: Job) -> range:
+        """The shards that must be sent to wherever the job runs, beside those of its phases."""
+
+    @abstractmethod
+    def start(self, member: Member) -> None:
+        """Prepare a member that has no checkpoint."""
+
+    @abstractmethod
+    def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:
+        """Do a phase from `step` on."""
+
+    @abstractmethod
+    def checkpoint(self, member: Member) -> dict[str, Any]:
+        """Tensors and JSON values, from which `restore` carries on exactly."""
+
+    @abstractmethod
+    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None: ...
+
+    def refresh(self) -> None:  # noqa: B027
+        """Bring the members' networks up to date with what has been learnt."""
+
+    @abstractmethod
+    def predict(self, batch: Batch) -> Tensor:
+        """The networks' outputs: (members, rows, outputs)."""
+
+
+class SampleLearner(Learner):
+    """Trains one run on a sample of the rows, and so can do it on any segment."""
+
+    def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
+        (self.job,) = jobs
+        self.plan, self.dataset, self.memo = plan, dataset, memo
+        self.member = Member(plan, self.job, dataset)
+        self.member.adopt(EVALUATION_RECIPES)
+        self.members, self.settings = [self.member], self.member.settings
+        architecture = plan.architecture(self.job.config)
+        self.params = family_named(architecture.family).resolve(architecture.params)
+
+    @abstractmethod
+    def advance(self, iteration: int, step: int) -> Iterator[int | None]:
+        """Do one of the run's own iterations, counted from 0, from `step` on."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Any]:
+        """What has been learnt, as tensors and JSON values."""
+
+    @abstractmethod
+    def load(self, state: dict[str, Any]) -> None:
+        """Take back a `state`, among whose keys are now the member's own."""
+
+    @abstractmethod
+    def network(self) -> Network:
+        """What predicts with all that has been learnt. Its size may grow."""
+
+    @classmethod
+    def seconds(cls, params: Params, schema: Schema) -> float | None:
+        """Roughly, for one iteration. None: as long as it takes to predict every row."""
+        return None
+
+    def sample(self, most: int, held_out: bool = False) -> Sample:
+        return Sample(self.dataset, self.plan.seed, self.job.split, most, held_out)
+
+    @classmethod
+    def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
+        architecture, schema = plan.architecture(job.config), manifest.encoder.schema
+        family = family_named(architecture.family)
+        family.check(schema)
+        params = family.resolve(architecture.params)
+        predicting = schema.rows * (family.cost(params, schema) or schema.row_values)
+        return Cost(1, 0.0, cls.seconds(params, schema) or predicting * MULTIPLY_ADD_SECONDS)
+
+    @classmethod
+    def iteration(
+        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        frequency: int | None,
+    ) -> list[Phase]:  # fmt: skip
+        listed = phases.listed(job, clock, frequency)
+        scored = listed or phases.checks(settings)
+        return [Phase("train"), *(phases.scoring(manifest, listed) if scored else ())]
+
+    @classmethod
+    def reads(cls, manifest: Manifest, job: Job) -> range:
+        return sampled_shards(manifest)
+
+    def start(self, member: Member) -> None:
+        """Nothing: `advance` sets up what it needs."""
+
+    def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:
+        self.member.steps = (clock - self.job.created) * self.settings["epochs"]
+        return self.advance(clock - self.job.created - 1, step)
+
+    def checkpoint(self, member: Member) -> dict[str, Any]:
+        return self.state()
+
+    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None:
+        self.load(checkpoint)
+
+    def refresh(self) -> None:
+        self.member.network = self.network().to(self.dataset.device)
+
+    def predict(self, batch: Batch) -> Tensor:
+        return self.member.network(batch)[None]
