@@ -10,6 +10,7 @@ from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
 from pg_automl.models.signal_net import bank, process
 from tests.support.signals import ByRange, batch_of, build, padded, schema_of
+from tests.support.solving import finished, solve
 
 BANK = {"preset": "bank", "bank_filters": 64, "bank_places": 64}
 HEADS = (Head("pitch", "class", 3), Head("loudness", "number"), Head("scalar", "number"))
@@ -31,8 +32,7 @@ def tones(rows, seed):
 
 def fitted(batch, heads=HEADS):
     network = build(BANK, schema_of(batch.signal.sizes, heads))
-    with torch.no_grad():
-        network.initialise(lambda: [batch])
+    solve(network, batch)
     return network.eval()
 
 
@@ -86,8 +86,8 @@ def test_left_out_scores_are_those_of_fits_without_the_row():
     torch.manual_seed(0)
     points, targets, weights = torch.randn(12, 4), torch.randn(12, 2), torch.rand(12) + 0.5
     likeness = (-process.distances(points, points, torch.full((4,), 0.2))).exp()
-    left_out = process.ridge(likeness, likeness, targets, weights, 0.1).left_out
-    fit = process.ridge(likeness[1:], likeness, targets[1:], weights[1:], 0.1)
+    left_out = finished(process.ridge(likeness, likeness, targets, weights, 0.1)).left_out
+    fit = finished(process.ridge(likeness[1:], likeness, targets[1:], weights[1:], 0.1))
     torch.testing.assert_close(left_out[0], likeness[0] @ fit.coefficients + fit.intercept)
 
 

@@ -58,6 +58,15 @@ def spool_of(folder, features, targets, weights=None):
     return spool
 
 
+def tones(rows, length=50):
+    """Features and targets: noisy two-channel tones of two pitches."""
+    random, pitch = np.random.default_rng(0), np.arange(rows) % 2
+    phases = np.arange(length)[:, None] * (0.3 + 0.4 * pitch[:, None, None])
+    signals = np.sin(phases + 7 * random.random((rows, 1, 2)))
+    signals += 0.3 * random.normal(size=signals.shape)
+    return {"signal": signals}, {"y": np.array(["low", "high"])[pitch]}
+
+
 def config(optimizer="Adam", *, model=None, compile=None, fit=None, **arguments):
     spec = {"name": optimizer, **arguments}
     return Config(None, model or {}, {"optimizer": spec, **(compile or {})}, fit or {})
@@ -100,20 +109,40 @@ class Rig:
         runs = self.start(configs, max_iterations or iterations, first_key)
         return self.advance(runs, iterations, **options)
 
-    def advance(self, runs, iterations, *, seconds=1e9, hop=False):
-        """Train a further round. `seconds=0` pauses at every step, and `hop` at every shard."""
+    def advance(self, runs, iterations, *, seconds=1e9, hop=False, park=False):
+        """Train a further round. `seconds=0` pauses at every step, `hop` at every shard,
+        and `park` wherever the loop yields."""
         for run in runs:
             run.job = replace(run.job, start=run.job.stop, stop=run.job.stop + iterations)
         shard = 0
         while alive := [run for run in runs if run.job.outstanding]:
             shards = [shard] if hop else range(len(self.manifest.shards))
-            time_slice = TimeSlice(tuple(run.job for run in alive), shards, seconds)
-            report = Loop(self.plan, self.dataset, time_slice, lambda: None).run()
-            for run, update in zip(alive, report.updates, strict=True):
-                run.job = replace(run.job, state=update.state)
-                run.history += update.evaluations
-            shard = report.shard
+            shard = self.run_slice(alive, shards, seconds, park).shard
         return runs
+
+    def run_slice(self, runs, shards, seconds=1e9, park=False):
+        time_slice = TimeSlice(tuple(run.job for run in runs), shards, seconds)
+        if park:
+            report = self._parking(replace(time_slice, name="parked"))
+        else:
+            report = Loop(self.plan, self.dataset, time_slice, lambda: None).run()
+        for run, update in zip(runs, report.updates, strict=True):
+            run.job = replace(run.job, state=update.state)
+            run.history += update.evaluations
+        return report
+
+    def _parking(self, time_slice):
+        with mock.patch("pg_automl.training.loop._OVERRUN_SECONDS", -2e9):
+            loop = Loop(self.plan, self.dataset, time_slice, lambda: None)
+            report = loop.run()
+            while report.parked:
+                torch.manual_seed(0)  # as another fit's slice would
+                report = loop.resume(time_slice)
+        return report
+
+    def held_out(self, run):
+        blob = (self.dataset.folder / run.state.weights).read_bytes()
+        return blobs.unpack("weights", blob)["held_out"]
 
     def weights(self, run):
         """The weights that would be stored."""

@@ -99,7 +99,7 @@ def test_a_nan_member_harms_no_other(rig):
         torch.testing.assert_close(rig.weights(run), rig.weights(alone), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("how", [{"hop": True}, {"seconds": 0}])
+@pytest.mark.parametrize("how", [{"hop": True}, {"seconds": 0}, {"park": True}])
 def test_hopping_and_pausing_change_nothing(tmp_path, device, how):
     rig = make_rig(tmp_path, device, shard_bytes=6000, frequency=1)
     assert len(rig.manifest.shards) == 4

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset, Shard
@@ -15,6 +14,7 @@ from pg_automl.models.batch import Batch
 from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Evaluation
 from pg_automl.training.building import size_of
+from pg_automl.training.learners.base import Learner
 from pg_automl.training.losses import head_weights
 from pg_automl.training.member import HeldOut, Member
 from pg_automl.training.metrics import Scorer, merge
@@ -27,11 +27,9 @@ _BATCH_MULTIPLY_ADDS = 2e9
 
 
 class Evaluator:
-    def __init__(
-        self, dataset: Dataset, members: Sequence[Member], predict: Callable[[Batch], Tensor]
-    ) -> None:
-        """`predict` gives the networks' outputs: (members, rows, outputs)."""
-        self._dataset, self._members, self._predict = dataset, members, predict
+    def __init__(self, dataset: Dataset, learner: Learner) -> None:
+        members = learner.members
+        self._dataset, self._members, self._predict = dataset, members, learner.predict
         first, manifest, schema = members[0], dataset.manifest, dataset.schema
         self._seed, self._split = first.plan.seed, first.job.split
         self._most_rows = first.settings["max_validation_rows"]
@@ -47,9 +45,9 @@ class Evaluator:
         cost = family.cost(family.resolve(architecture.params), schema) or size_of(first.network)
         self._batch = min(dataset.scoring_batch, int(_BATCH_MULTIPLY_ADDS / (cost + 1)) + 1)
 
-    def sides(self, index: int, brief: bool) -> dict[str, np.ndarray]:
+    def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:
         """A shard's units to score. `brief` spends no more on training rows than on held-out."""
-        shard, sides = self._dataset.shard(index), {}
+        sides = {}
         for side in ("validation", "training"):
             units = self._units(shard, side)
             sides[side] = self._sample(side, index, units, self._most_rows)
@@ -58,10 +56,11 @@ class Evaluator:
             sides["training"] = sides["training"][:: max(stride, 1)]
         return sides
 
-    def score(self, index: int, side: str, units: np.ndarray) -> Iterator[None]:
+    def score(
+        self, shard: Shard, index: int, side: str, units: np.ndarray
+    ) -> Generator[None, None, None]:
         """Add some units of a shard to the evaluation that is under way, a batch at each yield."""
-        shard, done = self._dataset.shard(index), 0
-        keep = np.zeros(len(units), bool)
+        keep, done = np.zeros(len(units), bool), 0
         if side == self._kept_side:
             most = min(HELD_OUT_ROWS, _HELD_OUT_VALUES // self._dataset.schema.outputs)
             keep = np.isin(units, self._sample(side, index, self._units(shard, side), most))
@@ -94,7 +93,7 @@ class Evaluator:
     @torch.no_grad()
     def _score_batch(self, side: str, batch: Batch, places: np.ndarray, keep: np.ndarray) -> None:
         assert batch.targets is not None
-        predictions = self._postprocessor(self._predict(batch))
+        predictions = self._postprocessor(self._predict(batch, places))
         for member, own in zip(self._members, predictions, strict=True):
             merge(member.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
         if keep.any():

@@ -51,8 +51,8 @@ class Grouper:
             )
 
         def span() -> float:
-            """Cohorts share the segments, so a round lasts as long as its longest or its fair share. It
-            also starts and ends raggedly, the more so where they hop."""
+            """A round lasts as long as its longest cohort or a segment's fair share. It also
+            starts and ends raggedly, the more so where they hop."""
             fair, most = total() / parallelism, max(map(longest, groups))
             return max(fair, most) + _RAGGED_SHARE * most * (parallelism > 1)
 

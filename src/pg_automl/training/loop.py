@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
-from pg_automl.data.dataset import Dataset
+from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.search.jobs import Job, Position, Update
 from pg_automl.search.plan import Plan
 from pg_automl.training import blobs, phases
@@ -69,13 +69,17 @@ class Loop:
     ) -> None:  # fmt: skip
         """`check` raises if the work is no longer wanted, and is true once the round is halted."""
         self._plan, self._dataset, self._check = plan, dataset, check
-        self._worked, self._setup = 0.0, cast(float | None, None)
+        self._worked = 0.0
+        """Seconds, in earlier slices."""
+        self._setup: float | None = None
+        """Seconds that it took to reach the first point where it could save."""
+        self._needs: int | None = None
         self._begin(time_slice)
         self._job = time_slice.jobs[0]
-        self._position, self._needs = self._job.state.position, cast(int | None, None)
+        self._position = self._job.state.position
         self._learner = learner_of(plan, self._job)(plan, time_slice.jobs, dataset, memo or Memo())
         self._members = self._learner.members
-        self._evaluator = Evaluator(dataset, self._members, self._learner.predict)
+        self._evaluator = Evaluator(dataset, self._learner)
         self._changed, self._scored, self._cut_short = True, False, False
         self._steps = self._work()
 
@@ -196,15 +200,15 @@ class Loop:
         if phase.shard is None:
             self._record(phase, clock, interim)
         elif not all(member.final for member in self._members):
-            for side, units in self._evaluator.sides(phase.shard, brief=interim).items():
-                yield from self._score(phase.shard, side, units)
+            shard = self._dataset.shard(phase.shard)
+            for side, units in self._evaluator.sides(shard, phase.shard, brief=interim).items():
+                yield from self._score(shard, phase.shard, side, units)
 
-    def _score(self, shard: int, side: str, units: np.ndarray) -> Iterator[None]:
+    def _score(self, shard: Shard, index: int, side: str, units: np.ndarray) -> Iterator[None]:
         if self.slice.cut_short_after is not None:  # so that any first part is a fair sample
             units = np.random.default_rng(0).permutation(units)
         least = time.monotonic() + _HURRIED_SECONDS
-        batches = cast(Generator[None, None, None], self._evaluator.score(shard, side, units))
-        with contextlib.closing(batches):
+        with contextlib.closing(self._evaluator.score(shard, index, side, units)) as batches:
             for _ in batches:
                 if self._out_of_time() and time.monotonic() > least:
                     self._cut_short = True

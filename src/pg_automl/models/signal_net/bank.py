@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from torch.nn import functional
 from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
-from pg_automl.models.family import Network, Params
+from pg_automl.models.family import Params, Solvable, TrainingRows
 from pg_automl.models.signal_net import inputs, process
 from pg_automl.models.signal_net.views import FILTER_VIEWS, Views
 from pg_automl.models.signal_net.whitener import Whitener
@@ -25,9 +26,26 @@ _RELEVANCE_ROWS = 640
 _CALIBRATION_ROWS = 64
 _GROUP_VALUES = 2**19
 _SCALAR_VIEWS = 12
+_BLOCK_ROWS = 512
+_FEWEST_HURRIED_ROWS, _MOST_HURRIED_ROWS = 48, 384
 
 
-class Bank(Network):
+@dataclass(frozen=True)
+class _Chosen:
+    """Some rows of one batch. Their signals are read only when they are described."""
+
+    signals: Signals
+    rows: list[int]
+    ranks: list[int]
+    """Each one's place in the order of choice."""
+    scalars: Tensor
+    targets: Tensor
+    weights: Tensor
+
+
+class Bank(Solvable):
+    most_rows = 2**19
+    """Of which it chooses `MOST_ROWS` itself, and reads no other's signal."""
     anchors: Tensor
     relevance: Tensor
     coefficients: Tensor
@@ -56,7 +74,8 @@ class Bank(Network):
             if torch.compiler.is_exporting():
                 described = self.views(signals)
             else:
-                described = self._describe(signals, range(len(batch)))
+                groups = self._groups(signals, range(len(batch)))
+                described = torch.cat([self.views(_taken(signals, rows)) for rows in groups])
             features = torch.cat([described, inputs.scalars(batch, self.schema)], dim=1)
             features, anchors = self.scaler(features), self.anchors.to(features.dtype)
             parts = self.coefficients.split([head.width for head in self.schema.heads], dim=1)
@@ -66,63 +85,108 @@ class Bank(Network):
             ]
             return torch.cat(outputs, dim=1) + self.intercept
 
-    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
-        count = sum(len(batch) for batch in batches())
-        order = torch.randperm(count)[:MOST_ROWS].tolist()
-        self.views.calibrate(
-            [
-                group
-                for batch, rows in _chosen(batches(), order[:_CALIBRATION_ROWS])
-                for group in self._groups(inputs.signals_of(batch), rows)
-            ]
-        )
-        features, targets, weights = self._table(_chosen(batches(), order))
-        self.scaler.fit(features)
-        features = self.scaler(features).half().float().cpu()
+    def solve(self, rows: TrainingRows) -> Iterator[None]:
+        chosen = yield from self._choose(rows)
+        yield from self._calibrate(chosen)
+        features, targets, weights = yield from self._describe(chosen, rows)
+        yield from self.scaler.fit(features)
+        for block in features.split(_BLOCK_ROWS):
+            block.copy_(block.half())  # as the anchors are stored
+        features, heads, first = features.cpu(), self.schema.heads, 0
         anchors = features[: len(self.anchors)]
         self.anchors[: len(anchors)] = anchors
-        heads = self.schema.heads
         columns = targets.split([head.target_columns for head in heads], dim=1)
-        first = 0
+        if rows.class_weights:
+            weights = weights * torch.tensor(rows.class_weights)[targets[:, 0].nan_to_num().long()]
         for index, (head, target) in enumerate(zip(heads, columns, strict=True)):
-            known = ~target.isnan().all(1) & (weights > 0)
-            if known.any():
-                relevance, fit = self._fit(
-                    head, features[known], anchors, target[known], weights[known]
+            known = (~target.isnan().all(1) & (weights > 0)).nonzero()[:, 0]
+            if len(known):
+                relevance, fit = yield from self._fit(
+                    head, features, known, target[known], weights[known], rows
                 )
                 self.relevance[index] = relevance
                 self.coefficients[: len(anchors), first : first + head.width] = fit.coefficients
                 self.intercept[first : first + head.width] = fit.intercept
             first += head.width
 
+    def _choose(self, rows: TrainingRows) -> Generator[None, None, list[_Chosen]]:
+        order = torch.randperm(len(rows))[:MOST_ROWS].tolist()
+        rank_of, chosen, first = {row: rank for rank, row in enumerate(order)}, [], 0
+        for batch in rows.batches():
+            assert batch.targets is not None
+            if own := [row for row in range(len(batch)) if first + row in rank_of]:
+                ranks, given = [rank_of[first + row] for row in own], batch.weights
+                weights = torch.ones(len(own)) if given is None else given[own].cpu()
+                known = inputs.scalars(batch, self.schema)[own], batch.targets[own].cpu(), weights
+                chosen.append(_Chosen(inputs.signals_of(batch), own, ranks, *known))
+            first += len(batch)
+            yield
+        return chosen
+
+    def _calibrate(self, chosen: Sequence[_Chosen]) -> Iterator[None]:
+        groups = []
+        for some in chosen:
+            pairs = zip(some.rows, some.ranks, strict=True)
+            first = [row for row, rank in pairs if rank < _CALIBRATION_ROWS]
+            groups += [(some.signals, rows) for rows in self._groups(some.signals, first)]
+        count = sum(len(rows) for _, rows in groups)
+        return self.views.calibrate((_taken(*group) for group in groups), count)
+
+    def _describe(
+        self, chosen: Sequence[_Chosen], rows: TrainingRows
+    ) -> Generator[None, None, tuple[Tensor, Tensor, Tensor]]:
+        """Features, targets and weights in random order; the last two on the CPU."""
+        targets = torch.cat([some.targets for some in chosen])
+        weights = torch.cat([some.weights for some in chosen])
+        order = torch.randperm(len(targets))
+        places, groups, first = order.argsort(), [], 0
+        features = self.relevance.new_empty(len(order), sum(self.widths))
+        signal_width = sum(self.views.widths.values())
+        for some in chosen:
+            features[places[first : first + len(some.rows)], signal_width:] = some.scalars
+            for group in self._groups(some.signals, some.rows):
+                groups.append((places[first : (first := first + len(group))], some.signals, group))
+        # In random order too, so that a halt leaves a fair sample.
+        done = torch.zeros(len(order), dtype=torch.bool)
+        for place, signals, group in sorted(groups, key=lambda group: int(group[0].min())):
+            if rows.hurried and done.sum() >= _FEWEST_HURRIED_ROWS:
+                break
+            features[place, :signal_width], done[place] = self.views(_taken(signals, group)), True
+            yield
+        if rows.hurried:
+            kept = done.nonzero()[:_MOST_HURRIED_ROWS, 0]
+            features, order = features[kept], order[kept]
+        return features, targets[order], weights[order]
+
     def _fit(
-        self, head: Head, features: Tensor, anchors: Tensor, target: Tensor, weights: Tensor
-    ) -> tuple[Tensor, process.Solution]:
-        """The relevance of each feature to one head, and its regression."""
+        self, head: Head, features: Tensor, known: Tensor, target: Tensor, weights: Tensor,
+        rows: TrainingRows,
+    ) -> Generator[None, None, tuple[Tensor, process.Solution]]:  # fmt: skip
+        """The relevance of each feature to one head, and its regression on the `known` rows."""
         if head.kind == "class":
             wanted = functional.one_hot(target[:, 0].long(), head.width).float()
         else:
             wanted = torch.where(target.isnan(), target.nanmean(0).nan_to_num(), target)
-        views = features[:_RELEVANCE_ROWS].split(self.widths, dim=1)
-        # At these scales, two rows are 1 apart on average in every view that varies.
-        scales = [0.5 / view.var(0, correction=0).sum().clamp(min=0.1) for view in views]
-        apart = [
-            process.distances(view, view, scale.expand(view.shape[1]))
-            for view, scale in zip(views, scales, strict=True)
-        ]
-        scalar_views = len(self.scalar_widths)
-        prior = torch.tensor(
-            [1.0] * len(self.views.widths) + [scalar_views**-0.5 for _ in range(scalar_views)]
+        relevance, noise = yield from self._relevance(
+            features[known[:_RELEVANCE_ROWS]], wanted[:_RELEVANCE_ROWS]
         )
-        by_view, noise = process.relevances(
-            torch.stack(apart), wanted[:_RELEVANCE_ROWS], prior, self.freedom
-        )
-        relevance = (by_view * torch.stack(scales)).repeat_interleave(torch.tensor(self.widths))
-        likeness, among = (
-            (-process.distances(rows.double(), anchors.double(), relevance.double())).exp()
-            for rows in (features, anchors)
-        )
-        fit = process.ridge(likeness, among, wanted, weights / weights.mean(), noise)
+        anchors, parts = features[: len(self.anchors)].double(), []
+
+        def likeness(some: Tensor) -> Tensor:
+            return (-process.distances(some.double(), anchors, relevance.double())).exp()
+
+        for block in anchors.split(_BLOCK_ROWS):
+            parts.append(likeness(block))
+            yield
+        among, parts = torch.cat(parts), []
+        for block in known.split(_BLOCK_ROWS):
+            if parts and rows.hurried:
+                break
+            parts.append(likeness(features[block]))
+            yield
+        table, anchors, parts = torch.cat(parts), anchors[:0], []
+        wanted, target, weights = (each[: len(table)] for each in (wanted, target, weights))
+        fit = yield from process.ridge(table, among, wanted, weights / weights.mean(), noise)
         if head.kind != "class":
             return relevance, fit
         factor = process.sharpness(fit.left_out, target[:, 0].long(), weights)
@@ -130,36 +194,30 @@ class Bank(Network):
             fit.coefficients * factor, fit.intercept * factor, fit.left_out
         )
 
-    def _table(self, chosen: Iterable[tuple[Batch, list[int]]]) -> tuple[Tensor, Tensor, Tensor]:
-        """Features, targets and weights in random order; the last two on the CPU."""
-        features, targets, weights = [], [], []
-        for batch, rows in chosen:
-            assert batch.targets is not None
-            described = self._describe(inputs.signals_of(batch), rows)
-            features.append(torch.cat([described, inputs.scalars(batch, self.schema)[rows]], dim=1))
-            targets.append(batch.targets[rows].cpu())
-            given = batch.weights
-            weights.append(torch.ones(len(rows)) if given is None else given[rows].cpu())
-        order = torch.randperm(sum(map(len, targets)))
-        return torch.cat(features)[order], torch.cat(targets)[order], torch.cat(weights)[order]
+    def _relevance(
+        self, features: Tensor, wanted: Tensor
+    ) -> Generator[None, None, tuple[Tensor, float]]:
+        views = features.split(self.widths, dim=1)
+        # At these scales, two rows are 1 apart on average in every view that varies.
+        scales = [0.5 / view.var(0, correction=0).sum().clamp(min=0.1) for view in views]
+        apart = torch.empty(len(views), len(features), len(features))
+        for distances, view, scale in zip(apart, views, scales, strict=True):
+            distances.copy_(process.distances(view, view, scale.expand(view.shape[1])))
+            yield
+        scalar_views = len(self.scalar_widths)
+        prior = torch.tensor(
+            [1.0] * len(self.views.widths) + [scalar_views**-0.5 for _ in range(scalar_views)]
+        )
+        by_view, noise = yield from process.relevances(apart, wanted, prior, self.freedom)
+        return (by_view * torch.stack(scales)).repeat_interleave(torch.tensor(self.widths)), noise
 
-    def _describe(self, signals: Signals, rows: Sequence[int]) -> Tensor:
-        return torch.cat([self.views(group) for group in self._groups(signals, rows)])
-
-    def _groups(self, signals: Signals, rows: Sequence[int]) -> Iterator[Signals]:
+    def _groups(self, signals: Signals, rows: Sequence[int]) -> list[list[int]]:
         """`rows` a few at a time, so that the work stays in the cache."""
-        sizes, channels = signals.sizes, self.views.shape.channels
-        _check_length(max(sizes), channels)
-        per_row = max(4 * max(sizes) * channels, len(self.views.places) * self.views.filters)
+        longest, channels = max(signals.sizes), self.views.shape.channels
+        _check_length(longest, channels)
+        per_row = max(4 * longest * channels, len(self.views.places) * self.views.filters)
         step = max(1, _GROUP_VALUES // per_row)
-        for first in range(0, len(rows), step):
-            group = list(rows[first : first + step])
-            values = [signals.read(row, 0, sizes[row]).clone() for row in group]
-            padded = nn.utils.rnn.pad_sequence(values, batch_first=True)
-            some = PaddedSignals(padded, signals.lengths[group])
-            # Summed again here, a constant channel's mean would round by how much padding it has.
-            some.mean, some.spread = signals.mean[group], signals.spread[group]
-            yield some
+        return [list(rows[first : first + step]) for first in range(0, len(rows), step)]
 
 
 def bank_cost(params: Params, schema: Schema) -> float:
@@ -173,7 +231,7 @@ def _check_length(length: int, channels: int) -> None:
         raise LimitExceeded(
             f"a signal of {length} readings is too long for the bank form of signal_net, which "
             f"takes {MOST_VALUES // channels} readings of {channels} channels",
-            'Solution with "preset": "pooled", which takes any length.',
+            'Fit with "preset": "pooled", which takes any length.',
         )
 
 
@@ -184,10 +242,10 @@ def _scalar_views(schema: Schema) -> list[int]:
     return [sum(columns[first : first + step]) for first in range(0, len(columns), step)]
 
 
-def _chosen(batches: Iterable[Batch], rows: Iterable[int]) -> Iterator[tuple[Batch, list[int]]]:
-    """The batches that hold any of `rows`, which count through them all, with their own rows."""
-    wanted, first = set(rows), 0
-    for batch in batches:
-        if own := [row for row in range(len(batch)) if first + row in wanted]:
-            yield batch, own
-        first += len(batch)
+def _taken(signals: Signals, rows: list[int]) -> Signals:
+    sizes = signals.sizes
+    values = [signals.read(row, 0, sizes[row]).clone() for row in rows]
+    some = PaddedSignals(nn.utils.rnn.pad_sequence(values, batch_first=True), signals.lengths[rows])
+    # Summed again here, a constant channel's mean would round by how much padding it has.
+    some.mean, some.spread = signals.mean[rows], signals.spread[rows]
+    return some

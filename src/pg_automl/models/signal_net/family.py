@@ -56,6 +56,9 @@ class SignalNet(Family):
     def build(self, params: Params, schema: Schema) -> Network:
         return _NETWORKS[params["preset"]](params, schema)
 
+    def learner(self, params: Params) -> str:
+        return "closed_form" if params["preset"] == "bank" else "gradient"
+
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         # Only the compressor is shared, and at stride 1 it is a small part of the classic form.
         form = params["preset"]

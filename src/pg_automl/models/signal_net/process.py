@@ -2,12 +2,14 @@
 
 Two rows are alike as exp(-Σ relevance × distance), summed over the views. The relevances maximise
 the marginal likelihood, which needs no held-out rows; the predictor is then ridge regression on
-the likeness to some of the rows, the anchors.
+the likeness to some of the rows, the anchors. The long functions are generators, so that a segment
+can do other work in between.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import torch
@@ -36,7 +38,7 @@ def distances(features: Tensor, others: Tensor, weights: Tensor) -> Tensor:
 
 def relevances(
     apart: Tensor, targets: Tensor, prior: Tensor, freedom: float
-) -> tuple[Tensor, float]:
+) -> Generator[None, None, tuple[Tensor, float]]:
     """The relevance of each view, and the noise, for distances `apart` (views, rows, rows).
 
     `prior` is each view's expected share, and `freedom` the variance of its logarithm.
@@ -51,8 +53,9 @@ def relevances(
     def relevance() -> Tensor:
         return rate.exp() * (prior.log() + shift).softmax(0)
 
-    with torch.enable_grad():
-        for _ in range(_STEPS if targets.any() else 0):
+    for _ in range(_STEPS if targets.any() else 0):
+        yield
+        with torch.enable_grad():
             likeness = (-torch.tensordot(relevance(), apart, 1)).exp()
             covariance = likeness / rate.exp() + 1 + (noise.exp() + _LEAST_NOISE) * identity
             factor, failed = torch.linalg.cholesky_ex(covariance.detach())
@@ -71,7 +74,7 @@ def relevances(
 
 def ridge(
     likeness: Tensor, among: Tensor, targets: Tensor, weights: Tensor, noise: float
-) -> Solution:
+) -> Generator[None, None, Solution]:
     """Regress on `likeness` (rows, anchors); `among` is that of the anchors to each other.
 
     With every row an anchor this is the process's own mean, and with fewer Nyström's estimate.
@@ -80,10 +83,13 @@ def ridge(
     jitter = 1e-4 * torch.eye(len(among))
     root = torch.linalg.cholesky(among + jitter)
     basis = torch.linalg.solve_triangular(root.T, likeness, upper=True, left=False)
+    yield
     centre, mean = weights @ basis / weights.sum(), weights @ targets / weights.sum()
     basis = basis - centre
     gram = basis.T @ (basis * weights[:, None]) + noise * torch.eye(len(among))
+    yield
     solved = torch.cholesky_solve(basis.T * weights, torch.linalg.cholesky(gram))
+    yield
     slopes = solved @ (targets - mean)
     leverage = (basis * solved.T).sum(1) + weights / weights.sum()
     residual = (targets - mean - basis @ slopes) / (1 - leverage).clamp(min=1e-9)[:, None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -62,14 +62,15 @@ class Views(nn.Module):
         self.widths["outline"] = channels * self.points
         self.widths["summary"] = inputs.summary_width(shape)
 
-    def calibrate(self, samples: Sequence[Signals]) -> None:
+    def calibrate(self, samples: Iterable[Signals], rows: int) -> Iterator[None]:
+        """`samples` hold `rows` signals in all."""
         windows: dict[str, list[Tensor]] = {name: [] for name in _BANKS}
-        rows = sum(len(signals.lengths) for signals in samples)
         for signals in samples:
             places = torch.rand(math.ceil(_THRESHOLD_SAMPLES / rows)).to(self.places)
             reads = _reads(signals, places, self.reach)
             for name, source in _sources(signals).items():
                 windows[name].extend(_windows(source, reads))
+            yield
         for name, bank in self.banks.items():
             assert isinstance(bank, Filters)
             bank.calibrate(torch.cat(windows[name], dim=1))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, nn
 
 _OUTLIER = 5.0
 _DIRECTIONS = 16
+_BLOCK_ROWS = 512
 _FAIR_SHARE = 0.03
 """A direction with more than this share of its view's variance is shrunk towards it."""
 
@@ -27,26 +30,39 @@ class Whitener(nn.Module):
         self.register_buffer("spread", torch.ones(features))
         self.register_buffer("directions", torch.zeros(views, width, _DIRECTIONS))
 
-    def fit(self, features: Tensor) -> None:
+    def fit(self, features: Tensor) -> Iterator[None]:
+        """Also transforms `features`, in place: copies of them would fill a small segment."""
         self.centre.copy_(features.mean(0))
         self.spread.copy_(features.std(0, correction=0) + 1e-3)
+        for rows in features.split(_BLOCK_ROWS):
+            rows.copy_(self._standardised(rows))
+            yield
         blocks = self._split(features)[0].cpu()
         rank = min(_DIRECTIONS, *blocks.shape[1:])
         _, singular, directions = torch.svd_lowrank(blocks, rank)
-        share = singular.square() / blocks.square().sum((1, 2)).clamp(min=1e-12)[:, None]
+        totals = torch.stack([part.square().sum((1, 2)) for part in blocks.split(_BLOCK_ROWS, 1)])
+        share = singular.square() / totals.sum(0).clamp(min=1e-12)[:, None]
         removed = 1 - (1 + share / _FAIR_SHARE).rsqrt()
         self.directions[..., :rank] = directions * removed.sqrt()[:, None]
+        for rows in features.split(_BLOCK_ROWS):
+            yield
+            rows.copy_(self._whitened(rows))
 
     def forward(self, features: Tensor) -> Tensor:
-        blocks, rest = self._split(features)
+        return self._whitened(self._standardised(features))
+
+    def _standardised(self, features: Tensor) -> Tensor:
+        return ((features - self.centre) / self.spread).clamp(-_OUTLIER, _OUTLIER)
+
+    def _whitened(self, standardised: Tensor) -> Tensor:
+        blocks, rest = self._split(standardised)
         blocks = blocks - blocks @ self.directions @ self.directions.mT
         # An unusual row is large in every feature, and would be far from all the others.
         blocks = blocks * (blocks.square().mean(2, keepdim=True) + 0.01).pow(-0.25)
         return torch.cat([blocks.transpose(0, 1).flatten(1), rest], dim=1)
 
     def _split(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Standardised: the blocks as (views, rows, width), and the other features."""
+        """The blocks as (views, rows, width), and the other features."""
         views, width, _ = self.directions.shape
-        scaled = ((features - self.centre) / self.spread).clamp(-_OUTLIER, _OUTLIER)
-        blocks = scaled[:, : views * width].unflatten(1, (views, width))
-        return blocks.transpose(0, 1), scaled[:, views * width :]
+        blocks = features[:, : views * width].unflatten(1, (views, width))
+        return blocks.transpose(0, 1), features[:, views * width :]

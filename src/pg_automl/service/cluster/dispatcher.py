@@ -22,6 +22,8 @@ _SLICE_SECONDS, _SHARED_SLICE_SECONDS = 1.0, 0.25
 _HEAD_START_SECONDS = 2.0
 _PATIENCE_SECONDS = 120.0
 """How long work waits when it has no segment: one that is being replaced comes back in this."""
+_SILENCE_SECONDS = 30.0
+"""How long the segments are believed to be there while the scheduler does not answer."""
 
 log = logging.getLogger(__name__)
 
@@ -105,12 +107,16 @@ class Dispatcher:
             )
 
     def _watch(self) -> None:
+        workers: dict[str, Any] = {}
+        answered = time.monotonic()
         while self._client.status in ("running", "connecting"):
             try:
                 workers = self._client.scheduler_info(n_workers=-1)["workers"]
+                answered = time.monotonic()
             except Exception as error:
                 log.warning("the scheduler does not answer: %s", error)
-                workers = {}
+                if time.monotonic() > answered + _SILENCE_SECONDS:
+                    workers = {}
             with self.changed:
                 for address in self._proxies.keys() - workers.keys():
                     self._proxies.pop(address).alive = False

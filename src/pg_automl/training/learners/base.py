@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from pg_automl.common.schema import Schema
@@ -29,7 +30,7 @@ from pg_automl.training import phases
 from pg_automl.training.learners.sampling import Memo, Sample, sampled_shards
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
-from pg_automl.training.recipes import EVALUATION_RECIPES
+from pg_automl.training.recipes.registry import EVALUATION_RECIPES
 
 MULTIPLY_ADD_SECONDS = 1e-10
 
@@ -94,8 +95,8 @@ class Learner(ABC):
         """Bring the members' networks up to date with what has been learnt."""
 
     @abstractmethod
-    def predict(self, batch: Batch) -> Tensor:
-        """The networks' outputs: (members, rows, outputs)."""
+    def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
+        """The networks' outputs: (members, rows, outputs). `places` says which rows these are."""
 
 
 class SampleLearner(Learner):
@@ -172,5 +173,5 @@ class SampleLearner(Learner):
     def refresh(self) -> None:
         self.member.network = self.network().to(self.dataset.device)
 
-    def predict(self, batch: Batch) -> Tensor:
+    def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
         return self.member.network(batch)[None]

@@ -30,9 +30,9 @@ from pg_automl.training.losses import Criterion
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
 from pg_automl.training.postprocessor import Postprocessor
-from pg_automl.training.recipes import RECIPES
 from pg_automl.training.recipes.classes import balanced_draw
 from pg_automl.training.recipes.freezing import freeze
+from pg_automl.training.recipes.registry import RECIPES
 
 _STEP_SECONDS, _MEMBER_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12
@@ -154,7 +154,7 @@ class Cohort(Learner):
         member.network.load_state_dict(checkpoint["network"])
         member.optimizer.load(checkpoint["optimizer"])
 
-    def predict(self, batch: Batch) -> Tensor:
+    def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
         return self._stack(batch)
 
     def step(self, batch: Batch, seed: int) -> None:

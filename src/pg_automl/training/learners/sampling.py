@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pg_automl.common.seeds import derive
-from pg_automl.data.dataset import Dataset
+from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.data.shards import Manifest
 from pg_automl.models.batch import Batch
 from pg_automl.training.phases import share_of
@@ -40,6 +40,14 @@ class Sample:
 
     def batches(self) -> Iterator[Batch]:
         """In the shards' order, which is no random one. One shard is in memory at a time."""
+        for shard, units in self._units():
+            yield from shard.batches(units, self._dataset.scoring_batch)
+
+    def places(self) -> np.ndarray:
+        """Which rows these are, in the order of `batches`."""
+        return np.concatenate([np.zeros(0, np.int64), *(s.places[u] for s, u in self._units())])
+
+    def _units(self) -> Iterator[tuple[Shard, np.ndarray]]:
         for index, count in enumerate(self._counts):
             if not count:
                 continue
@@ -48,7 +56,7 @@ class Sample:
             if count < len(units):
                 random = np.random.default_rng(derive(self._seed, "sample", index))
                 units = np.sort(random.permutation(units)[:count])
-            yield from shard.batches(units, self._dataset.scoring_batch)
+            yield shard, units
 
 
 class Memo:
