@@ -13,7 +13,7 @@ from tests.support.training import Rig, config
 RECIPES = {
     "plain": {},
     "average": {"compile": {"ema_decay": 0.8}},
-    "best": {"lr": 0.8, "fit": {"restore_best": True}},
+    "best": {"optimizer": "SGD", "lr": 8, "fit": {"restore_best": True}},
 }
 
 
