@@ -1,8 +1,11 @@
 """Bad arguments get an error that names the cause, before any training, and leave no table."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.support.sql import call, create_base, fit, notices, refused
+from pg_automl.serving.model import Model, pack_model
+from tests.support.sql import call, create_base, fit, notices, refused, value
 
 BAD_FITS = [
     ({"source": "bsae"}, "42P01", ["'bsae' does not exist", '"base"']),
@@ -63,11 +66,14 @@ def test_gpus_that_are_not_there(base):
 def test_bad_predictions(base):
     fit(base)
     base.execute("CREATE VIEW renamed AS SELECT id, x1, x2 AS x_2 FROM base")
-    base.execute("CREATE VIEW retyped AS SELECT id, x1, x2::text FROM base")
+    base.execute("CREATE VIEW retyped AS SELECT id, x1, x2 || ' kg' AS x2 FROM base")
+    base.execute("CREATE VIEW dated AS SELECT id, x1, now() AS x2 FROM base")
     with refused(base, "42703", '"x2"', '"x_2"'):
         call(base, "automl_predict", "m", "renamed", "p")
-    with refused(base, "42804", '"x2" must be a number, not text'):
+    with refused(base, "42804", '"x2" must be a number, not', " kg'"):
         call(base, "automl_predict", "m", "retyped", "p")
+    with refused(base, "42804", '"x2" must be a number, not timestamp'):
+        call(base, "automl_predict", "m", "dated", "p")
     with refused(base, "42704", "no weights for mst_key 99"):
         call(base, "automl_predict", "m", "base", "p", mst_key=99)
     with refused(base, "42804", "not a model table"):
@@ -85,6 +91,12 @@ def test_a_prediction_that_fails_late_leaves_no_table(base):
         " '{2}') AS x FROM generate_series(1, 30000) id"
     )
     fit(base, "vectors", model_params_grid={"activation": "leaky_prequ"})  # which squares
+    # As stored by 0.1.0, with no limits beyond which a value counts as missing.
+    model = Model.load(value(base, "SELECT model_weights FROM m WHERE is_best"))
+    inputs = tuple(replace(item, low=(), high=()) for item in model.encoder.inputs)
+    card = replace(model.card, encoder=replace(model.encoder, inputs=inputs))
+    blob = pack_model(card, [network.state_dict() for network in model.networks])
+    base.execute("UPDATE m SET model_weights = %s", [blob])
     with refused(base, "22000", "id = 30000 is not finite"):
         call(base, "automl_predict", "m", "far", "p")
     assert call(base, "automl_predict", "m", "vectors", "p") == [(200,)]

@@ -3,7 +3,7 @@ import torch
 
 from pg_automl.common.layout import Column, Layout
 from pg_automl.data.encoder import Encoder
-from pg_automl.data.features import tensor_input
+from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.targets import given_target
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.serving.model import MemberCard, Model, ModelCard

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pg_automl.common.layout import Column
 from pg_automl.common.signature import Feature, Signature
 from pg_automl.database.compatibility import Contract, breaches
 from tests.support.searches import search
@@ -11,7 +12,9 @@ from tests.support.sql import call, refused, value
 def model(inputs, outputs="y", classes=""):
     """`inputs` is like "a b:category v:vector:3"."""
     parts = [[*text.split(":"), "number", 1] for text in inputs.split()]
-    features = tuple(Feature(p[0], p[1], size=int(p[2]) if len(p) == 5 else 1) for p in parts)
+    features = tuple(
+        Feature(Column(p[0], "number"), p[1], int(p[2]) if len(p) == 5 else 1) for p in parts
+    )
     task = "classification" if classes else "regression"
     signature = Signature(task, features, tuple((classes or outputs).split()))
     return Contract(signature, tuple(outputs.split()))

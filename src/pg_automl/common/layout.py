@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from pg_automl.common.schema import Task
 
-Kind = Literal["number", "integer", "boolean", "time", "text", "array"]
+Form = Literal["number", "integer", "boolean", "time", "text", "array", "document"]
+"""What a column's SQL type holds. A document has a type that some column kind has registered."""
 Part = Literal["rows", "validation", "readings"]
 """The table that a chunk came from."""
-Encoding = Literal["numbers", "integers", "json", "arrays", "packed"]
+Encoding = Literal["numbers", "integers", "json", "documents", "arrays", "packed"]
 """numbers: a float4 or float8 array, with NaN for NULL.
 integers: an int4, int8 or timestamp array, with the least value for NULL.
-json: a JSON array of strings and nulls.
+json: a JSON array of strings and nulls; or of scalars, where a text feature has another type now.
+documents: a JSON array of any values.
 arrays: each row's float4 or float8 array, one after another.
 packed: rows of a packed table, as little-endian float32 or int16; the `Column` has their shape.
 
@@ -22,18 +26,40 @@ An array is as a little-endian server stores it, less its length word; or as `ar
 
 CATEGORY_CHARACTERS = 256
 """A category is told from another by this many characters."""
+BLANKS = ("", "-", "--", "?", "#n/a", "n/a", "n.a.", "na", "nan", "nat", "none", "null", "\\n")
+"""What people type, in any case, in place of a number or a date that they do not have."""
+DATE_TYPES, DURATION_TYPES = ("date", "timestamp", "timestamptz"), ("time", "timetz", "interval")
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Kind
+    kind: Form
     type: str = ""
     """As SQL spells it."""
     shape: tuple[int, ...] = ()
     """Of one row, in a packed table."""
     labels: tuple[str | None, ...] = ()
     """The classes of a one-hot column of a packed table. None is NULL, or padding."""
+    base: str = ""
+    """The catalog's name for its type, under any domain or array. Release 0.1.0 stored none."""
+    parts: tuple[Column, ...] = ()
+    """Of a key of several columns, which travels as one text: a JSON array of their texts."""
+
+    @property
+    def names(self) -> list[str]:
+        """Of the table's columns that it stands for."""
+        return [part.name for part in self.parts or (self,)]
+
+    @property
+    def is_string(self) -> bool:
+        return self.kind == "text" and self.base in ("text", "varchar", "bpchar", "citext", "")
+
+    @property
+    def time_type(self) -> str | None:
+        """One of `DATE_TYPES` and `DURATION_TYPES`, if it is known to be."""
+        name = self.base or re.split("[ (]", self.type)[0] + "tz" * ("with time" in self.type)
+        return name if name in DATE_TYPES + DURATION_TYPES else None
 
 
 @dataclass(frozen=True)
@@ -93,8 +119,27 @@ class Preparation:
     def families(self) -> tuple[str, ...]:
         return tuple(filter(None, map(str.strip, (self.family or "").split(","))))
 
+    @property
+    def wants_signal(self) -> bool:
+        readers = {"signal_net", "intervals", "seq_autoencoder", "gmvae"}
+        return self.task == "embedding" or not readers.isdisjoint(self.families)
+
+    @property
+    def wants_vectors(self) -> bool:
+        return bool(self.families) and {"mlp", "linear", "trees"}.issuperset(self.families)
+
 
 @dataclass(frozen=True)
 class Notice:
     text: str
     warning: bool = False
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A name that is already taken gains an underscore, so list the user's names before ours."""
+    found: dict[str, None] = {}
+    for name in names:
+        while name in found:
+            name += "_"
+        found[name] = None
+    return list(found)

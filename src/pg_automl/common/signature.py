@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pg_automl.common.layout import Column
 from pg_automl.common.schema import Task
 
 SIGNAL = "signal"
@@ -12,12 +13,19 @@ SIGNAL = "signal"
 
 @dataclass(frozen=True)
 class Feature:
-    name: str
+    column: Column
+    """As it was in training."""
     kind: str
-    """As in the encoder: number, boolean, time, category, vector, image or signal."""
-    type: str = ""
-    """Its column's SQL type in training."""
+    """One of `common.kinds.KINDS`."""
     size: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    @property
+    def type(self) -> str:
+        return self.column.type
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,11 @@ import numpy as np
 from pg_automl.common.errors import BadData, ProtocolError
 from pg_automl.common.layout import Column
 from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_rows
+from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
+
+Values = np.ndarray | Sequence[Any]
+"""Some rows of a column: floats, with NaN for what is missing; or Python's values, with None."""
 
 
 class DiskArray:
@@ -44,6 +49,10 @@ class Spooled:
     def append(self, buffer: Buffer, rows: int) -> None:
         self.disk.append(read_column(buffer, rows))
 
+    def values(self, start: int, stop: int) -> Values:
+        """What a column kind encodes."""
+        return self.numbers(start, stop)
+
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """float64, with NaN for what is missing."""
         raise BadData(f'column "{self.name}" ({self.column.type}) does not hold numbers')
@@ -58,6 +67,11 @@ class Spooled:
 
 class Numbers(Spooled):
     dtype = np.float64
+
+    def append_texts(self, buffer: Buffer, rows: int) -> None:
+        """From a validation table that has text where the source has numbers."""
+        read = as_truth if self.column.kind == "boolean" else as_number
+        self.disk.append(np.array([read(self.name, text) for text in read_texts(buffer, rows)]))
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         values = self.disk.read(start, stop)
@@ -82,8 +96,31 @@ class Integers(Spooled):
         return [None if value == NULL_INTEGER else str(value) for value in values]
 
 
+class Documents(Spooled):
+    """Any JSON values, held as the chunks that brought them."""
+
+    dtype = np.uint8
+
+    def __init__(self, column: Column, path: Path) -> None:
+        super().__init__(column, path)
+        self._first_rows, self._offsets = [0], [0]
+
+    def append(self, buffer: Buffer, rows: int) -> None:
+        self.disk.append(np.frombuffer(buffer, np.uint8))
+        self._first_rows.append(self._first_rows[-1] + rows)
+        self._offsets.append(self.disk.size)
+
+    def values(self, start: int, stop: int) -> list[Any]:
+        firsts, found = self._first_rows, []
+        for at in range(bisect.bisect(firsts, start) - 1, bisect.bisect_left(firsts, stop)):
+            buffer = self.disk.read(*self._offsets[at : at + 2]).data
+            chunk = read_texts(buffer, firsts[at + 1] - firsts[at])
+            found += chunk[max(start - firsts[at], 0) : stop - firsts[at]]
+        return found
+
+
 class Texts(Spooled):
-    """Held as codes. Past `capacity` distinct values, new ones are only counted."""
+    """Held as codes. Past `capacity` distinct values, new ones have the code of NULL."""
 
     dtype = np.int32
 
@@ -93,6 +130,9 @@ class Texts(Spooled):
         self.capacity = math.inf
         self.overflow = 0
         self._values: list[str | None] = []
+        self._uncoded: Documents | None = None
+        """The last rows, from the first chunk that overflowed."""
+        self._coded_rows = 0
 
     def append(self, buffer: Buffer, rows: int) -> None:
         values = read_texts(buffer, rows)
@@ -104,9 +144,25 @@ class Texts(Spooled):
             else:
                 self.overflow += 1
         self.disk.append(lookup(self.codes, values))
+        if not self.overflow:
+            self._coded_rows += rows
+            return
+        self._uncoded = self._uncoded or Documents(self.column, self.disk.path.with_suffix(".json"))
+        self._uncoded.append(buffer, rows)
+
+    def values(self, start: int, stop: int) -> list[Any]:
+        coded = self._coded_rows
+        values = self.texts(start, min(stop, coded)) if start < coded else []
+        if self._uncoded and stop > coded:
+            values += self._uncoded.values(max(start - coded, 0), stop - coded)
+        return values
+
+    def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        numbers = [as_number(self.name, text) for text in [*self.codes, None]]
+        return np.array(numbers)[self.disk.read(start, stop)]
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
-        distinct = sorted(self.codes)
+        distinct = sorted(self.codes, key=str)
         return self.recoding(distinct)[self.disk.read()], distinct
 
     def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
@@ -135,6 +191,8 @@ class Arrays(Spooled):
         shapes, values = read_rows(buffer)
         if len(shapes) != rows:
             raise ProtocolError(f'column "{self.name}" of a chunk does not have its {rows} rows')
+        if not self.disk.size:
+            self.disk.dtype = values.dtype  # float8 keeps its digits until it has been centred
         self.append_flat(shapes, values)
 
     def append_flat(self, shapes: list[tuple[int, ...]], values: np.ndarray) -> None:
@@ -157,6 +215,13 @@ class Arrays(Spooled):
             self._offsets = np.concatenate([[0], np.cumsum(sizes[self.shape_codes])])
         return self._offsets
 
+    def values(self, start: int, stop: int) -> Values:
+        """For a column whose arrays all have one shape."""
+        shape = max(self.shapes)
+        if not shape:
+            return [None] * (stop - start)
+        return self.matrix(start, stop, math.prod(shape)).reshape(-1, *shape)
+
     def matrix(self, start: int, stop: int, size: int) -> np.ndarray:
         """Rows that all have `size` values or none; NaN for what is missing."""
         offsets = self.offsets[start : stop + 1]
@@ -164,7 +229,7 @@ class Arrays(Spooled):
         values[~np.isfinite(values)] = np.nan
         if len(values) == stop - start:
             return values
-        matrix = np.full((stop - start, size), np.nan, np.float32)
+        matrix = np.full((stop - start, size), np.nan, values.dtype)
         matrix[np.diff(offsets) > 0] = values
         return matrix
 
@@ -211,6 +276,7 @@ BY_ENCODING: dict[str, Callable[[Column, Path], Spooled]] = {
     "numbers": Numbers,
     "integers": Integers,
     "json": Texts,
+    "documents": Documents,
     "arrays": Arrays,
     "packed": _packed,
 }

@@ -31,7 +31,7 @@ class _Array(NamedTuple):
 
 
 def read_rows(buffer: Buffer) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """The shape of each array in `buffer`, and all their values end to end as float32."""
+    """The shape of each array in `buffer`, and all their values end to end."""
     first = _read(buffer, 0)
     size = first.head + first.cells.nbytes
     if not len(buffer) % size:
@@ -39,13 +39,13 @@ def read_rows(buffer: Buffer) -> tuple[list[tuple[int, ...]], np.ndarray]:
         # Mostly all are alike, and then none needs to be looked at alone.
         if (rows[:, : first.head] == rows[0, : first.head]).all():
             cells = _without_nulls(rows[:, first.head :].view(first.cells.dtype))
-            return [first.shape] * len(rows), as_float32(cells["value"]).ravel()
+            return [first.shape] * len(rows), _native(cells["value"]).ravel()
     arrays, offset = [first], size
     while offset < len(buffer):
         arrays.append(array := _read(buffer, offset))
         offset += array.head + array.cells.nbytes
     values = np.concatenate([array.cells["value"] for array in arrays])
-    return [array.shape for array in arrays], as_float32(values)
+    return [array.shape for array in arrays], _native(values)
 
 
 def read_column(buffer: Buffer, rows: int) -> np.ndarray:
@@ -60,6 +60,10 @@ def as_float32(values: np.ndarray) -> np.ndarray:
     """Too large a number becomes infinite, which counts as missing from here on."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
+
+
+def _native(values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32 if values.itemsize == 4 else np.float64)
 
 
 def _read(buffer: Buffer, offset: int) -> _Array:

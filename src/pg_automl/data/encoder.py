@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from pg_automl.common.errors import Corrupt, shown
+from pg_automl.common.kinds import KINDS, Field
 from pg_automl.common.schema import Head, Schema, SignalShape, Task
-
-SCALARS = ("number", "boolean", "time")
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
-    kind: Literal["number", "boolean", "time", "category", "vector", "image", "signal"]
+    kind: str
+    """One of `KINDS`."""
     shape: tuple[int, ...] = ()
     """Of a vector or an image as its column holds it; of a signal, its channels."""
     center: tuple[float, ...] = ()
@@ -24,6 +26,25 @@ class Input:
     flagged: bool = False
     """Some training row lacks it, so the network is told when it is missing."""
     categories: tuple[str, ...] = ()
+    low: tuple[float, ...] = ()
+    """With `high`, as many as `scale`: a value outside them is absurd, and counts as missing."""
+    high: tuple[float, ...] = ()
+    wide: bool = False
+    """An array that would lose its digits in float32, unless it is centred first."""
+    missing: float | None = None
+    """The share of rows like the training rows where it is missing or unknown."""
+    usual: tuple[float, ...] = ()
+    """The range of a scalar in nearly all training rows."""
+    state: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Whatever else its kind has learnt, as JSON."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise Corrupt(f"a feature cannot be of the kind {shown(self.kind)}")
+
+    @property
+    def field(self) -> Field:
+        return KINDS[self.kind].field
 
     @property
     def size(self) -> int:
@@ -89,19 +110,27 @@ class Encoder:
     tensors: bool = False
     """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""
 
-    def of_kind(self, *kinds: str) -> list[Input]:
-        return [item for item in self.inputs if item.kind in kinds]
+    def in_field(self, *fields: Field) -> list[Input]:
+        return [item for item in self.inputs if item.field in fields]
+
+    @property
+    def fields(self) -> dict[Field, tuple[str, int]]:
+        """The type and the width of each part of an encoded row, the signal aside."""
+        types: dict[Field, str] = {"scalars": "float64", "codes": "int32"}
+        for name in ("vectors", "image"):
+            types[name] = "float64" if any(i.wide for i in self.in_field(name)) else "float32"
+        return {name: (types[name], sum(i.size for i in self.in_field(name))) for name in types}
 
     @property
     def schema(self) -> Schema:
-        numeric = [] if self.tensors else self.of_kind(*SCALARS, "vector")
-        images = self.of_kind("image")
+        numeric = [] if self.tensors else self.in_field("scalars", "vectors")
+        images = self.in_field("image")
         return Schema(
             self.task,
             self.rows,
             tuple(target.head for target in self.targets),
             sum(item.size + item.flagged for item in numeric),
-            tuple(len(item.categories) + 1 for item in self.of_kind("category")),
+            tuple(len(item.categories) + 1 for item in self.in_field("codes")),
             self.signal.shape if self.signal else None,
             images[0].image_shape if images else None,
             tuple(item.shape for item in self.inputs) if self.tensors else (),

@@ -14,7 +14,9 @@ from pg_automl.common.schema import SignalShape, Task
 from pg_automl.common.seeds import derive
 from pg_automl.data.columns import Integers
 from pg_automl.data.encoder import Encoder, Signal
-from pg_automl.data.features import describe_inputs, tensor_input, warn_of_leaks
+from pg_automl.data.features.leaks import warn_of_leaks
+from pg_automl.data.features.learning import describe_inputs
+from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.shards import Manifest, SelectedRows, ShardWriter, signal_source, window_counts
 from pg_automl.data.splitting import TRAINING, assign_folds
 from pg_automl.data.spool import Spool
@@ -85,7 +87,7 @@ class Preparer:
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         encoder, rows, training = self._encoder, self._rows, self._training
-        writer = ShardWriter(self._spool, encoder, rows, check)
+        writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy)
         shards = writer.write(folder, derive(self._seed, "shards"))
         if encoder.signal:
             share = writer.lengths[training] / writer.lengths[training].sum()
@@ -95,6 +97,7 @@ class Preparer:
             scaling = {"center": tuple(center.tolist()), "scale": tuple(scale.tolist())}
             encoder = replace(encoder, signal=replace(encoder.signal, **scaling))  # type: ignore[arg-type]
         self._tell_features(encoder)
+        self.notices += writer.drift.warnings("the validation rows")
         counts: list[float] = []
         if encoder.task == "classification":
             classes = rows.targets[training, 0].astype(int)
@@ -158,7 +161,9 @@ def prepare_for_model(
         targets = targets[index]
         _check_classes(encoder, spool, targets, notices)
     rows = SelectedRows(index, targets, _weights(spool, index), np.zeros(len(index), np.int8))
-    shards = ShardWriter(spool, encoder, rows, check).write(folder, None)
+    writer = ShardWriter(spool, encoder, rows, check)
+    shards = writer.write(folder, None)
+    notices += writer.drift.warnings()
     return Manifest(encoder, shards, rows.weights is not None)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from pg_automl.data.encoder import SCALARS, Encoder, Input
+from pg_automl.data.encoder import Encoder, Input
 
 _SOFT_CLIP = 3.0
 
@@ -35,40 +37,66 @@ class Scaler(nn.Module):
         return values * self.scale + self.center
 
 
+class Limits(nn.Module):
+    """Makes absurd values missing, along the last dimension."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, items: list[Input], dtype: torch.dtype) -> None:
+        super().__init__()
+        self._any = any(item.low for item in items)
+        low = [x for item in items for x in item.low or [-math.inf] * len(item.scale)]
+        high = [x for item in items for x in item.high or [math.inf] * len(item.scale)]
+        self.register_buffer("low", torch.tensor(low, dtype=torch.float64).to(dtype))
+        self.register_buffer("high", torch.tensor(high, dtype=torch.float64).to(dtype))
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self._any:
+            return values
+        return values.masked_fill((values < self.low) | (values > self.high), torch.nan)
+
+
 class Preprocessor(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        scalars, vectors = encoder.of_kind(*SCALARS), encoder.of_kind("vector")
-        images = encoder.of_kind("image")
-        self.scalars = _scaler(scalars, torch.float64)  # an epoch needs the digits
-        self.vectors = _scaler(map(_per_element, vectors), torch.float32)
-        self.image = _scaler(images, torch.float32)
+        scalars, images = encoder.in_field("scalars"), encoder.in_field("image")
+        vectors = list(map(_per_element, encoder.in_field("vectors")))
+        dtypes = {name: getattr(torch, dtype) for name, (dtype, _) in encoder.fields.items()}
+        self.scalars = _scaler(scalars, dtypes["scalars"])
+        self.vectors = _scaler(vectors, dtypes["vectors"])
+        self.image = _scaler(images, dtypes["image"])
+        self._scalar_limits = Limits(scalars, dtypes["scalars"])
+        self._vector_limits = Limits(vectors, dtypes["vectors"])
+        self._image_limits = Limits(images, dtypes["image"])
         self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
         self.targets = _scaler(encoder.targets, torch.float64)
         """Over the target columns; a class is left as it is."""
-        self._flagged = [index for index, item in enumerate(scalars) if item.flagged]
+        firsts = itertools.accumulate((item.size for item in scalars), initial=0)
+        self._flagged = [at for at, item in zip(firsts, scalars, strict=False) if item.flagged]
         self._vector_sizes = [item.size for item in vectors]
         self._flagged_vectors = [index for index, item in enumerate(vectors) if item.flagged]
         self._image_input = images[0] if images else None
         self._tensor_shapes = encoder.schema.tensors
 
     def numbers(self, scalars: Tensor, vectors: Tensor) -> Tensor:
-        """Raw scalars (float64) and vectors end to end (float32), NaN where missing."""
+        """Raw scalars, and vectors end to end, with NaN where missing."""
         if self._tensor_shapes:
             return vectors.new_zeros(vectors.shape[0], 0)
+        scalars, vectors = self._scalar_limits(scalars), self._vector_limits(vectors)
         parts = []
         if scalars.shape[1]:
             # Linear near the median and logarithmic far from it, so that no outlier dominates.
             clipped = _SOFT_CLIP * torch.asinh(self.scalars(scalars) / _SOFT_CLIP)
             parts.append(clipped.float().nan_to_num(0.0, 0.0, 0.0))
         if vectors.shape[1]:
-            parts.append(self.vectors(vectors).nan_to_num(0.0, 0.0, 0.0))
+            parts.append(self.vectors(vectors).float().nan_to_num(0.0, 0.0, 0.0))
         if self._flagged:
             parts.append(scalars[:, self._flagged].isnan().float())
         for index in self._flagged_vectors:
             vector = vectors.split(self._vector_sizes, dim=1)[index]
             parts.append(vector.isnan().any(1, keepdim=True).float())
-        return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0], *parts], dim=1)
+        return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0].float(), *parts], dim=1)
 
     def tensors(self, vectors: Tensor) -> tuple[Tensor, ...]:
         """`Batch.tensors`, from the same vectors as `numbers` takes."""
@@ -84,7 +112,7 @@ class Preprocessor(nn.Module):
         channels, height, width = self._image_input.image_shape
         if self._image_input.channels_first:
             pixels = pixels.reshape(-1, channels, height, width).permute(0, 2, 3, 1)
-        scaled = self.image(pixels.reshape(-1, height, width, channels))
+        scaled = self.image(self._image_limits(pixels.reshape(-1, height, width, channels))).float()
         return scaled.nan_to_num(0.0, 0.0, 0.0).permute(0, 3, 1, 2).contiguous()
 
 

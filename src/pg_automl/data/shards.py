@@ -14,8 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType
-from pg_automl.data.columns import Arrays, DiskArray, Texts
-from pg_automl.data.encoder import SCALARS, Encoder, Input, Signal
+from pg_automl.data.columns import Arrays, DiskArray
+from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.sources import ArraySignals, SignalSource, copy_signal
 from pg_automl.data.spool import Spool
 
@@ -78,11 +80,8 @@ def record_type(encoder: Encoder) -> np.dtype:
         [
             ("place", np.int64),
             ("length", np.int64),
-            ("scalars", np.float64, (len(encoder.of_kind(*SCALARS)),)),
             ("targets", np.float64, (sum(t.head.target_columns for t in encoder.targets),)),
-            ("codes", np.int32, (len(encoder.of_kind("category")),)),
-            ("vectors", np.float32, (sum(item.size for item in encoder.of_kind("vector")),)),
-            ("image", np.float32, (sum(item.size for item in encoder.of_kind("image")),)),
+            *((name, dtype, (width,)) for name, (dtype, width) in encoder.fields.items()),
             ("mean", np.float32, (channels,)),
             ("spread", np.float32, (channels,)),
             ("weight", np.float32),
@@ -94,7 +93,7 @@ def record_type(encoder: Encoder) -> np.dtype:
 def signal_source(spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray) -> SignalSource | None:
     if spool.layout.readings:
         return spool.readings
-    columns = [(_arrays(spool, item), item.size) for item in inputs if item.kind == "signal"]
+    columns = [(_arrays(spool, item), item.size) for item in inputs if item.field == "signal"]
     return ArraySignals(columns, spool.name_of, rows) if columns else None
 
 
@@ -106,11 +105,22 @@ def window_counts(lengths: np.ndarray, signal: Signal | None) -> np.ndarray:
 
 class ShardWriter:
     def __init__(
-        self, spool: Spool, encoder: Encoder, rows: SelectedRows, check: Callable[[], None]
+        self,
+        spool: Spool,
+        encoder: Encoder,
+        rows: SelectedRows,
+        check: Callable[[], None],
+        legacy: bool = False,
     ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
         self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
         self._type = record_type(encoder)
+        self._features, self._row_encoder = (
+            spool.features,
+            RowEncoder(encoder, spool.layout, legacy),
+        )
+        self.drift = Drift(encoder)
+        """Of the rows that are not the source of a fit, once `write` has run."""
         self._source = signal_source(spool, encoder.inputs, rows.index)
         self._check_shapes()
         self.lengths = np.zeros(len(rows.index), np.int64)
@@ -133,35 +143,29 @@ class ShardWriter:
         place_of = np.full(self._spool.rows, -1)
         place_of[self._rows.index] = np.arange(rows)
         step = max(_BLOCK_BYTES // self._type.itemsize, 1)
+        first_new = 0 if seed is None else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()
-            records = self._records(start, place_of[start : start + step])
+            records = self._records(start, place_of[start : start + step], first_new)
             shards = shard_of[records["place"]]
             for index in np.flatnonzero(np.bincount(shards)):
                 files[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, files))
 
-    def _records(self, start: int, places: np.ndarray) -> np.ndarray:
-        stop, features = start + len(places), self._spool.features
+    def _records(self, start: int, places: np.ndarray, first_new: int) -> np.ndarray:
+        stop, features = start + len(places), self._features
         wanted = slice(None) if (places >= 0).all() else places >= 0
         places = places[wanted]
         records = np.zeros(len(places), self._type)
         records["place"], records["length"] = places, self.lengths[places]
         records["targets"], records["fold"] = self._rows.targets[places], self._rows.folds[places]
         records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
-        for index, item in enumerate(self._encoder.of_kind(*SCALARS)):
-            records["scalars"][:, index] = features[item.name].numbers(start, stop)[wanted]
-        for index, item in enumerate(self._encoder.of_kind("category")):
-            column = features[item.name]
-            assert isinstance(column, Texts)
-            codes = column.disk.read(start, stop)[wanted]
-            records["codes"][:, index] = column.recoding(item.categories)[codes] + 1
-        for field, kind in (("vectors", "vector"), ("image", "image")):
-            at = 0
-            for item in self._encoder.of_kind(kind):
-                values = _arrays(self._spool, item).matrix(start, stop, item.size)
-                records[field][:, at : at + item.size] = values[wanted]
-                at += item.size
+        fields = self._row_encoder.encode(stop - start, lambda n: features[n].values(start, stop))
+        for name, values in fields.items():
+            records[name] = values[wanted]
+        if stop > first_new:
+            old = np.count_nonzero(np.arange(start, stop)[wanted] < first_new)
+            self.drift.add({name: records[name][old:] for name in fields})
         return records
 
     def _finish(self, disk: DiskArray) -> ShardInfo:
@@ -188,8 +192,10 @@ class ShardWriter:
         return ShardInfo(disk.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
 
     def _check_shapes(self) -> None:
-        for item in self._encoder.of_kind("vector", "image"):
-            column = _arrays(self._spool, item)
+        for item in self._encoder.in_field("vectors", "image"):
+            column = self._features[item.name]
+            if not isinstance(column, Arrays):
+                continue
             for shape, code in column.shapes.items():
                 if shape and shape != item.shape:
                     name = self._spool.name_of(int((column.shape_codes == code).argmax()))

@@ -9,6 +9,7 @@ import numpy as np
 
 from pg_automl.common.errors import BadData
 from pg_automl.data.columns import Arrays
+from pg_automl.data.decoding import as_float32
 
 
 class SignalSource(Protocol):
@@ -53,9 +54,8 @@ class ArraySignals:
         self.lengths = lengths[0]
 
     def blocks(self, row: int) -> Iterator[np.ndarray]:
-        yield np.hstack(
-            [c.disk.read(*c.offsets[row : row + 2]).reshape(-1, w) for c, w in self._columns]
-        )
+        parts = [c.disk.read(*c.offsets[row : row + 2]).reshape(-1, w) for c, w in self._columns]
+        yield as_float32(np.hstack(parts))
 
 
 def channels_of(shape: tuple[int, ...]) -> int:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from pg_automl.common.errors import ProtocolError, shown
 from pg_automl.common.layout import Layout
-from pg_automl.data.columns import BY_ENCODING, PackedArrays, Spooled, Texts
+from pg_automl.data.columns import BY_ENCODING, Numbers, PackedArrays, Spooled, Texts
 from pg_automl.data.readings import ReadingsSpool
 from pg_automl.protocol.wire import Buffer
 
@@ -21,10 +22,9 @@ class Spool:
         self.rows = 0
         self.validation_rows = 0
         """They are the last of `rows`."""
-        self.vocabularies: dict[str, tuple[str, ...]] = {}
-        """By feature: a model's categories, which must not be crowded out by others."""
         self.columns: dict[str, Spooled] = {}
         """By slot; empty until a row arrives."""
+        self._slots = layout.slots()
         self._readings: ReadingsSpool | None = None
 
     def append(
@@ -34,7 +34,7 @@ class Spool:
             if self.rows:
                 self.readings.append(rows, buffers)
             return
-        slots = self.layout.slots()
+        slots = self._slots
         in_order = not self._readings and (part == "validation" or not self.validation_rows)
         if not in_order or not len(slots) == len(encodings) == len(buffers):
             raise ProtocolError("a chunk does not fit the layout of its source")
@@ -43,11 +43,12 @@ class Spool:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
                 if isinstance(spooled, Texts) and slot.startswith("feature"):
                     spooled.capacity = _DISTINCT_CATEGORIES
-                    known = dict.fromkeys(self.vocabularies.get(column.name, ()))
-                    spooled.codes = {value: code for code, value in enumerate(known)}
                 if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
                     spooled.factor = self.layout.divisor or 1.0
-            self.columns[slot].append(buffer, rows)
+            if isinstance(spooled := self.columns[slot], Numbers) and encoding == "json":
+                spooled.append_texts(buffer, rows)
+            else:
+                spooled.append(buffer, rows)
         self.rows += rows
         self.validation_rows += rows if part == "validation" else 0
 
@@ -76,6 +77,8 @@ class Spool:
             return f"row {row + 1}"
         ids = self.columns["id"]
         text = ids.texts(row, row + 1)[0]
+        if text is not None and ids.column.parts:
+            return f"the row with ({ids.name}) = ({', '.join(map(shown, json.loads(text)))})"
         if text is not None and not isinstance(ids, Texts):
             return f"the row with {ids.name} = {text}"
         return f"the row with {ids.name} = {'NULL' if text is None else shown(text)}"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, suggest
-from pg_automl.common.layout import Column, Kind
+from pg_automl.common.kinds import KINDS
+from pg_automl.common.layout import Column, Form
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import existing_table, identifiers
 
@@ -22,8 +24,8 @@ SELECT a.attname AS name, base.typname AS base, base.typcategory AS category, ty
        CASE WHEN n.nspname = 'pg_catalog' THEN pg_catalog.format_type(a.atttypid, a.atttypmod)
             ELSE pg_catalog.format('%I.%I', n.nspname, own.typname) END AS type,
        pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
-       EXISTS (SELECT FROM pg_catalog.pg_index i WHERE i.indrelid = a.attrelid AND i.indisprimary
-               AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum) AS is_key
+       (SELECT k FROM pg_catalog.pg_index i, pg_catalog.generate_series(0, i.indnkeyatts - 1) k
+        WHERE i.indrelid = a.attrelid AND i.indisprimary AND i.indkey[k] = a.attnum) AS key_place
 FROM typed
 JOIN pg_catalog.pg_type base
   ON base.oid = typed.type AND base.typtype <> 'd' AND base.typcategory <> 'A'
@@ -44,23 +46,24 @@ FROM pg_catalog.pg_class c WHERE c.oid = $1::pg_catalog.regclass::pg_catalog.oid
 _INTEGERS = ("int2", "int4", "int8")
 _NUMBERS = ("float4", "float8", "numeric", "money")
 _VECTORS = ("vector", "halfvec")  # pgvector's, which cast to real[]
-_KINDS: dict[str, Kind] = {"B": "boolean", "D": "time", "T": "time", "S": "text", "E": "text"}
+_KINDS: dict[str, Form] = {"B": "boolean", "D": "time", "T": "time", "S": "text", "E": "text"}
 
 
 @dataclass(frozen=True)
 class Attribute:
     name: str
-    kind: Kind | None
+    kind: Form | None
     """None for a type that cannot be a feature. It may still identify or group rows."""
     type: str
     base: str
     """The name of the type under any domain or array."""
     readable: bool
-    is_key: bool
+    key_place: int | None
+    """Its place in the primary key."""
 
     @property
     def column(self) -> Column:
-        return Column(self.name, self.kind or "text", self.type)
+        return Column(self.name, self.kind or "text", self.type, base=self.base)
 
 
 class Relation:
@@ -76,7 +79,7 @@ class Relation:
         self.attributes = {
             row["name"]: Attribute(
                 row["name"], _kind(row["base"], row["category"], row["dimensions"]),
-                row["type"], row["base"], row["readable"], row["is_key"],
+                row["type"], row["base"], row["readable"], row["key_place"],
             )
             for row in db.query(_ATTRIBUTES, str(table))
         }  # fmt: skip
@@ -102,8 +105,8 @@ class Relation:
         if text is None or not text.strip():
             return []
         names = identifiers(argument, text, ",")
-        for name in names:
-            if names.count(name) > 1:
+        for name, count in Counter(names).items():
+            if count > 1:
                 raise InvalidParameter(f'{argument} names "{name}" twice')
         return [self.attribute(name) for name in names]
 
@@ -113,13 +116,15 @@ class Relation:
             raise InvalidParameter(f"{argument} takes one column, not {len(found)}")
         return found[0] if found else None
 
-    def default_id(self) -> Attribute | None:
-        keys = [attribute for attribute in self.attributes.values() if attribute.is_key]
-        found = keys[0] if keys else self.attributes.get("id")
-        return found if found and found.readable else None
+    @property
+    def primary_key(self) -> list[Attribute]:
+        places = {a.key_place: a for a in self.attributes.values() if a.key_place is not None}
+        return [places[place] for place in sorted(places)]
 
 
-def _kind(base: str, category: str, dimensions: int) -> Kind | None:
+def _kind(base: str, category: str, dimensions: int) -> Form | None:
+    if any(base + "[]" * dimensions in kind.types for kind in KINDS.values()):
+        return "document"
     if dimensions:
         return "array" if dimensions == 1 and base in (*_INTEGERS, *_NUMBERS[:3]) else None
     if base in _VECTORS:

@@ -45,6 +45,7 @@ class PredictedRows:
     count: int
     texts: list[bytes]
     """One for each column."""
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,21 @@ class CacheModel(Request[CachedModel]):
 
 
 @dataclass(frozen=True)
-class PredictRow(Request[list[float] | None]):
+class RowPrediction:
+    outputs: list[float]
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class PredictRow(Request[RowPrediction | None]):
     """The reply is None if the service no longer has the model, and was not sent `blob`."""
 
     digest: str
+    statement: float
+    """When the SQL statement began, which tells it from the next."""
     values: dict[str, Any]
-    """An array's is its shape, and it has the next of `arrays`, as float64."""
+    shapes: dict[str, list[int]]
+    """Of the features that are arrays. Each has the next of `arrays`, as float64."""
     arrays: list[bytes]
     blob: bytes | None = None
 

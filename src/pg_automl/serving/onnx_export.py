@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import onnx
@@ -15,9 +14,12 @@ from torch import Tensor, nn
 
 from pg_automl import __version__
 from pg_automl.common.errors import AutomlError, NotSupported
+from pg_automl.common.kinds import Field
+from pg_automl.common.layout import distinct_names
 from pg_automl.common.signature import SIGNAL
-from pg_automl.data.encoder import SCALARS, Input
-from pg_automl.data.records import RawInputs
+from pg_automl.data.encoder import Input
+from pg_automl.data.features.records import RawInputs
+from pg_automl.data.values.matching import Vocabulary
 from pg_automl.serving.predictor import Predictor
 
 _ROWS = 3
@@ -32,7 +34,8 @@ class _Columns(nn.Module):
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
         self.predictor, self.signal = predictor, predictor.encoder.signal
-        self.items = [item for item in predictor.encoder.inputs if item.kind != "signal"]
+        self.items = [item for item in predictor.encoder.inputs if item.field != "signal"]
+        self.fields = predictor.encoder.fields
         self.windowed = bool(self.signal and self.signal.window_size)
 
     def example(self) -> list[Tensor]:
@@ -47,20 +50,17 @@ class _Columns(nn.Module):
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         rows = tensors[0].shape[0]
 
-        def joined(dtype: torch.dtype, *kinds: str) -> Tensor:
+        def joined(field: Field) -> Tensor:
+            dtype = getattr(torch, self.fields[field][0].replace("int32", "int64"))
             pairs = zip(self.items, tensors, strict=False)
-            parts = [x.reshape(rows, item.size) for item, x in pairs if item.kind in kinds]
+            parts = [x.reshape(rows, i.size).to(dtype) for i, x in pairs if i.field == field]
             return _finite(torch.cat(parts, 1)) if parts else torch.zeros(rows, 0, dtype=dtype)
 
         signal = [_finite(x) for x in tensors[len(self.items) :]]
         if self.windowed:
             signal.append(torch.full((rows,), signal[0].shape[1]))
         inputs = RawInputs(
-            joined(torch.float64, *SCALARS),
-            joined(torch.int64, "category"),
-            joined(torch.float32, "vector"),
-            joined(torch.float32, "image"),
-            *signal,
+            joined("scalars"), joined("codes"), joined("vectors"), joined("image"), *signal
         )
         return tuple(self.predictor.named(self.predictor(inputs)).values())
 
@@ -72,11 +72,11 @@ def to_onnx(predictor: Predictor) -> bytes:
     inputs = [item.name for item in columns.items] + [SIGNAL, "lengths"]
     outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
     classifies = bool(predictor.signature.labels)
-    names = _distinct([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
+    names = distinct_names([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
     _rename(graph, names)
     for item, value in zip(columns.items, graph.input, strict=False):
-        if item.kind == "category":
-            _take_text(graph, value, item.categories)
+        if item.field == "codes":
+            _take_text(graph, value, Vocabulary(item.name, item.categories).respellings())
     if classifies:
         _give_label(graph, names[-1], predictor.signature.outputs)
     model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_VERSION))
@@ -138,9 +138,9 @@ def _finite(values: Tensor) -> Tensor:
 
 
 def _dtype(item: Input) -> torch.dtype:
-    if item.kind == "category":
+    if item.field == "codes":
         return torch.int64
-    return torch.float64 if item.kind in SCALARS else torch.float32
+    return torch.float64 if item.field == "scalars" or item.wide else torch.float32
 
 
 def _width(predictor: Predictor) -> int:
@@ -148,16 +148,6 @@ def _width(predictor: Predictor) -> int:
     if predictor.encoder.task == "embedding":
         return int(1 + network.encoding + network.clusters)
     return len(predictor.signature.outputs)
-
-
-def _distinct(names: Iterable[str]) -> list[str]:
-    """A column keeps its name, and one of ours that it has taken gains an underscore."""
-    found: list[str] = []
-    for name in names:
-        while name in found:
-            name += "_"
-        found.append(name)
-    return found
 
 
 def _rename(graph: onnx.GraphProto, names: list[str]) -> None:
@@ -178,14 +168,14 @@ def _rename(graph: onnx.GraphProto, names: list[str]) -> None:
     rename(graph)
 
 
-def _take_text(graph: onnx.GraphProto, value: Any, categories: tuple[str, ...]) -> None:
+def _take_text(graph: onnx.GraphProto, value: Any, places: dict[str, int]) -> None:
     codes = f"{_PRIVATE}codes/{value.name}"
     for node in graph.node:
         node.input[:] = [codes if name == value.name else name for name in node.input]
     lookup = helper.make_node(
         "LabelEncoder", [value.name], [codes], domain=_ML_DOMAIN, default_int64=0,
-        keys_strings=categories or [""],  # it must have a key
-        values_int64s=list(range(1, len(categories) + 1)) or [0],
+        keys_strings=list(places) or [""],  # it must have a key
+        values_int64s=[place + 1 for place in places.values()] or [0],
     )  # fmt: skip
     graph.node.insert(0, lookup)
     value.type.tensor_type.elem_type = TensorProto.STRING

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,9 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.common.errors import BadData
+from pg_automl.common.layout import distinct_names
 from pg_automl.common.signature import Signature
+from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.records import RawInputs, Record, RecordReader
 from pg_automl.data.preprocessor import Preprocessor, Scaler
-from pg_automl.data.records import RawInputs, Record, RecordReader
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Embedder
 from pg_automl.serving.model import Model
@@ -26,11 +29,11 @@ class Predictor(nn.Module):
         super().__init__()
         self.model, self.encoder = model, model.encoder
         self.preprocessor = Preprocessor(model.encoder)
-        self._reader = RecordReader(model.encoder, model.card.layout)
+        self.reader = RecordReader(model.encoder, model.card.layout)
         outputs = tuple(part for target in self.encoder.targets for part in target.parts)
         single = self.encoder.task == "classification" and len(self.encoder.targets) == 1
         labels = self.encoder.targets[0].labels if single else ()
-        self.signature = Signature(self.encoder.task, self._reader.features, outputs, labels)
+        self.signature = Signature(self.encoder.task, self.reader.features, outputs, labels)
         self.eval()
 
     @staticmethod
@@ -39,7 +42,10 @@ class Predictor(nn.Module):
 
     def encode(self, rows: Iterable[Record]) -> RawInputs:
         """Rows that map each feature's name to its value, as the input of `forward`."""
-        return self._reader.read(list(rows))
+        drift = Drift(self.encoder)
+        inputs = self.reader.read(list(rows), drift)
+        _warn_of(drift)
+        return inputs
 
     def forward(self, inputs: RawInputs) -> Tensor:
         scaling = self.preprocessor
@@ -74,14 +80,15 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
         """What `automl_predict` would write for each row; a class is given as its text."""
-        rows, results = list(rows), []
+        rows, results, drift = list(rows), [], Drift(self.encoder)
         step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
         for start in range(0, len(rows), step):
-            inputs = self.encode(rows[start : start + step])
+            inputs = self.reader.read(rows[start : start + step], drift)
             self._check_windows(inputs)
             columns = {name: values.tolist() for name, values in self.named(self(inputs)).items()}
             for values in zip(*columns.values(), strict=True):
                 results.append(self._completed(dict(zip(columns, values, strict=True))))
+        _warn_of(drift)
         return results
 
     def _check_windows(self, inputs: RawInputs) -> None:
@@ -96,11 +103,15 @@ class Predictor(nn.Module):
         if not self.signature.labels:
             return result
         chances = result["probabilities"]
-        return {
-            self.encoder.targets[0].name: self.signature.labels[chances.index(max(chances))],
-            "confidence": max(chances),
-            "probabilities": dict(zip(self.signature.outputs, chances, strict=True)),
-        }
+        names = distinct_names([self.encoder.targets[0].name, "confidence", "probabilities"])
+        label = self.signature.labels[chances.index(max(chances))]
+        by_class = dict(zip(self.signature.outputs, chances, strict=True))
+        return dict(zip(names, (label, max(chances), by_class), strict=True))
+
+
+def _warn_of(drift: Drift) -> None:
+    for notice in drift.warnings():
+        warnings.warn(notice.text, stacklevel=3)
 
 
 class _RawSignals(PaddedSignals):

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pg_automl.data.records import RawInputs, Record
+from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.serving.predictor import Predictor
 
 _TRACED_FAMILIES = {"mlp"}
@@ -20,7 +21,7 @@ warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 class RowModel:
     def __init__(self, blob: bytes) -> None:
         self._predictor = predictor = Predictor.load(blob)
-        self.signature = predictor.signature
+        self.signature, self.drift = predictor.signature, Drift(predictor.encoder)
         self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
         families = {member.architecture.family for member in predictor.model.card.members}
         # On one row, two thirds of a small network's time is Python's. A trace has none of that,
@@ -29,11 +30,12 @@ class RowModel:
             blank = self._tensors({feature.name: None for feature in self.signature.features})
             self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
 
-    def __call__(self, row: Record) -> list[float]:
+    def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:
         # Optimising a trace would stall its second call, and fuse steps that then round otherwise.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
-            outputs: list[float] = self._forward(*self._tensors(row)).tolist()[0]
+            outputs: list[float] = self._forward(*self._tensors(row, drift)).tolist()[0]
         return outputs
 
-    def _tensors(self, row: Record) -> tuple[Tensor, ...]:
-        return tuple(tensor for tensor in self._predictor.encode([row]) if tensor is not None)
+    def _tensors(self, row: Record, drift: Drift | None = None) -> tuple[Tensor, ...]:
+        inputs = self._predictor.reader.read([row], drift)
+        return tuple(tensor for tensor in inputs if tensor is not None)

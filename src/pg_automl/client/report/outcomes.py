@@ -29,7 +29,9 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
         raise UndefinedTable(f"table '{table}' does not exist")
     layout = search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
-    key = layout["id"]["name"] if layout["readings"] else _NUMBER
+    parts = layout["id"].get("parts") or [layout["id"]] if layout["readings"] else []
+    key = [part["name"] for part in parts] or [_NUMBER]
+    id_col, using = (", ".join(map(spelt, key)) for spelt in (quote, identifier))
     copy = f"pg_temp.automl_{uuid.uuid4().hex}"
     cast = "::pg_catalog.text" if classes else ""
     listed = ", ".join(f"pg_catalog.json_build_array(t.{t}{cast}, p.{t}{cast})" for t in targets)
@@ -39,10 +41,8 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
             f' "{_NUMBER}" FROM {identifier(*place)} t WHERE {_labelled(targets)}) t'
             f' ORDER BY pg_catalog.hashint8("{_NUMBER}") LIMIT {MOST_ROWS}'
         )
-        predictions = db.apply("automl_predict", model, copy, {"id_col": quote(key)})
-        rows = db.query(
-            f"SELECT {listed} FROM {copy} t JOIN {predictions} p USING ({identifier(key)})"
-        )
+        predictions = db.apply("automl_predict", model, copy, {"id_col": id_col})
+        rows = db.query(f"SELECT {listed} FROM {copy} t JOIN {predictions} p USING ({using})")
     count = f"SELECT pg_catalog.count(*) FROM {identifier(*place)} t WHERE {_labelled(targets)}"
     pairs: dict[str, list[tuple[Any, Any]]] = {}
     for row in rows:

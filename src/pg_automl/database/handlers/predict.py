@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType, shown
-from pg_automl.database.interface import Database, Row, Table, quote
+from pg_automl.common.layout import Notice, distinct_names
+from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import new_table, type_sql
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
@@ -96,10 +97,12 @@ def _write(
 def write_predictions(
     db: Database, connection: Connection, output: Table, described: list[OutputColumn]
 ) -> int:
-    columns = [replace(column, type=type_sql(db, column.type)) for column in described]
-    if len({column.name for column in columns}) < len(columns):
-        names = ", ".join(quote(column.name) for column in columns)
-        raise InvalidParameter(f"the output's columns would not be distinct: {names}")
+    names = distinct_names(column.name for column in described)
+    columns = [
+        replace(column, name=name, type=type_sql(db, column.type))
+        for name, column in zip(names, described, strict=True)
+    ]
+    notices: list[Notice] = []
     counts = []
 
     def chunks() -> Iterator[feeding.Texts]:
@@ -109,6 +112,8 @@ def write_predictions(
             counts.append(chunk.count)
             yield [text.decode() for text in chunk.texts]
             chunk = connection.receive(NextPredictions)
+        notices.extend(chunk.notices)
 
     feeding.create(db, output, columns, chunks())
+    db.notify(*notices)
     return sum(counts)

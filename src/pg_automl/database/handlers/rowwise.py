@@ -41,7 +41,8 @@ _LOCATE = """
 SELECT pg_catalog.concat_ws(' ', c.oid, c.xmin, c.relfilenode, c.oid::pg_catalog.regclass,
                             c.relnamespace::pg_catalog.regnamespace) AS identity,
        c.relkind IN ('r', 'm') AND NOT c.relhassubclass
-       AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AS plain
+       AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AS plain,
+       pg_catalog.date_part('epoch', pg_catalog.statement_timestamp()) AS statement
 FROM pg_catalog.pg_class c WHERE c.oid = pg_catalog.to_regclass($1)::pg_catalog.oid
 """
 _ROW_VERSION = "pg_catalog.concat_ws(' ', xmin, cmin, ctid, pg_catalog.length(model_weights))"
@@ -82,7 +83,7 @@ class RowPredictor:
         options: str | None,
     ) -> str | None:
         lenient, timeout = _options(options)
-        model, version = self._find(model_table, mst_key)
+        model, version, statement = self._find(model_table, mst_key)
         if text is None:
             return None
         try:
@@ -91,23 +92,23 @@ class RowPredictor:
                 self._send_model(model)
                 model.version = version
             _check_task(wanted, model)
-            request = PredictRow(
-                model.digest, *self._reader.read(model.signature, text, input_type)
-            )
-            outputs = self._service.call(request)
-            if outputs is None:  # the service has restarted, or has made room
-                outputs = self._service.call(replace(request, blob=self._read(model)))
+            row = self._reader.read(model.signature, text, input_type)
+            request = PredictRow(model.digest, statement, *row)
+            reply = self._service.call(request)
+            if reply is None:  # the service has restarted, or has made room
+                reply = self._service.call(replace(request, blob=self._read(model)))
         except Unavailable:
             if lenient:
                 return None
             raise
-        assert outputs is not None
-        return _formatted(wanted, model.signature, outputs, target)
+        assert reply is not None
+        self._db.notify(*reply.notices)
+        return _formatted(wanted, model.signature, reply.outputs, target)
 
-    def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any]:
-        """The model, and its version now; None if there is not exactly one such row."""
+    def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any, float]:
+        """The model; its version now, or None without exactly one such row; and the statement."""
         found = self._locate(_quoted(name))
-        identity, plain = found[0].values() if found else (None, False)
+        identity, plain, statement = found[0].values() if found else (None, False, 0.0)
         key = (name, mst_key, identity, plain)
         # Taken out meanwhile: that keeps the order of use, and drops a query that no longer runs.
         model = self._models.pop(key, None) or self._plan(name, mst_key, plain)
@@ -115,7 +116,7 @@ class RowPredictor:
         self._models[key] = model
         if len(self._models) > _REMEMBERED:
             del self._models[next(iter(self._models))]
-        return model, rows[0]["version"] if len(rows) == 1 else None
+        return model, rows[0]["version"] if len(rows) == 1 else None, statement
 
     def _plan(self, name: str | None, mst_key: int | None, plain: bool) -> _Model:
         relation = models.model_table(self._db, name)

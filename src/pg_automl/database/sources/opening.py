@@ -83,7 +83,7 @@ def open_source(
     if given.validation_table is not None:
         validation = Relation.named(db, given.validation_table)
         layout = replace(layout, validation=True, group=None)
-        if layout.id and not layout.readings and not validation.has(layout.id.name):
+        if layout.id and not layout.readings and not validation.has(*layout.id.names):
             layout = replace(layout, id=None)
     return TrainingData(TableSource(db, layout, relation, validation, signals), how)
 

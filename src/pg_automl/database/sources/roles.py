@@ -9,7 +9,7 @@ from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Column, Layout, Readings
 from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
-from pg_automl.database.names import display
+from pg_automl.database.names import display, identifiers
 from pg_automl.database.relation import Attribute, Relation
 
 _NUMERIC = ("number", "integer")
@@ -40,16 +40,21 @@ def training_layout(
     targets = source.listed("target", given.target)
     if not targets and task != "embedding":
         raise InvalidParameter("target is required", "Name the column to predict: target => '...'.")
-    id_ = source.single("id_col", given.id_col)
-    if id_ is None and (default := source.default_id()) not in targets:
-        id_ = default
+    id_ = source.listed("id_col", given.id_col)
+    never_features = id_
+    if not id_:
+        id_ = _default_id(source, given)
+        # The columns of a compound key, such as a shop and a day, also describe their row.
+        never_features = [a for a in source.attributes.values() if a.name == "id"]
+        never_features = id_ if len(id_) == 1 else never_features
+        id_ = [] if set(id_) & set(targets) else id_
     group = source.single("group_col", given.group_col)
     weight = source.single("weight_col", given.weight_col)
     if weight:
         require_kind(weight, "weight_col", _NUMERIC, "a number")
     excluded = source.listed("exclude", given.exclude)
     if given.features is None:
-        taken = [*targets, *excluded, id_, group, weight]
+        taken = {*targets, *excluded, *never_features, group, weight}
         features = _default_features(db, source, taken)
     else:
         features = [a for a in source.listed("features", given.features) if a not in excluded]
@@ -65,7 +70,7 @@ def training_layout(
     layout = Layout(
         tuple(feature.column for feature in features),
         tuple(_target(target, task) for target in targets),
-        _identifying(id_) if id_ else None,
+        _key(id_),
         _identifying(group) if group else None,
         weight.column if weight else None,
         readings,
@@ -78,10 +83,11 @@ def prediction_layout(
     db: Database, source: Relation, trained: Layout, id_col: str | None, given: SignalArguments
 ) -> tuple[Layout, Relation | None]:
     """The model's own columns, found again by name. Targets and weights are left to the caller."""
-    id_ = source.single("id_col", id_col)
-    if id_ is None and trained.id and trained.readings:
-        id_ = source.attribute(trained.id.name)  # any other key would find other rows' readings
-    id_ = id_ or source.attributes.get(trained.id.name if trained.id else "") or source.default_id()
+    id_ = source.listed("id_col", id_col)
+    # With readings, any other key would find those of other rows.
+    if not id_ and trained.id and (trained.readings or source.has(*trained.id.names)):
+        id_ = list(map(source.attribute, trained.id.names))
+    id_ = id_ or _default_id(source, given)
     if given.signal_table and not trained.readings:
         raise InvalidParameter("the model was not trained with a signal_table")
     if trained.readings and not given.signal_table:
@@ -89,12 +95,11 @@ def prediction_layout(
     readings, signals = find_readings(db, given, id_, trained.readings)
     if signals and trained.readings and given.signal_table is trained.readings.table:
         db.notify(f"reading signals from {display(db, signals.table)}, as in training")
-    identifying = _identifying(id_) if id_ else None
-    return Layout(trained.features, id=identifying, readings=readings), signals
+    return Layout(trained.features, id=_key(id_), readings=readings), signals
 
 
 def find_readings(
-    db: Database, given: SignalArguments, id_: Attribute | None, trained: Readings | None
+    db: Database, given: SignalArguments, id_: list[Attribute], trained: Readings | None
 ) -> tuple[Readings | None, Relation | None]:
     if given.signal_table is None:
         for argument in ("signal_key", "signal_order", "signal_channels"):
@@ -102,19 +107,25 @@ def find_readings(
                 raise InvalidParameter(f"{argument} is given, but signal_table is not")
         return None, None
     table = Relation.named(db, given.signal_table)
-    if id_ is None:
+    if not id_:
         raise InvalidParameter(
             "signal_table needs id_col", "Name the column that signal_key refers to."
         )
-    key = table.single("signal_key", given.signal_key)
+    key = table.listed("signal_key", given.signal_key)
     order = table.single("signal_order", given.signal_order)
     if trained:
-        key = key or table.attribute(trained.key.name)
+        key = key or list(map(table.attribute, trained.key.names))
         order = order or table.attribute(trained.order.name)
-    if key is None or order is None:
+    ids = ", ".join(f'"{attribute.name}"' for attribute in id_)
+    if not key or order is None:
         raise InvalidParameter(
             f"signal_table needs {'signal_order' if key else 'signal_key'}",
-            f'signal_key refers to "{id_.name}", and signal_order orders the readings.',
+            f"signal_key refers to {ids}, and signal_order orders the readings.",
+        )
+    if len(key) != len(id_):
+        raise InvalidParameter(
+            f"signal_key has {len(key)} column{'s' * (len(key) > 1)}, and the id has {len(id_)}",
+            f"List a column for each of {ids}, in that order.",
         )
     require_kind(order, "signal_order", (*_NUMERIC, "time"), "a number or a time")
     if trained:
@@ -122,7 +133,8 @@ def find_readings(
     elif given.signal_channels is not None:
         channels = table.listed("signal_channels", given.signal_channels)
     else:
-        others = (a for a in table.attributes.values() if a not in (key, order) and not a.is_key)
+        taken = {*key, order, *(table.primary_key if len(table.primary_key) == 1 else ())}
+        others = (attribute for attribute in table.attributes.values() if attribute not in taken)
         channels = [attribute for attribute in others if attribute.kind in _NUMERIC]
     if not channels:
         raise InvalidParameter(f'"{table.table.name}" has no numeric column to use as a channel')
@@ -132,7 +144,8 @@ def find_readings(
     stored = table.table
     if re.fullmatch(r"pg_temp_\d+", stored.schema):  # its number differs in each connection
         stored = replace(stored, schema="pg_temp")
-    return Readings(str(stored), key.column, order.column, columns), table
+    referring = _compound([attribute.column for attribute in key])
+    return Readings(str(stored), referring, order.column, columns), table
 
 
 def require_kind(attribute: Attribute, role: str, kinds: tuple[str, ...], wanted: str) -> None:
@@ -141,16 +154,36 @@ def require_kind(attribute: Attribute, role: str, kinds: tuple[str, ...], wanted
 
 
 def _default_features(
-    db: Database, source: Relation, taken: list[Attribute | None]
+    db: Database, source: Relation, taken: set[Attribute | None]
 ) -> list[Attribute]:
     others = [attribute for attribute in source.attributes.values() if attribute not in taken]
     usable = [attribute for attribute in others if attribute.kind and attribute.readable]
     if not any(attribute.readable for attribute in source.attributes.values()):
         db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
-    if left := [attribute for attribute in others if attribute not in usable]:
+    if left := [attribute for attribute in others if not (attribute.kind and attribute.readable)]:
         reasons = (f"{a.name} ({f'type {a.type}' if a.readable else 'no privilege'})" for a in left)
         db.notify(f"left out: {', '.join(reasons)}")
     return usable
+
+
+def _default_id(source: Relation, given: SignalArguments) -> list[Attribute]:
+    """The primary key, or else a column called id."""
+    key = source.primary_key
+    # A signal_key of one column cannot refer to a compound key.
+    single = given.signal_key and len(identifiers("signal_key", given.signal_key, ",")) == 1
+    if source.has("id") and (not key or (len(key) > 1 and single)):
+        key = [source.attribute("id")]
+    return key if all(attribute.readable for attribute in key) else []
+
+
+def _key(attributes: list[Attribute]) -> Column | None:
+    return _compound(list(map(_identifying, attributes))) if attributes else None
+
+
+def _compound(parts: list[Column]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
+    return Column(", ".join(part.name for part in parts), "text", parts=tuple(parts))
 
 
 def _identifying(attribute: Attribute) -> Column:
@@ -166,7 +199,7 @@ def _target(attribute: Attribute, task: Task | None) -> Column:
     if attribute.kind == "time" and task != "classification":
         raise WrongType(
             f'target "{attribute.name}" is a time',
-            "TimeSlice it into a number in a view, or pass task => 'classification'.",
+            "Turn it into a number in a view, or pass task => 'classification'.",
         )
     if attribute.kind == "array" or (attribute.kind == "number" and task != "classification"):
         return attribute.column

@@ -14,12 +14,13 @@ from array import array
 from typing import Any
 
 from pg_automl.common.errors import BadData, UndefinedColumn, WrongType, shown
-from pg_automl.common.layout import CATEGORY_CHARACTERS
+from pg_automl.common.layout import Column
 from pg_automl.common.signature import SIGNAL, Feature, Signature
 from pg_automl.database.interface import Database
+from pg_automl.database.sources.fields import seconds
 
-_ARRAYS = ("vector", "image", "signal")
-_TIMES = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
+_FLOAT4 = ("float4", "_float4", "vector", "halfvec")
+_POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
 _COLUMNS = """
 SELECT pg_catalog.json_object_agg(attname, atttypid::pg_catalog.int8) AS types
@@ -48,8 +49,8 @@ class InputReader:
 
     def read(
         self, signature: Signature, text: str, input_type: int | None
-    ) -> tuple[dict[str, Any], list[bytes]]:
-        """Each feature's value. An array's is its shape, and it has a buffer of float64."""
+    ) -> tuple[dict[str, Any], dict[str, list[int]], list[bytes]]:
+        """The other features' values; and the arrays' shapes, each with a buffer of float64."""
         row, types = self._parsed(json.loads(text)), {}
         if isinstance(row, list):
             row = _by_position(signature, row)
@@ -61,19 +62,23 @@ class InputReader:
                 "For a model of one feature, pass ARRAY[x].",
             )
         values: dict[str, Any] = {}
+        shapes: dict[str, list[int]] = {}
         buffers: list[bytes] = []
         for feature in _given(signature, row):
-            value = row[feature.name]
-            if value is None:
-                values[feature.name] = None
-            elif feature.kind in _ARRAYS:
-                values[feature.name], flat = _flattened(feature.name, self._parsed(value))
+            column, value = feature.column, row[feature.name]
+            if value is None or column.kind == "document":
+                values[column.name] = value
+                continue
+            own = types.get(column.name)
+            base = self._base(own) if own else column.base or self._base(column.type)
+            if _is_array(feature):
+                shapes[column.name], flat = _flattened(column.name, self._parsed(value), base)
                 buffers.append(flat)
+            elif column.kind == "time":
+                values[column.name] = self._seconds(column, value, base if own else "text")
             else:
-                base = self._base(types.get(feature.name, feature.type))
-                convert = _category if feature.kind == "category" else self._number
-                values[feature.name] = convert(feature, value, base)
-        return values, buffers
+                values[column.name] = self._scalar(column, value, base)
+        return values, shapes, buffers
 
     def _parsed(self, value: Any) -> Any:
         """Text holds JSON, as a literal or one of pgvector's types does; or an SQL array."""
@@ -82,24 +87,20 @@ class InputReader:
         cast = "pg_catalog.float8[]" if _SQL_ARRAY.match(value) else "pg_catalog.jsonb"
         return json.loads(self._evaluate(f"pg_catalog.to_json($1::{cast})", value))
 
-    def _number(self, feature: Feature, value: Any, base: str) -> float:
-        if feature.kind == "time":
-            if not isinstance(value, str):
-                raise WrongType(f'feature "{feature.name}" must be a time, not {shown(value)}')
-            if base not in _TIMES:
-                base = self._base(feature.type)
-            kind = base if base in _TIMES else "timestamptz"
-            epoch = f"pg_catalog.date_part('epoch', $1::pg_catalog.{kind})"
-            return float(self._evaluate(epoch, value))
-        if base == "money" and isinstance(value, str):
+    def _seconds(self, column: Column, value: Any, base: str) -> Any:
+        if not isinstance(value, str):
+            raise WrongType(f'feature "{column.name}" must be a time, not {shown(value)}')
+        trained = column.time_type or self._base(column.type) or "timestamptz"
+        return self._evaluate(seconds(column.name, "$1", base, trained), value)
+
+    def _scalar(self, column: Column, value: Any, base: str) -> Any:
+        if isinstance(value, str) and base == "money":
             return float(self._evaluate("$1::pg_catalog.money::pg_catalog.numeric", value))
-        try:
-            number = float(value)  # JSON holds NaN and infinities as strings
-        except (TypeError, ValueError, OverflowError):
-            raise WrongType(
-                f'feature "{feature.name}" must be a number, not {shown(value)}'
-            ) from None
-        return array("f", [number])[0] if base == "float4" else number
+        if isinstance(value, str):
+            return value.rstrip(" ") if base == "bpchar" else value
+        if base == "float4" and column.kind != "text" and isinstance(value, int | float):
+            return array("f", [value])[0]
+        return value
 
     def _base(self, kind: int | str) -> str:
         """The name of the type under any domain, given an OID or a stored name."""
@@ -114,9 +115,9 @@ class InputReader:
         return self._casts[expression](text)[0]["value"]
 
 
-def _category(_: Feature, value: Any, base: str) -> str:
-    text = value if isinstance(value, str) else json.dumps(value)
-    return (text.rstrip(" ") if base == "bpchar" else text)[:CATEGORY_CHARACTERS]
+def _is_array(feature: Feature) -> bool:
+    """A channel of a table of readings is one too."""
+    return feature.column.kind == "array" or feature.kind == "signal"
 
 
 def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
@@ -129,7 +130,7 @@ def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
     if SIGNAL in row and all(feature.name != SIGNAL for feature in others):
         missing = [feature for feature in missing if feature.kind != "signal"]
         if not missing:
-            return (*others, Feature(SIGNAL, "signal"))
+            return (*others, Feature(Column(SIGNAL, "array"), "signal"))
     hint = "Give NULL for a value that is not known."
     if missing[0].kind == "signal":
         hint = f'Give an array for each channel, or readings by channels as "{SIGNAL}".'
@@ -143,9 +144,9 @@ def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
     kinds = {feature.kind for feature in features}
     if kinds == {"signal"}:
         return {SIGNAL: values}
-    if len(features) == 1 and kinds <= set(_ARRAYS):
+    if len(features) == 1 and _is_array(features[0]):
         return {features[0].name: values}
-    for feature in (f for f in features if f.kind not in ("number", "boolean", "vector")):
+    if feature := next((f for f in features if f.kind not in _POSITIONAL), None):
         raise WrongType(
             f'an array cannot hold the {feature.kind} "{feature.name}" among other features',
             "Pass a row or a JSON object.",
@@ -163,7 +164,7 @@ def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
     }
 
 
-def _flattened(name: str, value: Any) -> tuple[list[int], bytes]:
+def _flattened(name: str, value: Any, base: str) -> tuple[list[int], bytes]:
     shape, level = [], [value]
     while level and isinstance(level[0], list):
         shape.append(len(level[0]))
@@ -172,7 +173,8 @@ def _flattened(name: str, value: Any) -> tuple[list[int], bytes]:
         level = list(itertools.chain.from_iterable(level))
     try:
         if shape:
-            return shape, array("d", [math.nan if x is None else float(x) for x in level]).tobytes()
+            numbers = [math.nan if x is None else float(x) for x in level]
+            return shape, array("d", array("f", numbers) if base in _FLOAT4 else numbers).tobytes()
     except (TypeError, ValueError, OverflowError):
         pass
     raise WrongType(f'feature "{name}" must be a numeric array, not {shown(value)}')

@@ -49,7 +49,7 @@ class _Values:
 
     def _divided(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
-            return values / self._divisor
+            return values.astype(np.float32, copy=False) / self._divisor
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         mapped = np.memmap(self._disk.path, self._disk.dtype, "r").reshape(-1, self.size)

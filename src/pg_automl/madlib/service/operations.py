@@ -13,7 +13,7 @@ from pg_automl.common.layout import Column
 from pg_automl.common.limits import MAX_CLASSES, check_limit
 from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder, Target
-from pg_automl.data.features import tensor_input
+from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets import given_target, task_of
 from pg_automl.madlib.requests import (

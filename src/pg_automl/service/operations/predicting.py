@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pg_automl.common.errors import BadData
-from pg_automl.common.layout import Column, Notice
+from pg_automl.common.layout import Column, Notice, distinct_names
 from pg_automl.data.columns import Integers
 from pg_automl.data.decoding import NULL_INTEGER
 from pg_automl.data.preparing import prepare_for_model
@@ -54,6 +55,13 @@ class Predictions:
     chunks: Iterator[tuple[int, list[formatting.Output]]]
 
 
+@dataclass
+class _Notices:
+    """About the rows received. They go with the end of the predictions."""
+
+    notices: list[Notice]
+
+
 @handles(OpenModel)
 def open_model(session: Session, request: OpenModel) -> ModelDescription:
     blob = request.blob
@@ -75,6 +83,9 @@ def predict(session: Session, request: Predict) -> list[OutputColumn]:
 @handles(NextPredictions)
 def predictions(session: Session, request: NextPredictions) -> PredictedRows:
     rows, outputs = next(session.get(Predictions).chunks, (0, []))
+    if not rows:
+        notices = session.get(_Notices).notices + _repeated_ids(session.get(Spool))
+        return PredictedRows(0, [], tuple(notices))
     return PredictedRows(rows, [output.text.encode() for output in outputs])
 
 
@@ -114,7 +125,7 @@ def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
     proxies, gpus = session.service.dispatcher.segments_for(use_gpus, session.check)
     manifest = prepare_for_model(session.get(Spool), encoder, store.folder, session.check, notices)
     session.put(Workload(store, manifest, None, gpus, proxies))
-    return notices
+    return session.put(_Notices(notices)).notices
 
 
 def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator[np.ndarray]:
@@ -151,9 +162,32 @@ def _outputs(model: Model, spool: Spool, block: np.ndarray) -> list[formatting.O
         outputs = formatting.embedding_outputs(model, starts, block[:, 2:])
     else:
         outputs = formatting.prediction_outputs(model.encoder, block[:, 2:])
-    if spool.layout.id is None:
-        return [formatting.id_output(Column("row_number", "integer", "bigint"), rows + 1), *outputs]
-    return [formatting.id_output(spool.layout.id, ids_of(spool, rows)), *outputs]
+    id_ = spool.layout.id
+    if id_ is None:
+        name = distinct_names([*(output.name for output in outputs), "row_number"])[-1]
+        return [formatting.id_output(Column(name, "integer", "bigint"), rows + 1), *outputs]
+    if not id_.parts:
+        return [formatting.id_output(id_, ids_of(spool, rows)), *outputs]
+    keys = json.loads(f"[{','.join(map(str, ids_of(spool, rows)))}]")
+    parts = (formatting.id_output(c, [key[at] for key in keys]) for at, c in enumerate(id_.parts))
+    return [*parts, *outputs]
+
+
+def _repeated_ids(spool: Spool) -> list[Notice]:
+    if "id" not in spool.columns:
+        return []
+    ids = spool.columns["id"]
+    values = ids.disk.read()
+    known = np.flatnonzero(values != (NULL_INTEGER if isinstance(ids, Integers) else -1))
+    order = known[np.argsort(values[known], kind="stable")]
+    repeats = order[1:][values[order[1:]] == values[order[:-1]]]
+    if not len(repeats):
+        return []
+    text = (
+        f'id "{ids.name}" repeats in {len(repeats)} of {spool.rows} rows, such as '
+        f"{spool.name_of(int(repeats.min()))}, so a join on it will multiply rows"
+    )
+    return [Notice(text, warning=True)]
 
 
 def ids_of(spool: Spool, rows: np.ndarray) -> np.ndarray | list[str | None]:

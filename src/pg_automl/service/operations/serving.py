@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pg_automl.common.errors import BadData
+from pg_automl.data.features.drift import Drift
 from pg_automl.protocol.predicting import (
     CachedModel,
     CacheModel,
     ExportOnnx,
     PredictRow,
+    RowPrediction,
 )
 from pg_automl.service.session import Session, handles
 from pg_automl.serving import exporter
+
+_ROWS_BETWEEN_CHECKS = 10
+
+
+@dataclass
+class _Statement:
+    """A backend is not told when a statement ends, so its rows are judged as they come."""
+
+    start: float
+    drifts: dict[str, Drift | None] = field(default_factory=dict)
+    """By model; None once it has drawn its warning."""
 
 
 @handles(CacheModel)
@@ -24,23 +38,31 @@ def cache_model(session: Session, request: CacheModel) -> CachedModel:
 
 
 @handles(PredictRow)
-def predict_row(session: Session, request: PredictRow) -> list[float] | None:
+def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     cache = session.service.models
     model = cache.get(request.digest) if request.blob is None else cache.put(request.blob)[1]
     if model is None:
         return None
-    buffers = iter(request.arrays)
-    row = {
-        name: np.frombuffer(next(buffers)).reshape(value) if isinstance(value, list) else value
-        for name, value in request.values.items()
-    }
-    outputs = model(row)
+    statement = session.find(_Statement)
+    if statement is None or statement.start != request.statement:
+        statement = session.put(_Statement(request.statement))
+    if request.digest not in statement.drifts:
+        statement.drifts[request.digest] = model.drift.afresh()
+    drift = statement.drifts[request.digest]
+    arrays = zip(request.shapes.items(), request.arrays, strict=True)
+    row = request.values | {name: np.frombuffer(b).reshape(shape) for (name, shape), b in arrays}
+    outputs = model(row, drift)
     if not all(map(math.isfinite, outputs)):
         raise BadData(
             "the prediction is not finite",
             "Some input lies far outside what the model was trained on.",
         )
-    return outputs
+    notices = []
+    if drift and not drift.rows % _ROWS_BETWEEN_CHECKS:
+        notices = drift.warnings(f"the first {drift.rows} rows")
+    if notices:
+        statement.drifts[request.digest] = None
+    return RowPrediction(outputs, notices)
 
 
 @handles(ExportOnnx)

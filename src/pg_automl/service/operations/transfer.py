@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from pg_automl.data.spool import Spool
 from pg_automl.protocol.transfer import BeginSource, Chunk, GetBlob, PutBlob
-from pg_automl.service.operations.predicting import Opened
 from pg_automl.service.session import Session, handles
 
 
 @handles(BeginSource)
 def source(session: Session, request: BeginSource) -> None:
-    spool = session.put(Spool(request.layout, session.store.folder / "spool"))
-    if session.has(Opened):
-        inputs = session.get(Opened).model.encoder.inputs
-        spool.vocabularies = {item.name: item.categories for item in inputs}
+    session.put(Spool(request.layout, session.store.folder / "spool"))
 
 
 @handles(Chunk)

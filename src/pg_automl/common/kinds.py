@@ -1,0 +1,29 @@
+"""The column kinds. The backend reads this table too, so it names them and imports none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Field = Literal["scalars", "codes", "vectors", "image", "signal"]
+"""The part of an encoded row that a kind's numbers go into, which decides how they are scaled."""
+
+
+@dataclass(frozen=True)
+class Registration:
+    field: Field
+    types: tuple[str, ...] = ()
+    """SQL types that only this kind makes usable, such as "inet" or "text[]". Their values reach it
+    whole, as `to_json` writes them and `json.loads` reads them."""
+
+
+KINDS = {
+    "boolean": Registration("scalars"),
+    "time": Registration("scalars"),
+    "number": Registration("scalars"),
+    "category": Registration("codes"),
+    "image": Registration("image"),
+    "signal": Registration("signal"),
+    "vector": Registration("vectors"),
+}
+"""Kind "x" is the class `X` of `data/kinds/x.py`. The first to recognise a column takes it."""

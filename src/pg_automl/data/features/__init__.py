@@ -1,0 +1,1 @@
+"""A row's features: learning them, encoding them, and comparing them with training."""

@@ -1,0 +1,97 @@
+"""Rows held in memory, as the raw tensors that a shard would hold of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.common.errors import BadData, UndefinedColumn
+from pg_automl.common.layout import Column, Layout
+from pg_automl.common.signature import SIGNAL, Feature
+from pg_automl.data.decoding import as_float32
+from pg_automl.data.encoder import Encoder, Input
+from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.encoding import RowEncoder
+from pg_automl.data.kinds.signal import Signal
+
+Record = Mapping[str, Any]
+
+
+class RawInputs(NamedTuple):
+    """Unscaled, with NaN for what is missing; a kind that the model lacks has no columns."""
+
+    scalars: Tensor
+    """(rows, columns) float64; a time is in seconds since 1970."""
+    categories: Tensor
+    """(rows, columns) int64; 0 is unknown."""
+    vectors: Tensor
+    """(rows, values) end to end; float32, or float64 where the values need it."""
+    image: Tensor
+    """(rows, values) in the column's own order; float32 or float64 likewise."""
+    signal: Tensor | None = None
+    """(rows, longest, channels) float32."""
+    lengths: Tensor | None = None
+
+
+class RecordReader:
+    def __init__(self, encoder: Encoder, layout: Layout) -> None:
+        self._encoder, self._rows = encoder, RowEncoder(encoder, layout)
+        self.kinds = self._rows.kinds
+        channels = layout.readings.channels if layout.readings else ()
+        self._signal_parts = [kind for kind in self.kinds.values() if isinstance(kind, Signal)]
+        self._signal_parts += [_signal_named(channel.name, 1) for channel in channels]
+        self.features = (
+            *(Feature(k.column, k.item.kind, k.item.size) for k in self.kinds.values()),
+            *(Feature(channel, "signal") for channel in channels),
+        )
+
+    def read(self, rows: Sequence[Record], drift: Drift | None = None) -> RawInputs:
+        fields = self._rows.encode(len(rows), lambda name: _values(rows, name))
+        if drift:
+            drift.add(fields)
+        return RawInputs(
+            torch.from_numpy(fields["scalars"]),
+            torch.from_numpy(fields["codes"].astype(np.int64)),
+            torch.from_numpy(fields["vectors"]),
+            torch.from_numpy(fields["image"]),
+            *(self._signals(rows) if self._encoder.signal else ()),
+        )
+
+    def _signals(self, rows: Sequence[Record]) -> tuple[Tensor, Tensor]:
+        signals = [torch.from_numpy(self._signal(row)) for row in rows]
+        lengths = torch.tensor([len(signal) for signal in signals])
+        return torch.nn.utils.rnn.pad_sequence(signals, batch_first=True), lengths
+
+    def _signal(self, row: Record) -> np.ndarray:
+        assert self._encoder.signal
+        kinds, channels = self._signal_parts, self._encoder.signal.channels
+        if SIGNAL in row and not all(kind.item.name in row for kind in kinds):
+            kinds = [_signal_named(SIGNAL, len(channels))]
+        parts = [kind.encode(_values([row], kind.item.name))[0] for kind in kinds]
+        for kind, part in zip(kinds, parts, strict=True):
+            if len(part) != len(parts[0]):
+                raise BadData(
+                    f'"{kinds[0].item.name}" and "{kind.item.name}" have '
+                    f"{len(parts[0])} and {len(part)} readings"
+                )
+        signal = as_float32(np.hstack(parts))
+        signal[np.isinf(signal)] = np.nan
+        if (empty := np.isnan(signal).all(axis=0)).any():
+            raise BadData(f'channel "{channels[empty.argmax()]}" is NULL or NaN in every reading')
+        return signal
+
+
+def _signal_named(name: str, channels: int) -> Signal:
+    return Signal(Input(name, "signal", (channels,)), Column(name, "array"))
+
+
+def _values(rows: Sequence[Record], name: str) -> list[Any]:
+    try:
+        return [row[name] for row in rows]
+    except KeyError:
+        hint = "Give None for a value that is not known."
+        raise UndefinedColumn(f'a row has no "{name}"', hint) from None

@@ -1,0 +1,118 @@
+"""What every column kind has, and the learning that the kinds of a few numbers share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pg_automl.common.layout import Column, Notice, Preparation
+from pg_automl.data.columns import Spooled, Texts, Values
+from pg_automl.data.encoder import Input
+from pg_automl.data.scaling import Scaling, scalar_scaling
+from pg_automl.data.spool import Spool
+
+_BLOCK_VALUES = 1 << 18
+_USUAL = 0.005, 0.995
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The rows that a kind may learn from."""
+
+    spool: Spool
+    how: Preparation
+    mask: np.ndarray
+    """Over the spool's rows."""
+    notices: list[Notice]
+
+    def counts(self, column: Texts) -> dict[str, int]:
+        """The rows that hold each text, for those within the spool's capacity."""
+        codes = column.disk.read()[self.mask]
+        counts = np.bincount(codes[codes >= 0], minlength=len(column.codes)).tolist()
+        return {text: counts[code] for text, code in column.codes.items() if counts[code]}
+
+    def may_parse(self, column: Spooled) -> bool:
+        """Whether to look for numbers or dates in it. An enum's labels are names by declaration."""
+        return isinstance(column, Texts) and column.column.is_string and not self.how.legacy
+
+    def encoded(self, column: Spooled, kind: Kind) -> Iterator[np.ndarray]:
+        """(rows, size) blocks of what `kind` makes of them."""
+        size = kind.item.size
+        step = max(_BLOCK_VALUES // size, 1)
+        end = self.spool.rows - self.spool.validation_rows
+        for start in range(0, end, step):
+            stop = min(start + step, end)
+            block = np.asarray(kind.encode(column.values(start, stop)))
+            yield block.reshape(-1, size)[self.mask[start:stop]]
+
+    def scaled(self, item: Input, scaling: Scaling) -> Input:
+        for value in scaling.absurd:
+            text = f'"{item.name}" has values as absurd as {value:g}, which count as NULL'
+            self.notices.append(Notice(text, warning=True))
+        return replace(
+            item, center=scaling.center, scale=scaling.scale, low=scaling.low, high=scaling.high
+        )
+
+
+class Learnt(NamedTuple):
+    item: Input | None
+    """None where the column cannot be a feature even if the caller names it."""
+    useless: str | None = None
+    """Why it is left out, unless the caller names it."""
+
+
+class Kind(ABC):
+    """Every route encodes through an instance: the fit, validation, bulk, row-wise and Python."""
+
+    def __init__(self, item: Input, column: Column, legacy: bool = False) -> None:
+        """`column` is as it was in training. With `legacy`, encode exactly as release 0.1.0 did."""
+        self.item, self.column, self.legacy = item, column, legacy
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, column: Spooled, rows: TrainingRows) -> bool: ...
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
+        """All that `encode` and the scaling will need goes into the `Input`, which is stored."""
+
+    @abstractmethod
+    def encode(self, values: Values) -> ArrayLike:
+        """`item.size` unscaled numbers for each value, NaN where missing; or a code, 0 if unknown.
+
+        The values need not have the type that they had in training.
+        """
+
+    @classmethod
+    def learn_scalars(cls, item: Input, column: Spooled, rows: TrainingRows) -> Learnt:
+        """For the field "scalars": completes `item` from what `encode` makes of the rows."""
+        numbers = np.vstack(list(rows.encoded(column, cls(item, column.column))))
+        missing = np.isnan(numbers).any(axis=1)
+        item = replace(item, flagged=bool(missing.any()), missing=float(missing.mean()))
+        if missing.all():
+            unscaled = Scaling((0.0,) * item.size, (1.0,) * item.size)
+            return Learnt(rows.scaled(item, unscaled), "all NULL")
+        each = [scalar_scaling(values, rows.how.legacy) for values in numbers.T]
+        parts = ("center", "scale", "low", "high", "absurd")
+        joined: Any = {part: sum((getattr(one, part) for one in each), ()) for part in parts}
+        usual = np.quantile(numbers[~missing, 0], _USUAL, method="nearest")
+        item = replace(rows.scaled(item, Scaling(**joined)), usual=tuple(usual.tolist()))
+        constant = all(one.constant for one in each) and not item.flagged
+        return Learnt(item, "constant" if constant else None)
+
+
+def each_distinct(function: Callable[[Any], Any], values: Values) -> list[Any]:
+    """`function` of each value, called once for a text that repeats."""
+    done: dict[str, Any] = {}
+    return [
+        function(value) if type(value) is not str
+        else done[value] if value in done
+        else done.setdefault(value, function(value))
+        for value in values
+    ]  # fmt: skip

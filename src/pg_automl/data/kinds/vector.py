@@ -1,0 +1,102 @@
+"""A vector: a numeric array of one shape, scaled by element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pg_automl.common.errors import BadData, WrongType, shown
+from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
+from pg_automl.data.columns import Arrays, Spooled, Values
+from pg_automl.data.decoding import as_float32
+from pg_automl.data.encoder import Input
+from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows
+from pg_automl.data.scaling import Blocks, Scaling, vector_scaling
+from pg_automl.data.values.scalars import is_null
+
+_LARGE_OFFSET = 256
+"""In spreads. Beyond it, float32 keeps fewer than five digits of what varies."""
+_FLOAT32_SCALES = 1e-20, 1e20
+
+
+class Vector(Kind):
+    @classmethod
+    def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
+        return isinstance(column, Arrays)
+
+    @classmethod
+    def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
+        assert isinstance(column, Arrays)
+        if not any(column.shapes):
+            return Learnt(None, "all NULL")
+        item = Input(column.name, "vector", max(column.shapes))
+        item, scaling = cls.learn_array(
+            item, column, rows, lambda blocks: vector_scaling(blocks, item.size, rows.how.legacy)
+        )
+        item = replace(item, flagged=scaling.incomplete)
+        return Learnt(item, "constant" if scaling.constant else None)
+
+    @classmethod
+    def learn_array(
+        cls, item: Input, column: Arrays, rows: TrainingRows, learn: Callable[[Blocks], Scaling]
+    ) -> tuple[Input, Scaling]:
+        """The scaling is of the values as shards will hold them: in float32, unless `wide`."""
+        check_limit(f'the size of "{item.name}"', item.size, MAX_ROW_VALUES)
+
+        def scaling_of(wide: bool) -> Scaling:
+            kind = cls(replace(item, wide=wide), column.column)
+            return learn(lambda: rows.encoded(column, kind))
+
+        wide = column.disk.dtype == np.float64 and not rows.how.legacy
+        scaling = scaling_of(wide)
+        if wide and not _needs_float64(scaling):
+            wide, scaling = False, scaling_of(False)
+        blocks = rows.encoded(column, cls(replace(item, wide=wide), column.column))
+        missing = sum(int(np.isnan(block).sum()) for block in blocks) if scaling.incomplete else 0
+        share = missing / (item.size * int(rows.mask.sum()))
+        return replace(rows.scaled(item, scaling), wide=wide, missing=share), scaling
+
+    def encode(self, values: Values) -> ArrayLike:
+        if not isinstance(values, np.ndarray):
+            values = np.array(list(map(self._row, values)))
+        if self.item.wide:
+            return values
+        narrow = as_float32(values)
+        narrow[np.isinf(narrow)] = np.nan
+        return narrow
+
+    def _row(self, value: Any) -> np.ndarray:
+        values = as_array(self.item.name, value)
+        if values.size and values.shape != self.item.shape:
+            raise BadData(
+                f'"{self.item.name}" has shape {list(values.shape)}, '
+                f"and the model takes {list(self.item.shape)}"
+            )
+        return values if values.size else np.full(self.item.shape, np.nan)
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """float64, with NaN for what is missing. NULL is empty."""
+    try:
+        values = np.asarray([] if is_null(value) else value, np.float64)
+    except (TypeError, ValueError):
+        raise WrongType(f'feature "{name}" must be a numeric array, not {shown(value)}') from None
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def tensor_input(name: str, shape: tuple[int, ...], divisor: float) -> Input:
+    """Divided by a constant, and otherwise left as it is: Keras weights expect no more."""
+    check_limit(f'the size of "{name}"', math.prod(shape), MAX_ROW_VALUES)
+    return Input(name, "vector", shape, (0.0,), (divisor,))
+
+
+def _needs_float64(scaling: Scaling) -> bool:
+    center, scale = np.abs(scaling.center), np.array(scaling.scale)
+    extreme = (scale < _FLOAT32_SCALES[0]) | (scale > _FLOAT32_SCALES[1])
+    overflows = any(abs(value) > _FLOAT32_SCALES[1] for value in scaling.absurd)
+    return overflows or bool((extreme | (center > _LARGE_OFFSET * scale)).any())

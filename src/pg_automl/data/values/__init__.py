@@ -1,0 +1,1 @@
+"""What a single value means, however it is typed or spelt."""

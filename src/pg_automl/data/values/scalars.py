@@ -1,0 +1,55 @@
+"""A value of any type as a number or a time, where its meaning is plain."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import math
+from typing import Any
+
+import numpy as np
+
+from pg_automl.common.errors import WrongType, shown
+from pg_automl.data.values.parsing import parse_boolean, parse_plain_number
+
+Moment = datetime.date | datetime.time | datetime.timedelta
+
+
+def is_null(value: Any) -> bool:
+    """pandas has NaN and NaT for NULL."""
+    return value is None or (not isinstance(value, np.ndarray) and bool(value != value))
+
+
+def as_number(name: str, value: Any) -> float:
+    """NaN for NULL, a blank or an infinity."""
+    number = None
+    if isinstance(value, str):
+        number = parse_plain_number(value)
+    elif is_null(value):
+        return math.nan
+    elif not isinstance(value, np.datetime64 | np.timedelta64):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            number = float(value)
+    if number is None:
+        hint = "Its comma could be a decimal mark or separate thousands."
+        raise WrongType(
+            f'"{name}" must be a number, not {shown(value)}',
+            hint if isinstance(value, str) and "," in value else None,
+        )
+    return number if math.isfinite(number) else math.nan
+
+
+def as_truth(name: str, value: Any) -> float:
+    truth = parse_boolean(value) if isinstance(value, str) else None
+    return as_number(name, value if truth is None else truth)
+
+
+def epoch(value: Moment) -> float:
+    """As PostgreSQL's `date_part('epoch', ...)`, which reads a time with no zone as UTC."""
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date(1970, 1, 1), value)
+    elif not isinstance(value, datetime.datetime):
+        value = datetime.datetime.combine(value, datetime.time())
+    return (value if value.tzinfo else value.replace(tzinfo=datetime.UTC)).timestamp()
