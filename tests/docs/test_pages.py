@@ -25,8 +25,8 @@ PARTS = "CREATE VIEW parts AS SELECT id, abs(a) AS porosity FROM drawn"
 
 def shortened(statement):
     """Searches are cut short; nothing else changes."""
-    statement = statement.replace("max_seconds => 3600", "max_seconds => 0.3")
-    if "automl_fit(" in statement and "R=3'" not in statement:
+    statement = re.sub(r"max_seconds => \d+", "max_seconds => 0.3", statement)
+    if "automl_fit(" in statement and not re.search("R=3'|max_seconds", statement):
         return re.sub(r"\)$", ", max_seconds => 0.3)", statement)
     return statement
 

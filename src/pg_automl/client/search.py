@@ -70,8 +70,9 @@ class Search:
     def trials(self) -> list[dict[str, Any]]:
         """Every trial, with its history."""
         rows = self._db.query(
-            f"SELECT {', '.join(Trial._fields)}, s, i, sweep, parents, error, model_type, metrics"
-            f" FROM {self.info} ORDER BY mst_key"
+            f"SELECT {', '.join(Trial._fields)}, s, i, sweep, parents, error, model_type, metrics,"
+            " (pg_catalog.to_jsonb(t) ->> 'weight')::float8 AS weight"  # 0.1.0 wrote none
+            f" FROM {self.info} t ORDER BY mst_key"
         )
         return [row._asdict() for row in rows]
 

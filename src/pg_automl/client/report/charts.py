@@ -100,7 +100,7 @@ def score_axis(objective: str, scores: Sequence[float]) -> ChartAxis:
     return ChartAxis.around(objective, near)
 
 
-def importance(shares: Sequence[tuple[str, float]]) -> Element:
+def bars(shares: Sequence[tuple[str, float]], title: str) -> Element:
     left, length, step = 150, 230, 28
     most, parts = max(share for _, share in shares) or 1, []
     for index, (name, share) in enumerate(shares):
@@ -108,7 +108,7 @@ def importance(shares: Sequence[tuple[str, float]]) -> Element:
         parts.append(label("title.end", name, left - 10, y + 13, 22))
         parts.append(tag("rect.completed", x=left, y=y, width=width, height=18, rx=2))
         parts.append(label("start", f"{share:.0%}", left + width + 6, y + 13))
-    return svg(420, 6 + step * len(shares), "The importance of each parameter", *parts)
+    return svg(420, 6 + step * len(shares), title, *parts)
 
 
 def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Element:

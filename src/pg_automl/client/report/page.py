@@ -35,6 +35,7 @@ def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
     )
     sections = (
         page.header(),
+        page.ensemble(),
         page.brackets(),
         tag("div.pair", page.curves(), page.predictions(rows)),
         tag("div.pair", page.parameters(), page.importance()),
@@ -62,6 +63,7 @@ class _Page:
         self._trials = [trial for trial in self._all if trial["kind"] == "trial"]
         self._scored = [trial for trial in self._trials if trial["score"] is not None]
         self._varying = varying(trial["params"] for trial in self._trials)
+        self._mixed = len({trial["model_type"] for trial in self._trials}) > 1
         self._validated = bool(self._winner and self._winner["metrics"]["validation"])
         self._side = "held-out" if self._validated else "training"
 
@@ -77,8 +79,10 @@ class _Page:
         figures = {}
         if winner:
             keys = ", ".join(map(str, self._origins))
+            won = (t["model_type"] for t in self._all if t["role"] == "winner")
+            families = ", ".join(dict.fromkeys(won))
             made = {"refit": f", a refit of trial {keys}", "ensemble": f", an ensemble of {keys}"}
-            lead += f"The winner is model {winner['mst_key']} ({winner['model_type']})"
+            lead += f"The winner is model {winner['mst_key']} ({families})"
             lead += f"{made.get(winner['kind'], '')}."
             scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
             names = [name for name in (*CLASS_METRICS, *NUMBER_METRICS) if name in scores]
@@ -95,16 +99,25 @@ class _Page:
         notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
         return tag("header", tag("h1", self.search.name), *notes, tag("p", lead), tag("dl", *cards))
 
+    def ensemble(self) -> Child:
+        parts = sorted((t for t in self._all if t["weight"]), key=lambda trial: -trial["weight"])
+        if len(parts) < 2:
+            return None
+        shares = [(f"{t['model_type']}, model {t['mst_key']}", t["weight"]) for t in parts]
+        note = "Each model's share of the winner's prediction."
+        return _section("ensemble", "Ensemble", note, charts.bars(shares, note))
+
     def brackets(self) -> Child:
         plan = self._summary["plan"]
-        if plan["method"] != "hyperband" or not self._trials:
+        drawn = [trial for trial in self._trials if trial["s"] is not None]
+        if plan["method"] != "hyperband" or not drawn:
             return None
         schedule = hyperband_schedule(*(plan["search"][key] for key in ("R", "eta", "skip_last")))
-        sweep, sweeps = self._trials[0]["sweep"], max(trial["sweep"] for trial in self._trials)
-        trials = [trial for trial in self._trials if trial["sweep"] == sweep]
+        sweep, sweeps = drawn[0]["sweep"], max(trial["sweep"] for trial in drawn)
+        trials = [trial for trial in drawn if trial["sweep"] == sweep]
         lengths = [diagonal[0].r_i for diagonal in diagonals(schedule)]
         note = "Each lane is a trial. The best of a round go on to the next, and train for longer."
-        note += f" This is sweep {sweep} of {sweeps}, which had the best trial." * (sweeps > 1)
+        note += f" This is sweep {sweep} of {sweeps}, which did best." * (sweeps > 1)
         picture = tag("div.scrolls.wide", charts.brackets(trials, lengths, self._objective))
         legend = _legend("winner", "promoted", "completed", "pruned", "failed")
         return _section("brackets", "Brackets", note, picture, legend)
@@ -126,16 +139,17 @@ class _Page:
         if not shares:
             return _section("importance", "Importance", "No parameter can be judged yet.")
         note = "How much each parameter mattered to reaching the best scores."
-        return _section("importance", "Importance", note, charts.importance(shares[:_MOST_PLOTS]))
+        return _section("importance", "Importance", note, charts.bars(shares[:_MOST_PLOTS], note))
 
     def parameters(self) -> Child:
-        trials = self._scored[:_MOST_DRAWN]
+        family = self._scored[0]["model_type"] if self._scored else None
+        trials = [t for t in self._scored if t["model_type"] == family][:_MOST_DRAWN]
         names = varying(trial["params"] for trial in trials)
         if not names:
             return None
         axis = charts.score_axis(self._objective, [trial["score"] for trial in trials])
         plots = (charts.against_parameter(trials, name, axis) for name in names)
-        note = f"The last score of {self._drawn()}; pruned trials had less training."
+        note = f"The last score of the {family} trials; pruned ones had less training."
         note += " A hollow dot lies beyond the axis."
         return _section("parameters", "Score against each parameter", note, tag("div.grid", *plots))
 
@@ -179,14 +193,19 @@ class _Page:
             return None
 
         def row(trial: dict[str, Any]) -> Element:
-            searched = trial["kind"] == "trial"
+            searched, kind = trial["kind"] == "trial", "tr.best" if trial["is_best"] else "tr"
             cells = [str(trial["mst_key"]), brief(trial["score"]), str(trial["iterations"] or "")]
             cells.append(trial["status"] if searched else trial["kind"])
             params = trial["params"] if trial["kind"] != "ensemble" else {}
+            if self._mixed:  # unlike families share no parameters
+                cells.append("" if trial["kind"] == "ensemble" else trial["model_type"])
+                settings = tag("td.prose", self._settings(trial) if params else "")
+                return tag(kind, *(tag("td", cell) for cell in cells), settings)
             cells += [brief(params.get(name), 3) for name in self._varying]
-            return tag("tr.best" if trial["is_best"] else "tr", *(tag("td", c) for c in cells))
+            return tag(kind, *(tag("td", c) for c in cells))
 
-        headings = ["mst_key", self._objective, "iterations", "status", *self._varying]
+        headings = ["mst_key", self._objective, "iterations", "status"]
+        headings += ["family", "parameters"] if self._mixed else self._varying
         listed = table(headings, map(row, leaders[:_LEADERS]), numeric=(0, 1, 2))
         return _section("leaderboard", "Leaderboard", None, listed)
 
@@ -196,8 +215,7 @@ class _Page:
             return _section("failures", "Failures", "No trial failed or diverged.")
 
         def row(trial: dict[str, Any]) -> Element:
-            params = {n: trial["params"][n] for n in self._varying if n in trial["params"]}
-            settings = ", ".join(f"{name} = {brief(value, 3)}" for name, value in params.items())
+            settings = self._settings(trial)
             key, status = tag("td", str(trial["mst_key"])), tag("td", trial["status"])
             return tag(
                 "tr", key, status, tag("td.prose", trial["error"]), tag("td.prose", settings)
@@ -215,6 +233,12 @@ class _Page:
         method = f"{summary['automl_method']} ({summary['automl_params']})"
         parts = [method, f"random_state {summary['random_state']}", began and f"started {began}"]
         return tag("footer", " · ".join(filter(None, [*parts, f"pg_automl {__version__}"])))
+
+    def _settings(self, trial: dict[str, Any]) -> str:
+        """Those in which it differs from others of its family."""
+        own = trial["params"]
+        names = varying(t["params"] for t in self._trials if t["model_type"] == trial["model_type"])
+        return ", ".join(f"{name} = {brief(own[name], 3)}" for name in names if name in own)
 
     def _drawn(self) -> str:
         return (
