@@ -80,3 +80,26 @@ FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION
     train_test_split, training_preprocessor_dl, validation_preprocessor_dl, gpu_configuration
 TO automl_user;
+
+-- Only in a schema of the extension's own, and never in the place of another's function.
+-- On a search_path that puts this schema before pg_catalog, a plain `version()` finds this one,
+-- whatever its signature, so there it answers as PostgreSQL's.
+DO $do$
+BEGIN
+    IF pg_catalog.current_schema() <> 'public'
+        AND pg_catalog.to_regprocedure('@extschema@.version()') IS NULL
+    THEN
+        CREATE FUNCTION @extschema@.version() RETURNS text LANGUAGE sql STABLE AS $$
+            SELECT CASE
+                WHEN pg_catalog.pg_function_is_visible('pg_catalog.version()'::pg_catalog.regprocedure)
+                THEN pg_catalog.concat(
+                    'MADlib version: 2.1.0, deep learning only, provided by pg_automl ', extversion)
+                ELSE pg_catalog.version()
+            END
+            FROM pg_catalog.pg_extension WHERE extname OPERATOR(pg_catalog.=) 'pg_automl'
+        $$;
+        COMMENT ON FUNCTION @extschema@.version() IS
+            'Names the MADlib release whose deep-learning calls are provided.';
+    END IF;
+END
+$do$;

@@ -64,7 +64,7 @@ def open_source(
         families = [architecture.family for architecture in architectures]
         given = replace(given, family=KERAS if KERAS in families else families[0])
     relation, how = Relation.named(db, given.source_table), _preparation(given)
-    if PackedTable.recognises(relation):
+    if PackedTable.recognises(db, relation):
         _refuse_with_packed(given, relation, "task")
         held = None
         if given.validation_table is not None:
@@ -72,7 +72,7 @@ def open_source(
         share = None if held else how.validation_split or 0.0
         rows = PackedRows(db, PackedTable(db, relation), held)
         return TrainingData(rows, replace(how, validation_split=share), _PACKED_DEFAULTS)
-    if Snapshot.recognises(relation):
+    if Snapshot.recognises(db, relation):
         _refuse_with_packed(given, relation, "validation_table")
         snapshot = Snapshot(db, relation.table)
         changes = {name: value for name, value in vars(how).items() if value is not None}

@@ -10,6 +10,7 @@ from pg_automl.common.errors import BadData, InvalidParameter, WrongType
 from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
 from pg_automl.database.interface import Database, quote
+from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables.checks import only_row, require_columns, sibling
 from pg_automl.database.tables.writer import class_values_column
@@ -24,7 +25,7 @@ class PackedTable:
 
     def __init__(self, db: Database, relation: Relation) -> None:
         self._db, self._relation, self.name = db, relation, relation.table.name
-        if not self.recognises(relation):
+        if not _has_buffers(relation):
             raise WrongType(
                 f'"{self.name}" was not packed by training_preprocessor_dl or '
                 "validation_preprocessor_dl",
@@ -50,9 +51,10 @@ class PackedTable:
         )
 
     @staticmethod
-    def recognises(relation: Relation) -> bool:
-        blobs = any(attribute.base == "bytea" for attribute in relation.attributes.values())
-        return blobs and relation.has("buffer_id")
+    def recognises(db: Database, relation: Relation) -> bool:
+        """An ordinary table may have such columns too, but no such summary."""
+        summary = _has_buffers(relation) and locate(db, relation.table.sibling("_summary"))
+        return bool(summary and Relation(db, summary).has(*_VARIABLES))
 
     def query(self, part: str) -> str:
         """Cuts each buffer into chunks. Stored uncompressed, it is never read whole."""
@@ -80,6 +82,11 @@ class PackedTable:
                     f"data {wanted}",
                     "Pack it with validation_preprocessor_dl.",
                 )
+
+    def targets_as(self, trained: Layout) -> tuple[Column, ...]:
+        """Its targets, where an array stands for the trained classes, one-hot and in order."""
+        pairs = zip(self.layout.targets, trained.targets, strict=True)
+        return tuple(own if own.labels else replace(known, name=own.name) for own, known in pairs)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         require_columns(self._relation, "a packed table", name, f"{name}_shape")
@@ -119,6 +126,11 @@ class PackedTable:
         return Column(name, "text", kind, shape, tuple(labels))
 
 
+def _has_buffers(relation: Relation) -> bool:
+    blobs = any(attribute.base == "bytea" for attribute in relation.attributes.values())
+    return blobs and relation.has("buffer_id")
+
+
 class PackedRows:
     """A `Source` of packed training rows, and perhaps of validation rows."""
 
@@ -127,11 +139,9 @@ class PackedRows:
         self.layout = replace(rows.layout, validation=validation is not None)
         if validation:
             validation.require_like(rows.layout)
-            own, other = (
-                (table.layout.divisor, [target.labels for target in table.layout.targets])
-                for table in (rows, validation)
-            )
-            if own != other:
+            pairs = zip(validation.targets_as(rows.layout), rows.layout.targets, strict=True)
+            same_classes = all(own.labels == known.labels for own, known in pairs)
+            if not same_classes or validation.layout.divisor != rows.layout.divisor:
                 raise InvalidParameter(
                     f'"{validation.name}" has other classes or another normalizing_const than '
                     f'"{rows.name}"',

@@ -60,8 +60,13 @@ class Snapshot:
         self.preparation = serial.load(Preparation, header.get("preparation"))
 
     @staticmethod
-    def recognises(relation: Relation) -> bool:
-        return list(relation.attributes) == list(_COLUMNS)
+    def recognises(db: Database, relation: Relation) -> bool:
+        """By its first row too, since an ordinary table may have the same columns."""
+        columns = [(column.name, column.base) for column in relation.attributes.values()]
+        if columns != list(zip(_COLUMNS, ("int4", "jsonb", "bytea"), strict=True)):
+            return False
+        first = f"SELECT FROM {relation.table} WHERE chunk = 0 AND header -> 'layout' IS NOT NULL"
+        return bool(db.query(first))
 
     def chunks(self) -> Iterator[Chunk]:
         query = f"SELECT * FROM {self._table} WHERE chunk > 0 ORDER BY chunk"

@@ -86,6 +86,9 @@ class TableWriter:
         }
         self.create("_summary", columns, about, [common | values])
 
+    def update_summary(self, values: Row) -> None:
+        self._db.update(self.model.sibling("_summary"), values)
+
 
 def targets_with_classes(plan: Plan, facts: Prepared) -> list[Column]:
     """And all those of a packed table, whose own summary has a column for each."""

@@ -26,7 +26,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.madlib.backend import extras
 from pg_automl.madlib.backend.configs import parse_config, require_loss_and_optimizer
-from pg_automl.madlib.backend.results import Results
+from pg_automl.madlib.backend.results import Results, names_as_typed
 from pg_automl.madlib.backend.selection import Choice, Selection
 from pg_automl.madlib.backend.warm_start import EarlierFit
 from pg_automl.search.budget import Budget
@@ -88,7 +88,7 @@ def _fit(
     iterations = _ITERATIONS.check("num_iterations", given.num_iterations or 0)
     frequency = _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
     if given.as_madlib:
-        _require_madlib_s(db, given, choices, several)
+        _refuse_what_madlib_does(db, given, choices, several)
     for choice in choices if several else ():
         refuse_single_model_keys(choice.config.fit)
     fixed = _model_params(given.model_params_grid)
@@ -118,6 +118,7 @@ def _fit(
         use_gpus=given.use_gpus,
     )
     record: Row = vars(given) | {
+        **names_as_typed(given.model),
         "model_selection_table": selection,
         "object_table": functions.table,
         "metrics_compute_frequency": frequency or iterations,
@@ -157,7 +158,7 @@ def _fit(
         (results.write_several if several else results.write_one)(choices, record)
 
 
-def _require_madlib_s(
+def _refuse_what_madlib_does(
     db: Database, given: _Arguments, choices: list[Choice], several: bool
 ) -> None:
     layout = PackedTable(db, Relation.named(db, given.source_table)).layout
@@ -184,8 +185,8 @@ def _architectures(
 
 def _model_params(grid: str | None) -> dict[str, Any]:
     values = parse_grid("model_params_grid", grid)
-    for key in (key for key, value in values.items() if value == []):
-        raise InvalidParameter(f"{key} has no choices")
+    if empty := [key for key, value in values.items() if value == []]:
+        raise InvalidParameter(f"{empty[0]} has no choices")
     return {
         key: value[0] if isinstance(value, list) and len(value) == 1 else value
         for key, value in values.items()

@@ -37,10 +37,8 @@ def madlib_keras_evaluate(
 ) -> None:
     db.require_writable("madlib_keras_evaluate")
     model = models.model_table(db, model_table)
-    blob, packed = (
-        models.read_model(db, model, mst_key),
-        PackedTable(db, Relation.named(db, test_table)),
-    )
+    blob = models.read_model(db, model, mst_key)
+    packed = PackedTable(db, Relation.named(db, test_table))
     output, functions = new_table(db, output_table), Functions.of_model(db, model.table)
     compiled = _compiled_with(db, model, mst_key)
     wanted = list(map(metric_named, functions.marked(compiled["metrics_type"] or [])))[:1]
@@ -53,7 +51,7 @@ def madlib_keras_evaluate(
             )
         packed.require_like(trained)
         source = PackedRows(db, packed, None)
-        source.layout = _renamed(source.layout, trained)
+        source.layout = _as_trained(packed, trained)
         packing.send(connection, source)
         found = connection.call(Measure(wanted, bool(use_gpus)))
     db.create(output, _SCORES)
@@ -104,10 +102,8 @@ def madlib_keras_predict_byom(
         class_values = [class_values]
     if any(isinstance(value, list) for row in class_values or () for value in row):
         raise InvalidParameter("class_values must have one row of values for each output")
-    divisor, request = (
-        divisor_of(normalizing_const),
-        _Prediction(db, _PredictArguments(**arguments)),
-    )
+    divisor = divisor_of(normalizing_const)
+    request = _Prediction(db, _PredictArguments(**arguments))
     with db.connect() as connection:
         request.send(connection, tuple(Column(a.name, "array") for a in request.features))
         outputs = 1 if dependent_count is None else dependent_count
@@ -130,7 +126,7 @@ class _Prediction:
         db.require_writable("a prediction")
         self._db, self._use_gpus = db, bool(given.use_gpus)
         self._source = Relation.named(db, given.test_table)
-        if PackedTable.recognises(self._source):
+        if PackedTable.recognises(db, self._source):
             raise WrongType(
                 f'"{self._source.table.name}" is packed, and prediction takes ordinary rows'
             )
@@ -172,10 +168,11 @@ def _kept(pred_type: Any) -> Row:
     )
 
 
-def _renamed(layout: Layout, trained: Layout) -> Layout:
+def _as_trained(packed: PackedTable, trained: Layout) -> Layout:
     """A model knows its features by name, and MADlib gives them by position."""
-    pairs = zip(layout.features, trained.features, strict=True)
-    return replace(layout, features=tuple(replace(own, name=known.name) for own, known in pairs))
+    pairs = zip(packed.layout.features, trained.features, strict=True)
+    features = tuple(replace(own, name=known.name) for own, known in pairs)
+    return replace(packed.layout, features=features, targets=packed.targets_as(trained))
 
 
 def _compiled_with(db: Database, model: Relation, mst_key: int | None) -> Row:

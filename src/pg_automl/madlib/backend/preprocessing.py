@@ -10,7 +10,7 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter, NameTooLong
 from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES
-from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.interface import Database
 from pg_automl.database.names import NAME_BYTES, new_table, type_sql
 from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
@@ -18,7 +18,7 @@ from pg_automl.database.sources import packing
 from pg_automl.database.sources.packed import PackedTable
 from pg_automl.database.sources.roles import require_kind
 from pg_automl.database.tables.checks import require_columns
-from pg_automl.database.tables.writer import class_values_column
+from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.madlib.requests import NextBuffer, Pack, Survey
 from pg_automl.protocol.connection import Connection
@@ -61,7 +61,7 @@ def validation_preprocessor_dl(
     training = PackedTable(db, Relation.named(db, training_preprocessor_table)).layout
     with db.connect() as connection:
         found = packer.survey(connection)
-        if _forms(found) != _forms(training):
+        if not _alike(found, training):
             raise InvalidParameter(
                 f"the validation columns are {_forms(found)}, "
                 f"and the training columns {_forms(training)}"
@@ -81,9 +81,17 @@ def divisor_of(normalizing_const: Any) -> float:
     return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
+def _alike(found: Layout, training: Layout) -> bool:
+    """An array as wide as the training classes is taken for their one-hot form."""
+    if (len(found.features), len(found.targets)) != (len(training.features), len(training.targets)):
+        return False
+    pairs = zip(found.slots().values(), training.slots().values(), strict=True)
+    return all(known.labels if own.labels else own.shape == known.shape for own, known in pairs)
+
+
 def _forms(layout: Layout) -> str:
     def form(column: Column) -> str:
-        return "classes" if column.labels else str(list(column.shape))
+        return f"{len(column.labels)} classes" if column.labels else str(list(column.shape))
 
     return " -> ".join(", ".join(map(form, side)) for side in (layout.features, layout.targets))
 
@@ -116,8 +124,9 @@ class _Packer:
                 f"the packed table's columns would not be distinct: {', '.join(names)}, "
                 "each also with _shape, and buffer_id"
             )
-        for name in (name for name in self._columns if len(name.encode()) > NAME_BYTES):
-            raise NameTooLong(f'the name "{name}" is longer than {NAME_BYTES} bytes')
+        longest = max(self._columns, key=lambda name: len(name.encode()))
+        if len(longest.encode()) > NAME_BYTES:
+            raise NameTooLong(f'the name "{longest}" is longer than {NAME_BYTES} bytes')
 
     def survey(self, connection: Connection) -> Layout:
         """Send the rows, and learn each column's shape or classes."""
@@ -154,7 +163,8 @@ class _Packer:
         values = sum(math.prod(feature.shape) for feature in layout.features)
         largest = min(self._rows, self._buffer_size or math.ceil(_BUFFER_VALUES / values))
         size = math.ceil(self._rows / math.ceil(self._rows / largest))
-        labels = [target.labels for target in layout.targets]
+        pairs = zip(self.layout.targets, layout.targets, strict=True)
+        labels = [() if own.kind == "array" else target.labels for own, target in pairs]
         connection.call(Pack(labels, layout.divisor or 1.0, size, seed))
         db.create(self._output, self._columns, "pg_automl: packed rows")
         casts = ("::pg_catalog.int4[]" * (kind == "integer[]") for kind in self._columns.values())
@@ -165,32 +175,28 @@ class _Packer:
             insert = f"INSERT INTO {self._output} VALUES ({places})"
             db.query(insert, *buffer.columns, *shapes, buffer_id)
             buffer_id += 1
-        self._summarise(self._output.sibling("_summary"), layout, size)
+        self._summarise(layout, size)
 
-    def _summarise(self, table: Table, layout: Layout, size: int) -> None:
-        targets, rules = layout.targets, "text" if isinstance(self._rules, str) else "integer[]"
+    def _summarise(self, layout: Layout, size: int) -> None:
+        writer, targets = TableWriter(self._db, self._output), layout.targets
+        rules = "text" if isinstance(self._rules, str) else "integer[]"
+        class_columns = zip(writer.class_columns(targets).items(), targets, strict=True)
         typed: dict[str, tuple[str, Any]] = {
             "source_table": ("text", self._given.source_table),
             "output_table": ("text", self._given.output_table),
             "dependent_varname": ("text[]", [target.name for target in targets]),
             "independent_varname": ("text[]", [feature.name for feature in layout.features]),
             "dependent_vartype": ("text[]", [target.type for target in targets]),
-            **{
-                class_values_column(t.name): (
-                    type_sql(self._db, t.type).removesuffix("[]") + "[]",
-                    t.labels or None,
-                )
-                for t in targets
-            },
+            **{name: (kind, target.labels or None) for (name, kind), target in class_columns},
             "buffer_size": ("integer", size),
             "normalizing_const": ("real", layout.divisor),
             "num_classes": ("integer[]", [len(t.labels) for t in targets if t.labels]),
             "distribution_rules": (rules, self._rules),
             "__internal_gpu_config__": (rules, self._rules),
         }
-        row: Row = {name: value for name, (_, value) in typed.items()}
-        self._db.create(table, {name: kind for name, (kind, _) in typed.items()})
-        self._db.insert(table, [row])
+        columns = {name: kind for name, (kind, _) in typed.items()}
+        row = {name: value for name, (_, value) in typed.items()}
+        writer.create("_summary", columns, "the summary of packed rows", [row])
 
 
 def _distribution(db: Database, rules: str | None) -> str | list[int]:
@@ -201,6 +207,6 @@ def _distribution(db: Database, rules: str | None) -> str | list[int]:
     dbids = [row["dbid"] for row in db.query(f"SELECT dbid::pg_catalog.int4 FROM {table.table}")]
     if len(set(dbids)) < len(dbids):
         raise InvalidParameter(f"distribution_rules table '{rules}' has a duplicate dbid")
-    for dbid in (dbid for dbid in dbids or [None] if dbid is None or dbid < 1):
-        raise InvalidParameter(f"distribution_rules table '{rules}' has the unknown dbid {dbid}")
+    if bad := [dbid for dbid in dbids or [None] if dbid is None or dbid < 1]:
+        raise InvalidParameter(f"distribution_rules table '{rules}' has the unknown dbid {bad[0]}")
     return sorted(dbids)

@@ -52,6 +52,13 @@ _OWN = {"random_state": "text", "format_version": "integer", "placement": "text"
 _ONE_OWN = {"metrics": "jsonb", "extra_tables": "text[]"}
 
 
+def names_as_typed(model: str | None) -> Row:
+    """MADlib's summaries name the output as the caller did, and scripts compare the two."""
+    typed = str(model).strip()
+    info = f'{typed[:-1]}_info"' if typed.endswith('"') else f"{typed}_info"
+    return {"model": model, "model_info": info}
+
+
 @dataclass(frozen=True)
 class Results:
     writer: TableWriter

@@ -12,13 +12,14 @@ from pg_automl.common.limits import MAX_TRIALS, check_limit
 from pg_automl.common.seeds import derive
 from pg_automl.database import trust
 from pg_automl.database.interface import Database, Table
-from pg_automl.database.names import existing_table, locate, new_table, output_table
+from pg_automl.database.names import existing_table, locate, new_table, output_table, require_new
 from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
 from pg_automl.database.tables.architectures import ArchitectureTable
 from pg_automl.database.tables.checks import only_row, require_columns, sibling
 from pg_automl.database.tables.functions import Functions
+from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.grids import parse_grid
 from pg_automl.hyperparameters.parameters import Parameter
@@ -58,13 +59,12 @@ def generate_model_configs(
     library, functions = ArchitectureTable(db, model_arch_table), Functions(db, object_table)
     space = parse_space(library.ids(model_id_list), compile_params_grid, fit_params_grid, functions)
     trust.uses_callbacks(db, space)
-    table, present = locate(db, output_table(db, model_selection_table)), []
-    if table:
-        selection = Selection(db, Relation(db, table))
-        selection.extend_to(library, functions)
-        present = [choice.config for choice in selection.choices(functions, may_be_empty=True)]
+    table = output_table(db, model_selection_table)
+    _create_missing(db, table, model_arch_table, functions)
+    selection = Selection(db, Relation(db, table))
+    selection.extend_to(library, functions)
+    present = [choice.config for choice in selection.choices(functions, may_be_empty=True)]
     configs = _generate(db, space, present, **search)
-    table = table or _create(db, model_selection_table, model_arch_table, functions)
     _append(db, table, [(c.model_id, c.compile_params(), c.fit_params()) for c in configs])
 
 
@@ -78,10 +78,8 @@ def load_model_selection_table(
     object_table: str | None,
 ) -> None:
     db.require_writable("load_model_selection_table")
-    ids, functions = (
-        sorted(ArchitectureTable(db, model_arch_table).ids(model_id_list)),
-        Functions(db, object_table),
-    )
+    ids = sorted(ArchitectureTable(db, model_arch_table).ids(model_id_list))
+    functions = Functions(db, object_table)
     compiles: dict[str, str] = {}
     fits: dict[str, str] = {}
     for text in _strings("compile_params_list", compile_params_list):
@@ -92,7 +90,8 @@ def load_model_selection_table(
         trust.uses_callbacks(db, Space((Arm.of(config),)))
         fits.setdefault(config.identity(), text)
     check_limit("the number of configurations", len(ids) * len(compiles) * len(fits), MAX_TRIALS)
-    table = _create(db, model_selection_table, model_arch_table, functions)
+    table = new_table(db, model_selection_table, ["_summary"])
+    _create_missing(db, table, model_arch_table, functions)
     _append(db, table, [(i, c, f) for i in ids for c in compiles.values() for f in fits.values()])
 
 
@@ -167,9 +166,9 @@ def _generate(
         raise InvalidParameter(f"search_type must be 'grid' or 'random', not {shown(search_type)}")
     if (num_configs, random_state) != (None, None):
         raise InvalidParameter("num_configs and random_state are for search_type 'random'")
-    for dimension in (d for arm in space.arms for d in arm.dimensions if d.scale):
+    if ranges := [d.name for arm in space.arms for d in arm.dimensions if d.scale]:
         raise InvalidParameter(
-            f"a grid search cannot take the range of {dimension.name}",
+            f"a grid search cannot take the range of {ranges[0]}",
             "List its values, or pass search_type => 'random'.",
         )
     total = math.floor(sum(arm.size() for arm in space.arms))
@@ -187,14 +186,17 @@ def _strings(what: str, values: list[str] | None) -> list[str]:
     return values
 
 
-def _create(db: Database, name: str | None, library: str | None, functions: Functions) -> Table:
-    table = new_table(db, name, ["_summary"])
-    db.create(table, _COLUMNS, "pg_automl: configurations to train")
-    db.query(f"ALTER TABLE {table} ADD UNIQUE (model_id, compile_params, fit_params)")
-    db.create(table.sibling("_summary"), definitions.SELECTION_SUMMARY)
-    summary = {"model_arch_table": library, "object_table": functions.table}
-    db.insert(table.sibling("_summary"), [summary])
-    return table
+def _create_missing(db: Database, table: Table, library: str | None, functions: Functions) -> None:
+    """Scripts drop either the table or its summary, and expect it to be made again."""
+    writer, summary = TableWriter(db, table), table.sibling("_summary")
+    if not locate(db, table):
+        require_new(db, [table])
+        writer.create("", _COLUMNS, "configurations to train")
+        db.query(f"ALTER TABLE {table} ADD UNIQUE (model_id, compile_params, fit_params)")
+    if not locate(db, summary):
+        require_new(db, [summary])
+        row = {"model_arch_table": library, "object_table": functions.table}
+        writer.create("_summary", definitions.SELECTION_SUMMARY, f"the summary of {_WHAT}", [row])
 
 
 def _append(db: Database, table: Table, written: Sequence[Written]) -> None:
