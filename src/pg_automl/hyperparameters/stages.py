@@ -50,11 +50,12 @@ def parse_stages(value: Any, training_keys: Registry) -> list[dict[str, Any]]:
     check_limit("the number of stages", len(value), _MOST_STAGES)
     stages = [checked("stage key", stage, {**training_keys, **STAGE}) for stage in value]
     for stage in stages:
-        for key in sorted(stage.keys() & _WHOLE_FIT):
-            raise InvalidParameter(f"{key} cannot differ between stages", "Give it outside stages.")
-        for key in sorted(stage.keys() & {"min_gain", "max_growth"}):
-            if not stage.get("grow"):
-                raise InvalidParameter(f"{key} is for a stage that has grow")
+        if fixed := stage.keys() & _WHOLE_FIT:
+            raise InvalidParameter(
+                f"{min(fixed)} cannot differ between stages", "Give it outside stages."
+            )
+        if not stage.get("grow") and (idle := stage.keys() & {"min_gain", "max_growth"}):
+            raise InvalidParameter(f"{min(idle)} is for a stage that has grow")
     if stages[0].get("grow"):
         raise InvalidParameter(
             "the first stage cannot grow, since there is no trained model to compare it with",

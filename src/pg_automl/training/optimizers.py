@@ -31,10 +31,9 @@ def make_optimizer(
     name, arguments = spec["name"], torch_arguments(spec)
     if not shapes:
         return Stock()
-    if name == "Adam" and arguments.pop("decoupled_weight_decay", False):
-        return FusedAdam(weights, decoupled=True, **{"weight_decay": 0.0, **arguments})
+    decoupled = arguments.pop("decoupled_weight_decay", False) and arguments.get("weight_decay")
     if name in ("Adam", "AdamW"):
-        return FusedAdam(weights, decoupled=name == "AdamW", **arguments)
+        return FusedAdam(weights, decoupled=name == "AdamW" or bool(decoupled), **arguments)
     if name == "LBFGS":
         search = None if arguments.pop("line_search_fn", None) == "none" else "strong_wolfe"
         return LineSearch(torch.optim.LBFGS([weights], line_search_fn=search, **arguments), penalty)
@@ -44,6 +43,9 @@ def make_optimizer(
         return _muon(weights, shapes, arguments)
     if arguments.get("nesterov") and not arguments.get("momentum"):
         arguments["nesterov"] = False  # the same steps, which torch refuses to take
+    if decoupled:
+        decay = arguments.pop("weight_decay")
+        return DecoupledDecay(getattr(torch.optim, name)([weights], **arguments), decay)
     return Stock(getattr(torch.optim, name)([weights], **arguments))
 
 
@@ -92,6 +94,19 @@ class Stock:
         for (part, _), own in zip(self._parts, state["parts"], strict=True):
             stored = {int(index): values for index, values in own.items()}
             part.load_state_dict(part.state_dict() | {"state": stored})
+
+
+class DecoupledDecay(Stock):
+    """Shrinks the weights before each step, as AdamW does, and leaves the gradient alone."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer, decay: float) -> None:
+        super().__init__(optimizer)
+        self._decay = decay
+
+    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+        ((optimizer, lr),) = self._parts
+        optimizer.param_groups[0]["params"][0].mul_(1 - lr * rate * self._decay)
+        super().step(rate, closure)
 
 
 class LineSearch(Stock):

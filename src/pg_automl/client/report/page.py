@@ -231,7 +231,7 @@ class _Page:
         summary = self._summary
         began = (summary["start_training_time"] or "")[:16].replace("T", " ")
         method = f"{summary['automl_method']} ({summary['automl_params']})"
-        parts = [method, f"random_state {summary['random_state']}", began and f"started {began}"]
+        parts = [method, f"random_state {summary['plan']['seed']}", began and f"started {began}"]
         return tag("footer", " · ".join(filter(None, [*parts, f"pg_automl {__version__}"])))
 
     def _settings(self, trial: dict[str, Any]) -> str:

@@ -85,7 +85,7 @@ class Keras(Family):
         return [Grids()]
 
     def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
-        return _OPTIMIZER_DEFAULTS.get(optimizer.lower(), {})
+        return {"decoupled_weight_decay": True, **_OPTIMIZER_DEFAULTS.get(optimizer.lower(), {})}
 
     def build(self, params: Params, schema: Schema) -> Network:
         return KerasNetwork(Topology(params), schema)
