@@ -216,6 +216,15 @@ def test_the_space_follows_the_data_and_the_callers_keys():
         forms_offered(schema, {"bank_filters": [], "crop": []})
 
 
+def test_the_portfolio_has_banks_and_then_networks():
+    def forms(schema):
+        return [entry.model.get("preset", "pooled") for entry in SignalNet().portfolio(schema)]
+
+    assert forms(schema_of(LENGTHS)) == ["bank"] * 3 + ["pooled"] * 2
+    assert forms(schema_of([1_000_000])) == ["pooled"] * 2
+    assert forms(Schema("regression", 10, (Head("y", "number"),), numbers=3)) == []
+
+
 @pytest.mark.parametrize("preset", ["pooled", "bank", "classic"])
 def test_every_form_builds_without_memory_and_has_a_cost(preset):
     family, schema = SignalNet(), schema_of(LENGTHS)
@@ -232,7 +241,6 @@ def test_mixing_is_searched_where_it_is_affordable():
         schema = replace(schema, signal=replace(schema.signal, channels=channels))
         return SignalNet().space(schema, given)[0].model.get("mix", [0])
 
-    assert min(mixes(3, 100, {})) > 0
-    assert min(mixes(3, 500, {})) == min(mixes(3, 100, {"preset": ["pooled"]})) == 0
-    assert max(mixes(3, 500, {})) > 0
+    assert mixes(3, 100, {}) == mixes(3, 500, {}) == mixes(3, 100, {"preset": ["pooled"]})
+    assert min(mixes(3, 500, {})) == 0 < max(mixes(3, 500, {}))
     assert mixes(1, 100, {}) == mixes(200, 100, {}) == [0]

@@ -36,6 +36,8 @@ class Network(nn.Module):
     """What turns each head's outputs into predictions. None: softmax for classes, else identity."""
     scaled_targets: bool = True
     """False when numbers are predicted in the target's own units."""
+    scored_briefly: bool = False
+    """Predicting costs as much as learning, so no more training rows are scored than held out."""
 
     def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
         """Set weights from data, once, before the first step and without gradients.

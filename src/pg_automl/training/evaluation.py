@@ -51,7 +51,7 @@ class Evaluator:
         for side in ("validation", "training"):
             units = self._units(shard, side)
             sides[side] = self._sample(side, index, units, self._most_rows)
-        if brief and self._validates:
+        if (brief or self._members[0].network.scored_briefly) and self._validates:
             stride = len(sides["training"]) // max(len(sides["validation"]), 1)
             sides["training"] = sides["training"][:: max(stride, 1)]
         return sides

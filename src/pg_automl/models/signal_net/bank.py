@@ -46,6 +46,7 @@ class _Chosen:
 class Bank(Solvable):
     most_rows = 2**19
     """Of which it chooses `MOST_ROWS` itself, and reads no other's signal."""
+    scored_briefly = True
     anchors: Tensor
     relevance: Tensor
     coefficients: Tensor

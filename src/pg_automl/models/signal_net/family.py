@@ -50,6 +50,13 @@ class SignalNet(Family):
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return space.arms(schema, given)
 
+    def portfolio(self, schema: Schema) -> Sequence[Grids]:
+        suits = schema.signal and not schema.image and schema.task != "embedding"
+        return space.portfolio(schema) if suits else ()
+
+    def exploration(self, schema: Schema) -> Sequence[Grids]:
+        return space.exploration(schema)
+
     def search(self, schema: Schema) -> Params:
         return space.budget(schema)
 

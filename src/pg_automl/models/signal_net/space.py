@@ -16,13 +16,16 @@ _CLASSIC_ACTIVATIONS = ["tanh", "silu", "softplus", "softexp", "pbessel"]
 _BANK_SHARE = 20
 """High, so that the bank's few configurations are all drawn, and early."""
 _BANK_TYPICAL_VALUES = 2**17
-"""The bank learns from one shard, which holds 64 signals of this many numbers."""
+"""Beyond this many numbers in a signal, the bank's few places see too little of it."""
+_BANK_KERNELS = [9, 5, 15]
 _ROWS_PER_ITERATION = 700
+_PORTFOLIO_ROWS_PER_ITERATION = 450
+"""Fewer, since such a search trains each network on five folds."""
 _MOST_EPOCHS = 15
-_MIXES = [0.3, 0.45, 0.6]
+_MIXES = [0.0, 0.3, 0.6]
 _MOST_CHANNELS_MIXED = 32
 """Blending takes time and memory as the square of the channels."""
-_FEW_ROWS, _MANY_ROWS = 200, 1000
+_MANY_ROWS = 1000
 
 
 def arms(schema: Schema, given: Params) -> list[Grids]:
@@ -35,23 +38,46 @@ def arms(schema: Schema, given: Params) -> list[Grids]:
     if not _bank_suits(schema):
         return [_pooled(schema)]
     banks = replace(_bank(schema), share=_BANK_SHARE, closed_form=True)
-    return [_pooled(schema, beside_bank=True), banks]
+    return [_pooled(schema), banks]
+
+
+def portfolio(schema: Schema) -> list[Grids]:
+    """Banks first: each takes a fraction of a network's time, and on few rows is as good."""
+    shape, pooled = shape_of(schema), _pooled(schema, _PORTFOLIO_ROWS_PER_ITERATION)
+    banks = [{"preset": "bank", "bank_kernel_size": size} for size in _BANK_KERNELS]
+    banks[1:] = [model | {"bank_filters": 256} for model in banks[1:]]
+    networks: list[dict[str, object]] = [{"sample_scaling": False}, {"sample_scaling": True}]
+    if not is_long(shape):
+        networks[0] |= {"crop": 0.25}
+        networks[1] |= {"crop": 0.5, "compressor_kernel_size": 2 * default_kernel(shape)}
+        networks[1] |= {"mix": _MIXES[1]} if "mix" in pooled.model else {}
+    optimizer = {"optimizer": "AdamW", "lr": 5e-3, "weight_decay": 0.02}
+    compiling = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
+    smoothing = {"label_smoothing": 0.1} if schema.task == "classification" else {}
+    return [
+        *(Grids(model, closed_form=True) for model in banks if _bank_suits(schema)),
+        *(Grids(model, compiling | smoothing, pooled.fit) for model in networks),
+    ]
+
+
+def exploration(schema: Schema) -> list[Grids]:
+    pooled = _pooled(schema, _PORTFOLIO_ROWS_PER_ITERATION)
+    if not _bank_suits(schema):
+        return [pooled]
+    banks = {"preset": "bank", "bank_kernel_size": [3, 7, 11, 21], "bank_selectivity": [0.1, 2.0]}
+    return [pooled, Grids(banks, share=0.25, closed_form=True)]
 
 
 def budget(schema: Schema) -> Params:
     shape = shape_of(schema)
-    # Seconds of one core for a pass over the rows, roughly: per row, and per number read.
+    # Seconds of one core for an epoch, roughly: per row, and per number read.
     epoch = schema.rows * (5e-4 + 2e-9 * shape.median * shape.channels)
     if epoch > 10:
         return {"R": 3}
     if epoch > 2.5 or not _bank_suits(schema):
         return {"R": 9, "refit": epoch <= 2.5, "ensemble": 3}
     # A small hold-out ranks by luck, so the ensemble has room for every bank.
-    banks = len(_bank_kernels(schema))
-    if schema.rows >= _FEW_ROWS:
-        return {"R": 9, "refit": True, "ensemble": banks}
-    # And the smallest, for trained networks too: where they come close, they err on other rows.
-    return {"R": 9, "refit": True, "ensemble": banks + 3, "ensemble_within": 2.0}
+    return {"R": 9, "refit": True, "ensemble": len(_bank_kernels(schema))}
 
 
 def _forms(given: Params) -> list[str]:
@@ -87,19 +113,15 @@ def _adamw(low: float, high: float) -> Params:
     return {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
 
 
-def _pooled(schema: Schema, beside_bank: bool = False) -> Grids:
+def _pooled(schema: Schema, rows_per_iteration: int = _ROWS_PER_ITERATION) -> Grids:
     shape, compiling = shape_of(schema), _adamw(2e-3, 1e-2)
     model: dict[str, object] = {"sample_scaling": [False, True]}
     if is_long(shape):
         return Grids(model, compiling, {"batch_size": 8, "epochs": 1})
     kernel = default_kernel(shape)
     model |= {"compressor_kernel_size": [kernel, 2 * kernel], "crop": [0.0, 0.25, 0.5]}
-    rows_per_iteration = _ROWS_PER_ITERATION
     if 1 < shape.channels <= _MOST_CHANNELS_MIXED:
-        model["mix"] = [0.0, *_MIXES]
-        if beside_bank and schema.rows < _FEW_ROWS and schema.task == "classification":
-            # So few held-out rows cannot show what blending gains, and the bank does without.
-            model["mix"], rows_per_iteration = _MIXES, 2 * rows_per_iteration
+        model["mix"] = _MIXES
     epochs = min(_MOST_EPOCHS, max(1, round(rows_per_iteration / schema.rows)))
     many = schema.rows >= _MANY_ROWS
     if schema.task == "classification":
@@ -113,9 +135,7 @@ def _bank(schema: Schema) -> Grids:
 
 
 def _bank_kernels(schema: Schema) -> list[int]:
-    if schema.rows < _FEW_ROWS:
-        return [5, 7, 11, 15]
-    return [5, 7, 9, 11, 15] if schema.rows < _MANY_ROWS else [5, 9, 15]
+    return [5, 7, 9, 11, 15] if schema.rows < _MANY_ROWS else sorted(_BANK_KERNELS)
 
 
 def _classic(schema: Schema) -> Grids:
