@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from pg_automl.common import serial
@@ -161,6 +162,17 @@ def info_row(ledger: Ledger, trial: Trial, is_best: bool, weight: float) -> Row:
 
 
 def _history(trial: Trial) -> list[Evaluation]:
+    """A halted trial's last score ends it. The ledger's history leaves that out, since a resumed
+    search must store what one straight through would."""
+    history, final = _recorded(trial), trial.final()
+    if trial.kind != "trial" or trial.status == "completed" or not final:
+        return history
+    if history and final.epoch < history[-1].epoch:  # the best weights were earlier ones
+        return history
+    return [e for e in history if e.epoch < final.epoch] + [replace(final, listed=True)]
+
+
+def _recorded(trial: Trial) -> list[Evaluation]:
     if len(trial.runs) == 1:
         return trial.runs[0].history
     by_place: dict[int, list[Evaluation]] = defaultdict(list)
