@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.training import blobs, evaluation
+from pg_automl.training import blobs, evaluation, metrics
 from tests.support.recipes import SMALL, classes_rig
 from tests.support.training import Rig, config
 
 RECIPES = {
     "plain": {},
     "average": {"compile": {"ema_decay": 0.8}},
-    "best": {"optimizer": "SGD", "lr": 8, "fit": {"restore_best": True}},
+    "best": {"optimizer": "SGD", "lr": 8, "fit": {"restore_best": True, "monitor": "accuracy"}},
 }
 
 
@@ -76,3 +76,15 @@ def test_the_first_releases_checkpoint_in_the_middle_of_scoring_gets_them_all(ri
     rig.run_slice([run], range(4))
     assert run.state.kept.validation == straight.state.kept.validation
     torch.testing.assert_close(rig.held_out(run), rig.held_out(straight), rtol=0, atol=0)
+
+
+def test_ranking_many_rows_takes_bounded_room_and_gives_the_same_areas(rig, monkeypatch):
+    configs = [config(model=SMALL, compile={"metrics": ["auc", "average_precision"]})]
+    exact = rig.train(configs, 1)[0].state.kept.training
+    monkeypatch.setattr(metrics, "_RANKING_VALUES", 300)
+    (run,) = rig.train(configs, 1, hop=True)
+    assert run.state.kept.training == pytest.approx(exact, abs=1e-3)
+    sums = {}
+    for _ in range(100):
+        metrics.merge(sums, {"ranking": [torch.rand(10, 5).double()]})
+        assert sum(part.numel() for part in sums.get("ranking", ())) <= 300

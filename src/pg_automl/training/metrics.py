@@ -15,10 +15,12 @@ from pg_automl.training.losses import by_function, row_losses
 from pg_automl.training.postprocessor import Postprocessor
 
 Sums = dict[str, list[Tensor]]
-"""Each is one running total; "ranking" alone keeps a tensor per batch."""
+"""Each is one running total. "ranking" alone keeps rows, until they become a "histogram"."""
 
 _RANKING_METRICS = {"auc", "average_precision"}
 _CONFUSION_CLASSES = 50
+_RANKING_VALUES, _RANKING_PARTS = 1 << 20, 64
+_HISTOGRAM_CELLS, _FEWEST_CELLS, _LARGEST_LOGIT = 1 << 17, 256, 20.0
 
 
 def merge(sums: Sums, more: Sums) -> None:
@@ -27,6 +29,11 @@ def merge(sums: Sums, more: Sums) -> None:
             sums.setdefault(name, []).extend(values)
         else:
             sums[name] = [sums[name][0] + values[0]]
+    parts = sums.get("ranking", [])
+    if sum(part.numel() for part in parts) > _RANKING_VALUES:
+        merge(sums, {"histogram": [_histogram(torch.cat(sums.pop("ranking")))]})
+    elif len(parts) > _RANKING_PARTS:
+        sums["ranking"] = [torch.cat(parts)]
 
 
 class Scorer:
@@ -173,10 +180,9 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
         "f1_micro": hits.sum() / total,
         "f1_weighted": f1 @ actual / total,
     }
-    if "ranking" in sums:
-        rows = torch.cat(sums["ranking"]).numpy()
+    if "ranking" in sums or "histogram" in sums:
         positives = [1] if len(names) == 2 else np.flatnonzero(actual[:-1]).tolist()
-        areas = [_areas(rows[:, 2 + c], rows[:, 0] == c, rows[:, 1]) for c in positives]
+        areas = [_areas(*ranking) for ranking in _rankings(sums, positives)]
         found["auc"], found["average_precision"] = np.mean(areas or [(np.nan, np.nan)], axis=0)
     found["log_loss"] = log_loss / known
     per_class = {
@@ -187,6 +193,29 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     for index, name in enumerate(names):
         found |= {f"{measure}:{name}": values[index] for measure, values in per_class.items()}
     return found
+
+
+def _histogram(rows: Tensor) -> Tensor:
+    """(classes, 2, cells): the weight of other rows, and of the class's own, by its logit."""
+    labels, weights, probabilities = rows[:, :1], rows[:, 1:2], rows[:, 2:]
+    classes = torch.arange(probabilities.shape[1])
+    cells = max(_HISTOGRAM_CELLS // len(classes), _FEWEST_CELLS)
+    share = probabilities.clamp(0, 1).logit().nan_to_num() / (2 * _LARGEST_LOGIT) + 0.5
+    index = (2 * classes + (labels == classes)) * cells + (share.clamp(0, 1) * (cells - 1)).long()
+    totals = index.flatten().bincount(weights.expand_as(index).flatten(), 2 * len(classes) * cells)
+    return totals.view(len(classes), 2, cells)
+
+
+def _rankings(sums: Sums, classes: list[int]) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each class: scores, which of them are its own, and their weights."""
+    if "histogram" not in sums:
+        rows = torch.cat(sums["ranking"]).numpy()
+        return [(rows[:, 2 + c], rows[:, 0] == c, rows[:, 1]) for c in classes]
+    totals = sums["histogram"][0]
+    if "ranking" in sums:
+        totals = totals + _histogram(torch.cat(sums["ranking"]))
+    own, scores = np.indices(totals.shape[1:]).reshape(2, -1)
+    return [(scores, own == 1, totals[c].flatten().numpy()) for c in classes]
 
 
 def _areas(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
