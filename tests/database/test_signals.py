@@ -5,7 +5,7 @@ import pytest
 from tests.support.sql import call, evaluate, fit, notices, refused, rows, value
 
 READINGS = {"signal_table": "readings", "signal_key": "sample", "signal_order": "t"}
-POOLED = {"model_params_grid": {"preset": "pooled"}, "fit_params_grid": {"epochs": 5}}
+POOLED = {"model_params_grid": {"preset": "pooled"}}
 
 
 @pytest.fixture

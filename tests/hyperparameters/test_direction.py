@@ -29,7 +29,8 @@ def test_names():
 
 @pytest.mark.parametrize("best", [min, max])
 def test_the_winner_follows_the_stated_direction(db, best):
-    winner = search(db, objective=f"{best.__name__}:miss", **CUSTOM)
+    grid = {"metrics": "mae", "optimizer_params_list": [{"lr": [1e-3, 1e-1, "log"]}]}
+    winner = search(db, objective=f"{best.__name__}:miss", compile_params_grid=grid, **CUSTOM)
     trials = "SELECT score, (metrics #>> '{validation,mae}')::float8 AS mae FROM m_info"
     found = rows(db, f"{trials} WHERE kind = 'trial'")
     assert [row.score for row in found] == pytest.approx([row.mae for row in found], rel=1e-4)

@@ -13,6 +13,7 @@ from pg_automl.database.handlers.arguments import MAX_SECONDS, FitArguments, sea
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
+from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import open_source
 from pg_automl.database.sources.snapshot import Recording
 from pg_automl.database.tables.architectures import ArchitectureTable
@@ -46,6 +47,8 @@ def search(
     method = choose("automl_method", given.automl_method or "hyperband", SEARCH_METHODS)
     options = search_options(given, method, functions)
     durable = given.run is False
+    if not durable:
+        remind_if_long(db)
     suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband" and schedule_table)
     suffixes += ["_data", "_checkpoint"] * durable
     outputs = _outputs(db, given, suffixes)
