@@ -224,6 +224,10 @@ class Family(ABC):
         """
         return lambda batch: torch.stack([network(batch) for network in networks])
 
+    def most_rows(self, params: Params, schema: Schema) -> int | None:
+        """Of more training rows than this, it learns from a sample. None: it reads them all."""
+        return None
+
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         """Each way in which a trained network can grow: the key that rises, and by how much."""
         return {}

@@ -12,6 +12,8 @@ from pg_automl.models.family import Family
 
 FAMILIES = {
     "mlp": "mlp.Mlp",
+    "trees": "trees.family.TreesFamily",
+    "intervals": "intervals.family.Intervals",
     "signal_net": "signal_net.SignalNet",
     "cnn": "cnn.Cnn",
     "seq_autoencoder": "seq_autoencoder.SeqAutoencoder",

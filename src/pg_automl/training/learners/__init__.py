@@ -12,6 +12,8 @@ from pg_automl.training.learners.base import Learner
 _LEARNERS = {
     "gradient": "gradient.Cohort",
     "closed_form": "closed_form.ClosedForm",
+    "boosting": "boosting.Boosting",
+    "bagging": "bagging.Bagging",
 }
 
 

@@ -1,0 +1,1 @@
+"""intervals: quantiles of a signal's intervals, read by extremely randomised trees."""

@@ -1,0 +1,1 @@
+"""Forests: decision trees as checked tensors."""

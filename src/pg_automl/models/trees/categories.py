@@ -1,0 +1,61 @@
+"""Categories as numbers that a tree can split on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.models.trees.tensors import require, require_finite, require_indices
+
+CATEGORY_PARAMETERS = {
+    "max_cat_to_onehot": Parameter(int, 0, low=0, high=256),
+    "cat_smooth": Parameter(float, 10.0, low=1e-3),
+}
+MEAN_COLUMNS = 4
+"""The most columns that one categorical column's mean targets take."""
+
+
+class CategoryTables(NamedTuple):
+    """Each encoded column is a table, with a number for every code of one categorical column."""
+
+    sources: Tensor
+    """(encoded columns,) int32: the categorical column that each reads."""
+    tables: Tensor
+    """float32: the tables, end to end."""
+
+    @staticmethod
+    def none() -> CategoryTables:
+        return CategoryTables(torch.zeros(0, dtype=torch.int32), torch.zeros(0))
+
+    @staticmethod
+    def join(parts: Sequence[CategoryTables]) -> CategoryTables:
+        return CategoryTables(*map(torch.cat, zip(*parts, strict=True)))
+
+    def check(self, counts: Sequence[int]) -> None:
+        """`counts` are the codes of each categorical column."""
+        kinds = self.sources.dtype, self.sources.dim(), self.tables.dtype
+        require(kinds == (torch.int32, 1, torch.float32), "Its categories are of another kind.")
+        require_indices("categorical column", self.sources, len(counts))
+        size = int(self._sizes(counts).sum())
+        require(self.tables.shape == (size,), "Its categories' sizes disagree.")
+        require_finite(self.tables)
+
+    def encoder(self, counts: Sequence[int]) -> Callable[[Tensor], Tensor]:
+        """Maps (rows, categorical columns) of codes to (rows, encoded columns)."""
+        if not len(self.sources):
+            return lambda codes: torch.zeros(codes.shape[0], 0)
+        sizes, sources = self._sizes(counts), self.sources.long()
+        starts = sizes.cumsum(0) - sizes
+
+        def encode(codes: Tensor) -> Tensor:
+            places = codes.gather(1, sources.expand(codes.shape[0], -1)) + starts
+            return self.tables.index_select(0, places.flatten()).view_as(places)
+
+        return encode
+
+    def _sizes(self, counts: Sequence[int]) -> Tensor:
+        return torch.tensor(counts, dtype=torch.int64)[self.sources]

@@ -1,0 +1,40 @@
+"""What no family of trees can do."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, shown
+from pg_automl.common.schema import Schema
+from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.models.checks import require_targets
+
+_MOST_COLUMNS = 10_000
+
+
+def check_data(family: str, schema: Schema, most_outputs: int) -> None:
+    require_targets(family, schema)
+    if schema.image:
+        raise InvalidParameter(f"family {family} cannot read an image", "Use family cnn.")
+    if schema.tensors or any(head.kind == "array" for head in schema.heads):
+        raise InvalidParameter(f"family {family} cannot read a packed table", "Give its source.")
+    outputs = "classes" if schema.task == "classification" else "targets"
+    columns = schema.numbers + len(schema.categories)
+    for what, count, most in (
+        (outputs, schema.outputs, most_outputs),
+        ("columns", columns, _MOST_COLUMNS),
+    ):
+        if count > most:
+            raise InvalidParameter(
+                f"family {family} takes at most {most:,} {what}, and there are {count:,}",
+                "Use a family of networks.",
+            )
+
+
+def check_loss(family: str, settings: Mapping[str, Any], known: Collection[str]) -> None:
+    if settings["loss"] and LOSSES.get(settings["loss"]) not in known:
+        raise InvalidParameter(
+            f"family {family} cannot minimise the loss {shown(settings['loss'])}",
+            f"For this target it has {', '.join(known)}. A network can minimise any.",
+        )

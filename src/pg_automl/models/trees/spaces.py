@@ -1,0 +1,78 @@
+"""Which boosted trees to try."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pg_automl.common.schema import Schema
+from pg_automl.models.trees.sizes import scored_outputs
+
+_LARGE_ROWS = 100_000
+
+
+def portfolio(schema: Schema) -> list[dict[str, Any]]:
+    """Unlike one another, since that is what an ensemble gains from."""
+    leaves, pace = _leaves(schema), _pace(schema)
+    least = min(max(schema.rows // 150, 2), 20)
+
+    def model(rate: float, rounds: int, **keys: Any) -> dict[str, Any]:
+        own = {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": 1.0}
+        paced = {"learning_rate": round(min(rate * pace, 0.5), 3)}
+        return _shared(schema, rounds) | paced | own | keys
+
+    few = _share(schema, 0.25)
+    return [
+        model(0.07, 40, feature_fraction=_share(schema, 0.5), bagging_fraction=0.9),
+        model(0.07, 60, extra_trees=True, num_leaves=2 * leaves, min_data_in_leaf=2,
+              feature_fraction=_share(schema, 0.6)),
+        model(0.08, 80, num_leaves=max(leaves // 3, 4), feature_fraction=few,
+              min_data_in_leaf=max(least // 2, 2), max_cat_to_onehot=8),
+        # Many slow, large and unlike trees: near to a random forest.
+        model(0.03, 50, num_leaves=3 * leaves, min_data_in_leaf=3, bagging_fraction=0.6,
+              feature_fraction_bynode=few),
+        model(0.04, 70, num_leaves=2 * leaves, min_data_in_leaf=2 * least, lambda_l2=10.0,
+              feature_fraction=_share(schema, 0.35), bagging_fraction=0.8),
+    ]  # fmt: skip
+
+
+def ranges(schema: Schema) -> list[dict[str, Any]]:
+    leaves, pace = _leaves(schema), _pace(schema)
+    model = _shared(schema, 60) | {
+        "learning_rate": [round(0.025 * pace, 3), round(min(0.15 * pace, 0.5), 3), "log"],
+        "num_leaves": [max(leaves // 4, 3), 4 * leaves, "log"],
+        "min_data_in_leaf": [1, min(max(schema.rows // 20, 3), 100), "log"],
+        "feature_fraction": [min(_share(schema, 0.15), 0.6), 1.0, "log"],
+        "bagging_fraction": [0.6, 1.0, "linear"],
+        "lambda_l2": [0.01, 30.0, "log"],
+        "extra_trees": [False, True],
+        "max_cat_to_onehot": [0, 8] if schema.categories else 0,
+    }
+    return [model]
+
+
+def _shared(schema: Schema, rounds: int) -> dict[str, Any]:
+    pace = _pace(schema)
+    return {
+        "num_boost_round": max(round(rounds / pace / 5) * 5, 5),
+        "early_stopping_rounds": 50 if pace < 2 else 20,
+        # A row's prediction takes as long as the trees are deep.
+        "max_depth": _leaves(schema).bit_length() + 3,
+        "max_bin": 63 if schema.rows < 5000 else 255,
+    }
+
+
+def _leaves(schema: Schema) -> int:
+    """12 for a thousand rows, and 95 for a million."""
+    return int(min(max(round(1.5 * schema.rows**0.3), 4), 128))
+
+
+def _pace(schema: Schema) -> float:
+    """Where a round is dear, there are fewer, with longer steps."""
+    many_outputs = min(max(scored_outputs(schema) / 4, 1) ** 0.5, 3)
+    return float(max(many_outputs, 2 if schema.rows > _LARGE_ROWS else 1))
+
+
+def _share(schema: Schema, share: float) -> float:
+    """Of the columns, for one tree. It needs a few, to find how they act together."""
+    columns = max(schema.numbers + len(schema.categories), 1)
+    return round(min(max(share, 4 / columns), 1.0), 2)

@@ -1,0 +1,114 @@
+"""Decision trees as tensors: how they are stored, joined and checked."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.common.errors import Corrupt
+from pg_automl.common.limits import MAX_FOREST_VALUES, MAX_TREE_DEPTH
+
+
+class Trees(NamedTuple):
+    """A row goes from a node to its left child, or to the node after that if its feature is above the
+    threshold. The leaves that it reaches are summed, group by group."""
+
+    roots: Tensor
+    """(trees,) int32."""
+    groups: Tensor
+    """(trees,) int32: the sum that each tree adds to."""
+    lefts: Tensor
+    """(nodes,) int32: each node's left child. A leaf has its own index."""
+    features: Tensor
+    """(nodes,) int32."""
+    thresholds: Tensor
+    """(nodes,) float32."""
+    leaves: Tensor
+    """(leaves, width) float32, in the order of their nodes."""
+
+    @staticmethod
+    def none(width: int) -> Trees:
+        indices = (torch.zeros(0, dtype=torch.int32) for _ in range(4))
+        return Trees(*indices, torch.zeros(0), torch.zeros(0, width))
+
+    @staticmethod
+    def one(
+        group: int, pairs: np.ndarray, features: np.ndarray, thresholds: np.ndarray,
+        leaves: np.ndarray,
+    ) -> Trees:  # fmt: skip
+        """A tree from its splits, parents first. `pairs` is (splits, 2): each child's place among
+        the splits, or the complement of its place among the leaves."""
+        nodes = np.append(0 if len(pairs) else ~0, pairs)
+        splits = np.maximum(nodes, -1)
+        # The greatest float32 that is not above the threshold divides float32 values as it does.
+        rounded = thresholds.astype(np.float32)
+        rounded = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
+        arrays = (
+            np.zeros(1, np.int32),
+            np.full(1, group, np.int32),
+            np.where(nodes < 0, np.arange(len(nodes)), 1 + 2 * nodes).astype(np.int32),
+            np.append(features, 0)[splits].astype(np.int32),
+            np.append(rounded, 0)[splits].astype(np.float32),
+            leaves[~nodes[nodes < 0]].astype(np.float32),
+        )
+        return Trees(*map(torch.from_numpy, arrays))
+
+    @staticmethod
+    def join(parts: Sequence[Trees]) -> Trees:
+        starts = itertools.accumulate((len(part.lefts) for part in parts), initial=0)
+        moved = [
+            part._replace(roots=part.roots + start, lefts=part.lefts + start)
+            for part, start in zip(parts, starts, strict=False)
+        ]
+        return Trees(*map(torch.cat, zip(*moved, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.numel() for tensor in self)
+
+    def is_leaf(self) -> Tensor:
+        return self.lefts == torch.arange(len(self.lefts), dtype=torch.int32)
+
+    def levels(self) -> list[Tensor]:
+        """The nodes at each depth, with siblings side by side."""
+        found, is_split = [self.roots], ~self.is_leaf()
+        while len(first := self.lefts[found[-1][is_split[found[-1]]]]):
+            require(len(found) <= MAX_TREE_DEPTH, f"A tree is deeper than {MAX_TREE_DEPTH}.")
+            found.append(torch.stack([first, first + 1], 1).flatten())
+        return found
+
+    def check(self, features: int, groups: int, width: int) -> None:
+        """Raises `Corrupt` unless these are whole trees. `levels` checks their depth."""
+        for name, tensor, model in zip(self._fields, self, Trees.none(width), strict=True):
+            alike = tensor.dim() == model.dim() and tensor.shape[1:] == model.shape[1:]
+            require(alike and tensor.dtype == model.dtype, f"Its {name} are of another kind.")
+        require(self.size <= MAX_FOREST_VALUES, f"It has over {MAX_FOREST_VALUES:,} values.")
+        nodes, is_leaf = len(self.lefts), self.is_leaf()
+        sizes = len(self.groups), len(self.features), len(self.thresholds), len(self.leaves)
+        require(sizes == (len(self.roots), nodes, nodes, is_leaf.sum()), "Its sizes disagree.")
+        require_indices("feature", self.features, features)
+        require_indices("output", self.groups, groups)
+        first = self.lefts[~is_leaf].long()
+        reached = torch.cat([self.roots.long(), first, first + 1])
+        require_indices("node", reached, nodes)
+        require((first > (~is_leaf).nonzero()[:, 0]).all(), "A node comes before its parent.")
+        require((reached.bincount(minlength=nodes) == 1).all(), "A node has no single parent.")
+        require_finite(self.thresholds, self.leaves)
+
+
+def require_indices(what: str, indices: Tensor, count: int) -> None:
+    require(((indices >= 0) & (indices < count)).all(), f"It names a missing {what}.")
+
+
+def require_finite(*tensors: Tensor) -> None:
+    require(all(tensor.isfinite().all() for tensor in tensors), "A value is not finite.")
+
+
+def require(holds: bool | Tensor, detail: str) -> None:
+    if not holds:
+        raise Corrupt("this forest is damaged", detail=detail)

@@ -1,0 +1,74 @@
+"""Prediction: every row takes a step down every tree at once."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from pg_automl.models.trees.tensors import Trees
+
+_BLOCK_VALUES = 1 << 16
+"""Rows x trees in one walk, so that its tensors stay in the processor's cache."""
+_LEAST_BLOCK_ROWS = 16
+
+
+class Walker:
+    """Maps (rows, features) to (rows, groups x width): the sums of the leaves that rows reach.
+
+    Nodes are laid out level by level, so that a step reads memory in order. The deepest trees
+    come first, so that those still being walked are always a prefix. It runs on the CPU.
+    """
+
+    def __init__(self, trees: Trees, groups: int) -> None:
+        self._group_count, self._width = groups, trees.leaves.shape[1]
+        levels, is_leaf = trees.levels(), trees.is_leaf()
+        owners = torch.arange(len(trees.roots))
+        depths, level_owners = torch.zeros_like(owners), [owners]
+        for depth, parents in enumerate(levels[:-1], start=1):
+            owners = owners[~is_leaf[parents]].repeat_interleave(2)
+            depths[owners] = depth
+            level_owners.append(owners)
+        by_depth = depths.argsort(descending=True, stable=True)
+        ranks = by_depth.argsort()
+        order = torch.cat([
+            nodes[ranks[owners].argsort(stable=True)]
+            for nodes, owners in zip(levels, level_owners, strict=True)
+        ])  # fmt: skip
+        places = torch.empty_like(order)
+        places[order] = torch.arange(len(order), dtype=torch.int32)
+        self._walked = [int((depths > depth).sum()) for depth in range(len(levels) - 1)]
+        self._roots = torch.arange(len(by_depth), dtype=torch.int32)[:, None]
+        self._groups = trees.groups[by_depth].long()[:, None]
+        self._lefts = places[trees.lefts[order]]
+        self._features = trees.features[order]
+        self._thresholds = trees.thresholds.masked_fill(is_leaf, torch.inf)[order]
+        self._values = torch.zeros(len(order), self._width)
+        self._values[places[is_leaf]] = trees.leaves
+        self._values = self._values.squeeze(1)  # a vector is gathered from far quicker
+        self._block = max(_BLOCK_VALUES // max(len(by_depth), 1), _LEAST_BLOCK_ROWS)
+
+    def __call__(self, features: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or features.shape[0] <= self._block:
+            return self._walk(features)
+        return torch.cat([self._walk(block) for block in features.split(self._block)])
+
+    def _walk(self, features: Tensor) -> Tensor:
+        rows, columns = features.shape
+        cells, starts = features.flatten(), torch.arange(rows, dtype=torch.int32) * columns
+        sums = torch.zeros(self._group_count, rows * self._width)
+        if self._roots.numel():
+            nodes, ended = self._roots.expand(-1, rows), []
+            for trees in self._walked:
+                if trees < nodes.shape[0]:
+                    nodes, done = nodes[:trees], nodes[trees:]
+                    ended.insert(0, done)
+                nodes = self._step(nodes.flatten(), trees, cells, starts)
+            values = self._values.index_select(0, torch.cat([nodes, *ended]).flatten())
+            values = values.view(len(self._roots), -1)
+            sums = sums.scatter_add(0, self._groups.expand_as(values), values)
+        return sums.view(self._group_count, rows, self._width).transpose(0, 1).flatten(1)
+
+    def _step(self, nodes: Tensor, trees: int, cells: Tensor, starts: Tensor) -> Tensor:
+        wanted = self._features.index_select(0, nodes).view(trees, -1) + starts
+        above = cells.index_select(0, wanted.flatten()) > self._thresholds.index_select(0, nodes)
+        return (self._lefts.index_select(0, nodes) + above).view(trees, -1)

@@ -1,0 +1,1 @@
+"""Growing trees, with LightGBM and scikit-learn. Neither is ever given stored bytes."""
