@@ -13,6 +13,7 @@ MLP = family_named("mlp")
 DIGITS = Schema("classification", 1400, (Head("digit", "class", 10),), numbers=64)
 MIXED = Schema("regression", 500, (Head("a", "number"), Head("b", "number", 2)), 5, (4, 9))
 PLAIN = {"depth": 2, "width": 64, "activation": "relu", "dropout": 0, "norm": "none"}
+MODERN = {"periodic": 3, "scale_rate": 4, "bins": 8, "init": "he", "sliding_dropout": True}
 
 
 def stacked(networks, params, schema):
@@ -56,6 +57,7 @@ def test_pinning_the_five_main_keys_leaves_no_other_model_key(rows):
         {"activation": "prelu"},
         {"activation": "pbessel"},
         {"activation": "softexp"},
+        MODERN,
     ],
     ids=str,
 )
@@ -83,6 +85,29 @@ def test_a_stacked_member_matches_its_lone_pass(params, training):
             torch.testing.assert_close(
                 stack.weights[name].grad[index], weight.grad, rtol=1e-4, atol=1e-4
             )
+
+
+def test_networks_of_several_shapes_predict_jointly_as_they_do_alone():
+    shapes = [MODERN, {"width": 8}, {"norm": "batch"}, {"activation": "prelu", "norm": "layer"}]
+    networks = [
+        build("mlp", MIXED, seed, **params, dropout=seed / 20).eval().requires_grad_(False)
+        for seed, params in enumerate([*shapes, *shapes, {"depth": 0}])
+    ]
+    for network in networks:
+        initialise(network, MIXED)
+        network.output.weight.normal_()
+    batch = random_batch(MIXED, 7)
+    alone = torch.stack([network(batch) for network in networks])
+    torch.testing.assert_close(MLP.joint(networks)(batch), alone)
+
+
+def test_sliding_dropout_drops_other_units_of_each_row_at_the_rate_asked():
+    network = build("mlp", MIXED, width=4000, sliding_dropout=True)
+    factors = network.kept(random_batch(MIXED, 5), 0.25)
+    assert factors.shape == (4000, 5)
+    assert factors.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert factors.mean(0).tolist() == pytest.approx([1] * 5, abs=0.05)
+    assert (factors.T.corrcoef() - torch.eye(5)).abs().max() < 0.1
 
 
 def test_a_member_gone_to_nan_harms_no_other():

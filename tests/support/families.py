@@ -1,8 +1,11 @@
 """Networks and batches for testing a family without the training loop."""
 
+from dataclasses import dataclass
+
 import torch
 
 from pg_automl.models.batch import Batch
+from pg_automl.models.family import TrainingRows
 from pg_automl.models.registry import family_named
 
 
@@ -11,6 +14,25 @@ def build(family, schema, seed=0, **params):
     chosen.check(schema)
     torch.manual_seed(seed)
     return chosen.build(chosen.resolve(params), schema)
+
+
+@dataclass
+class OneBatch(TrainingRows):
+    batch: Batch
+    class_weights: list | None = None
+
+    def __len__(self):
+        return len(self.batch)
+
+    def batches(self):
+        yield self.batch
+
+
+def solved(family, schema, batch, class_weights=None, **params):
+    network = build(family, schema, **params)
+    for _ in torch.no_grad()(network.solve)(OneBatch(batch, class_weights)):
+        pass
+    return network.eval()
 
 
 def random_batch(schema, rows):

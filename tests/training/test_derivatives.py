@@ -14,10 +14,13 @@ X = RANDOM.normal(size=(100, 4))
 FEATURES = {"x": X, "kind": RANDOM.choice(list("pqr"), 100), "side": RANDOM.choice(list("st"), 100)}
 CLASSES = {"y": np.array(list("abc"))[X[:, :3].argmax(axis=1)]}
 NUMBERS = {"y": X[:, 0] * X[:, 1]}
+MODERN = {"periodic": 2, "scale_rate": 2, "bins": 4, "init": "he", "sliding_dropout": True}
 CASES = {
     **{name: {"model": {"activation": name}} for name in DERIVATIVES},
     "no hidden layer": {"model": {"depth": 0}},
     "bins": {"model": {"bins": 8}},
+    "modern": {"model": MODERN},
+    "modern, with no hidden layer": {"model": MODERN | {"depth": 0}},
     "smoothing": {"compile": {"label_smoothing": 0.2, "loss_weights": [0.5]}},
     "class weights": {"fit": {"class_weight": {"a": 3.0}}},
     "penalty and clipping": {"compile": {"l2": 0.1, "clip_norm": 0.1}},

@@ -28,7 +28,8 @@ _FEWEST_IN_BIN = 5
 class Bins(nn.Module):
     """(rows, `count`): how far each row is through each bin, from 0 to 1, less the mean of that.
 
-    The bins go to the columns that need them most. Any that are left over give zeros.
+    The bins go to the columns that need them most. Any that are left over give zeros, or with
+    `fill` halve the bins that hold most rows.
     """
 
     columns: Tensor
@@ -39,6 +40,13 @@ class Bins(nn.Module):
         self.register_buffer("columns", torch.zeros(count, dtype=torch.int64))
         self.register_buffer("lines", torch.zeros(3, count))  # start, slope, mean
 
+    @staticmethod
+    def side_by_side(parts: Sequence[Bins]) -> Bins:
+        whole = Bins(0)
+        whole.columns = torch.cat([part.columns for part in parts])
+        whole.lines = torch.cat([part.lines for part in parts], 1)
+        return whole
+
     def forward(self, numbers: Tensor) -> Tensor:
         start, slope, mean = self.lines
         return ((numbers.index_select(1, self.columns) - start) * slope).clamp(0, 1) - mean
@@ -46,12 +54,13 @@ class Bins(nn.Module):
     def same_as(self, other: Bins) -> bool:
         return torch.equal(self.columns, other.columns) and torch.equal(self.lines, other.lines)
 
-    def place(self, batches: Iterable[Batch], heads: Sequence[Head]) -> None:
+    def place(self, batches: Iterable[Batch], heads: Sequence[Head], fill: bool = False) -> None:
         numbers, targets = _sample(batches)
         responses, freedom = _responses(targets, heads)
         columns = [_Column(values, responses) for values in numbers.numpy().T]
         # A split's gain is about chi-squared where the column says nothing about the target.
-        _split(columns, len(self.columns), least_gain=freedom + 4 * math.sqrt(2 * freedom))
+        least_gain = freedom + 4 * math.sqrt(2 * freedom)
+        _split(columns, len(self.columns), least_gain, fill)
         bins = [
             (index, low, 1 / (high - low))
             for index, column in enumerate(columns)
@@ -89,6 +98,13 @@ class _Column:
         gains *= np.minimum(left, right) >= _FEWEST_IN_BIN
         return float(gains.max()), first + 1 + int(gains.argmax())
 
+    def even_split(self, first: int, last: int) -> tuple[float, int]:
+        """The share of all rows on the smaller side, and the cell, of the most even split."""
+        rows = self.rows[first:last]
+        smaller = np.minimum(rows - rows[0], self.rows[last] - rows)
+        smaller *= (smaller >= _FEWEST_IN_BIN) & (len(self.rows) > 3)
+        return float(smaller.max() / self.rows[-1]), first + int(smaller.argmax())
+
     def edges_at(self, cell: int) -> set[float]:
         """The edges that a split before `cell` needs: a step beside a common value, else a bend."""
         row, values = self.rows[cell], self.values
@@ -97,13 +113,15 @@ class _Column:
         return {values[0], values[-1], *((below, above) if common else ((below + above) / 2,))}
 
 
-def _split(columns: Sequence[_Column], bins: int, least_gain: float) -> None:
+def _split(columns: Sequence[_Column], bins: int, least_gain: float, fill: bool) -> None:
     """Grow a tree on each column, always by the best split of any, until the bins are spent."""
     queue: list[tuple[float, int, int, int, int]] = []
 
     def consider(index: int, first: int, last: int) -> None:
         gain, cell = columns[index].best_split(first, last)
-        if gain > least_gain:
+        if gain <= least_gain:
+            gain, cell = columns[index].even_split(first, last) if fill else (0, first)
+        if gain:
             heapq.heappush(queue, (-gain, index, first, cell, last))
 
     for index, column in enumerate(columns):

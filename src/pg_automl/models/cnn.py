@@ -151,22 +151,16 @@ class Cnn(Family):
         _shape(schema)
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
-        optimizer = {"optimizer": "AdamW", "lr": [2e-3, 8e-3, "log"]}
-        optimizer["weight_decay"] = [0.01, 0.2, "log"]
-        compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
-        # An iteration of some fifty steps at least, so that the first round can tell trials apart.
-        epochs = min(max(round(1600 / schema.rows), 1), 8)
-        fit = {"batch_size": 32 if schema.rows < 20_000 else 64, "epochs": epochs}
-        channels, height, width = _shape(schema)
-        moved = {"shift": 0.07, "rotate": 12, "zoom": 0.1} if min(height, width) >= 16 else {}
-        # Colour suggests photographs, whose mirror images are as likely; glyphs' are not.
-        flips = [False, True] if channels == 3 else False
-        size = {"width": 16 if channels == 1 else 24, "dropout": 0.1}
-        return [
-            Grids(size | moved | {"flip": flips}, compiled, fit, share=4),
-            Grids(size | moved | {"flip": flips, "pool": "max"}, compiled, fit),
-            Grids(size, compiled, fit),  # for targets that depend on position, angle or size
-        ]
+        ranges = {"lr": [2e-3, 8e-3, "log"], "weight_decay": [0.01, 0.2, "log"]}
+        return _arms(schema, ranges, _flips(schema))
+
+    def portfolio(self, schema: Schema) -> Sequence[Grids]:
+        if not schema.image or schema.signal or schema.task == "embedding":
+            return ()
+        middle = {"lr": 4e-3, "weight_decay": 0.05}
+        moved, pooled, still = _arms(schema, middle, False)
+        mirrored = _arms(schema, middle, True)[:1] if _flips(schema) else []
+        return [moved, *mirrored, pooled, *([still] if "shift" in moved.model else [])]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         return {"R": 9, "refit": True, "ensemble": 3 if schema.rows < 20_000 else 1}
@@ -180,3 +174,24 @@ class Cnn(Family):
         # Halving the image costs 4.5 multiply-adds per pixel and pair of channels.
         work = [stage.pixels * stage.channels**2 for stage in stages]
         return 4.5 * sum(work) + per_block * params["depth"] * sum(work[1:] or work)
+
+
+def _flips(schema: Schema) -> list[bool] | bool:
+    """Colour suggests photographs, whose mirror images are as likely; glyphs' are not."""
+    return [False, True] if _shape(schema)[0] == 3 else False
+
+
+def _arms(schema: Schema, rates: Params, flip: list[bool] | bool) -> list[Grids]:
+    optimizer = {"optimizer": "AdamW", **rates}
+    compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
+    # An iteration of some fifty steps at least, so that the first round can tell trials apart.
+    epochs = min(max(round(1600 / schema.rows), 1), 8)
+    fit = {"batch_size": 32 if schema.rows < 20_000 else 64, "epochs": epochs}
+    channels, height, width = _shape(schema)
+    moved = {"shift": 0.07, "rotate": 12, "zoom": 0.1} if min(height, width) >= 16 else {}
+    size = {"width": 16 if channels == 1 else 24, "dropout": 0.1}
+    return [
+        Grids(size | moved | {"flip": flip}, compiled, fit, share=4),
+        Grids(size | moved | {"flip": flip, "pool": "max"}, compiled, fit),
+        Grids(size, compiled, fit),  # for targets that depend on position, angle or size
+    ]

@@ -11,6 +11,7 @@ from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family
 
 FAMILIES = {
+    "linear": "linear.Linear",
     "mlp": "mlp.Mlp",
     "trees": "trees.family.TreesFamily",
     "intervals": "intervals.family.Intervals",

@@ -3,12 +3,79 @@
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Generator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
+from pg_automl.models.family import TrainingRows
+
+
+def flat_size(schema: Schema) -> int:
+    arrays = [schema.image] if schema.image else schema.tensors
+    return schema.numbers + sum(math.prod(shape) for shape in arrays)
+
+
+def flat_numbers(batch: Batch) -> Tensor:
+    """(rows, `flat_size`): the numbers, then each element of the image or the packed arrays."""
+    arrays = batch.tensors if batch.image is None else (batch.image,)
+    parts = [array.reshape(array.shape[0], -1).float() for array in arrays]
+    return torch.cat([batch.numbers, *parts], 1) if parts else batch.numbers
+
+
+def gathered(rows: TrainingRows) -> Generator[None, None, tuple[Tensor, Tensor, Tensor, Tensor]]:
+    """The flat numbers, categories, targets and weights of all rows, shuffled and on the CPU.
+
+    The weights include those of the classes, and average 1.
+    """
+    parts = []
+    for batch in rows.batches():
+        assert batch.targets is not None
+        weights = torch.ones(len(batch)) if batch.weights is None else batch.weights
+        columns = flat_numbers(batch), batch.categories, batch.targets, weights
+        parts.append([column.to("cpu", copy=True) for column in columns])
+        yield
+        if rows.hurried:
+            break
+    order = torch.randperm(sum(len(part[0]) for part in parts))
+    numbers, categories, targets, weights = (torch.cat(c)[order] for c in zip(*parts, strict=True))
+    if rows.class_weights is not None:
+        classes = targets[:, 0].long() if targets.shape[1] == 1 else targets.argmax(1)
+        weights = weights * torch.tensor(rows.class_weights, dtype=torch.float32)[classes]
+    weights = weights if weights.any() else torch.ones_like(weights)
+    return numbers, categories, targets, weights / weights.mean()
+
+
+class OneHot(nn.Module):
+    """(rows, `count`): a flag for each of the commonest categories, of whichever column."""
+
+    columns: Tensor
+    codes: Tensor
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.zeros(count, dtype=torch.int64))
+        self.register_buffer("codes", torch.zeros(count, dtype=torch.int64))
+
+    @staticmethod
+    def side_by_side(parts: Sequence[OneHot]) -> OneHot:
+        whole = OneHot(0)
+        whole.columns = torch.cat([part.columns for part in parts])
+        whole.codes = torch.cat([part.codes for part in parts])
+        return whole
+
+    def place(self, categories: Tensor, counts: Sequence[int]) -> None:
+        pairs = zip(categories.T, counts, strict=True)
+        rows = torch.cat([column.bincount(minlength=count) for column, count in pairs])
+        chosen = rows.argsort(descending=True, stable=True)[: len(self.codes)].sort().values
+        self.columns.copy_(torch.repeat_interleave(torch.tensor(counts))[chosen])
+        self.codes.copy_(torch.cat([torch.arange(count) for count in counts])[chosen])
+
+    def forward(self, categories: Tensor) -> Tensor:
+        return (categories.index_select(1, self.columns) == self.codes).float()
 
 
 class Categories(nn.Module):

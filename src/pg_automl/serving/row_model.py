@@ -12,7 +12,7 @@ from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.serving.predictor import Predictor
 
-_TRACED_FAMILIES = {"mlp"}
+_TRACED_FAMILIES = {"linear", "trees", "mlp"}
 """Their steps depend on shapes alone, and one row's shapes never change."""
 
 warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
@@ -21,6 +21,7 @@ warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 class RowModel:
     def __init__(self, blob: bytes) -> None:
         self._predictor = predictor = Predictor.load(blob)
+        predictor.model.join()
         self.signature, self.drift = predictor.signature, Drift(predictor.encoder)
         self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
         families = {member.architecture.family for member in predictor.model.card.members}
@@ -28,6 +29,7 @@ class RowModel:
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
         if families <= _TRACED_FAMILIES and hasattr(torch.jit, "trace"):
             blank = self._tensors({feature.name: None for feature in self.signature.features})
+            self._forward(*blank)  # what a first call works out and keeps stays out of the trace
             self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
 
     def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:

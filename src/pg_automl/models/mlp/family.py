@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation_parameter
-from pg_automl.models.checks import refuse_signal, require_targets
+from pg_automl.models.checks import is_table, refuse_signal, require_targets
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
+from pg_automl.models.joining import Joint, by_shape
+from pg_automl.models.mlp import portfolio
 from pg_automl.models.mlp.network import NORMS, MlpNetwork
-from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack
+from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack, together
 
 
 class Mlp(Family):
@@ -25,7 +27,13 @@ class Mlp(Family):
         "dropout": Parameter(float, 0.0, low=0, high=0.99, per_member=True),
         "norm": Parameter(str, "none", choices=tuple(NORMS)),
         "bins": Parameter(int, 0, low=0, high=4096),
+        "fill_bins": Parameter(bool, False),
         "category_size": Parameter(int, 8, low=1, high=1024),
+        "periodic": Parameter(int, 0, low=0, high=64),
+        "frequency": Parameter(float, 0.1, low=0, high=1000, per_member=True),
+        "scale_rate": Parameter(int, 0, low=0, high=10_000),
+        "init": Parameter(str, "torch", choices=("torch", "he")),
+        "sliding_dropout": Parameter(bool, False),
     }
 
     def check(self, schema: Schema) -> None:
@@ -56,6 +64,12 @@ class Mlp(Family):
             Grids(model | {"activation": "silu"}, compiled, fit, share=1 if rows < 4096 else 0.4),
         ]
 
+    def portfolio(self, schema: Schema) -> Sequence[Grids]:
+        return portfolio.entries(schema) if is_table(schema) else ()
+
+    def exploration(self, schema: Schema) -> Sequence[Grids]:
+        return portfolio.ranges(schema)
+
     def search(self, schema: Schema) -> Mapping[str, Any]:
         if schema.rows < 500:  # a hold-out of under a hundred rows would rank by luck
             return {"R": 27, "folds": 4, "refit": True, "ensemble": 5}
@@ -69,12 +83,27 @@ class Mlp(Family):
         return MlpNetwork(params, schema)
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
-        # Running statistics and RReLU's noise belong to each member's own modules.
-        alone = params["norm"] == "batch" or params["activation"] == "rrelu"
-        if alone or params["extra_layers"]:
+        if not _stacks(params):
             return None
         plain = params["norm"] == "none" and params["activation"] in DERIVATIVES
         return PlainMlpStack if plain else MlpStack
 
+    def joint(self, networks: Sequence[Any]) -> Joint:
+        def shape(network: MlpNetwork) -> Hashable:
+            keys = (key for key, parameter in self.parameters.items() if not parameter.per_member)
+            return tuple(network.params[key] for key in keys)
+
+        def run(group: Sequence[MlpNetwork]) -> Joint:
+            stacks = len(group) > 1 and _stacks(group[0].params)
+            return together(group) if stacks else Family.joint(self, group)
+
+        return by_shape(networks, shape, run)
+
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         return {"layer": ("extra_layers", 1)}
+
+
+def _stacks(params: Params) -> bool:
+    """Running statistics and RReLU's noise belong to each member's own modules."""
+    alone = params["norm"] == "batch" or params["activation"] == "rrelu"
+    return not alone and not params["extra_layers"]

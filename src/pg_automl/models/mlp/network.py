@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Mapping
 
 import torch
@@ -14,7 +13,8 @@ from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
 from pg_automl.models.family import Network, Params
-from pg_automl.models.tabular import Categories, RowNorm
+from pg_automl.models.mlp.periodic import Periodic
+from pg_automl.models.tabular import Categories, RowNorm, flat_numbers, flat_size
 
 NORMS = {"none": nn.Identity, "layer": nn.LayerNorm, "batch": RowNorm}
 
@@ -36,15 +36,21 @@ class MlpNetwork(Network):
         super().__init__()
         depth, self.width, self.dropout = params["depth"], params["width"], params["dropout"]
         self.activation: str = params["activation"]
-        arrays = [schema.image] if schema.image else schema.tensors
-        inputs = schema.numbers + sum(math.prod(shape) for shape in arrays)
-        self.heads, self.bins, self.categories = schema.heads, None, None
+        self.params, self.heads = params, schema.heads
+        self.bins, self.categories, self.periodic, self.scale = None, None, None, None
+        inputs = flat_size(schema)
         if params["bins"] and schema.numbers:
             self.bins = Bins(params["bins"])
             inputs += params["bins"]
         if schema.categories:
             self.categories = Categories(schema.categories, params["category_size"])
             inputs += self.categories.features
+        if params["periodic"] and schema.numbers:
+            self.periodic = Periodic(schema.numbers, params["periodic"], params["frequency"])
+            inputs += self.periodic.features
+        if params["scale_rate"]:
+            # Adam's steps are all of one size, so a weight that is multiplied learns faster.
+            self.scale = nn.Parameter(torch.full((inputs,), 1 / params["scale_rate"]))
         sizes = [inputs, *[self.width] * depth]
         self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         self.norms = nn.ModuleList(NORMS[params["norm"]](self.width) for _ in range(depth))
@@ -54,36 +60,50 @@ class MlpNetwork(Network):
             for _ in range(params["extra_layers"])
         )
         self.output = nn.Linear(sizes[-1], schema.outputs)
+        if params["init"] == "he":
+            self._keep_variance()
+
+    def _keep_variance(self) -> None:
+        """torch's own weights shrink the values at every layer, which costs a short run dearly."""
+        for index, linear in enumerate(self.hidden):
+            nn.init.kaiming_normal_(linear.weight, nonlinearity="relu" if index else "linear")
+            nn.init.normal_(linear.bias, std=0.3)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
 
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         self.load_state_dict({**self.extra.state_dict(prefix="extra."), **weights})
 
     def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
         if self.bins is not None:
-            self.bins.place(batches(), self.heads)
+            self.bins.place(batches(), self.heads, self.params["fill_bins"])
 
     def fixed_inputs(self, batch: Batch) -> Tensor:
         """The inputs that pass through no trainable weight, so that a cohort can share them."""
-        arrays = batch.tensors if batch.image is None else (batch.image,)
-        parts = [batch.numbers, *(array.reshape(array.shape[0], -1).float() for array in arrays)]
-        if self.bins is not None:
-            parts.append(self.bins(batch.numbers))
-        return torch.cat(parts, 1) if len(parts) > 1 else batch.numbers
+        numbers = flat_numbers(batch)
+        return numbers if self.bins is None else torch.cat([numbers, self.bins(batch.numbers)], 1)
 
     def forward(self, batch: Batch) -> Tensor:
         x = self.fixed_inputs(batch)
         if self.categories is not None:
             x = torch.cat([x, self.categories(batch.categories)], 1)
+        if self.periodic is not None:
+            x = torch.cat([self.periodic(batch.numbers), x], 1)
+        if self.scale is not None:
+            x = x * (self.params["scale_rate"] * self.scale)
         for linear, norm, function in zip(self.hidden, self.norms, self.activations, strict=True):
             x = function(norm(linear(x)))
             if self.training and self.dropout:
-                x = x * kept(self.width, batch, self.dropout).T
+                x = x * self.kept(batch, self.dropout).T
         for layer in self.extra:
             x = layer(x)
         return self.output(x)
 
-
-def kept(width: int, batch: Batch, rate: float | Tensor) -> Tensor:
-    """Dropout's factors: (width, rows), for each rate. The draw does not depend on the rates."""
-    uniform = torch.rand(width, len(batch), device=batch.numbers.device)
-    return (uniform >= rate) / (1 - rate)
+    def kept(self, batch: Batch, rate: float | Tensor) -> Tensor:
+        """Dropout's factors: (width, rows) for each rate. The draw does not depend on the rates."""
+        rows, device = len(batch), batch.numbers.device
+        if not self.params["sliding_dropout"]:
+            return (torch.rand(self.width, rows, device=device) >= rate) / (1 - rate)
+        # On a CPU, a draw for every unit of every row takes longer than the layer's product.
+        factors = (torch.rand(1, self.width + rows - 1, device=device) >= rate) / (1 - rate)
+        return factors.squeeze(-2).unfold(-1, rows, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,11 @@ from torch import Tensor, nn
 
 from pg_automl.models.activations import Formula
 from pg_automl.models.batch import Batch
+from pg_automl.models.bins import Bins
 from pg_automl.models.family import Differentiable, Stack
-from pg_automl.models.mlp.network import MlpNetwork, kept
+from pg_automl.models.mlp import periodic
+from pg_automl.models.mlp.network import MlpNetwork
+from pg_automl.models.tabular import flat_numbers
 
 _aten = torch.ops.aten
 _Derivative = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -48,6 +52,7 @@ class MlpStack(Stack):
             for index, function in enumerate(first.activations)
         ]
         self._output = self._weights_of("output")
+        self._periodic = self._weights_of("periodic") if first.periodic else None
         rates = [network.dropout for network in networks]
         device = self._output["weight"].device
         self._rates = torch.tensor(rates, device=device).view(-1, 1, 1) if any(rates) else None
@@ -58,6 +63,10 @@ class MlpStack(Stack):
 
     def __call__(self, batch: Batch) -> Tensor:
         x = self._inputs(batch)
+        if self._periodic:
+            x = torch.cat([periodic.embedded(batch.numbers, **self._periodic), x], 1)
+        if self._first.scale is not None:
+            x = x * (self._first.params["scale_rate"] * self.weights["scale"]).unsqueeze(2)
         for linear, norm, function, own in self._layers:
             x = torch.baddbmm(linear["bias"].unsqueeze(2), linear["weight"], x)
             if norm:
@@ -65,29 +74,40 @@ class MlpStack(Stack):
                 x = torch.addcmul(norm["bias"].unsqueeze(2), norm["weight"].unsqueeze(2), x)
             x = _activate(function, x, own) if own else function.forward(x)
             if self._rates is not None and self._first.training:
-                x = x * kept(self._first.width, batch, self._rates)
+                x = x * self._first.kept(batch, self._rates)
         return torch.baddbmm(self._output["bias"].unsqueeze(2), self._output["weight"], x).mT
 
     @functools.cached_property
-    def _share_inputs(self) -> bool:
-        """Bins differ only between members that were initialised on different rows."""
-        bins = self._first.bins
-        return bins is None or all(bins.same_as(network.bins) for network in self.networks)
+    def _own_bins(self) -> Bins | None:
+        """Those of all members, if they differ: as they do when placed on different rows."""
+        bins = [network.bins for network in self.networks]
+        shared = bins[0] is None or all(bins[0].same_as(other) for other in bins)
+        return None if shared else Bins.side_by_side(bins)
 
     def _inputs(self, batch: Batch) -> Tensor:
         first, members = self._first, len(self.networks)
-        if self._share_inputs:
+        if self._own_bins is None:
             x = first.fixed_inputs(batch).expand(members, -1, -1)
         else:
-            x = torch.stack([network.fixed_inputs(batch) for network in self.networks])
+            binned = self._own_bins(batch.numbers).unflatten(1, (members, -1)).transpose(0, 1)
+            x = torch.cat([flat_numbers(batch).expand(members, -1, -1), binned], 2)
         if first.categories is not None:
             embedded = self.weights["categories.weight"].index_select(1, self._codes(batch))
-            x = torch.cat([x, embedded.view(members, len(batch), -1)], 2)
+            x = torch.cat([x, embedded.view(members, -1, first.categories.features)], 2)
         return x.mT
 
     def _codes(self, batch: Batch) -> Tensor:
         assert self._first.categories is not None
         return (batch.categories + self._first.categories.offsets).flatten()
+
+
+def together(networks: Sequence[MlpNetwork]) -> MlpStack:
+    """Trained networks of one shape, with a copy of their weights."""
+    weights = {
+        name: torch.stack([network.get_parameter(name).detach() for network in networks])
+        for name, _ in networks[0].named_parameters()
+    }
+    return MlpStack(networks, weights)
 
 
 class _Linear(NamedTuple):
@@ -114,22 +134,31 @@ class PlainMlpStack(MlpStack, Differentiable):
     def __init__(self, networks: Sequence[MlpNetwork], weights: Mapping[str, Tensor]) -> None:
         super().__init__(networks, weights)
         self._activation, self._derivative = DERIVATIVES[self._first.activation]
-        self._hidden = [
-            _Linear.of(weights, f"hidden.{index}") for index in range(len(self._layers))
-        ]
-        self._last = _Linear.of(weights, "output")
+        names = [*(f"hidden.{index}" for index in range(len(self._layers))), "output"]
+        self._linears = [_Linear.of(weights, name) for name in names]
 
     def differentiate(
         self, batch: Batch, slopes: Callable[[Tensor], Tensor], gradients: Mapping[str, Tensor]
     ) -> None:
         x, first, passed = self._inputs(batch), self._first, []
-        for linear in self._hidden:
+        linears = list(self._linears)
+        if self._periodic:
+            weights = self._periodic
+            angles = periodic.angles(batch.numbers, weights["frequency"], weights["phase"])
+            waves = angles.cos()
+            x = torch.cat([(weights["mixture"] @ waves).flatten(1, 2), x], 1)
+        if first.scale is not None:
+            # Scaling the weights, not the inputs, spares finding the slope in every input.
+            scale = (first.params["scale_rate"] * self.weights["scale"]).unsqueeze(1)
+            scaled = linears[0].weight * scale
+            linears[0] = linears[0]._replace(weight=scaled, transposed=scaled.mT)
+        for linear in linears[:-1]:
             given = torch.baddbmm(linear.bias, linear.weight, x)
             output = self._activation(given)
-            factors = None if self._rates is None else kept(first.width, batch, self._rates)
+            factors = None if self._rates is None else first.kept(batch, self._rates)
             passed.append((linear, x, given, output, factors))
             x = output if factors is None else output * factors
-        later = self._last
+        later = linears[-1]
         slope = slopes(torch.baddbmm(later.bias, later.weight, x))
         later.write(gradients, slope, x)
         for linear, x, given, output, factors in reversed(passed):
@@ -140,6 +169,30 @@ class PlainMlpStack(MlpStack, Differentiable):
             table = gradients["categories.weight"].zero_()
             embedded = torch.bmm(slope.mT, later.weight[..., -first.categories.features :])
             table.index_add_(1, self._codes(batch), embedded.view(len(table), -1, table.shape[2]))
+        if first.periodic is not None:
+            slope = torch.bmm(later.transposed[:, : first.periodic.features], slope)
+            self._differentiate_periodic(slope, batch.numbers, angles, waves, gradients)
+        if first.scale is not None:
+            gradient = gradients[later.weight_name]
+            torch.sum(gradient * self._linears[0].weight, 1, out=gradients["scale"])
+            gradients["scale"].mul_(first.params["scale_rate"])
+            gradient.mul_(scale)
+
+    def _differentiate_periodic(
+        self,
+        slope: Tensor,
+        numbers: Tensor,
+        angles: Tensor,
+        waves: Tensor,
+        gradients: Mapping[str, Tensor],
+    ) -> None:
+        mixture = self.weights["periodic.mixture"]
+        slope = slope.unflatten(1, mixture.shape[1:3])
+        gradients["periodic.mixture"].copy_(slope @ waves.mT)
+        slope = ((-math.tau * mixture.mT) @ slope).mul_(angles.sin_())
+        torch.sum(slope, 3, keepdim=True, out=gradients["periodic.phase"])
+        slope.mul_(numbers.T.contiguous()[:, None])
+        torch.sum(slope, 3, keepdim=True, out=gradients["periodic.frequency"])
 
 
 def _activate(function: nn.Module, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:

@@ -1,0 +1,108 @@
+"""A linear function of a row's numbers, their bins and its categories."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from pg_automl.common.schema import Schema
+from pg_automl.models.batch import Batch
+from pg_automl.models.bins import Bins
+from pg_automl.models.family import Params, Solvable, TrainingRows
+from pg_automl.models.joining import Joint
+from pg_automl.models.linear.solver import Entropy, Regression, Squares, principal_axes
+from pg_automl.models.tabular import OneHot, flat_numbers, flat_size, gathered
+
+_MOST_FLAGS = 768
+_MOST_ROWS, _FEWEST_ROWS = 50_000, 16
+_MOST_VALUES = 2**23
+"""Of the sample's inputs, or an eighth as many of its outputs."""
+_MOST_BINNED_VALUES = 2**20
+_MOST_WORK = 2**29
+"""Multiply-adds in predicting the sample."""
+
+
+class LinearNetwork(Solvable):
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, params: Params, schema: Schema) -> None:
+        super().__init__()
+        self.schema, self._penalty = schema, params["penalty"]
+        self.bins = Bins(params["bins"] if schema.numbers else 0)
+        self.one_hot = OneHot(min(sum(schema.categories), _MOST_FLAGS))
+        inputs = flat_size(schema) + len(self.bins.columns) + len(self.one_hot.columns)
+        self.register_buffer("weight", torch.zeros(inputs, schema.outputs))
+        self.register_buffer("bias", torch.zeros(schema.outputs))
+        room = _MOST_VALUES // max(inputs, 8 * schema.outputs)
+        self.most_rows = max(min(room, _MOST_WORK // self.weight.numel(), _MOST_ROWS), _FEWEST_ROWS)
+
+    def forward(self, batch: Batch) -> Tensor:
+        inputs = self._inputs(flat_numbers(batch), batch.categories)
+        return torch.addmm(self.bias, inputs, self.weight)
+
+    def solve(self, rows: TrainingRows) -> Iterator[None]:
+        device = self.weight.device
+        numbers, categories, targets, weights = yield from gathered(rows)
+        self.cpu()
+        if len(self.bins.columns):
+            some = slice(max(_MOST_BINNED_VALUES // numbers.shape[1], _FEWEST_ROWS))
+            sample = Batch(numbers[some], categories[some], targets=targets[some])
+            self.bins.place([sample], self.schema.heads, fill=True)
+        if self.schema.categories:
+            self.one_hot.place(categories, self.schema.categories)
+        yield
+        inputs = self._inputs(numbers, categories)
+        center = weights @ inputs / len(inputs)
+        inputs -= center
+        # One penalty then suits all: a number counts in deviations, a bin or a flag as it is.
+        scale, count = torch.ones_like(center), numbers.shape[1]
+        scale[:count] = (weights @ inputs[:, :count].square() / len(inputs)).sqrt().clamp(min=0.1)
+        axes = yield from principal_axes(inputs.div_(scale), weights)
+        regressions = [Regression(axes, loss) for loss in self._losses(targets, weights)]
+        for regression in regressions:
+            yield from regression.solve(self._penalty, lambda: rows.hurried)
+        coefficients = torch.cat([each.coefficients for each in regressions], 1).float()
+        self.weight.copy_(axes.directions @ coefficients[:-1] / scale[:, None])
+        self.bias.copy_(coefficients[-1] - center @ self.weight)
+        self.to(device)
+
+    def _inputs(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        parts = [numbers]
+        if len(self.bins.columns):
+            parts.append(self.bins(numbers))
+        if self.schema.categories:
+            parts.append(self.one_hot(categories))
+        return torch.cat(parts, 1)
+
+    def _losses(self, targets: Tensor, weights: Tensor) -> list[Squares | Entropy]:
+        heads = self.schema.heads
+        if all(head.kind != "class" for head in heads):
+            return [Squares(targets, weights)]
+        columns = targets.split([head.target_columns for head in heads], 1)
+        return [
+            Entropy(own, head.width, weights) if head.kind == "class" else Squares(own, weights)
+            for head, own in zip(heads, columns, strict=True)
+        ]
+
+
+def together(networks: Sequence[LinearNetwork]) -> Joint:
+    """For networks with as many bins as each other."""
+    bins = Bins.side_by_side([network.bins for network in networks])
+    one_hot = OneHot.side_by_side([network.one_hot for network in networks])
+    weight = torch.stack([network.weight for network in networks])
+    bias = torch.stack([network.bias for network in networks])[:, None]
+    count = len(networks)
+
+    def predict(batch: Batch) -> Tensor:
+        numbers = flat_numbers(batch)
+        parts = [numbers[:, None].expand(-1, count, -1)]
+        if len(bins.columns):
+            parts.append(bins(numbers).unflatten(1, (count, -1)))
+        if len(one_hot.columns):
+            parts.append(one_hot(batch.categories).unflatten(1, (count, -1)))
+        return torch.baddbmm(bias, torch.cat(parts, 2).transpose(0, 1), weight)
+
+    return predict
