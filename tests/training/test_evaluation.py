@@ -13,7 +13,7 @@ from tests.support.training import Rig, config
 RECIPES = {
     "plain": {},
     "average": {"compile": {"ema_decay": 0.8}},
-    "best": {"optimizer": "SGD", "lr": 8, "fit": {"restore_best": True, "monitor": "accuracy"}},
+    "best": {"optimizer": "SGD", "lr": 8, "fit": {"restore_best": True}},
 }
 
 
@@ -38,11 +38,11 @@ def held_out_places(rig):
 def test_they_are_those_of_the_kept_weights_however_the_run_was_broken(rig, recipe):
     assert len(rig.manifest.shards) == 4
     configs = [config(model=SMALL, **RECIPES[recipe])]
-    (straight,), (broken,) = rig.train(configs, 4), rig.train(configs, 4, seconds=0, hop=True)
+    (straight,), (broken,) = rig.train(configs, 7), rig.train(configs, 7, seconds=0, hop=True)
     held_out = rig.held_out(straight)
     assert held_out["places"].tolist() == held_out_places(rig)
     assert log_loss(held_out) == pytest.approx(straight.state.kept.validation["loss"], rel=1e-9)
-    assert (straight.state.kept.clock < 4) == (recipe == "best")
+    assert (straight.state.kept.clock < 7) == (recipe == "best")
     torch.testing.assert_close(rig.held_out(broken), held_out, rtol=0, atol=0)
 
 
