@@ -2,66 +2,89 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from pg_automl.common.errors import TrainingFailed
-from pg_automl.service.cluster import segment
+from pg_automl.service.cluster import predicting
+from pg_automl.service.cluster.predicting import ShardProgress
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.session import Session
 from pg_automl.training import metrics
 
 
-class ShardWork(Work):
-    def __init__(self, workload: Workload, shard: int, task: Task) -> None:
-        self._workload, self.shard, self._task, self.remaining = workload, shard, task, -shard
+class SingleTask(Work):
+    shard: int | None = None
+
+    def __init__(self, workload: Workload, task: Task) -> None:
+        self._workload, self._task = workload, task
 
     def task(self, shards: Collection[int], seconds: float) -> Task:
         return self._task
 
     def finished(self, result: Any) -> list[Work]:
-        self._workload.news.append((self.shard, result))
+        self._workload.news.append((self, result))
         return []
 
     def failed(self, reason: str) -> list[Work]:
         raise TrainingFailed(f"the model could not be run: {reason}")
 
 
+class ShardWork(SingleTask):
+    """Slices of one of `predicting`'s functions, until the shard is finished."""
+
+    def __init__(self, workload: Workload, shard: int, task: Task) -> None:
+        """`task` has the model as its input, and the arguments that are the function's own."""
+        super().__init__(workload, task)
+        self.shard, self.remaining, self._progress = shard, -shard, ShardProgress()
+
+    def task(self, shards: Collection[int], seconds: float) -> Task:
+        shared = self.shard, *self._task.inputs, self._progress, seconds
+        return replace(self._task, arguments=(*shared, *self._task.arguments))
+
+    def finished(self, result: ShardProgress) -> list[Work]:
+        self._progress, self.crashes = result, 0
+        return super().finished(result) if result.finished else [self]
+
+
 def score(
     session: Session, model: str, split: int, wanted: Sequence[str], weighted: bool
 ) -> metrics.Sums:
     sums: metrics.Sums = {}
-    arguments = (model, split, list(wanted), weighted)
-    for part in _over_shards(session, lambda i: Task(segment.score, (i, *arguments), [model])):
-        metrics.merge(sums, {name: list(map(torch.tensor, part[name])) for name in part})
+    task = Task(predicting.score, (split, list(wanted), weighted), [model])
+    for shard in _over_shards(session, task):
+        metrics.merge(sums, {name: list(map(torch.tensor, v)) for name, v in shard.sums.items()})
     return sums
 
 
 def predict(session: Session, model: str) -> Iterator[str]:
-    """The name of each shard's blob of predictions."""
-    return _over_shards(
-        session, lambda i: Task(segment.predict, (i, model), [model], lambda n: [n])
-    )
+    """The names of the blobs of predictions, in the shards' order."""
+    task = Task(predicting.predict, (), [model], lambda progress: progress.blobs[-1:])
+    return (name for shard in _over_shards(session, task) for name in shard.blobs)
 
 
 def once(session: Session, task: Task) -> Any:
     """The result of one task that reads no shard."""
-    return next(_over_shards(session, lambda _: task, count=1))
+    return next(_results(session, [SingleTask(session.workload, task)]))
 
 
-def _over_shards(
-    session: Session, task: Callable[[int], Task], count: int | None = None
-) -> Iterator[Any]:
-    """The results in the shards' order, each as soon as it and those before it are there."""
+def _over_shards(session: Session, task: Task) -> Iterator[ShardProgress]:
+    workload = session.workload
+    shards = range(len(workload.manifest.shards))
+    return _results(session, [ShardWork(workload, index, task) for index in shards])
+
+
+def _results(session: Session, work: Sequence[Work]) -> Iterator[Any]:
+    """In order, each as soon as it and those before it are there."""
     workload, dispatcher = session.workload, session.service.dispatcher
-    count = count or len(workload.manifest.shards)
-    dispatcher.submit(workload, [ShardWork(workload, index, task(index)) for index in range(count)])
-    results: dict[int, Any] = {}
-    for index in range(count):
-        while index not in results:
+    dispatcher.submit(workload, work)
+    results: dict[Work, Any] = {}
+    for each in work:
+        while each not in results:
             session.check()
             results.update(dispatcher.collect(workload, 0.1)[0])
-        yield results.pop(index)
+        yield results.pop(each)

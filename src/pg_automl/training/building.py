@@ -29,6 +29,12 @@ def size_of(network: Network) -> int:
     return sum(t.numel() for t in itertools.chain(network.parameters(), network.buffers()))
 
 
+def cost_of(architecture: Architecture, network: Network, schema: Schema) -> float:
+    """Multiply-adds to predict one typical row."""
+    family = family_named(architecture.family)
+    return family.cost(family.resolve(architecture.params), schema) or size_of(network) or 1
+
+
 def layers_of(network: Network) -> int:
     return sum(1 for _ in network.modules())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Generator, Sequence
 
 import numpy as np
@@ -11,9 +12,8 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.models.batch import Batch
-from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Evaluation
-from pg_automl.training.building import size_of
+from pg_automl.training.building import cost_of
 from pg_automl.training.learners.base import Learner
 from pg_automl.training.losses import head_weights
 from pg_automl.training.member import HeldOut, Member
@@ -40,10 +40,8 @@ class Evaluator:
         self._scorer = Scorer(manifest.encoder, self._postprocessor, loss_weights, metrics)
         self._validates = manifest.validates(self._split)
         self._kept_side = heads and ("validation" if self._validates else "training")
-        architecture = first.plan.architecture(first.job.config)
-        family = family_named(architecture.family)
-        cost = family.cost(family.resolve(architecture.params), schema) or size_of(first.network)
-        self._batch = min(dataset.scoring_batch, int(_BATCH_MULTIPLY_ADDS / (cost + 1)) + 1)
+        cost = cost_of(first.plan.architecture(first.job.config), first.network, schema)
+        self._batch = min(dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
 
     def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:
         """A shard's units to score. `brief` spends no more on training rows than on held-out."""

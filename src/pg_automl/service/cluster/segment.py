@@ -7,13 +7,11 @@ import json
 import logging
 import os
 import socket
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 from dask.utils import parse_bytes
@@ -28,7 +26,6 @@ from pg_automl.search.plan import Plan
 from pg_automl.service.cluster.memory import return_memory
 from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.serving.model import Model
-from pg_automl.training import metrics
 from pg_automl.training.functions import CustomFunctions
 from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
@@ -161,37 +158,6 @@ def train(context: Context, time_slice: TimeSlice) -> SliceResult:
     if sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
     return result
-
-
-@torch.no_grad()
-def score(
-    context: Context, index: int, name: str, split: int, wanted: list[str], weighted: bool
-) -> dict[str, list[np.ndarray]]:
-    """A stored model's sums over the rows of one shard that `split` holds out."""
-    model, shard = context.model(name), context.dataset.shard(index)
-    scorer = model.scorer(wanted)
-    sums: metrics.Sums = {}
-    for batch in shard.batches(shard.held_out(split), context.dataset.scoring_batch):
-        context.check()
-        assert batch.targets is not None
-        weights = batch.weights if weighted else None
-        metrics.merge(sums, scorer.tally(model(batch), batch.targets, weights))
-    return {key: [tensor.numpy() for tensor in tensors] for key, tensors in sums.items()}
-
-
-@torch.no_grad()
-def predict(context: Context, index: int, name: str) -> str:
-    """Write a blob of float64 rows: the source's row, the window's start, the predictions."""
-    model, shard = context.model(name), context.dataset.shard(index)
-    output, done = uuid.uuid4().hex, 0
-    with (context.dataset.folder / output).open("wb") as file:
-        for batch in shard.batches(shard.training(None), context.dataset.scoring_batch):
-            context.check()
-            span = slice(done, done := done + len(batch))
-            file.write(
-                np.column_stack([shard.places[span], shard.offsets[span], model(batch)]).data
-            )
-    return output
 
 
 def put_piece(folder: str, name: str, offset: int, piece: bytes) -> Failure | None:

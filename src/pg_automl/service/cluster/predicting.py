@@ -1,0 +1,81 @@
+"""Running a stored model over a shard, on a segment and a time slice at a time."""
+
+from __future__ import annotations
+
+import math
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from pg_automl.data.dataset import Shard
+from pg_automl.models.batch import Batch
+from pg_automl.service.cluster.segment import Context
+from pg_automl.serving.model import Model
+from pg_automl.training import metrics
+from pg_automl.training.building import cost_of
+
+_BATCH_MULTIPLY_ADDS = 1e10
+"""Under a second's work, since a slice can only end between batches."""
+
+
+@dataclass
+class ShardProgress:
+    """What the slices so far have made of a shard."""
+
+    units: int = 0
+    finished: bool = False
+    sums: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    blobs: list[str] = field(default_factory=list)
+
+
+@torch.no_grad()
+def score(
+    context: Context, index: int, name: str, before: ShardProgress, seconds: float, split: int,
+    wanted: list[str], weighted: bool,
+) -> ShardProgress:  # fmt: skip
+    """Add to the sums over the rows that `split` holds out."""
+    model, shard = context.model(name), context.dataset.shard(index)
+    scorer, units, done = model.scorer(wanted), shard.held_out(split), before.units
+    sums = {key: list(map(torch.tensor, parts)) for key, parts in before.sums.items()}
+    for batch in _batches(context, model, shard, units[done:], seconds):
+        assert batch.targets is not None
+        weights = batch.weights if weighted else None
+        metrics.merge(sums, scorer.tally(model(batch), batch.targets, weights))
+        done += len(batch)
+    arrays = {key: [tensor.numpy() for tensor in tensors] for key, tensors in sums.items()}
+    return ShardProgress(done, done == len(units), sums=arrays)
+
+
+@torch.no_grad()
+def predict(
+    context: Context, index: int, name: str, before: ShardProgress, seconds: float
+) -> ShardProgress:
+    """Add a blob of float64 rows: the source's row, the window's start, the predictions."""
+    model, shard = context.model(name), context.dataset.shard(index)
+    output, units, done = uuid.uuid4().hex, shard.training(None), before.units
+    with (context.dataset.folder / output).open("wb") as file:
+        for batch in _batches(context, model, shard, units[done:], seconds):
+            span = slice(done, done := done + len(batch))
+            file.write(
+                np.column_stack([shard.places[span], shard.offsets[span], model(batch)]).data
+            )
+    return ShardProgress(done, done == len(units), blobs=[*before.blobs, output])
+
+
+def _batches(
+    context: Context, model: Model, shard: Shard, units: np.ndarray, seconds: float
+) -> Iterator[Batch]:
+    """At least one, and more until the time is up."""
+    members, schema = zip(model.card.members, model.networks, strict=True), model.encoder.schema
+    cost = sum(cost_of(member.architecture, network, schema) for member, network in members)  # type: ignore[arg-type]
+    size = min(context.dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
+    deadline = time.monotonic() + seconds
+    for batch in shard.batches(units, size):
+        context.check()
+        yield batch
+        if time.monotonic() > deadline:
+            return
