@@ -11,7 +11,12 @@ from tests.support.sandboxes import temporary_sandbox
 from tests.support.searches import segments, until
 from tests.support.sql import create_base, evaluate, fit, rows, value
 
-BANK = {"family": "signal_net", "model_params_grid": {"preset": "bank"}, "automl_params": "R=1"}
+BANK = {
+    "family": "signal_net",
+    "model_params_grid": {"preset": "bank", "bank_kernel_size": 9},
+    "automl_method": "hyperopt",
+    "automl_params": "num_configs=1, num_iterations=1",
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +79,7 @@ def test_a_bank_on_many_rows_fits_in_a_gigabyte(small, db):
 
 
 def test_the_history_of_a_fit_ended_by_max_seconds_ends_at_its_score(db):
-    endless = {"automl_params": "R=1", "fit_params_grid": {"epochs": 20_000}}
+    endless = {"automl_params": "R=3", "fit_params_grid": {"epochs": 5000}}
     fit(db, out="timed", family="mlp", max_seconds=1, **endless)
     (best,) = rows(db, "SELECT score, validation_loss, metrics FROM timed_info WHERE is_best")
     assert best.metrics["history"][-1]["validation"]["loss"] == pytest.approx(best.score)

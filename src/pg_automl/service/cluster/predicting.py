@@ -71,7 +71,7 @@ def _batches(
 ) -> Iterator[Batch]:
     """At least one, and more until the time is up."""
     members, schema = zip(model.card.members, model.networks, strict=True), model.encoder.schema
-    cost = sum(cost_of(member.architecture, network, schema) for member, network in members)  # type: ignore[arg-type]
+    cost = sum(cost_of(member.architecture, network, schema) for member, network in members)
     size = min(context.dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
     deadline = time.monotonic() + seconds
     for batch in shard.batches(units, size):
