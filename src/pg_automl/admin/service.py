@@ -16,10 +16,7 @@ from typing import Any
 from pg_automl.admin import system
 from pg_automl.common.errors import NotPermitted
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import (
-    GetStatus,
-    Status,
-)
+from pg_automl.protocol.control import GetStatus, Status
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,7 @@ from pg_automl.admin import service, system
 from pg_automl.admin.cli import common
 from pg_automl.admin.sandbox import Sandbox
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import (
-    IssueBundle,
-)
+from pg_automl.protocol.control import IssueBundle
 
 commands = typer.Typer()
 _PANEL = "The service and its segments"

@@ -15,7 +15,7 @@ from pg_automl.client.wording import brief
 from pg_automl.common.errors import counted
 from pg_automl.hyperparameters.metrics import direction
 
-Trial = Mapping[str, Any]
+InfoRow = Mapping[str, Any]
 """A row of `_info`, with the `role` that colours it: winner, completed, pruned or failed."""
 
 _LAYERS = ("failed", "pruned", "completed", "winner")
@@ -23,7 +23,7 @@ _MOST_CHOICES = 6
 _GOLDEN = 0.618
 
 
-def brackets(trials: Sequence[Trial], rounds: Sequence[int], objective: str) -> Element:
+def brackets(trials: Sequence[InfoRow], rounds: Sequence[int], objective: str) -> Element:
     """A lane for each trial, as long as it was promoted. `rounds` has each diagonal's length."""
     width, left, gap = 1040, 84, 6
     column = (width - left) / len(rounds)
@@ -53,7 +53,7 @@ def brackets(trials: Sequence[Trial], rounds: Sequence[int], objective: str) -> 
     return svg(width, top - 22, "Who was promoted in each bracket", *parts)
 
 
-def learning_curves(trials: Sequence[Trial], objective: str) -> Element | None:
+def learning_curves(trials: Sequence[InfoRow], objective: str) -> Element | None:
     curves = [(trial, _curve(trial, objective)) for trial in trials]
     curves = [(trial, points) for trial, points in curves if points]
     if not curves:
@@ -68,7 +68,7 @@ def learning_curves(trials: Sequence[Trial], objective: str) -> Element | None:
     return plot.drawn()
 
 
-def against_parameter(trials: Sequence[Trial], name: str, scores: ChartAxis) -> Element:
+def against_parameter(trials: Sequence[InfoRow], name: str, scores: ChartAxis) -> Element:
     trials = [trial for trial in trials if name in trial["params"]]
     values = [trial["params"][name] for trial in trials]
     numeric = all(type(value) in (int, float) for value in values)
@@ -152,13 +152,13 @@ def predicted_against_actual(name: str, pairs: Sequence[tuple[float, float]]) ->
     return plot.drawn()
 
 
-def _curve(trial: Trial, objective: str) -> list[tuple[float, float]]:
+def _curve(trial: InfoRow, objective: str) -> list[tuple[float, float]]:
     history = trial["metrics"]["history"]
     scores = ((p["epoch"], (p["validation"] or p["training"]).get(objective)) for p in history)
     return [(epoch, score) for epoch, score in scores if score is not None and math.isfinite(score)]
 
 
-def _standing(trial: Trial, objective: str, iterations: int) -> str:
+def _standing(trial: InfoRow, objective: str, iterations: int) -> str:
     """Its score when it had trained for so many iterations."""
     history = trial["metrics"]["history"]
     if iterations > trial["iterations"] or not history:
@@ -170,5 +170,5 @@ def _standing(trial: Trial, objective: str, iterations: int) -> str:
     )
 
 
-def _named(trial: Trial) -> str:
+def _named(trial: InfoRow) -> str:
     return f"trial {trial['mst_key']} ({trial['status']}): {brief(trial['score']) or 'no score'}"

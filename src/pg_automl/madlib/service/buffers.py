@@ -20,13 +20,12 @@ def common_shape(spool: Spool, column: Spooled) -> tuple[int, ...]:
     """The shape that an array column has in every row."""
     assert isinstance(column, Arrays)
     shapes = list(column.shapes)
-    for code, shape in enumerate(shapes):
-        if not shape or code:
-            row = spool.name_of(int((column.shape_codes == code).argmax()))
-            found = (
-                f"has shape {list(shape)}, not {list(shapes[0])}" if shape else "is NULL or empty"
-            )
-            raise BadData(f'"{column.name}" of {row} {found}', "Leave such rows out with a view.")
+    if len(shapes) > 1 or not shapes[0]:
+        code = 1 if shapes[0] else 0
+        row = spool.name_of(int((column.shape_codes == code).argmax()))
+        other = f"has shape {list(shapes[code])}, not {list(shapes[0])}"
+        found = other if shapes[code] else "is NULL or empty"
+        raise BadData(f'"{column.name}" of {row} {found}', "Leave such rows out with a view.")
     check_limit(f'the size of "{column.name}"', math.prod(shapes[0]), MAX_ROW_VALUES)
     return shapes[0]
 
@@ -41,8 +40,8 @@ class _Values:
             block = self._divided(
                 self._disk.read(start, min(start + _BLOCK_VALUES, self._disk.size))
             )
-            for place in np.flatnonzero(~np.isfinite(block))[:1]:
-                row = spool.name_of((start + int(place)) // self.size)
+            if not (finite := np.isfinite(block)).all():
+                row = spool.name_of((start + int(finite.argmin())) // self.size)
                 raise BadData(f'"{column.name}" of {row} has a NULL, NaN or infinite element')
             may_shrink = may_shrink and bool((block == block.clip(-32768, 32767).round()).all())
         self.dtype = np.dtype("<i2" if may_shrink else "<f4")
@@ -67,11 +66,9 @@ class _Classes:
         places = {label: index for index, label in reversed(list(enumerate(labels)))}
         if places.get(None):
             del places[None]  # padding: a NULL class comes first
-        for label in (label for label in present if label not in places):
-            raise BadData(
-                f'"{column.name}" has the class {"NULL" if label is None else shown(label)}, '
-                "which the training rows lack"
-            )
+        if unseen := [label for label in present if label not in places]:
+            label = "NULL" if unseen[0] is None else shown(unseen[0])
+            raise BadData(f'"{column.name}" has the class {label}, which the training rows lack')
         self._places = np.array([places[label] for label in present])[codes]
         self.size = len(labels)
 

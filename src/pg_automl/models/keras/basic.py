@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pg_automl.common.errors import BadData, shown
-from pg_automl.models.keras.layer import Layer, Shape, activation, softmax
+from pg_automl.models.keras.layer import Function, Layer, Shape, activation, softmax
 from pg_automl.models.keras.options import Options
 
 ANY_AXIS = -(2**31)
@@ -26,12 +26,9 @@ class Dense(Layer):
     kernel: Tensor
     bias: Tensor | None
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.units = options.whole("units")
-        self.activation = activation(options, "activation", "linear")
-
     def build(self, shape: Shape) -> None:
+        self.units = self.options.whole("units")
+        self.activation = activation(self.options, "activation", "linear")
         self.add_weight("kernel", (self.size(shape, -1), self.units), "GlorotUniform")
         self.add_weight("bias", (self.units,), "Zeros", wanted=self.options.flag("use_bias", True))
 
@@ -46,11 +43,8 @@ class Dense(Layer):
 class Embedding(Layer):
     embeddings: Tensor
 
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.mask_zero = options.flag("mask_zero", False)
-
     def build(self, shape: Shape) -> None:
+        self.mask_zero = self.options.flag("mask_zero", False)
         size = self.options.whole("input_dim"), self.options.whole("output_dim")
         self.add_weight("embeddings", size, "RandomUniform")
 
@@ -69,17 +63,6 @@ class Embedding(Layer):
         return F.embedding(codes, self.embeddings)
 
 
-class Activation(Layer):
-    masking = "keeps"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.activation = activation(options, "activation", "linear")
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x
-
-
 class Softmax(Layer):
     masking = "refuses"
 
@@ -93,51 +76,44 @@ class Softmax(Layer):
         return x if self.dim == -1 else x.softmax(self.dim)
 
 
-class ReLU(Layer):
+class Elementwise(Layer):
+    """A layer that is only its activation, which `read` makes of its options."""
+
     masking = "keeps"
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, read: Callable[[Options], Function]) -> None:
         super().__init__(options)
-        self.ceiling = options.number("max_value", 1e38, 0, 1e38)
-        self.slope = options.number("negative_slope", 0.0, low=0)
-        self.threshold = options.number("threshold", 0.0, 0, 1e38)
+        self.activation = read(options)
 
     def forward(self, x: Tensor) -> Tensor:
-        below = self.slope * (x - self.threshold)
-        return torch.where(x > self.threshold, x.clamp(max=self.ceiling), below)
+        return x
 
 
-class LeakyReLU(Layer):
-    masking = "keeps"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.slope = options.number("negative_slope", options.number("alpha", 0.3), 0, 1e38)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.leaky_relu(x, self.slope)
+def _relu(x: Tensor, ceiling: float, slope: float, threshold: float) -> Tensor:
+    return torch.where(x > threshold, x.clamp(max=ceiling), slope * (x - threshold))
 
 
-class ELU(Layer):
-    masking = "keeps"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.alpha = options.number("alpha", 1.0, -1e38, 1e38)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.elu(x, self.alpha)
+def _rescale(x: Tensor, scale: float, offset: float) -> Tensor:
+    return x * scale + offset
 
 
-class Rescaling(Layer):
-    masking = "keeps"
-
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.scale, self.offset = options.number("scale", 1.0), options.number("offset", 0.0)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.scale + self.offset
+ELEMENTWISE: dict[str, Callable[[Options], Function]] = {
+    "Activation": lambda options: activation(options, "activation", "linear"),
+    "ReLU": lambda options: partial(
+        _relu,
+        ceiling=options.number("max_value", 1e38, 0, 1e38),
+        slope=options.number("negative_slope", 0.0, low=0),
+        threshold=options.number("threshold", 0.0, 0, 1e38),
+    ),
+    "LeakyReLU": lambda options: partial(
+        F.leaky_relu,
+        negative_slope=options.number("negative_slope", options.number("alpha", 0.3), 0, 1e38),
+    ),
+    "ELU": lambda options: partial(F.elu, alpha=options.number("alpha", 1.0, -1e38, 1e38)),
+    "Rescaling": lambda options: partial(
+        _rescale, scale=options.number("scale", 1.0), offset=options.number("offset", 0.0)
+    ),
+}
 
 
 class Dropout(Layer):
@@ -242,7 +218,7 @@ class Merge(Layer):
     def forward(self, *inputs: Tensor) -> Tensor:
         rank = max(x.dim() for x in inputs)
         aligned = (x.reshape(x.shape[0], *[1] * (rank - x.dim()), *x.shape[1:]) for x in inputs)
-        merged = functools.reduce(self.OPERATIONS[self.kind], aligned)
+        merged = reduce(self.OPERATIONS[self.kind], aligned)
         return merged / len(inputs) if self.kind == "Average" else merged
 
 

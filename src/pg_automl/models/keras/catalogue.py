@@ -13,12 +13,8 @@ from pg_automl.models.keras.options import Options
 LAYERS: dict[str, Callable[[Options], Layer]] = {
     "Dense": basic.Dense,
     "Embedding": basic.Embedding,
-    "Activation": basic.Activation,
     "Softmax": basic.Softmax,
-    "ReLU": basic.ReLU,
-    "LeakyReLU": basic.LeakyReLU,
-    "ELU": basic.ELU,
-    "Rescaling": basic.Rescaling,
+    **{kind: partial(basic.Elementwise, read=read) for kind, read in basic.ELEMENTWISE.items()},
     "Dropout": basic.Dropout,
     "Flatten": basic.Flatten,
     "Reshape": basic.Reshape,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal
 
 import torch
@@ -17,6 +18,7 @@ from pg_automl.models.keras.options import Options
 
 Shape = tuple[int | None, ...]
 """Of one row. None is a size that the JSON leaves open."""
+Function = Callable[[Tensor], Tensor]
 
 
 class OpenShape(InvalidParameter):
@@ -31,23 +33,15 @@ def _linear(x: Tensor) -> Tensor:
     return x
 
 
-def _leaky_relu(x: Tensor) -> Tensor:
-    return F.leaky_relu(x, 0.2)
-
-
 def softmax(x: Tensor) -> Tensor:
     return x.softmax(-1)
 
 
-def _log_softmax(x: Tensor) -> Tensor:
-    return x.log_softmax(-1)
-
-
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+_ACTIVATIONS: dict[str, Function] = {
     "linear": _linear,
     "relu": torch.relu,
     "relu6": F.relu6,
-    "leaky_relu": _leaky_relu,
+    "leaky_relu": partial(F.leaky_relu, negative_slope=0.2),
     "elu": F.elu,
     "celu": F.celu,
     "selu": F.selu,
@@ -63,14 +57,14 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "hard_swish": F.hardswish,
     "log_sigmoid": F.logsigmoid,
     "softmax": softmax,
-    "log_softmax": _log_softmax,
+    "log_softmax": partial(F.log_softmax, dim=-1),
     "softplus": F.softplus,
     "softsign": F.softsign,
     "exponential": torch.exp,
 }
 
 
-def activation(options: Options, key: str, default: str) -> Callable[[Tensor], Tensor]:
+def activation(options: Options, key: str, default: str) -> Function:
     name = "linear" if options.is_null(key) else options.get(key, default)
     if not isinstance(name, str) or name.lower() not in _ACTIVATIONS:
         raise NotSupported(
@@ -82,7 +76,7 @@ def activation(options: Options, key: str, default: str) -> Callable[[Tensor], T
 
 
 class Layer(nn.Module):
-    """A subclass reads its options in `__init__`, and makes its weights in `build`."""
+    """A subclass reads its options in `__init__` or `build`, and makes its weights in `build`."""
 
     rank: int | None = None
     """Dimensions of one input row, where the layer needs a certain number."""
@@ -90,7 +84,7 @@ class Layer(nn.Module):
     """It takes several inputs."""
     masking: Literal["keeps", "uses", "drops", "refuses"] = "drops"
     """What it does with the mask of an `Embedding` with mask_zero. A user is called with `mask`."""
-    activation: Callable[[Tensor], Tensor] | None = None
+    activation: Function | None = None
     """Applied after `forward` by the graph, which leaves out a final softmax or sigmoid."""
 
     def __init__(self, options: Options) -> None:
