@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from pg_automl.common.layout import Layout
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
 from pg_automl.protocol.request import Request
@@ -26,6 +27,13 @@ class KeepLogs(Request[None]):
 
 
 @dataclass(frozen=True)
+class AdoptEncoder(Request[Layout | None]):
+    """`Prepare` is to encode the rows as a model does. Weights from elsewhere have no layout."""
+
+    weights: bytes
+
+
+@dataclass(frozen=True)
 class Planned:
     plan: Plan
     prepared: Prepared
@@ -41,12 +49,17 @@ class Prepare(Request[Planned]):
 
 
 @dataclass(frozen=True)
-class LoadWeights(Request[str]):
-    """The reply names a blob that a job can start from."""
+class LoadedWeights:
+    name: str
+    """Of a blob that a job can start from."""
+    differences: list[str]
+    """How this fit's encoding differs from the one that they were trained under."""
 
+
+@dataclass(frozen=True)
+class LoadWeights(Request[LoadedWeights]):
     architecture: Architecture
     weights: bytes
-    warm: bool = False
 
 
 @dataclass(frozen=True)

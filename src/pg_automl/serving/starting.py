@@ -12,7 +12,6 @@ import torch
 from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt, InvalidParameter
 from pg_automl.common.schema import Schema
-from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.family import Network
 from pg_automl.serving.model import Model, ModelCard, check_weights
@@ -47,11 +46,11 @@ def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Net
     return network
 
 
-def trained_encoder(blob: bytes) -> Encoder | None:
-    """How the data was encoded, if these are the weights of a model that we stored."""
+def model_card(blob: bytes) -> ModelCard | None:
+    """None unless these are the weights of a model that we stored."""
     if not _is_ours(blob):
         return None
-    return serial.load(ModelCard, blobs.unpack("model", blob).get("card")).encoder
+    return serial.load(ModelCard, blobs.unpack("model", blob).get("card"))
 
 
 def _is_ours(blob: bytes) -> bool:

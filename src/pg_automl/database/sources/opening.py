@@ -8,10 +8,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, choose
-from pg_automl.common.layout import Preparation
+from pg_automl.common.layout import Layout, Preparation
 from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.sources.packing import Source, TableSource
 from pg_automl.database.sources.roles import RoleArguments, training_layout
@@ -55,8 +56,12 @@ class TrainingData:
 
 
 def open_source(
-    db: Database, given: DataArguments, architectures: Sequence[Architecture] = ()
+    db: Database,
+    given: DataArguments,
+    architectures: Sequence[Architecture] = (),
+    trained: Layout | None = None,
 ) -> TrainingData:
+    """`trained` is the layout of a model whose training goes on."""
     if architectures:
         if given.family is not None:
             raise InvalidParameter("give model_arch_table or family, not both")
@@ -70,7 +75,10 @@ def open_source(
         if given.validation_table is not None:
             held = PackedTable(db, Relation.named(db, given.validation_table))
         share = None if held else how.validation_split or 0.0
-        rows = PackedRows(db, PackedTable(db, relation), held)
+        packed = PackedTable(db, relation)
+        if trained:
+            packed.layout = aligned(packed.layout, trained)
+        rows = PackedRows(db, packed, held)
         return TrainingData(rows, replace(how, validation_split=share), _PACKED_DEFAULTS)
     if Snapshot.recognises(db, relation):
         _refuse_with_packed(given, relation, "validation_table")
@@ -79,6 +87,8 @@ def open_source(
         defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
         return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
     layout, signals = training_layout(db, relation, given, how.task)
+    if trained:
+        layout = aligned(layout, trained)
     validation = None
     if given.validation_table is not None:
         validation = Relation.named(db, given.validation_table)

@@ -12,6 +12,7 @@ from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
 from pg_automl.database.interface import Database, quote
 from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.tables.checks import only_row, require_columns, sibling
 from pg_automl.database.tables.writer import class_values_column
 from pg_automl.protocol.transfer import Chunk
@@ -59,9 +60,10 @@ class PackedTable:
     def query(self, part: str) -> str:
         """Cuts each buffer into chunks. Stored uncompressed, it is never read whole."""
         step = max(_CHUNK_BYTES // sum(self._row_bytes.values()), 1)
+        sizes = {c.name: self._row_bytes[c.name] for c in self.layout.slots().values()}
         slices = ", ".join(
             f"pg_catalog.substr(t.{quote(name)}, s.first * {size} + 1, {step * size})"
-            for name, size in self._row_bytes.items()
+            for name, size in sizes.items()
         )
         return (
             f"SELECT '{part}'::pg_catalog.text AS part, ARRAY[{slices}] AS buffers,"
@@ -70,8 +72,9 @@ class PackedTable:
             f" pg_catalog.generate_series(0, {self._rows} - 1, {step}) s(first)"
         )
 
-    def require_like(self, trained: Layout) -> None:
-        """Columns are matched by position, so their names may differ."""
+    def match(self, trained: Layout) -> None:
+        """Columns are matched by name if they have the same names, and otherwise by position."""
+        self.layout = aligned(self.layout, trained)
         for role in ("features", "targets"):
             own, wanted = (
                 [list(c.shape) for c in getattr(x, role)] for x in (self.layout, trained)
@@ -138,7 +141,7 @@ class PackedRows:
         self._db, self._queries = db, [rows.query("rows")]
         self.layout = replace(rows.layout, validation=validation is not None)
         if validation:
-            validation.require_like(rows.layout)
+            validation.match(rows.layout)
             pairs = zip(validation.targets_as(rows.layout), rows.layout.targets, strict=True)
             same_classes = all(own.labels == known.labels for own, known in pairs)
             if not same_classes or validation.layout.divisor != rows.layout.divisor:

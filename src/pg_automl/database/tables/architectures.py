@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, UndefinedObject
+from pg_automl.common.layout import Notice
 from pg_automl.common.limits import check_limit
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
@@ -68,11 +69,18 @@ class ArchitectureTable:
         self, connection: Connection, architectures: Iterable[Architecture]
     ) -> dict[str, str]:
         """`Plan.starting`, for a fit whose data has been prepared."""
-        return {
-            str(architecture.model_id): connection.call(LoadWeights(architecture, blob))
-            for architecture in architectures
-            if (blob := self.weights(architecture.model_id))
-        }
+        starting = {}
+        for architecture in architectures:
+            if blob := self.weights(architecture.model_id):
+                loaded = connection.call(LoadWeights(architecture, blob))
+                starting[str(architecture.model_id)] = loaded.name
+                if loaded.differences:
+                    text = (
+                        f"the weights of model_id {architecture.model_id} were trained with other "
+                        f"{' and '.join(loaded.differences)}; warm_start would keep a model's own"
+                    )
+                    self._db.notify(Notice(text, warning=True))
+        return starting
 
     def _column(self, model_id: int | None, expression: str) -> Any:
         query = f"SELECT {expression} AS v FROM {self.table} WHERE model_id = $1::pg_catalog.int4"

@@ -65,7 +65,7 @@ class TableWriter:
         }
 
     def create_summary(
-        self, columns: Mapping[str, str], about: str, plan: Plan, facts: Prepared, values: Row
+        self, columns: Mapping[str, str], about: str, plan: Plan, prepared: Prepared, values: Row
     ) -> None:
         """`values` add to, or overrule, those that every fit has."""
         layout, db = plan.layout, self._db
@@ -74,13 +74,13 @@ class TableWriter:
             "model": display(db, self.model),
             "model_info": display(db, self.model.sibling("_info")),
             "dependent_varname": [target.name for target in layout.targets],
-            "independent_varname": [*facts.features, *(channel.name for channel in channels)],
+            "independent_varname": [*prepared.features, *(channel.name for channel in channels)],
             "dependent_vartype": [target.type for target in layout.targets],
-            "num_classes": [len(labels) for labels in facts.labels.values()] or None,
-            **{class_values_column(name): labels for name, labels in facts.labels.items()},
+            "num_classes": [len(labels) for labels in prepared.labels.values()] or None,
+            **{class_values_column(name): labels for name, labels in prepared.labels.items()},
             "normalizing_const": layout.divisor or 1,
             "random_state": str(plan.seed),
-            "placement": facts.placement,
+            "placement": prepared.placement,
             "format_version": FORMAT_VERSION,
             definitions.VERSION: __version__,
         }
@@ -90,6 +90,6 @@ class TableWriter:
         self._db.update(self.model.sibling("_summary"), values)
 
 
-def targets_with_classes(plan: Plan, facts: Prepared) -> list[Column]:
+def targets_with_classes(plan: Plan, prepared: Prepared) -> list[Column]:
     """And all those of a packed table, whose own summary has a column for each."""
-    return [t for t in plan.layout.targets if t.name in facts.labels or plan.layout.packed]
+    return [t for t in plan.layout.targets if t.name in prepared.labels or plan.layout.packed]

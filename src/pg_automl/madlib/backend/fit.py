@@ -27,11 +27,12 @@ from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.madlib.backend import extras
 from pg_automl.madlib.backend.configs import parse_config, require_loss_and_optimizer
 from pg_automl.madlib.backend.results import Results, names_as_typed
-from pg_automl.madlib.backend.selection import Choice, Selection
+from pg_automl.madlib.backend.selection import Choice, SelectionTable
 from pg_automl.madlib.backend.warm_start import EarlierFit
+from pg_automl.protocol.connection import Connection
 from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
-from pg_automl.search.plan import Plan, SearchOptions
+from pg_automl.search.plan import Plan, Prepared, SearchOptions
 from pg_automl.search.policies.stages import Stages
 from pg_automl.search.trial import Trial
 
@@ -68,7 +69,7 @@ def fit_model(
 
 
 def fit_multiple_models(db: Database, model_selection_table: str | None, **arguments: Any) -> None:
-    selection = Selection(db, Relation.named(db, model_selection_table))
+    selection = SelectionTable(db, Relation.named(db, model_selection_table))
     given = _Arguments(model_arch_table=selection.model_arch_table, **arguments)
     functions = Functions(db, selection.object_table)
     _fit(db, given, selection.choices(functions), functions, model_selection_table)
@@ -85,18 +86,7 @@ def _fit(
     db.require_writable("a fit")
     remind_if_long(db)
     several = selection is not None
-    iterations = _ITERATIONS.check("num_iterations", given.num_iterations or 0)
-    frequency = _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
-    if given.as_madlib:
-        _refuse_what_madlib_does(db, given, choices, several)
-    for choice in choices if several else ():
-        refuse_single_model_keys(choice.config.fit)
-    fixed = _model_params(given.model_params_grid)
-    choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
-    if families := [choice.config.family for choice in choices if choice.config.family]:
-        given = replace(given, family=", ".join(dict.fromkeys(families)))
-    library, architectures = _architectures(db, given, choices)
-    data = open_source(db, given, architectures)
+    given, choices = _checked(db, given, choices, several)
     earlier = EarlierFit(db, given.model, several) if given.warm_start else None
     suffixes = ["_summary", "_info"] if several else ["_summary"]
     model = earlier.model if earlier else new_table(db, given.model, suffixes)
@@ -105,23 +95,11 @@ def _fit(
     if new := [table for table in map(model.sibling, added) if table not in replaced]:
         require_new(db, new)
     staged = "_stages" in added
-    # The same seed holds out the same rows, which would otherwise have been trained on.
-    seed = earlier.seed if earlier and not data.source.layout.packed else None
-    draft = Plan(
-        draw_seed(db) if seed is None else seed,
-        data.source.layout,
-        data.preparation,
-        "stages" if staged else "fixed",
-        architectures=architectures,
-        space=Space(tuple(Arm.of(choice.config) for choice in choices)),
-        frequency=frequency,
-        use_gpus=given.use_gpus,
-    )
     record: Row = vars(given) | {
         **names_as_typed(given.model),
         "model_selection_table": selection,
         "object_table": functions.table,
-        "metrics_compute_frequency": frequency or iterations,
+        "metrics_compute_frequency": given.metrics_compute_frequency or given.num_iterations,
         "warm_start": bool(earlier),
         "extra_tables": added or None,
         "start_training_time": db.now(),
@@ -129,19 +107,7 @@ def _fit(
     with db.connect() as connection:
         announce(db, connection, model)
         functions.send(connection)
-        trust.allow_callbacks(db, connection, draft.space)
-        plan, facts = prepare(
-            connection, data.source, draft, SearchOptions(search={"num_iterations": iterations})
-        )
-        db.notify(*facts.notices)
-        if library:
-            plan = replace(plan, starting=library.send_weights(connection, architectures))
-        ledger = Ledger(plan)
-        for choice in choices:
-            architecture = plan.architecture(choice.config)
-            initial = earlier.send(connection, choice.key, architecture) if earlier else None
-            trial = Trial(choice.key, choice.config, 0, iterations, initial=initial)
-            ledger.add(Stages(plan).first(initial) if staged else trial)
+        ledger, prepared = _planned(db, connection, given, choices, earlier, staged)
         driver = Driver(db, connection, ledger)
         driver.run(Budget())
         driver.require_winner()
@@ -153,9 +119,71 @@ def _fit(
         if "_recent" in added:
             extras.write_recent(writer, connection, ledger)
         ledger = extras.as_one_trial(ledger) if staged else ledger
-        results = Results(writer, connection, ledger, facts)
+        results = Results(writer, connection, ledger, prepared)
         record["end_training_time"] = db.now()
         (results.write_several if several else results.write_one)(choices, record)
+
+
+def _checked(
+    db: Database, given: _Arguments, choices: list[Choice], several: bool
+) -> tuple[_Arguments, list[Choice]]:
+    """The arguments with the choices' families, and the choices with the model parameters."""
+    _ITERATIONS.check("num_iterations", given.num_iterations or 0)
+    _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
+    if given.as_madlib:
+        _refuse_what_madlib_does(db, given, choices, several)
+    for choice in choices if several else ():
+        refuse_single_model_keys(choice.config.fit)
+    fixed = _model_params(given.model_params_grid)
+    choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
+    if families := [choice.config.family for choice in choices if choice.config.family]:
+        given = replace(given, family=", ".join(dict.fromkeys(families)))
+    return given, choices
+
+
+def _planned(
+    db: Database,
+    connection: Connection,
+    given: _Arguments,
+    choices: list[Choice],
+    earlier: EarlierFit | None,
+    staged: bool,
+) -> tuple[Ledger, Prepared]:
+    """Prepare the data, and enter a trial for each choice."""
+    library, architectures = _architectures(db, given, choices)
+    trained = earlier.adopt_encoder(connection, [c.key for c in choices]) if earlier else None
+    data = open_source(db, given, architectures, trained)
+    # The same seed holds out the same rows, which would otherwise have been trained on.
+    seed = earlier.seed if earlier and not data.source.layout.packed else None
+    draft = Plan(
+        draw_seed(db) if seed is None else seed,
+        data.source.layout,
+        data.preparation,
+        "stages" if staged else "fixed",
+        architectures=architectures,
+        space=Space(tuple(Arm.of(choice.config) for choice in choices)),
+        frequency=given.metrics_compute_frequency,
+        use_gpus=given.use_gpus,
+    )
+    trust.allow_callbacks(db, connection, draft.space)
+    options = SearchOptions(search={"num_iterations": given.num_iterations})
+    plan, prepared = prepare(connection, data.source, draft, options)
+    db.notify(*prepared.notices)
+    initial = {
+        c.key: earlier.send(connection, c.key, plan.architecture(c.config)) if earlier else None
+        for c in choices
+    }
+    if library:
+        fresh = {choice.config.model_id for choice in choices if not initial[choice.key]}
+        starting = library.send_weights(
+            connection, [a for a in architectures if a.model_id in fresh]
+        )
+        plan = replace(plan, starting=starting)
+    ledger, iterations = Ledger(plan), plan.search["num_iterations"]
+    for choice in choices:
+        trial = Trial(choice.key, choice.config, 0, iterations, initial=initial[choice.key])
+        ledger.add(Stages(plan).first(trial.initial) if staged else trial)
+    return ledger, prepared
 
 
 def _refuse_what_madlib_does(

@@ -49,7 +49,7 @@ def madlib_keras_evaluate(
             raise WrongType(
                 f'"{model.table.name}" was trained on ordinary rows', "Use automl_evaluate."
             )
-        packed.require_like(trained)
+        packed.match(trained)
         source = PackedRows(db, packed, None)
         source.layout = _as_trained(packed, trained)
         packing.send(connection, source)

@@ -64,7 +64,7 @@ class Results:
     writer: TableWriter
     connection: Connection
     ledger: Ledger
-    facts: Prepared
+    prepared: Prepared
 
     def write_one(self, choices: list[Choice], record: Row) -> None:
         (info,) = self._info(choices)
@@ -98,8 +98,8 @@ class Results:
         self.writer.add_model("", self.connection, model, plan.architecture(trial.config), values)
 
     def _class_columns(self) -> dict[str, str]:
-        return self.writer.class_columns(targets_with_classes(self.ledger.plan, self.facts))
+        return self.writer.class_columns(targets_with_classes(self.ledger.plan, self.prepared))
 
     def _summarise(self, columns: dict[str, str], values: Row) -> None:
         plan = self.ledger.plan
-        self.writer.create_summary(columns, "the summary of a fit", plan, self.facts, values)
+        self.writer.create_summary(columns, "the summary of a fit", plan, self.prepared, values)

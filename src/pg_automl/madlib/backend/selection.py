@@ -61,7 +61,7 @@ def generate_model_configs(
     trust.uses_callbacks(db, space)
     table = output_table(db, model_selection_table)
     _create_missing(db, table, model_arch_table, functions)
-    selection = Selection(db, Relation(db, table))
+    selection = SelectionTable(db, Relation(db, table))
     selection.extend_to(library, functions)
     present = [choice.config for choice in selection.choices(functions, may_be_empty=True)]
     configs = _generate(db, space, present, **search)
@@ -95,9 +95,7 @@ def load_model_selection_table(
     _append(db, table, [(i, c, f) for i in ids for c in compiles.values() for f in fits.values()])
 
 
-class Selection:
-    """A model-selection table, opened for reading."""
-
+class SelectionTable:
     def __init__(self, db: Database, relation: Relation) -> None:
         self._db, self._relation = db, require_columns(relation, _WHAT, *_COLUMNS)
         self._summary = require_columns(

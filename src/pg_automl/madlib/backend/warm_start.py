@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, NotPermitted, WrongType
-from pg_automl.database.interface import Database
+from pg_automl.common.layout import Layout
+from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import table_parts
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions, models
@@ -14,7 +16,7 @@ from pg_automl.database.tables.checks import only_row, require_columns, sibling
 from pg_automl.database.tables.outputs import extra_tables
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.fitting import LoadWeights
+from pg_automl.protocol.fitting import AdoptEncoder, LoadWeights
 
 
 class EarlierFit:
@@ -41,13 +43,14 @@ class EarlierFit:
         if summary.has("random_state"):
             self.seed = only_row(db, summary, "random_state::pg_catalog.int8 AS seed")["seed"]
 
+    def adopt_encoder(self, connection: Connection, keys: list[int]) -> Layout | None:
+        """Have the rows encoded as they were. The models of one fit share their encoder."""
+        found = self._first_of(keys)
+        return connection.call(AdoptEncoder(found[0]["model_weights"])) if found else None
+
     def send(self, connection: Connection, key: int, architecture: Architecture) -> str | None:
         """The blob to start from, or None for a key that is new."""
-        which = f"mst_key = {key:d}" if self._several else "true"
-        found = self._db.query(
-            f"SELECT model_weights, model_arch::pg_catalog.text FROM {self.model}"
-            f" WHERE model_weights IS NOT NULL AND {which}"
-        )
+        found = self._first_of([key])
         if not found:
             return None
         if _frozen_or_not(json.loads(found[0]["model_arch"] or "null")) != _frozen_or_not(
@@ -58,10 +61,24 @@ class EarlierFit:
                 f'the weights in {row}"{self.model.name}" belong to another architecture',
                 "To transfer weights between architectures of one shape, give them to load_model.",
             )
-        return connection.call(LoadWeights(architecture, found[0]["model_weights"], warm=True))
+        loaded = connection.call(LoadWeights(architecture, found[0]["model_weights"]))
+        if loaded.differences:
+            raise InvalidParameter(
+                f'the models in "{self.model.name}" were trained with unlike '
+                f"{' and '.join(loaded.differences)}, and cannot carry on together"
+            )
+        return loaded.name
 
     def drop(self) -> None:
         self._db.query(f"DROP TABLE {', '.join(str(table.table) for table in self._tables)}")
+
+    def _first_of(self, keys: list[int]) -> Sequence[Row]:
+        listed = ", ".join(f"{key:d}" for key in keys)
+        which = f"AND mst_key IN ({listed}) ORDER BY mst_key" if self._several else ""
+        return self._db.query(
+            f"SELECT model_weights, model_arch::pg_catalog.text FROM {self.model}"
+            f" WHERE model_weights IS NOT NULL {which} LIMIT 1"
+        )
 
 
 def _frozen_or_not(document: Any) -> Any:

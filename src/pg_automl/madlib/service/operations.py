@@ -35,7 +35,7 @@ from pg_automl.service.operations.predicting import Opened, Predictions
 from pg_automl.service.session import Session, handles
 from pg_automl.serving import formatting
 from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
-from pg_automl.serving.starting import network_with, trained_encoder
+from pg_automl.serving.starting import model_card, network_with
 
 
 @dataclass
@@ -72,7 +72,7 @@ def next_buffer(session: Session, request: NextBuffer) -> PackedBuffer:
 @handles(OpenKerasModel)
 def open_keras_model(session: Session, request: OpenKerasModel) -> None:
     architecture, blob = request.architecture, request.weights
-    if (before := trained_encoder(blob)) and not before.tensors:
+    if (card := model_card(blob)) and not card.encoder.tensors:
         raise InvalidParameter(
             "these weights were trained on rows that pg_automl had scaled",
             "Predict from their model table, which keeps the scaling.",
