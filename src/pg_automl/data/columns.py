@@ -17,26 +17,47 @@ from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_
 from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
 
+_WAITING_BYTES = 64 << 10
 Values = np.ndarray | Sequence[Any]
 """Some rows of a column: floats, with NaN for what is missing; or Python's values, with None."""
 
 
 class DiskArray:
-    """An array on disk that grows at its end."""
+    """An array on disk that grows at its end.
+
+    Small appends wait in memory: a wide table has a file for each column, and few rows in a chunk.
+    """
 
     def __init__(self, path: Path, dtype: type | np.dtype) -> None:
-        self.path, self.dtype, self.size = path, np.dtype(dtype), 0
-        path.touch()
+        self._path, self.dtype, self.size = path, np.dtype(dtype), 0
+        self._waiting, self._on_disk = bytearray(), False
+
+    @property
+    def path(self) -> Path:
+        """Of a file that holds all of it."""
+        if self._waiting or not self._on_disk:
+            self._write(b"")
+        return self._path
 
     def append(self, values: np.ndarray) -> None:
         values = np.ascontiguousarray(values, self.dtype)
-        with self.path.open("ab") as file:
-            file.write(values.reshape(-1).view(np.uint8).data)  # `tofile` would hide errno
+        data = values.reshape(-1).view(np.uint8).data
+        if len(self._waiting) + len(data) > _WAITING_BYTES:
+            self._write(data)
+        else:
+            self._waiting += data
         self.size += values.size
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        count = (self.size if stop is None else stop) - start
-        return np.fromfile(self.path, self.dtype, count, offset=start * self.dtype.itemsize)
+        stop = self.size if stop is None else stop
+        if not self._on_disk:
+            return np.frombuffer(self._waiting, self.dtype)[start:stop].copy()
+        return np.fromfile(self.path, self.dtype, stop - start, offset=start * self.dtype.itemsize)
+
+    def _write(self, data: Buffer) -> None:
+        with self._path.open("ab") as file:  # `tofile` would hide errno
+            file.writelines((self._waiting, data))
+        self._waiting, self._on_disk = bytearray(), True
 
 
 class Spooled:

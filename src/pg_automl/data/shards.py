@@ -23,6 +23,7 @@ from pg_automl.data.spool import Spool
 
 SHARD_BYTES = 32 << 20
 _BLOCK_BYTES = 4 << 20
+_COLUMN_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ class ShardWriter:
         files = [DiskArray(folder / f"shard-{index}", self._type) for index in range(count)]
         place_of = np.full(self._spool.rows, -1)
         place_of[self._rows.index] = np.arange(rows)
-        step = max(_BLOCK_BYTES // self._type.itemsize, 1)
+        # Each column of a block is a read of its own.
+        block_bytes = max(_BLOCK_BYTES, len(self._features) * _COLUMN_BYTES)
+        step = max(block_bytes // self._type.itemsize, 1)
         first_new = 0 if seed is None else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()

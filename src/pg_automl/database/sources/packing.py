@@ -21,7 +21,10 @@ from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.transfer import BeginSource, Chunk
 
 _CHUNK_BYTES = 4 << 20
+_COLUMN_BYTES = 12 << 10
 _CHUNK_PAGES = 256
+_FEW_COLUMNS = 16
+_WIDE_PAGES, _WIDE_CELLS = 2048, 1 << 21
 
 
 class Source(Protocol):
@@ -108,17 +111,29 @@ class TableSource:
 
 def _by_page(packed: str, table: Relation, columns: int) -> str:
     """Needs neither an index nor a sort."""
-    step = max(min(_CHUNK_PAGES, 16 * _CHUNK_PAGES // max(columns, 1)), 8)
     pages = (
         f"pg_catalog.pg_relation_size({table.oid}::pg_catalog.oid::pg_catalog.regclass)"
         " / pg_catalog.current_setting('block_size')::int8"
     )
-    bound = "pg_catalog.format('(%s,0)', p.page + {})::pg_catalog.tid"
-    return (
-        f"SELECT c.* FROM pg_catalog.generate_series(0::int8, {pages}, {step}::int8) p(page),"
-        f" LATERAL ({packed} FROM {table.table} t"
-        f" WHERE t.ctid >= {bound.format(0)} AND t.ctid < {bound.format(step)}) c WHERE c.rows > 0"
-    )
+
+    def scan(first: str, end: str) -> str:
+        bound = "pg_catalog.format('(%s,0)', {})::pg_catalog.tid".format
+        return f"FROM {table.table} t WHERE t.ctid >= {bound(first)} AND t.ctid < {bound(end)}"
+
+    ranges = f"pg_catalog.generate_series(0::int8, {pages}, {_CHUNK_PAGES}::int8) p(page)"
+    end = f"p.page + {_CHUNK_PAGES}"
+    if columns > _FEW_COLUMNS:
+        # Each column of a chunk has a cost, so a wide table needs many rows in one. A page may
+        # hold one row or, where they are mostly NULL, hundreds: so they are counted first.
+        span = f"LEAST({pages} - b.page, {_WIDE_PAGES})"
+        step = f"{span} * {_WIDE_CELLS} / (pg_catalog.count(*) * {columns} + 1) + 1"
+        ranges = (
+            f"pg_catalog.generate_series(0::int8, {pages}, {_WIDE_PAGES}::int8) b(page), LATERAL"
+            f" (SELECT {step} AS step {scan('b.page', f'b.page + {_WIDE_PAGES}')}) n,"
+            f" pg_catalog.generate_series(b.page, b.page + {_WIDE_PAGES - 1}, n.step) p(page)"
+        )
+        end = f"LEAST(p.page + n.step, b.page + {_WIDE_PAGES})"
+    return f"SELECT c.* FROM {ranges}, LATERAL ({packed} {scan('p.page', end)}) c WHERE c.rows > 0"
 
 
 def _by_size(packed: str, table: Relation, fields: list[PackedField], condition: str) -> str:
@@ -127,9 +142,10 @@ def _by_size(packed: str, table: Relation, fields: list[PackedField], condition:
     sizes = [field.bytes for field in fields]
     size = " + ".join([str(12 * sizes.count("12") + 1), *(s for s in sizes if s != "12")])
     total = f"pg_catalog.sum(({size})::int4) OVER (ROWS UNBOUNDED PRECEDING)"
+    chunk_bytes = max(_CHUNK_BYTES, len(fields) * _COLUMN_BYTES)
     listed = "".join(f", t.{quote(name)}" for name in names)
     return (
-        f"{packed} FROM (SELECT t.{end} / {_CHUNK_BYTES} AS {chunk}, t.* FROM"
+        f"{packed} FROM (SELECT t.{end} / {chunk_bytes} AS {chunk}, t.* FROM"
         f" (SELECT {total} AS {end}{listed} FROM {table.table} t WHERE {condition}) t"
         f" ORDER BY 1, 2) t GROUP BY t.{chunk} ORDER BY t.{chunk}"
     )

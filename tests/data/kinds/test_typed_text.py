@@ -1,0 +1,79 @@
+"""Numbers and dates that people typed into a text column."""
+
+import numpy as np
+import pytest
+
+from pg_automl.common.layout import Preparation
+from pg_automl.data import spool as spool_module
+from pg_automl.data.features.encoding import RowEncoder
+from pg_automl.data.preparing import Preparer
+from tests.support.training import spool_of
+
+NUMBERS = np.arange(1, 201) * 37.25
+
+
+def learnt(folder, texts, legacy=False):
+    """The column's kind, what it becomes, and what the user is told."""
+    spool = spool_of(folder, {"x": texts}, {"y": np.sin(np.arange(len(texts)))})
+    preparer = Preparer(spool, Preparation(validation_split=0, legacy=legacy), 0)
+    encoder = preparer.describe(1)
+    column = spool.features["x"]
+    fields = RowEncoder(encoder, spool.layout).encode(
+        len(texts), lambda _: column.values(0, len(texts))
+    )
+    said = [f"{'WARNING' if n.warning else 'NOTICE'}: {n.text}" for n in preparer.notices]
+    return encoder.inputs[0].kind, fields["scalars"].ravel(), said
+
+
+def european(number):
+    return f"{number:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [str, " {:.2f} ".format, "{:,.2f}".format, "${:,.2f}".format, "{:.8e}".format, european],
+)
+def test_numbers_are_read_as_numbers(tmp_path, spell):
+    kind, numbers, said = learnt(tmp_path, [*map(spell, NUMBERS.tolist()), "", "N/A", " null"])
+    assert (kind, said) == ("number", ['NOTICE: text column "x" is read as numbers'])
+    np.testing.assert_allclose(numbers, [*NUMBERS, np.nan, np.nan, np.nan])
+
+
+def test_iso_dates_are_read_as_dates(tmp_path):
+    texts = ["1970-01-02", "1970-01-01 01:00", "1970-01-01T02:00:00+01:00", "n/a"] * 5
+    kind, numbers, said = learnt(tmp_path, texts)
+    assert (kind, said) == ("time", ['NOTICE: text column "x" is read as dates'])
+    np.testing.assert_equal(numbers[:4], [86400, 3600, 3600, np.nan])
+
+
+def test_more_distinct_values_than_the_spool_has_codes_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool_module, "_DISTINCT_CATEGORIES", 50)
+    np.testing.assert_equal(learnt(tmp_path, list(map(str, NUMBERS)))[1], NUMBERS)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["007", "012", "345"], ["1", "2", "3", "more"], ["4111111111111111", "5500005555555559"]],
+)
+def test_codes_stay_categories(tmp_path, texts):
+    assert learnt(tmp_path, texts * 9)[::2] == ("category", [])
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind", "said"),
+    [
+        (["1,234", "12,500"] * 9, "number", 'WARNING: the comma in column "x" is ambiguous'),
+        (["1,5", "2.25"] * 9, "category", "'2.25' and '1,5' have different decimal marks"),
+        (["03/04/2021", "05/06/2021"] * 9, "category", "order of day and month in '03/04/2021'"),
+        ([*map(str, NUMBERS), "ask"], "number", "1 row, such as 'ask', which counts as NULL"),
+        ([*map(str, NUMBERS), *["9 kg"] * 50], "category", "in 50 rows, such as '9 kg'"),
+    ],
+)
+def test_a_doubt_is_named(tmp_path, texts, kind, said):
+    found = learnt(tmp_path, texts)
+    assert found[0] == kind
+    assert said in found[2][-1]
+
+
+def test_a_search_planned_by_the_first_release_keeps_its_categories(tmp_path):
+    assert learnt(tmp_path, ["1.5", "2.5"] * 9, legacy=True)[0] == "category"
