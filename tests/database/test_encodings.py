@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from pg_automl.admin import extension
+from pg_automl.backend.encoding import ServerEncoding
 from pg_automl.client import AutoML
 from tests.support.madlib import COMPILE, FIT, Script, dense
 from tests.support.searches import plan, run
@@ -85,6 +86,23 @@ def test_messages(db):
     assert any("fixé" in notice for notice in said)
 
 
+def test_postgresqls_own_errors_keep_their_accents(db):
+    """PL/Python by itself would lose them, and then crash the server."""
+    db.execute("CREATE VIEW cassé AS SELECT numéro, cité::int, état FROM pièces")
+    with refused(db, "22P02", "Zürich"), db.transaction():
+        plan(db, source="cassé", target="état")
+    with refused(db, "42501", MODEL), db.transaction():
+        db.execute("SET LOCAL ROLE automl_user; SELECT automl_predict_label('modèle', ARRAY[1])")
+    assert evaluate(db, MODEL, "pièces")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    "name, written", [("LATIN1", r"é \u4e2d"), ("WIN1251", r"\xe9 \u4e2d"), ("SQL_ASCII", "é 中")]
+)
+def test_a_notice_has_only_characters_of_the_database(name, written):
+    assert ServerEncoding(name).notice("é 中") == written
+
+
 def test_madlibs_calls(db):
     madlib = Script(db, "public")
     madlib.train_test_split("pièces", "coupé", 0.5, grouping_cols="cité")
@@ -129,3 +147,6 @@ def test_bytes_of_no_known_encoding_are_refused(db):
     db.execute(r"UPDATE pièces SET cité = E'Gen\xe8ve' WHERE numéro = 2")
     with refused(db, "22021"), db.transaction():
         call(db, "automl_predict", MODEL, "pièces", "prévu")
+    db.execute("CREATE VIEW cassé AS SELECT cité::int, état FROM pièces WHERE numéro = 2")
+    with refused(db, "22P02", r"Gen\xe8ve"), db.transaction():
+        plan(db, source="cassé", target="état")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from pg_automl.backend.escaping import in_ascii
+from pg_automl.backend.encoding import ServerEncoding
 from pg_automl.common.errors import Unavailable
 from pg_automl.common.layout import Notice
 from pg_automl.database.interface import Database, Row, parameter_type
@@ -21,34 +20,39 @@ class PlPython(Database):
         self._plpy, self._library = plpy, library
         self._postmaster = os.getppid()
         self.Error = plpy.SPIError
+        found = plpy.execute("SELECT pg_catalog.getdatabaseencoding() AS name")
+        self._encoding = ServerEncoding(found[0]["name"])
+        self._call = self._encoding.call
 
     def query(self, sql: str, *values: Any) -> Sequence[Row]:
         if not values:
-            return self._plpy.execute(self._statement(sql))  # type: ignore[no-any-return]
+            return self._call(self._plpy.execute, self._encoding.statement(sql))
         return self.prepare(sql, *map(parameter_type, values))(*values)
 
     def prepare(self, sql: str, *types: str) -> Callable[..., Sequence[Row]]:
-        plan = self._plpy.prepare(self._statement(sql), [f"pg_catalog.{name}" for name in types])
-        return lambda *values: plan.execute(list(values))
+        qualified = [f"pg_catalog.{name}" for name in types]
+        plan = self._call(self._plpy.prepare, self._encoding.statement(sql), qualified)
+        return lambda *values: self._call(plan.execute, list(values))
 
     def stream(self, sql: str) -> Iterator[Row]:
         # Compiling a query with an aggregate per column takes longer than running it.
         jit = self.setting("jit")
         self.query("SELECT pg_catalog.set_config('jit', 'off', true)")
-        cursor = self._plpy.cursor(self._statement(sql))
+        cursor = self._call(self._plpy.cursor, self._encoding.statement(sql))
         self.query("SELECT pg_catalog.set_config('jit', $1, true)", jit)
-        while rows := cursor.fetch(1):
+        while rows := self._call(cursor.fetch, 1):
             yield rows[0]
         cursor.close()
 
     def commit(self) -> None:
-        self._plpy.commit()
+        self._call(self._plpy.commit)
 
     def send_notice(self, notice: Notice) -> None:
-        (self._plpy.warning if notice.warning else self._plpy.notice)(notice.text)
+        send = self._plpy.warning if notice.warning else self._plpy.notice
+        send(self._encoding.notice(notice.text))
 
     def raise_if_interrupted(self) -> None:
-        self._plpy.execute("SELECT")  # PostgreSQL acts on a cancel only in SPI
+        self.query("SELECT")  # PostgreSQL acts on a cancel only in SPI
         if os.getppid() != self._postmaster:  # no new server can start until its backends end
             raise Unavailable("the PostgreSQL server has died")
 
@@ -61,10 +65,3 @@ class PlPython(Database):
                 "Run `pg-automl check` on the server's machine.",
             ) from None
         return Connection(site["socket"], site["start_hint"], self.check_interrupts, greet)
-
-    def _statement(self, sql: str) -> str:
-        return sql if sql.isascii() or self._takes_utf8 else in_ascii(sql)
-
-    @functools.cached_property
-    def _takes_utf8(self) -> bool:
-        return self.setting("server_encoding") in ("UTF8", "SQL_ASCII")
