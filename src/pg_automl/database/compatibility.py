@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pg_automl.common.signature import Feature, Signature
 
 _NUMERIC = {"number", "boolean"}
+_SINGLE = {*_NUMERIC, "time", "category"}
 _LISTED = 10
 
 
@@ -43,9 +44,9 @@ def _of_inputs(old: tuple[Feature, ...], new: tuple[Feature, ...]) -> Iterator[s
 
 
 def _takes_the_same(old: Feature, new: Feature) -> bool:
-    if {old.kind, new.kind} <= _NUMERIC or old.kind == new.kind == "category":
-        return True
-    return (old.kind, old.size) == (new.kind, new.size)
+    if old.type and old.type == new.type and {old.kind, new.kind} <= _SINGLE:
+        return True  # such as text that one model reads as categories, and the other as numbers
+    return {old.kind, new.kind} <= _NUMERIC or (old.kind, old.size) == (new.kind, new.size)
 
 
 def _of_outputs(old: Contract, new: Contract) -> Iterator[str]:
