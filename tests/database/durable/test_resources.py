@@ -6,6 +6,7 @@ import time
 import psutil
 import psycopg
 import pytest
+from scipy.stats import theilslopes
 
 from tests.support.searches import (
     LONG_ROUND,
@@ -98,13 +99,13 @@ def test_twenty_fits_at_once_all_finish_alike(db, connect):
     assert all(outcome(db, f"m{n}") == outcome(db, "m0") for n in range(20))
 
 
-def test_memory_levels_off_over_five_searches(sandbox, db):
+def test_memory_levels_off(sandbox, db):
     db.execute("CREATE TABLE wide AS SELECT id, y, array_fill(x1, '{5000}') AS v FROM base")
     pids = {"backend": db.info.backend_pid, "service": sandbox.service_pid}
     pids |= {segment["segment"]: segment["pid"] for segment in segments(sandbox)}
     optimizers = [{"optimizer": "SGD", "lr": [1e-3, 1e-2, 1e30]}]
     before, used = fit_folders(sandbox), []
-    for number in range(5):
+    for number in range(18):
         winner = search(
             db,
             f"m{number}",
@@ -115,9 +116,10 @@ def test_memory_levels_off_over_five_searches(sandbox, db):
         assert winner.failed
         until(lambda: fit_folders(sandbox) <= before)
         used.append({name: _private_memory(pid) for name, pid in pids.items()})
-    # A search moves 4 MB of rows and 15 MB of weights. A segment may sit out the first.
+    # A search moves 4 MB of rows and 15 MB of weights. One reading can be 30 MB off the next, by
+    # what malloc has yet to give back, so only a trend shows a leak. The first searches import.
     for name in pids:
-        assert used[4][name] < max(used[0][name], used[1][name], used[2][name]) + 20 * MB, used
+        assert theilslopes([sizes[name] for sizes in used[2:]]).slope < 2 * MB, used
 
 
 def _private_memory(pid):
