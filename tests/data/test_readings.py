@@ -7,7 +7,8 @@ import pytest
 
 from pg_automl.common.layout import Column, Layout, Readings
 from pg_automl.data import readings as readings_module
-from pg_automl.data.sources import copy_signal
+from pg_automl.data.encoder import Signal
+from pg_automl.data.sources import SignalCopier
 from pg_automl.data.spool import Spool
 from tests.support.training import array_send
 
@@ -22,6 +23,10 @@ def spool_readings(folder, ids, keys, order, values):
         buffers = [array_send(keys[chunk], 20, ">i8"), array_send(order[chunk])]
         spool.append("readings", len(chunk), [], buffers + list(map(array_send, values[chunk].T)))
     return spool
+
+
+def copier(spool):
+    return SignalCopier(spool.readings, Signal(spool.readings.channels), spool.name_of)
 
 
 @pytest.mark.parametrize("arrangement", ["sorted", "interleaved", "shuffled"])
@@ -39,7 +44,7 @@ def test_any_arrangement_gives_the_same_signals(tmp_path, monkeypatch, arrangeme
     spool = spool_readings(tmp_path, [5, 7, -3], keys[sent], order[sent], values[sent])
     for row, key in enumerate([5, 7, -3]):
         file = io.BytesIO()
-        mean, spread = copy_signal(spool.readings, row, file, spool.name_of)
+        mean, spread = copier(spool).copy(row, file)
         assert file.getvalue() == values[keys == key].tobytes()
         np.testing.assert_allclose(mean, values[keys == key].mean(0), atol=1e-6)
         np.testing.assert_allclose(spread, values[keys == key].std(0), atol=1e-6)
@@ -50,6 +55,6 @@ def test_a_gap_repeats_the_reading_before_it_across_blocks(tmp_path, monkeypatch
     nan, inf = np.nan, np.inf
     values = np.array([[nan, nan, nan, 1, nan, 2], [3, 4, inf, nan, 1e300, 5]]).T
     spool, file = spool_readings(tmp_path, [1], np.ones(6, int), np.arange(6), values), io.BytesIO()
-    copy_signal(spool.readings, 0, file, spool.name_of)
+    copier(spool).copy(0, file)
     filled = np.frombuffer(file.getvalue(), np.float32).reshape(6, 2).T
     assert filled.tolist() == [[1, 1, 1, 1, 1, 2], [3, 4, 4, 4, 4, 5]]

@@ -64,6 +64,21 @@ class Input:
 
 
 @dataclass(frozen=True)
+class LogScale:
+    """A skewed target is learnt as asinh(target / unit): a logarithm that also takes zero."""
+
+    unit: float
+    greatest: float
+    """Of the training targets."""
+    correction: float = 1.0
+    """Multiplies predictions, which would otherwise be medians where means are wanted."""
+
+    def __post_init__(self) -> None:
+        if not all(0 < value < math.inf for value in (self.unit, self.greatest, self.correction)):
+            raise Corrupt("a target has an impossible log scale")
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     kind: Literal["class", "number", "array"]
@@ -73,7 +88,13 @@ class Target:
     shape: tuple[int, ...] = ()
     """Of an array column."""
     center: tuple[float, ...] = ()
+    """With `scale`: taken after `log`, if there is one."""
     scale: tuple[float, ...] = ()
+    log: LogScale | None = None
+    nonnegative: bool = False
+    """No training target was negative, so no prediction is."""
+    decimal: str | None = None
+    """The decimal mark, where the column held numbers as text."""
 
     @property
     def head(self) -> Head:
@@ -98,6 +119,17 @@ class Signal:
     shape: SignalShape | None = None
     window_size: int | None = None
     window_step: int | None = None
+    origin: tuple[float, ...] = ()
+    """Subtracted before readings are rounded to float32, and so from `center` too. Mostly empty."""
+    low: tuple[float, ...] = ()
+    """With `high`: a reading outside them is absurd, and counts as missing."""
+    high: tuple[float, ...] = ()
+
+    @property
+    def typical(self) -> list[float]:
+        """Each channel's median, less `origin`: what stands in where all readings are absurd."""
+        origin = self.origin or (0.0,) * len(self.low)
+        return [a / 2 + b / 2 - at for a, b, at in zip(self.low, self.high, origin, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from pg_automl.data.encoder import Encoder, Input
+from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.targets.scaler import TargetsScaler
 
 _SOFT_CLIP = 3.0
 
@@ -33,9 +34,6 @@ class Scaler(nn.Module):
         """Rounded as readings are, so that a constant channel equals its own mean exactly."""
         return (values - self.center) * self.scale.reciprocal()
 
-    def undo(self, values: Tensor) -> Tensor:
-        return values * self.scale + self.center
-
 
 class Limits(nn.Module):
     """Makes absurd values missing, along the last dimension."""
@@ -43,7 +41,7 @@ class Limits(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, items: list[Input], dtype: torch.dtype) -> None:
+    def __init__(self, items: Sequence[Input | Signal], dtype: torch.dtype) -> None:
         super().__init__()
         self._any = any(item.low for item in items)
         low = [x for item in items for x in item.low or [-math.inf] * len(item.scale)]
@@ -55,6 +53,26 @@ class Limits(nn.Module):
         if not self._any:
             return values
         return values.masked_fill((values < self.low) | (values > self.high), torch.nan)
+
+
+class ReadingsCleaner(nn.Module):
+    """From raw readings to those that a shard holds, as `sources.SignalCopier` does."""
+
+    origin: Tensor
+    typical: Tensor
+
+    def __init__(self, signal: Signal) -> None:
+        super().__init__()
+        self.dtype = torch.float64 if signal.origin else torch.float32
+        """Of the raw readings."""
+        self._limits = Limits([signal], self.dtype)
+        self.register_buffer("origin", torch.tensor(signal.origin, dtype=torch.float64))
+        typical = signal.typical or [math.nan] * len(signal.channels)
+        self.register_buffer("typical", torch.tensor(typical, dtype=torch.float32))
+
+    def forward(self, readings: Tensor) -> Tensor:
+        readings = self._limits(readings)
+        return (readings - self.origin if len(self.origin) else readings).float()
 
 
 class Preprocessor(nn.Module):
@@ -70,8 +88,8 @@ class Preprocessor(nn.Module):
         self._vector_limits = Limits(vectors, dtypes["vectors"])
         self._image_limits = Limits(images, dtypes["image"])
         self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
-        self.targets = _scaler(encoder.targets, torch.float64)
-        """Over the target columns; a class is left as it is."""
+        self.readings = ReadingsCleaner(encoder.signal or Signal(()))
+        self.targets = TargetsScaler(encoder.targets)
         firsts = itertools.accumulate((item.size for item in scalars), initial=0)
         self._flagged = [at for at, item in zip(firsts, scalars, strict=False) if item.flagged]
         self._vector_sizes = [item.size for item in vectors]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pg_automl.common.errors import BadData, ProtocolError
-from pg_automl.common.layout import Readings
+from pg_automl.common.layout import Column, Readings
 from pg_automl.data.columns import DiskArray, Spooled, Texts, lookup, read_texts
-from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column
+from pg_automl.data.decoding import NULL_INTEGER, read_column
 from pg_automl.protocol.wire import Buffer
 
 BLOCK_VALUES = 1 << 21
+_POSTGRES_EPOCH = datetime.datetime(2000, 1, 1)
+_UNIX_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class ReadingsSpool:
@@ -37,7 +40,9 @@ class ReadingsSpool:
         self.lengths = np.zeros(len(keys), np.int64)
         self._owners = DiskArray(folder / "owners", np.int32)
         self._order = DiskArray(folder / "order", np.int64)
-        self._values = DiskArray(folder / "values", np.float32)
+        narrow = all(column.base in ("float4", "int2", "bool") for column in table.channels)
+        self._values = DiskArray(folder / "values", np.float32 if narrow else np.float64)
+        self._whole_order = True
         self._starts: np.ndarray | None = None
 
     def append(self, rows: int, buffers: Sequence[Buffer]) -> None:
@@ -52,13 +57,14 @@ class ReadingsSpool:
         known = self._keys[places] == keys
         wanted = slice(None) if known.all() else known
         owners = self._rows[places[wanted]]
-        order = _sortable(read_column(buffers[1], rows)[wanted])
+        times = read_column(buffers[1], rows)[wanted]
+        order, self._whole_order = _sortable(times), times.dtype.kind == "i"
         if (unordered := order == NULL_INTEGER).any():
             name = self._name_of(owners[unordered][0])
             raise BadData(f'a reading of {name} has no "{self._table.order.name}"')
-        values = np.empty((len(owners), len(self.channels)), np.float32)
+        values = np.empty((len(owners), len(self.channels)), self._values.dtype)
         for index, buffer in enumerate(buffers[2:]):
-            values[:, index] = as_float32(read_column(buffer, rows)[wanted])
+            values[:, index] = read_column(buffer, rows)[wanted]
         self.lengths += np.bincount(owners, minlength=len(self.lengths))
         self._owners.append(owners)
         self._order.append(order)
@@ -78,17 +84,18 @@ class ReadingsSpool:
         permutation = self._permutation(row, self._order.read(start, stop))
         for at, end in spans:
             # Mapped afresh each time, so that the pages it touches are let go again.
-            signal = np.memmap(
-                self._values.path, np.float32, "r", start * width * 4, (stop - start, width)
-            )
+            dtype, shape = self._values.dtype, (stop - start, width)
+            signal = np.memmap(self._values.path, dtype, "r", start * width * dtype.itemsize, shape)
             yield np.asarray(signal[permutation[at - start : end - start]])
 
     def _permutation(self, row: int, order: np.ndarray) -> np.ndarray:
         permutation = np.argsort(order)
         order.sort()
-        if (order[1:] == order[:-1]).any():
+        if (repeated := order[1:] == order[:-1]).any():
+            column = self._table.order
+            time = _shown_time(column, int(order[repeated.argmax()]), self._whole_order)
             raise BadData(
-                f'{self._name_of(row)} has two readings with the same "{self._table.order.name}"',
+                f'{self._name_of(row)} has two readings with the same "{column.name}", {time}',
                 "signal_order must give each reading of a sample its own place.",
             )
         return permutation
@@ -117,7 +124,7 @@ class ReadingsSpool:
             filled += counts
             np.memmap(order.path, np.int64)[places] = self._order.read(at, end)[by_owner]
             block = self._values.read(at * width, end * width).reshape(-1, width)
-            np.memmap(values.path, np.float32, shape=(size, width))[places] = block[by_owner]
+            np.memmap(values.path, values.dtype, shape=(size, width))[places] = block[by_owner]
         self._order.path.unlink()
         self._values.path.unlink()
         self._order, self._values = order, values
@@ -126,7 +133,8 @@ class ReadingsSpool:
     def _check_ids(self, first_validation_row: int) -> None:
         if self._keys[0] == (-1 if isinstance(self._ids, Texts) else NULL_INTEGER):
             raise BadData(f'a row has no "{self._ids.name}", so its readings cannot be found')
-        for place in np.flatnonzero(self._keys[1:] == self._keys[:-1])[:1]:
+        if (repeated := self._keys[1:] == self._keys[:-1]).any():
+            place = repeated.argmax()
             first, second = self._rows[place : place + 2]
             if first < first_validation_row <= second:
                 raise BadData(
@@ -151,3 +159,18 @@ def _sortable(order: np.ndarray) -> np.ndarray:
     numbers = order.astype(np.float64) + 0.0  # -0.0 and 0.0 are one time
     bits = numbers.view(np.int64)
     return np.where(np.isnan(numbers), NULL_INTEGER, bits ^ ((bits >> 63) & (2**63 - 1)))
+
+
+def _shown_time(column: Column, key: int, whole: bool) -> str:
+    """The value that `_sortable` made `key` of."""
+    number = key if whole else np.int64(key ^ ((key >> 63) & (2**63 - 1))).view(np.float64).item()
+    if column.kind != "time":
+        return str(number).removesuffix(".0")
+    try:
+        if whole:
+            time = _POSTGRES_EPOCH + datetime.timedelta(microseconds=number)
+            return f"{time}{'+00' * (column.time_type == 'timestamptz')}"
+        elapsed = datetime.timedelta(seconds=number)
+        return str((_UNIX_EPOCH + elapsed).date() if column.time_type == "date" else elapsed)
+    except OverflowError:
+        return "a time beyond the calendar"

@@ -13,14 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pg_automl.data import outliers
+from pg_automl.data.decoding import as_float32
+from pg_automl.data.values.outliers import Sketch, limits, sketch
 
 Blocks = Callable[[], Iterable[np.ndarray]]
 """Gives the same (rows, columns) pieces at each call, so that they need not fit in memory."""
 
-_FEATURE_GAP = 100
-_SKETCH_VALUES = 1 << 19
-_SKETCH_ROWS = 16, 4096
+_SEVERAL = 3
+_LARGE_OFFSET = 4096
+"""In spreads. Beyond it, float32 keeps fewer than four digits of what varies."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Scaling:
     high: tuple[float, ...] = ()
     constant: bool = False
     incomplete: bool = False
-    """Some value was NaN."""
+    """Some value was NaN; or several were absurd, which may be how the table says "none"."""
     absurd: tuple[float, ...] = ()
     """The furthest of the values that were set aside, if any was."""
 
@@ -45,20 +46,24 @@ def scalar_scaling(values: np.ndarray, legacy: bool) -> Scaling:
     incomplete = len(known) < len(values)
     low = high = absurd = np.empty(0)
     if not legacy:
-        _, low, high = outliers.limits(known[:, None], np.empty((0, 1)), _FEATURE_GAP)
+        _, low, high = limits(Sketch(known[:, None], np.empty((0, 1))), len(known))
         usual = (known >= low) & (known <= high)
+        incomplete |= bool((~usual).sum() >= _SEVERAL)
         known, absurd = known[usual], _furthest(known[~usual])
     first, median, third = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
     with np.errstate(over="ignore"):
         spread = third - first or float(known.std() if legacy else moments(known)[1])
     constant = bool(known.min() == known.max())
     scale = spread if 0 < spread < math.inf and not constant else 1.0
-    return Scaling((median,), (scale,), *_tuples(low, high), constant, incomplete, *_tuples(absurd))
+    return Scaling(
+        (median,), (scale,), _floats(low), _floats(high), constant, incomplete, _floats(absurd)
+    )
 
 
 def vector_scaling(blocks: Blocks, size: int, legacy: bool) -> Scaling:
     """Each element by its mean and standard deviation."""
-    sums = _Sums(size, None if legacy else channel_limits(blocks(), size))
+    found = None if legacy else sketch(blocks(), size)
+    sums = _Sums(size, limits(found, len(found.sample)) if found else None)
     for block in blocks():
         sums.add(block)
     center, scale = sums.moments(lambda by_element: by_element)
@@ -74,12 +79,15 @@ def image_scaling(
     """Each channel by its mean and standard deviation. A row of a block is a flat image."""
     form, axis = ((channels, -1), 1) if channels_first else ((-1, channels), 0)
     channel_of = np.arange(size) // (size // channels) if axis else np.arange(size) % channels
-    limits = None
-    if not legacy:
-        images = (block.reshape(len(block), *form) for block in blocks() if len(block))
-        pixels = (np.moveaxis(image, 2 - axis, 2).reshape(-1, channels) for image in images)
-        limits = channel_limits(pixels, channels)[:, channel_of]
-    sums = _Sums(size, limits)
+    counts = []
+
+    def pixels() -> Iterable[np.ndarray]:
+        for block in filter(len, blocks()):
+            counts.append(len(block))
+            yield np.moveaxis(block.reshape(len(block), *form), 2 - axis, 2).reshape(-1, channels)
+
+    found = None if legacy else sketch(pixels(), channels)
+    sums = _Sums(size, limits(found, sum(counts))[:, channel_of] if found else None)
     for block in blocks():
         sums.add(block)
     center, scale = sums.moments(lambda by_element: by_element.reshape(form).sum(axis))
@@ -87,15 +95,27 @@ def image_scaling(
     return sums.scaling(sums.origin[firsts] + center, scale, firsts)
 
 
-def signal_scaling(lengths: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> Scaling:
-    """Each channel by its mean and standard deviation, from those of each signal.
+def signal_range(
+    readings: Iterable[np.ndarray], channels: int, signals: int
+) -> list[tuple[float, ...]]:
+    """The `origin`, `low` and `high` of a `Signal`, which come before its scaling."""
+    found = sketch(readings, channels)
+    median, low, high = limits(found, signals)
+    distances = np.abs(found.sample - median)
+    spreads = [np.median(d[d > 0]) if (d > 0).any() else np.inf for d in distances.T]
+    offset = np.abs(median) / _LARGE_OFFSET > spreads
+    # Readings that float32 holds exactly lose nothing, and an exported model can take that type.
+    rounded = (np.abs(as_float32(found.sample) - found.sample) > 0).any(axis=0)
+    origin = np.where(offset, median, 0.0) if (offset & rounded).any() else np.empty(0)
+    return [_floats(origin), _floats(low), _floats(high)]
 
-    They must have been taken within `channel_limits`.
-    """
+
+def signal_scaling(lengths: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> Scaling:
+    """Each channel by its mean and standard deviation, from those of each signal."""
     share = lengths / lengths.sum()
     center = share @ means
     variance = share @ (spreads**2 + (means - center) ** 2)
-    return Scaling(*_tuples(center, np.where(variance > 0, np.sqrt(variance), 1.0)))
+    return Scaling(_floats(center), _floats(np.where(variance > 0, np.sqrt(variance), 1.0)))
 
 
 def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,38 +124,12 @@ def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.nanmean(values / unit, axis=0) * unit, np.nanstd(values / unit, axis=0) * unit
 
 
-def channel_limits(blocks: Iterable[np.ndarray], channels: int) -> np.ndarray:
-    """Three rows: a typical value of each column, and the limits of what is not absurd.
-
-    Of each of a bounded number of groups of rows, it keeps the first row and the extremes.
-    """
-    groups = int(np.clip(_SKETCH_VALUES // channels, *_SKETCH_ROWS)) // 2 * 2
-    sample, least, greatest = np.full((3, groups, channels), np.nan)
-    seen, span = 0, 1  # group g holds the rows from g * span
-    for block in filter(len, blocks):
-        while seen + len(block) > groups * span:
-            span, rest = 2 * span, np.full((groups // 2, channels), np.nan)
-            sample = np.vstack([sample[::2], rest])
-            least = np.vstack([np.fmin.reduceat(least, np.arange(0, groups, 2)), rest])
-            greatest = np.vstack([np.fmax.reduceat(greatest, np.arange(0, groups, 2)), rest])
-        starts = np.arange(-(seen % span), len(block), span)
-        at = slice(seen // span, seen // span + len(starts))
-        sample[at][starts >= 0] = block[starts[starts >= 0]]
-        least[at] = np.fmin(least[at], np.fmin.reduceat(block, np.maximum(starts, 0)))
-        greatest[at] = np.fmax(greatest[at], np.fmax.reduceat(block, np.maximum(starts, 0)))
-        seen += len(block)
-    used = max(-(-seen // span), 1)
-    extremes = np.vstack([least[:used], greatest[:used]]) if span > 1 else least[:0]
-    sample, extremes = (np.where(np.isinf(a), np.nan, a) for a in (sample[:used], extremes))
-    return np.array(outliers.limits(sample, extremes, _FEATURE_GAP))
-
-
 class _Sums:
     """By column, about an origin near the data: sums about zero would cancel its digits."""
 
-    def __init__(self, size: int, limits: np.ndarray | None) -> None:
-        self._limits = limits
-        self.origin = np.zeros(size) if limits is None else limits[0]
+    def __init__(self, size: int, bounds: np.ndarray | None) -> None:
+        self._limits = bounds
+        self.origin = np.zeros(size) if bounds is None else bounds[0]
         self._count, self._total, self._squares = np.zeros((3, size))
         self.least, self.greatest = np.full(size, np.inf), np.full(size, -np.inf)
         self._incomplete, self._absurd = False, np.empty(0)
@@ -167,13 +161,15 @@ class _Sums:
         scale = np.where(scale > 0, scale, scale.max() or 1.0)
         low, high = np.empty((2, 0)) if self._limits is None else self._limits[1:, kept]
         constant = not (self.greatest > self.least).any()
-        numbers = _tuples(center, scale, low, high)
-        return Scaling(*numbers, constant, self._incomplete, *_tuples(self._absurd))
+        return Scaling(
+            _floats(center), _floats(scale), _floats(low), _floats(high),
+            constant, self._incomplete, _floats(self._absurd),
+        )  # fmt: skip
 
 
 def _furthest(values: np.ndarray) -> np.ndarray:
     return values[np.argsort(np.abs(values))[-1:]]
 
 
-def _tuples(*arrays: np.ndarray) -> list[tuple[float, ...]]:
-    return [tuple(array.tolist()) for array in arrays]
+def _floats(array: np.ndarray) -> tuple[float, ...]:
+    return tuple(array.tolist())

@@ -14,11 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType
+from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays, DiskArray
 from pg_automl.data.encoder import Encoder, Input, Signal
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
-from pg_automl.data.sources import ArraySignals, SignalSource, copy_signal
+from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
 from pg_automl.data.spool import Spool
 
 SHARD_BYTES = 32 << 20
@@ -125,7 +126,9 @@ class ShardWriter:
         self._source = signal_source(spool, encoder.inputs, rows.index)
         self._check_shapes()
         self.lengths = np.zeros(len(rows.index), np.int64)
-        if self._source:
+        self._copier = None
+        if self._source and encoder.signal:
+            self._copier = SignalCopier(self._source, encoder.signal, spool.name_of)
             self.lengths = self._source.lengths[rows.index]
             self._check_windows()
         self.means, self.spreads = np.zeros((2, len(rows.index), *self._type["mean"].shape))
@@ -155,6 +158,10 @@ class ShardWriter:
                 files[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, files))
 
+    def warnings(self, new_rows: str) -> list[Notice]:
+        """About what `write` saw. `new_rows` is what to call those that `drift` counts."""
+        return self.drift.warnings(new_rows) + (self._copier.warnings() if self._copier else [])
+
     def _records(self, start: int, places: np.ndarray, first_new: int) -> np.ndarray:
         stop, features = start + len(places), self._features
         wanted = slice(None) if (places >= 0).all() else places >= 0
@@ -178,14 +185,13 @@ class ShardWriter:
         if unordered:
             records = _taken(records, np.argsort(records["place"]))
         size, signal_name = records.nbytes, None
-        if self._source:
+        if self._copier:
             signal_name, places = f"{disk.path.name}-signal", records["place"]
             with disk.path.with_name(signal_name).open("wb") as file:
                 for place in places.tolist():
                     self._check()
-                    self.means[place], self.spreads[place] = copy_signal(
-                        self._source, self._rows.index[place], file, self._spool.name_of
-                    )
+                    row = int(self._rows.index[place])
+                    self.means[place], self.spreads[place] = self._copier.copy(row, file)
                 size += file.tell()
             records["mean"], records["spread"] = self.means[places], self.spreads[places]
         if unordered or self._source:

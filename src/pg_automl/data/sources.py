@@ -8,8 +8,10 @@ from typing import BinaryIO, Protocol
 import numpy as np
 
 from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays
 from pg_automl.data.decoding import as_float32
+from pg_automl.data.encoder import Signal
 
 
 class SignalSource(Protocol):
@@ -17,7 +19,7 @@ class SignalSource(Protocol):
     lengths: np.ndarray
 
     def blocks(self, row: int) -> Iterator[np.ndarray]:
-        """The row's signal in order, as (readings, channels) float32 pieces."""
+        """The row's signal in order, as (readings, channels) pieces of float32 or float64."""
 
 
 class ArraySignals:
@@ -55,7 +57,7 @@ class ArraySignals:
 
     def blocks(self, row: int) -> Iterator[np.ndarray]:
         parts = [c.disk.read(*c.offsets[row : row + 2]).reshape(-1, w) for c, w in self._columns]
-        yield as_float32(np.hstack(parts))
+        yield np.hstack(parts)
 
 
 def channels_of(shape: tuple[int, ...]) -> int:
@@ -63,25 +65,73 @@ def channels_of(shape: tuple[int, ...]) -> int:
     return {0: 0, 1: 1, 2: shape[-1] if shape else 0}.get(len(shape), -1)
 
 
-def copy_signal(
-    source: SignalSource, row: int, file: BinaryIO, name_of: Callable[[int], str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Write one signal with its gaps filled, and return its channels' means and spreads."""
-    if not source.lengths[row]:
-        raise BadData(f"{name_of(row)} has no readings", "Leave such rows out with a view.")
-    total, squares = np.zeros((2, len(source.channels)))
-    origin = last = None
-    for block in source.blocks(row):
-        if not np.isfinite(block).all():
-            block = fill_gaps(block, _first_values(source, row, name_of) if last is None else last)
-        origin = block[0].astype(np.float64) if origin is None else origin
-        last = block[-1]
-        shifted, ones = block - origin, np.ones(len(block))
-        total += ones @ shifted
-        squares += ones @ np.square(shifted, out=shifted)
-        file.write(np.ascontiguousarray(block).data)
-    mean = total / source.lengths[row]
-    return origin + mean, np.sqrt(np.maximum(squares / source.lengths[row] - mean**2, 0))
+class SignalCopier:
+    """Writes signals as shards hold them: less their origin, as float32, with gaps filled."""
+
+    def __init__(self, source: SignalSource, signal: Signal, name_of: Callable[[int], str]) -> None:
+        self._source, self._signal, self._name_of = source, signal, name_of
+        self._low, self._high = np.array(signal.low), np.array(signal.high)
+        self._absurd_rows: set[int] = set()
+        self._furthest = 0.0, 0, 0
+        """An absurd reading, its row and its channel."""
+
+    def copy(self, row: int, file: BinaryIO) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the means and spreads of the signal's channels."""
+        length = self._source.lengths[row]
+        if not length:
+            name = self._name_of(row)
+            raise BadData(f"{name} has no readings", "Leave such rows out with a view.")
+        total, squares = np.zeros((2, len(self._source.channels)))
+        first = last = None
+        for raw in self._source.blocks(row):
+            block = self._cleaned(raw, row)
+            if not np.isfinite(block).all():
+                block = fill_gaps(block, self._first_values(row) if last is None else last)
+            first = block[0].astype(np.float64) if first is None else first
+            last = block[-1]
+            shifted, ones = block - first, np.ones(len(block))
+            total += ones @ shifted
+            squares += ones @ np.square(shifted, out=shifted)
+            file.write(np.ascontiguousarray(block).data)
+        mean = total / length
+        return first + mean, np.sqrt(np.maximum(squares / length - mean**2, 0))
+
+    def warnings(self) -> list[Notice]:
+        if not self._absurd_rows:
+            return []
+        (value, row, channel), count = self._furthest, len(self._absurd_rows)
+        text = (
+            f'channel "{self._source.channels[channel]}" of {self._name_of(row)} has a reading as '
+            f"absurd as {value:g}; such readings count as NULL, in {count} row{'s' * (count > 1)}"
+        )
+        return [Notice(text, warning=True)]
+
+    def _cleaned(self, block: np.ndarray, row: int) -> np.ndarray:
+        # Two plain reductions clear most blocks, and are far quicker than a test by channel.
+        if len(self._low) and not self._low.max() <= block.min() <= block.max() <= self._high.min():
+            absurd = ((block < self._low) | (block > self._high)) & np.isfinite(block)
+            if absurd.any():
+                at = np.unravel_index(np.where(absurd, np.abs(block), -1).argmax(), block.shape)
+                if abs(block[at]) >= abs(self._furthest[0]):
+                    self._furthest = float(block[at]), row, int(at[1])
+                self._absurd_rows.add(row)
+                block = np.where(absurd, np.nan, block)
+        return as_float32(block - self._signal.origin if self._signal.origin else block)
+
+    def _first_values(self, row: int) -> np.ndarray:
+        channels = self._source.channels
+        first, given = np.full(len(channels), np.nan, np.float32), np.zeros(len(channels), bool)
+        for raw in self._source.blocks(row):
+            block = self._cleaned(raw, row)
+            found = block[np.isfinite(block).argmax(axis=0), np.arange(len(first))]
+            first = np.where(np.isfinite(first), first, found)
+            if np.isfinite(first).all():
+                return first
+            given |= np.isfinite(raw).any(axis=0) if len(self._low) else np.isfinite(first)
+        if not given.all():
+            channel = f'channel "{channels[given.argmin()]}" of {self._name_of(row)}'
+            raise BadData(f"{channel} is NULL or NaN in every reading")
+        return as_float32(np.where(np.isfinite(first), first, self._signal.typical))
 
 
 def fill_gaps(block: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -89,14 +139,3 @@ def fill_gaps(block: np.ndarray, before: np.ndarray) -> np.ndarray:
     joined = np.vstack([before, block])
     places = np.where(np.isfinite(joined), np.arange(len(joined))[:, None], 0)
     return np.take_along_axis(joined, np.maximum.accumulate(places), axis=0)[1:]
-
-
-def _first_values(source: SignalSource, row: int, name_of: Callable[[int], str]) -> np.ndarray:
-    first = np.full(len(source.channels), np.nan, np.float32)
-    for block in source.blocks(row):
-        found = block[np.isfinite(block).argmax(axis=0), np.arange(len(first))]
-        first = np.where(np.isfinite(first), first, found)
-        if np.isfinite(first).all():
-            return first
-    channel = source.channels[int(np.isfinite(first).argmin())]
-    raise BadData(f'channel "{channel}" of {name_of(row)} is NULL or NaN in every reading')

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy import sparse
 
 from pg_automl.common.errors import BadData
 
@@ -31,6 +32,14 @@ def assign_folds(
             "Add data, give a validation_table, or pass validation_split => 0.",
         )
     return assigned.astype(np.int8)
+
+
+def joined_groups(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """Groups become one where a row of one is a copy of a row of the other."""
+    names, groups = np.unique(groups, return_inverse=True)
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[originals])), (len(names),) * 2)
+    joined: np.ndarray = sparse.csgraph.connected_components(links, directed=False)[1]
+    return joined[groups]
 
 
 def _by_row(

@@ -43,7 +43,8 @@ class _Columns(nn.Module):
         if self.signal and self.signal.shape:
             # Long enough that no stage of any network is left with a single step.
             steps = self.signal.window_size or max(self.signal.shape.longest, 4099)
-            tensors.append(torch.zeros(_ROWS, steps, len(self.signal.channels)))
+            dtype = self.predictor.preprocessor.readings.dtype
+            tensors.append(torch.zeros(_ROWS, steps, len(self.signal.channels), dtype=dtype))
             tensors += [] if self.windowed else [torch.full((_ROWS,), steps)]
         return tensors
 

@@ -14,7 +14,7 @@ from pg_automl.common.layout import distinct_names
 from pg_automl.common.signature import Signature
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record, RecordReader
-from pg_automl.data.preprocessor import Preprocessor, Scaler
+from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Embedder
 from pg_automl.serving.model import Model
@@ -56,7 +56,7 @@ class Predictor(nn.Module):
             tensors=scaling.tensors(inputs.vectors),
         )
         if inputs.signal is not None and inputs.lengths is not None:
-            batch.signal = _RawSignals(inputs.signal, inputs.lengths, scaling.signal)
+            batch.signal = _RawSignals(inputs.signal, inputs.lengths, scaling)
         predictions: Tensor = self.model(batch)
         return predictions
 
@@ -117,10 +117,12 @@ def _warn_of(drift: Drift) -> None:
 class _RawSignals(PaddedSignals):
     """Filled, measured and scaled by a shard's arithmetic, so that even rounding agrees."""
 
-    def __init__(self, values: Tensor, lengths: Tensor, scaler: Scaler) -> None:
+    def __init__(self, values: Tensor, lengths: Tensor, scaling: Preprocessor) -> None:
+        values, scaler = scaling.readings(values), scaling.signal
         inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
         if torch.compiler.is_exporting() or values.isnan().any():
             values = _without_gaps(values, inside)
+            values = torch.where(values.isnan(), scaling.readings.typical, values)
         wide = values.double() * inside
         mean = wide.sum(1) / lengths[:, None]
         variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]

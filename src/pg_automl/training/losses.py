@@ -61,16 +61,12 @@ def row_losses(
         present = ~targets.isnan()
         targets = targets.nan_to_num(0.0)
     if loss in ("cross_entropy", "binary"):
-        targets = _unscaled(postprocessor, targets) if head.kind == "number" else targets
+        targets = postprocessor.scaler.undo(targets) if head.kind == "number" else targets
         losses = _entropy(loss, values, link, targets, smoothing)
     else:
         predicted = apply_link(link, values)
         if head.kind == "number" and (read_out or not postprocessor.standardised):
-            center, scale = (
-                postprocessor.scaler.center.to(values),
-                postprocessor.scaler.scale.to(values),
-            )
-            predicted = (predicted - center) / scale
+            predicted = postprocessor.scaler.output(predicted)
         losses = _distance(loss, predicted - targets)
     if present is None:
         return losses.mean(-1), None
@@ -86,20 +82,12 @@ def by_function(
         actual = functional.one_hot(targets[:, 0].long(), postprocessor.head.width).to(predictions)
         return torch.stack([functions.call(name, actual, own) for own in predictions]), None
     whole = ~targets.isnan().any(1)
-    actual, losses = (
-        _unscaled(postprocessor, targets[whole]),
-        predictions.new_zeros(predictions.shape[:2]),
-    )
+    actual = postprocessor.scaler.undo(targets[whole])
+    losses = predictions.new_zeros(predictions.shape[:2])
     losses[:, whole] = torch.stack(
         [functions.call(name, actual, own[whole]) for own in predictions]
     )
     return losses, whole.to(predictions.dtype)
-
-
-def _unscaled(postprocessor: HeadPostprocessor, targets: Tensor) -> Tensor:
-    return targets * postprocessor.scaler.scale.to(targets) + postprocessor.scaler.center.to(
-        targets
-    )
 
 
 def _log_probabilities(values: Tensor, link: Link) -> Tensor:

@@ -75,7 +75,9 @@ class Scorer:
             if self._numbers and classes:
                 hot = torch.nn.functional.one_hot(actual[:, 0].long(), postprocessor.head.width)
                 errors.append(_error_sums(predicted, hot.double(), counted))
-            elif self._numbers:
+            elif self._numbers and postprocessor.scaler.log:
+                errors.append(_error_sums(predicted, postprocessor.scaler.undo(actual), weights))
+            elif self._numbers:  # about the center, so that the variance keeps its digits
                 scaler = postprocessor.scaler
                 errors.append(
                     _error_sums(predicted - scaler.center, actual * scaler.scale, weights)

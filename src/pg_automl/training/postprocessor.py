@@ -7,9 +7,12 @@ from torch import Tensor, nn
 
 from pg_automl.common.schema import Head
 from pg_automl.data.encoder import Encoder, Target
-from pg_automl.data.preprocessor import Scaler
+from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import LOSSES
 from pg_automl.models.family import Link, Network
+
+_OF_LOGARITHMS = ("poisson", "msle")
+"""Losses that need a positive prediction."""
 
 
 def loss_of(head: Head, name: str | None) -> str:
@@ -30,23 +33,31 @@ class HeadPostprocessor(nn.Module):
         super().__init__()
         self.head, self.loss = target.head, loss_of(target.head, loss)
         natural: Link = "sigmoid" if self.loss == "binary" else "identity"
-        if self.head.kind == "class" or self.loss == "cross_entropy":
+        shares = self.loss == "kld" and target.nonnegative and scaled
+        if self.head.kind == "class" or self.loss == "cross_entropy" or shares:
             natural = "softmax"
         self.link: Link = link or natural
         self.standardised = self.head.kind == "number" and scaled and self.link == "identity"
         """The outputs are in the units of `Batch.targets`, not the target's own."""
-        self.scaler = Scaler(target.center, target.scale, torch.float64)
+        self.scaler = TargetScaler(target)
+        self._nonnegative = target.nonnegative and self.standardised
+        self._bends = self._nonnegative and self.loss in _OF_LOGARITHMS and not target.log
 
     def forward(self, values: Tensor) -> Tensor:
-        values = apply_link(self.link, values)
-        return self.scaler.undo(values) if self.standardised else values
+        values = self.own_units(values)
+        return values.clamp_min(0.0) if self._nonnegative else values
 
     def own_units(self, values: Tensor) -> Tensor:
-        """As `forward`, in the precision and on the device of `values`."""
+        """As `forward`, but not cut off at zero, where a loss would then have no slope."""
         values = apply_link(self.link, values)
         if not self.standardised:
             return values
-        return values * self.scaler.scale.to(values) + self.scaler.center.to(values)
+        values = self.scaler.prediction(values)
+        if not self._bends:
+            return values
+        # A softplus, spelt out since onnxruntime has none for float64.
+        width = self.scaler.center.minimum(self.scaler.scale).clamp_min(1e-30).to(values)
+        return values.clamp_min(0.0) + width * (-(values / width).abs()).exp().log1p()
 
 
 class Postprocessor(nn.Module):

@@ -33,7 +33,7 @@ class RawInputs(NamedTuple):
     image: Tensor
     """(rows, values) in the column's own order; float32 or float64 likewise."""
     signal: Tensor | None = None
-    """(rows, longest, channels) float32."""
+    """(rows, longest, channels); float32, or float64 where the values need it."""
     lengths: Tensor | None = None
 
 
@@ -78,7 +78,7 @@ class RecordReader:
                     f'"{kinds[0].item.name}" and "{kind.item.name}" have '
                     f"{len(parts[0])} and {len(part)} readings"
                 )
-        signal = as_float32(np.hstack(parts))
+        signal = np.hstack(parts) if self._encoder.signal.origin else as_float32(np.hstack(parts))
         signal[np.isinf(signal)] = np.nan
         if (empty := np.isnan(signal).all(axis=0)).any():
             raise BadData(f'channel "{channels[empty.argmax()]}" is NULL or NaN in every reading')

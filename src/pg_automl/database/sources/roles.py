@@ -193,7 +193,7 @@ def _identifying(attribute: Attribute) -> Column:
 def _target(attribute: Attribute, task: Task | None) -> Column:
     """A class travels as its text, unless it is a whole number."""
     if task == "regression":
-        require_kind(attribute, "target", (*_NUMERIC, "array"), "numeric for a regression")
+        require_kind(attribute, "target", (*_NUMERIC, "array", "text"), "numeric for a regression")
     if attribute.kind == "array" and task == "classification":
         raise WrongType(f'target "{attribute.name}" is an array, and cannot be a class')
     if attribute.kind == "time" and task != "classification":

@@ -6,7 +6,7 @@ import contextlib
 
 from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.common.schema import Schema
-from pg_automl.data.encoder import Encoder
+from pg_automl.data.encoder import Encoder, Target
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import (
     LOSSES,
@@ -44,12 +44,23 @@ def check_against_data(plan: Plan, encoder: Encoder) -> None:
     for weights in plan.space.choices("compile", "loss_weights"):
         head_weights(weights, heads)
     for loss in plan.space.choices("compile", "loss"):
-        for head in heads:
-            if LOSSES.get(loss) == "cross_entropy" and head.kind == "number" and head.width == 1:
-                raise InvalidParameter(
-                    f'loss "{loss}" needs classes, and "{head.name}" is a number',
-                    "Use mse, mae or huber, or pass task => 'classification'.",
-                )
+        for target in encoder.targets:
+            _check_loss(loss, target)
+
+
+def _check_loss(loss: str, target: Target) -> None:
+    if target.kind != "number":
+        return
+    if LOSSES.get(loss) in ("cross_entropy", "kld") and target.head.width == 1:
+        raise InvalidParameter(
+            f'loss "{loss}" needs classes, and "{target.name}" is a number',
+            "Use mse, mae or huber, or pass task => 'classification'.",
+        )
+    if LOSSES.get(loss) == "poisson" and not target.nonnegative:
+        raise InvalidParameter(
+            f'loss "{loss}" is for counts, and "{target.name}" has negative values',
+            "Use mse, mae or huber.",
+        )
 
 
 def check_metric(metric: str, encoder: Encoder) -> None:

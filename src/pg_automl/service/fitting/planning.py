@@ -9,7 +9,9 @@ from pg_automl.common.layout import Notice
 from pg_automl.common.schema import Schema, Task
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
-from pg_automl.hyperparameters.metrics import metric_named, rankable
+from pg_automl.data.targets.skew import log_objective
+from pg_automl.hyperparameters.config import KERAS
+from pg_automl.hyperparameters.metrics import LOSSES, metric_named, rankable
 from pg_automl.hyperparameters.space import Space
 from pg_automl.models.registry import default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
@@ -20,6 +22,19 @@ from pg_automl.service.fitting.defaults import is_open, search_defaults
 _COMMON_MEASURE = {"classification": "log_loss", "regression": "mse", "embedding": "loss"}
 _KEPT_SIGNAL_MODELS = 3
 """Each can be tens of megabytes."""
+
+
+def with_preparation(draft: Plan, options: SearchOptions) -> Plan:
+    """What preparing the data must know of the search, kept in the plan for when it resumes."""
+    if draft.starting or any(given.family == KERAS for given in draft.architectures):
+        return draft  # they expect targets as they are
+    named = draft.space.choices("compile", "loss")
+    for key, value in options.compile_grid.items():
+        if key.lower() == "loss":
+            named += value if isinstance(value, list) else [value]
+    losses = [LOSSES.get(str(name).lower(), str(name)) for name in named if name is not None]
+    objective = log_objective(metric_named(options.objective or "loss"), losses)
+    return replace(draft, preparation=replace(draft.preparation, objective=objective))
 
 
 def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[Plan, list[Notice]]:

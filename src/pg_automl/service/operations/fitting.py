@@ -31,6 +31,8 @@ _COHORT_BYTES_ON_CPU = 48 << 20
 @handles(Prepare)
 def prepare(session: Session, request: Prepare) -> Planned:
     plan = request.plan
+    if request.options is not None:
+        plan = planning.with_preparation(plan, request.options)
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
     with session.spool() as spool:
         how = replace(plan.preparation, legacy=plan.format_version == 1)

@@ -1,0 +1,1 @@
+"""Which rows count, and how they relate to each other."""

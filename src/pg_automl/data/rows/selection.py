@@ -1,0 +1,147 @@
+"""The rows that count. All others are dropped before anything is learnt, and so change nothing."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Notice, Preparation
+from pg_automl.common.schema import Task
+from pg_automl.data.columns import Integers
+from pg_automl.data.encoder import Target
+from pg_automl.data.shards import SelectedRows
+from pg_automl.data.spool import Spool
+from pg_automl.data.targets import absurd, describe_targets
+from pg_automl.data.targets.reading import check_classes, has_target, split_targets, target_matrix
+from pg_automl.data.values import outliers
+
+_WEIGHT_GAP = 20
+_FEW_ROWS = 20
+
+
+def select_for_fit(
+    spool: Spool, how: Preparation, notices: list[Notice]
+) -> tuple[Task, tuple[Target, ...], SelectedRows]:
+    first_held = spool.rows - spool.validation_rows
+    index = _canonical_order(spool)
+    supervised = how.task != "embedding" and bool(spool.targets)
+    if supervised:
+        index = index[_labelled(has_target(spool.targets, spool.rows)[index], notices)]
+    weights = _weights(spool, index)
+    if weights is not None and not how.legacy:
+        _tell_skipped(weights > 0, "of weight 0", notices)
+        index = index[weights > 0]
+    _check_sides(spool, index)
+    teaching = np.arange(spool.rows) if how.legacy else index[index < first_held]
+    task, targets = describe_targets(spool.targets, teaching, how, notices)
+    values = target_matrix(targets, spool.targets, index)
+    if supervised:
+        counted = _labelled(~np.isnan(values).all(axis=1), notices)
+        index, values = index[counted], values[counted]
+    if supervised and not how.legacy:
+        for target, part in zip(targets, split_targets(targets, values), strict=True):
+            if target.kind == "number":
+                absurd.set_aside(target, part, index, spool, notices)
+        counted = ~np.isnan(values).all(axis=1)
+        index, values = index[counted], values[counted]
+        if task == "classification" and spool.validation_rows:
+            held = index[index >= first_held]
+            notices += check_classes(targets[0], spool.targets[0], held, warn=True)
+    _check_sides(spool, index)
+    weights = _weights(spool, index)
+    if weights is not None:
+        if not how.legacy:
+            weights = _capped(spool, index, weights, notices)
+        # Their units must not change the learning rate.
+        weights /= weights[(index < first_held) | how.legacy].mean()
+    return task, targets, SelectedRows(index, values, weights, np.empty(0))
+
+
+def select_for_model(
+    spool: Spool, targets: tuple[Target, ...], notices: list[Notice]
+) -> SelectedRows:
+    """In the source's own order. Where it has targets, rows without any are skipped."""
+    index = np.arange(spool.rows)
+    values = target_matrix(targets, spool.targets, index)
+    if spool.targets:
+        counted = _labelled(~np.isnan(values).all(axis=1), notices)
+        index, values = index[counted], values[counted]
+        if targets[0].kind == "class":
+            notices += check_classes(targets[0], spool.targets[0], index, warn=False)
+        for target, part in zip(targets, split_targets(targets, values), strict=True):
+            if target.kind == "number":
+                notices += absurd.check_scored(target, part, index, spool)
+    weights = _weights(spool, index)
+    if weights is not None and _weight_cap(weights) < weights.max():
+        notices.append(Notice(_heaviest(spool, index, weights), warning=True))
+    return SelectedRows(index, values, weights, np.zeros(len(index), np.int8))
+
+
+def _canonical_order(spool: Spool) -> np.ndarray:
+    """By id where there is one, so that a table's physical order changes nothing."""
+    ids = spool.columns.get("id")
+    if ids is None:
+        return np.arange(spool.rows)
+    keys = ids.disk.read() if isinstance(ids, Integers) else ids.labels()[0]
+    return np.argsort(keys, kind="stable")
+
+
+def _labelled(labelled: np.ndarray, notices: list[Notice]) -> np.ndarray:
+    if not labelled.any():
+        raise BadData("no row has a target")
+    _tell_skipped(labelled, "with no target", notices)
+    return labelled
+
+
+def _tell_skipped(kept: np.ndarray, why: str, notices: list[Notice]) -> None:
+    if skipped := len(kept) - int(kept.sum()):
+        notices.append(Notice(f"skipped {skipped} row{'s' * (skipped > 1)} {why}"))
+
+
+def _check_sides(spool: Spool, index: np.ndarray) -> None:
+    held = index >= spool.rows - spool.validation_rows
+    if spool.layout.validation and (held.all() or not held.any()):
+        side = "source" if held.all() else "validation"
+        weight = " and a weight above zero" if spool.layout.weight else ""
+        raise BadData(f"no row of the {side} table has a target{weight}")
+
+
+def _weights(spool: Spool, index: np.ndarray) -> np.ndarray | None:
+    column = spool.columns.get("weight")
+    if column is None:
+        return None
+    weights = column.numbers()[index]
+    if not (valid := (weights >= 0) & (weights < 1e30)).all():
+        place = valid.argmin()
+        found = "missing" if np.isnan(weights[place]) else weights[place]
+        raise BadData(
+            f'weight "{column.name}" of {spool.name_of(index[place])} is {found}',
+            "A weight is a number, zero or more.",
+        )
+    if not weights.any():
+        raise BadData(f'weight "{column.name}" is zero in every row')
+    return weights
+
+
+def _capped(
+    spool: Spool, index: np.ndarray, weights: np.ndarray, notices: list[Notice]
+) -> np.ndarray:
+    cap = _weight_cap(weights)
+    if cap < weights.max():
+        text = f"{_heaviest(spool, index, weights)}; weights are capped at {cap:.15g}"
+        notices.append(Notice(text, warning=True))
+    return np.minimum(weights, cap)
+
+
+def _weight_cap(weights: np.ndarray) -> float:
+    """Weights that balance rare classes stand apart too, but leave the other rows a say."""
+    cap = outliers.reach(weights, _WEIGHT_GAP, outliers.most_absurd(len(weights)))
+    shares = weights / weights.sum()
+    effective_rows = 1 / (shares @ shares)
+    absurd = shares[weights > cap].sum() > 0.8 and effective_rows < _FEW_ROWS
+    return cap if absurd else float(weights.max())
+
+
+def _heaviest(spool: Spool, index: np.ndarray, weights: np.ndarray) -> str:
+    name, who = spool.columns["weight"].name, spool.name_of(index[weights.argmax()])
+    return f'weight "{name}" of {who} is {weights.max():.15g}, which drowns out the other rows'

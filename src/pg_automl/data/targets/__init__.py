@@ -1,0 +1,124 @@
+"""Deciding the task, and each target's classes or shape."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pg_automl.common.errors import BadData, InvalidParameter, WrongType, shown
+from pg_automl.common.layout import Column, Notice, Preparation
+from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
+from pg_automl.common.schema import Task
+from pg_automl.data.columns import Arrays, Integers, Spooled, Texts
+from pg_automl.data.encoder import Target
+from pg_automl.data.targets.reading import numbers_of, text_counts
+from pg_automl.data.values.matching import look_alike_warning
+from pg_automl.data.values.parsing import is_blank, number_style
+
+_INTEGER_CLASSES = 20
+
+
+def describe_targets(
+    columns: list[Spooled], rows: np.ndarray, how: Preparation, notices: list[Notice]
+) -> tuple[Task, tuple[Target, ...]]:
+    """From the spool's `rows` alone. Numbers are left unscaled: that waits for the split."""
+    if any(column.column.shape for column in columns):
+        targets = tuple(given_target(column.column) for column in columns)
+        return task_of(targets), targets
+    task = how.task
+    if task != "classification":
+        said: list[Notice] = []
+        numbers = [_number(column, rows, how, said) for column in columns]
+        targets = tuple(filter(None, numbers))
+        numeric = len(targets) == len(columns)
+        if numeric and (task == "regression" or not _few_whole(targets, columns, rows)):
+            notices += said
+            return task or "regression", targets
+        notices += [] if numeric else said
+        if task == "regression":
+            raise _not_numeric(columns[numbers.index(None)], rows)
+    if len(columns) > 1:
+        raise InvalidParameter(
+            f"a classification has one target, not {len(columns)}",
+            "Fit a model for each class column; several targets must all be numbers.",
+        )
+    return task or "classification", (_classes(columns[0], rows, task, notices),)
+
+
+def given_target(column: Column) -> Target:
+    """One whose classes, or shape, a packed table has already fixed."""
+    if column.labels:
+        return Target(column.name, "class", column.type, column.labels, (), (0.0,), (1.0,))
+    size = math.prod(column.shape)
+    return Target(column.name, "array", column.type, (), column.shape, (0.0,) * size, (1.0,) * size)
+
+
+def task_of(targets: tuple[Target, ...]) -> Task:
+    return "classification" if targets[0].kind == "class" else "regression"
+
+
+def _classes(column: Spooled, rows: np.ndarray, task: Task | None, notices: list[Notice]) -> Target:
+    codes, known = column.labels()
+    labels = [known[code] for code in np.unique(codes[rows]).tolist() if code >= 0]
+    check_limit(f'the number of classes in "{column.name}"', len(labels), MAX_CLASSES)
+    if len(labels) < 2:
+        found = f"only one class, {shown(labels[0])}" if labels else "no value but NULL"
+        raise BadData(f'target "{column.name}" has {found}', "A classifier needs two or more.")
+    if task is None and isinstance(column, Integers):
+        notices.append(
+            Notice(
+                f'target "{column.name}" has {len(labels)} whole values, and is taken for a '
+                "class; pass task => 'regression' if it is a quantity"
+            )
+        )
+    notices += look_alike_warning(column.name, labels) or _blank_warning(column.name, labels)
+    return Target(column.name, "class", column.column.type, tuple(labels), (), (0.0,), (1.0,))
+
+
+def _blank_warning(name: str, labels: list[str]) -> list[Notice]:
+    blanks = [label for label in labels if is_blank(label) and not label.strip().isalpha()]
+    if not blanks:
+        return []
+    text = f'{shown(blanks[0])} counts as a class of "{name}"; make it NULL if it means unknown'
+    return [Notice(text, warning=True)]
+
+
+def _number(
+    column: Spooled, rows: np.ndarray, how: Preparation, notices: list[Notice]
+) -> Target | None:
+    """None where the column does not hold numbers."""
+    name, sql_type = column.name, column.column.type
+    if isinstance(column, Texts):
+        if how.legacy or not (how.task == "regression" or column.column.is_string):
+            return None
+        decimal, said = number_style(name, text_counts(column, rows))
+        notices += said
+        return Target(name, "number", sql_type, decimal=decimal) if decimal else None
+    if not isinstance(column, Arrays):
+        return Target(name, "number", sql_type)
+    known = list(column.shapes)
+    shapes = [known[code] for code in np.unique(column.shape_codes[rows]).tolist() if known[code]]
+    if len(shapes) != 1 or len(shapes[0]) != 1:
+        raise BadData(f'target "{name}" must be a 1-D array of the same length in every row')
+    check_limit(f'the length of target "{name}"', shapes[0][0], MAX_ROW_VALUES)
+    return Target(name, "number", sql_type, shape=shapes[0])
+
+
+def _few_whole(targets: tuple[Target, ...], columns: list[Spooled], rows: np.ndarray) -> bool:
+    if len(columns) != 1 or not isinstance(columns[0], Integers | Texts):
+        return False
+    values = numbers_of(targets[0], columns[0], rows)
+    distinct = np.unique(values[~np.isnan(values)])
+    return len(distinct) <= _INTEGER_CLASSES and not (distinct % 1).any()
+
+
+def _not_numeric(column: Spooled, rows: np.ndarray) -> WrongType:
+    assert isinstance(column, Texts)
+    texts = list(text_counts(column, rows))
+    words = [text for text in texts if not any(map(str.isdigit, text)) and not is_blank(text)]
+    return WrongType(
+        f'target "{column.name}" must be numeric for a regression, not {column.column.type}',
+        "Cast it in a view.",
+        f"It holds text such as {shown((words or texts)[0])}.",
+    )

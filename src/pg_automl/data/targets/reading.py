@@ -1,0 +1,120 @@
+"""The values of targets, whatever type or spelling the table at hand gives them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pg_automl.common.errors import BadData, WrongType, shown, suggest
+from pg_automl.common.layout import Notice
+from pg_automl.data.columns import Arrays, OneHot, Spooled, Texts
+from pg_automl.data.encoder import Target
+from pg_automl.data.values.matching import Vocabulary
+from pg_automl.data.values.parsing import parse_number
+
+UNSEEN = -1
+"""A class that the model lacks."""
+
+
+def has_target(columns: list[Spooled], rows: int) -> np.ndarray:
+    """Whether each row has a target that is not NULL."""
+    found = np.zeros(rows, bool)
+    for column in columns:
+        if isinstance(column, Arrays):
+            found |= np.diff(column.offsets) > 0
+        elif isinstance(column, Texts | OneHot):
+            found |= column.disk.read() >= 0
+        else:
+            found |= ~np.isnan(column.numbers())
+    return found
+
+
+def target_matrix(
+    targets: tuple[Target, ...], columns: list[Spooled], rows: np.ndarray
+) -> np.ndarray:
+    """(rows, target columns) float64, with NaN for what is missing."""
+    if not columns:
+        return np.broadcast_to(np.nan, (len(rows), sum(t.head.target_columns for t in targets)))
+    return np.column_stack(
+        [
+            (_classes_of if target.kind == "class" else numbers_of)(target, column, rows)
+            for target, column in zip(targets, columns, strict=True)
+        ]
+    )
+
+
+def split_targets(targets: tuple[Target, ...], matrix: np.ndarray) -> list[np.ndarray]:
+    """Each target's columns of a `target_matrix`, as views."""
+    ends = np.cumsum([target.head.target_columns for target in targets], dtype=int)
+    return np.split(matrix, ends, axis=1)[:-1]
+
+
+def numbers_of(target: Target, column: Spooled, rows: np.ndarray) -> np.ndarray:
+    if isinstance(column, Arrays):
+        return _arrays_of(target, column, rows)
+    if not isinstance(column, Texts):
+        return column.numbers()[rows]
+    parsed = [_parsed(text, target.decimal) for text in column.codes]
+    codes = column.disk.read()[rows]
+    unread = np.array([*(number is None for number in parsed), False])[codes]
+    if unread.any() and (target.decimal is None or unread.mean() > 0.5):
+        example = list(column.codes)[codes[unread][0]]
+        raise WrongType(f'target "{column.name}" must be a number, not {shown(example)}')
+    return np.array([*parsed, math.nan], np.float64)[codes]
+
+
+def text_counts(column: Texts, rows: np.ndarray) -> dict[str, int]:
+    counts = np.bincount(column.disk.read()[rows] + 1, minlength=len(column.codes) + 1)[1:]
+    return dict(sorted((t, n) for t, n in zip(column.codes, counts.tolist(), strict=True) if n))
+
+
+def check_classes(target: Target, column: Spooled, rows: np.ndarray, warn: bool) -> list[Notice]:
+    """Of rows that a classifier is scored on. Refuses labels that seem to be another coding."""
+    unseen = _classes_of(target, column, rows) == UNSEEN
+    if not unseen.any():
+        return []
+    codes, labels = column.labels()
+    example = labels[codes[rows][unseen][0]]
+    text = f'a class of "{target.name}" that the model never saw, such as {shown(example)}'
+    if unseen.all():
+        raise BadData(f"every row has {text}", suggest(example, target.parts))
+    if not {labels[code] for code in np.unique(codes[rows]).tolist()} & {*target.labels}:
+        raise BadData(f"{unseen.sum()} of {len(rows)} rows have {text}", "Spell it as in training.")
+    return [Notice(f"{unseen.sum()} of {len(rows)} rows count as errors, having {text}", warn)]
+
+
+def _parsed(text: str, decimal: str | None) -> float | None:
+    """The source's decimal mark comes first; a numeric column, cast to text, has a point."""
+    number = parse_number(text, decimal or ".")
+    return parse_number(text) if number is None else number
+
+
+def _arrays_of(target: Target, column: Arrays, rows: np.ndarray) -> np.ndarray:
+    shapes, codes = list(column.shapes), column.shape_codes[rows]
+    found = {shapes[code] for code in np.unique(codes).tolist()}
+    if others := found - {(), target.shape}:
+        raise BadData(
+            f'target "{column.name}" has shape {list(min(others))}, '
+            f"and the model's has {list(target.shape)}"
+        )
+    matrix = np.full((len(rows), target.head.width), np.nan)
+    filled = codes == column.shapes.get(target.shape, -1)
+    if filled.any():
+        windows = np.lib.stride_tricks.sliding_window_view(column.disk.read(), target.head.width)
+        matrix[filled] = windows[column.offsets[rows[filled]]]
+    matrix[np.isinf(matrix)] = np.nan
+    return matrix
+
+
+def _classes_of(target: Target, column: Spooled, rows: np.ndarray) -> np.ndarray:
+    codes, labels = column.labels()
+    # Backwards, so that a NULL class is not mistaken for the padding after the last class.
+    places = {label: index for index, label in reversed(list(enumerate(target.labels)))}
+    known = Vocabulary(target.name, target.labels)
+    found = np.full(len(labels) + 1, np.nan)
+    for code in np.unique(codes[rows]).tolist():
+        if code >= 0:
+            label = labels[code]
+            found[code] = places[label] if label in places else known.find(label or "")
+    return found[codes[rows]]

@@ -1,0 +1,104 @@
+"""Learning each target's scale, and whether a skewed one is better learnt as a logarithm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+
+from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Notice
+from pg_automl.data.encoder import LogScale, Target
+from pg_automl.data.probe import PROBE_ROWS, Probe, evenly
+from pg_automl.data.scaling import moments
+
+_LEAST_ROWS = 50
+_ERRORS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "mse": lambda y, p: (p - y) ** 2,
+    "mae": lambda y, p: np.abs(p - y),
+    "mape": lambda y, p: np.abs(p - y) / np.maximum(y, 1e-7),
+    "msle": lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2,
+}
+_JUDGED_AS = {"rmse": "mse", "r2": "mse", "huber": "mae", "log_cosh": "mae", "likelihood": "mse"}
+_ALLOWANCE, _ALLOWANCE_UNASKED = 1.02, 1.25
+"""The probe's trees mind skew less than networks do, so a near tie goes to the logarithm."""
+
+
+def log_objective(objective: str, losses: Collection[str]) -> str | None:
+    """`Preparation.objective`, from a fit's objective and the losses that its caller named."""
+    if not {*losses} <= {*_ERRORS, *_JUDGED_AS}:
+        return None
+    if objective != "loss":
+        return objective.partition(":")[0]
+    if not losses:
+        return "likelihood"
+    return next(iter(losses)) if len({*losses}) == 1 else "mse"
+
+
+def scaled_target(target: Target, values: np.ndarray, legacy: bool) -> Target:
+    """`values` are those of the training rows, as (rows, the target's columns)."""
+    if np.isnan(values).all(axis=0).any():
+        raise BadData(f'target "{target.name}" is NULL in every training row')
+    if target.kind != "number":
+        return target
+    center, spread = moments(np.arcsinh(values / target.log.unit) if target.log else values)
+    return replace(
+        target,
+        center=tuple(center.tolist()),
+        scale=tuple(np.where(spread > 0, spread, 1.0).tolist()),
+        nonnegative=not legacy and not (values < 0).any(),
+    )
+
+
+def with_log(
+    target: Target,
+    values: np.ndarray,
+    rows: np.ndarray,
+    probe: Probe,
+    objective: str | None,
+    notices: list[Notice],
+) -> Target:
+    """`values` are those of the spool's `rows`. An array is judged by the mean of its elements."""
+    judged = _JUDGED_AS.get(objective or "", objective)
+    if target.kind != "number" or judged not in _ERRORS or (values < 0).any():
+        return target
+    known = ~np.isnan(values).any(axis=1)
+    means = values[known].mean(axis=1)
+    if len(means) < _LEAST_ROWS or not _is_skewed(means):
+        return target
+    unit = float(np.quantile(values[values > 0], 0.02)) / 2
+    sample = evenly(np.arange(len(means)), PROBE_ROWS)
+    actual, logs = means[sample], np.arcsinh(means[sample] / unit)
+    plain, logged = probe.held_out_predictions(rows[known][sample], actual / actual.max(), logs)
+    plain, medians = np.maximum(plain * actual.max(), 0), np.maximum(unit * np.sinh(logged), 0)
+    correction = _correction(actual, medians, logs - logged) if judged == "mse" else 1.0
+    error = _ERRORS[judged]
+    allowance = _ALLOWANCE
+    if objective == "likelihood":
+        # Of normal errors on either scale; the second term is the Jacobian.
+        spread = np.std(logs - logged) * np.exp(np.log(np.hypot(actual, unit)).mean())
+        allowance = _ALLOWANCE_UNASKED if spread < np.std(actual - plain) else 0
+    if not error(actual, correction * medians).mean() < allowance * error(actual, plain).mean():
+        return target
+    notices.append(
+        Notice(
+            f'target "{target.name}" is skewed, and is learnt on a log scale; predictions and '
+            "metrics are in its own units, and the loss on that scale"
+        )
+    )
+    return replace(target, log=LogScale(unit, float(np.nanmax(values)), correction))
+
+
+def _is_skewed(values: np.ndarray) -> bool:
+    """With a long right tail, and over a range so wide that a logarithm changes its shape."""
+    center, spread = moments(values)
+    low, high = np.quantile(values, [0.05, 0.99])
+    varied = len(np.unique(values)) > 2
+    return bool(varied and (((values - center) / spread) ** 3).mean() > 1 and high > 10 * low)
+
+
+def _correction(actual: np.ndarray, medians: np.ndarray, residuals: np.ndarray) -> float:
+    """From a median to a mean. Both Duan's smearing and the ratio of totals tend to overshoot."""
+    ratio = actual.sum() / max(medians.sum(), actual.sum() / 100)
+    return float(max(min(np.exp(residuals).mean(), ratio), 1.0))

@@ -1,0 +1,166 @@
+"""What a fit makes of its targets and weights."""
+
+import numpy as np
+import pytest
+import torch
+
+from pg_automl.common.errors import BadData
+from pg_automl.data.targets.scaler import TargetScaler
+from tests.support.preparing import prepare
+from tests.support.training import Rig, config
+
+ROWS = 600
+X, Z = np.random.default_rng(0).random((2, ROWS))
+Y = 200 * X + Z
+SKEWED = np.exp(8 * X + Z / 2)
+
+
+def with_values(column, *values):
+    return np.concatenate([column[: ROWS - len(values)], values])
+
+
+@pytest.mark.parametrize(
+    "absurd",
+    [[999999], [-999999], [1e300], [2.5e7, -4e8, 999999], [9999] * 90, [-999]],
+    ids=["one", "negative", "1e300", "several", "a common code", "a near code"],
+)
+def test_absurd_targets_change_nothing_and_are_named(absurd):
+    rows = ROWS - len(absurd)
+    found = prepare({"z": Z}, {"y": with_values(Y, *absurd)})
+    clean = prepare({"z": Z[:rows]}, {"y": Y[:rows]})
+    assert found.encoder == clean.encoder
+    assert found.records.tobytes() == clean.records.tobytes()
+    assert f"is {max(absurd, key=abs):.15g}, far from" in found.warnings
+    assert not clean.warnings
+
+
+def test_an_absurd_target_in_a_validation_table_is_not_scored():
+    found = prepare({"z": Z}, {"y": with_values(Y, 999999)}, validation=40)
+    assert "999999" in found.warnings
+    assert (found.records["fold"] == 0).sum() == 39
+
+
+@pytest.mark.parametrize("form", ["array", "columns"])
+def test_of_several_targets_only_the_absurd_one_is_masked(form):
+    both = np.column_stack([X, with_values(Y, 1e300)])
+    found = prepare({"z": Z}, {"y": both} if form == "array" else {"a": X, "b": both[:, 1]})
+    assert found.records["targets"][-1] == pytest.approx([X[-1], np.nan], nan_ok=True)
+    assert found.encoder.targets[-1].scale[-1] == pytest.approx(Y.std(), rel=0.05)
+    assert f'"{"y[2]" if form == "array" else "b"}" of row 600 is 1e+300' in found.warnings
+
+
+def test_rare_large_events_are_kept_where_the_features_foretell_them():
+    assert not prepare({"x": X}, {"y": np.where(X > 0.98, 50_000, Y)}).warnings
+    assert "50000" in prepare({"z": Z}, {"y": np.where(X > 0.98, 50_000, Y)}).warnings
+
+
+def test_targets_too_large_to_square_are_refused_by_value():
+    with pytest.raises(BadData, match=r'"y" of row \d+ is 1e\+300'):
+        prepare({"z": Z}, {"y": X / X.max() * 1e300})
+
+
+def test_an_absurd_weight_is_capped_and_weights_that_balance_classes_are_not():
+    found = prepare({"z": Z}, {"y": Y}, weight=with_values(1 + X, 1e12))
+    assert found.records["weight"].max() < 1.5
+    assert "1000000000000" in found.warnings
+    balanced = prepare({"z": Z}, {"y": Y}, weight=np.where(X > 0.99, 100.0, 1.0))
+    assert not balanced.warnings
+    assert balanced.records["weight"].max() > 30
+
+
+@pytest.mark.parametrize("kind", ["class", "number"])
+def test_rows_of_weight_zero_change_nothing(kind):
+    y = np.where(X > 0.5, "a", "b").tolist() if kind == "class" else [f"{v:.2f}" for v in Y]
+    clean = prepare({"z": Z}, {"y": y}, weight=1 + X)
+    weight = np.append(np.zeros(300), 1 + X)
+    found = prepare({"z": np.append(np.full(300, 1e6), Z)}, {"y": ["c"] * 300 + y}, weight=weight)
+    assert found.encoder == clean.encoder
+    assert found.encoder.targets[0].kind == kind
+    assert found.records.tobytes() == clean.records.tobytes()
+
+
+def test_a_search_of_the_first_release_keeps_its_rows_and_scale():
+    weight = with_values(np.ones(ROWS), 0, 1)
+    y = with_values(Y, 999999)
+    found = prepare({"z": Z}, {"y": y}, weight=weight, validation_split=0, legacy=True)
+    assert len(found.records) == ROWS
+    assert found.encoder.targets[0].scale == (y.std(),)
+
+
+@pytest.mark.parametrize(
+    ("texts", "kind"),
+    [
+        ([f"{value:.1f}" for value in Y], "number"),
+        ([f"{value:.1f}".replace(".", ",") for value in Y[1:]] + ["N/A"], "number"),
+        ([str(int(value)) for value in Y], "number"),
+        ([f"{int(value) // 5:03d}" for value in Y], "class"),
+        ([str(int(value) // 50) for value in Y], "class"),
+    ],
+    ids=["decimals", "commas", "many whole values", "codes", "few whole values"],
+)
+def test_numbers_in_a_text_target(texts, kind):
+    found = prepare({"z": Z}, {"y": texts})
+    assert found.encoder.targets[0].kind == kind
+    assert ("is read as numbers" in found.notices) == (kind == "number")
+    if kind == "number":
+        assert found.encoder.targets[0].center[0] == pytest.approx(Y.mean(), rel=0.05)
+
+
+def test_labels_that_look_alike_are_listed():
+    found = prepare({"z": Z}, {"y": ["Yes", "yes", "yes ", "", "N/A", "no"] * 100})
+    assert "'', 'N/A'; 'Yes', 'yes', 'yes '" in found.warnings
+
+
+def test_classes_come_from_the_source_alone():
+    source = ["true", "false"] * 250
+    found = prepare({"z": Z}, {"y": source + ["1", "0"] * 50}, validation=100)
+    assert found.encoder.targets[0].labels == ("false", "true")
+    assert found.records["targets"][:, 0].tolist() == [1, 0] * 300
+    with pytest.raises(BadData, match="never saw, such as '2'"):
+        prepare({"z": Z}, {"y": source + ["1", "2"] * 50}, validation=100)
+    found = prepare({"z": Z}, {"y": source + ["true", "maybe"] * 50}, validation=100)
+    assert "50 of 100 rows count as errors" in found.warnings
+
+
+@pytest.mark.parametrize("objective", ["likelihood", "mae", "mape"])
+def test_a_skewed_target_is_learnt_on_a_log_scale(objective):
+    found = prepare({"x": X}, {"y": SKEWED}, objective=objective)
+    (target,) = found.encoder.targets
+    assert "log scale" in found.notices
+    scaler, values = TargetScaler(target), torch.tensor([[0.0], [-3.0], [7.5], [900.0]]).double()
+    torch.testing.assert_close(scaler.undo(scaler(values)), values)
+    torch.testing.assert_close(scaler.output(scaler.prediction(scaler(values))), scaler(values))
+    assert scaler.prediction(torch.tensor([[50.0]])) < 1000 * SKEWED.max()
+
+
+def test_a_log_scale_is_for_skew_and_only_where_the_objective_gains():
+    assert not prepare({"x": X}, {"y": Y}, objective="likelihood").encoder.targets[0].log
+    # The mean is in the rare large values, which a logarithm all but ignores.
+    claims = np.where((X > 0.5) & (Z > 0.8), 1000 * (1 + Z), 2 - X)
+    assert not prepare({"x": X}, {"y": claims}, objective="rmse").encoder.targets[0].log
+
+
+def test_a_log_scale_is_corrected_to_predict_means():
+    noisy = np.exp(5 * X + np.random.default_rng(1).normal(0, 0.7, ROWS))
+    mean, median = (
+        prepare({"x": X}, {"y": noisy}, objective=objective).encoder.targets[0].log.correction
+        for objective in ("likelihood", "mae")
+    )
+    assert (mean, median) == (pytest.approx(np.exp(0.7**2 / 2), rel=0.15), 1)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "msle"])
+def test_losses_of_logarithms_learn_counts(tmp_path, loss):
+    rates = 6 * X**3
+    counts = np.random.default_rng(0).poisson(rates).astype(float)
+    rig = Rig(tmp_path, {"x": X}, {"y": counts}, task="regression")
+    (run,) = rig.train([config(lr=0.01, compile={"loss": loss, "metrics": ["rmse"]})], 30)
+    assert all(np.isfinite(evaluation.training["loss"]) for evaluation in run.history)
+    assert run.state.kept.validation["rmse"] < 1.25 * np.sqrt(rates.mean())
+
+
+def test_kld_learns_shares(tmp_path):
+    rig = Rig(tmp_path, {"x": X}, {"y": np.column_stack([X, 1 - X])})
+    (run,) = rig.train([config(lr=0.01, compile={"loss": "kld", "metrics": ["rmse"]})], 30)
+    assert 0 <= run.state.kept.validation["loss"] < 0.02
+    assert run.state.kept.validation["rmse"] < 0.06
