@@ -8,7 +8,8 @@ from torch.nn import functional
 from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
-from pg_automl.models.signal_net import bank, process
+from pg_automl.models.signal_net.bank import network as bank
+from pg_automl.models.signal_net.bank import process
 from tests.support.signals import ByRange, batch_of, build, padded, schema_of
 from tests.support.solving import finished, solve
 

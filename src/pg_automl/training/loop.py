@@ -63,6 +63,10 @@ class Loop:
     """Its work is a generator, so it can stop anywhere. Where it cannot save, as in the middle of
     scoring a shard, it is parked; if it is then lost, the last checkpoints give the same again."""
 
+    slice: TimeSlice
+    _began: float
+    _halted: bool
+
     def __init__(
         self, plan: Plan, dataset: Dataset, time_slice: TimeSlice, check: Callable[[], object],
         memo: Memo | None = None,
@@ -127,10 +131,7 @@ class Loop:
         if checkpoint["format_version"] == 1 and not self._halted:
             # Its evaluation under way has no held-out predictions, so that starts again.
             member.clear_scores()
-            program = self._program()
-            place = min(self._position.phase, len(program) - 1)
-            while place and program[place].kind != "train" and program[place - 1].kind == "score":
-                place -= 1
+            place = phases.before_scoring(self._program(), self._position.phase)
             if place != self._position.phase:
                 self._position = Position(self._position.clock, place)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.models.signal_net.views import Views
+from pg_automl.models.signal_net.bank.views import Views
 from pg_automl.training.loop import Loop, TimeSlice
 from tests.support.training import Rig, config, tones
 

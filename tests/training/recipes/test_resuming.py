@@ -51,7 +51,7 @@ def rig(tmp_path_factory):
     return rig
 
 
-def turn(rig, run, shard, **options):
+def one_step(rig, run, shard, **options):
     report = Loop(
         rig.plan, rig.dataset, TimeSlice((run.job,), [shard], 0, **options), lambda: None
     ).run()
@@ -59,12 +59,12 @@ def turn(rig, run, shard, **options):
 
 
 def interrupted(rig, run, iterations):
-    """A round in which every step is a turn of its own, and is followed by a stop: an scoring_from,
+    """A round in which every step is a slice of its own, and is followed by a halt's scoring,
     whose weights are kept as the service keeps them. Returns the losses that stops kept."""
     run.job, shard = replace(run.job, start=run.job.stop, stop=run.job.stop + iterations), 0
     offered = []
     while run.job.outstanding:
-        update, shard = turn(rig, run, shard)
+        update, shard = one_step(rig, run, shard)
         run.job = replace(run.job, state=update.state)
         run.history += update.evaluations
         if run.job.outstanding:

@@ -85,8 +85,8 @@ def in_stages(rig, stages, iterations=30):
         else:
             ((trial, _),) = step.entrants
             ledger.send(trial, step.stop, None)
-            turn = TimeSlice(tuple(trial.jobs(step.start)), [0], 1e9)
-            ledger.record(*Loop(plan, rig.dataset, turn, lambda: None).run().updates)
+            time_slice = TimeSlice(tuple(trial.jobs(step.start)), [0], 1e9)
+            ledger.record(*Loop(plan, rig.dataset, time_slice, lambda: None).run().updates)
     return ledger
 
 

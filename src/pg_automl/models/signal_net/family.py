@@ -9,7 +9,7 @@ from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.signal_net import space
-from pg_automl.models.signal_net.bank import Bank, bank_cost
+from pg_automl.models.signal_net.bank.network import Bank, bank_cost
 from pg_automl.models.signal_net.classic import Classic, classic_cost
 from pg_automl.models.signal_net.compressing import SharedPass
 from pg_automl.models.signal_net.inputs import shape_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Grids, Params
-from pg_automl.models.signal_net import bank
+from pg_automl.models.signal_net.bank.network import MOST_VALUES
 from pg_automl.models.signal_net.inputs import shape_of
 from pg_automl.models.signal_net.parameters import DEFAULTS
 from pg_automl.models.signal_net.pooled import default_kernel, is_long
@@ -103,7 +103,7 @@ def _bank_suits(schema: Schema) -> bool:
     shape = shape_of(schema)
     return (
         shape.median * shape.channels <= _BANK_TYPICAL_VALUES
-        and 4 * shape.longest * shape.channels <= bank.MOST_VALUES
+        and 4 * shape.longest * shape.channels <= MOST_VALUES
         and all(head.kind != "array" for head in schema.heads)
     )
 

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,7 +71,8 @@ def _batches(
     context: Context, model: Model, shard: Shard, units: np.ndarray, seconds: float
 ) -> Iterator[Batch]:
     """At least one, and more until the time is up."""
-    members, schema = zip(model.card.members, model.networks, strict=True), model.encoder.schema
+    networks: Any = model.networks
+    members, schema = zip(model.card.members, networks, strict=True), model.encoder.schema
     cost = sum(cost_of(member.architecture, network, schema) for member, network in members)
     size = min(context.dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
     deadline = time.monotonic() + seconds

@@ -42,10 +42,10 @@ def class_weights(given: Any, encoder: Encoder, counts: Sequence[float] = ()) ->
     wordy = not any(name.lstrip("-").isdigit() for name in names)
     if given.keys() - set(names) and given.keys() <= set(places):
         names = places if wordy or len(given) == len(places) else names
-    for unknown in (name for name in given if name not in names):
+    if unknown := [name for name in given if name not in names]:
         raise InvalidParameter(
-            f"class_weight names {shown(unknown)}, and there is no such class",
-            suggest(unknown, names),
+            f"class_weight names {shown(unknown[0])}, and there is no such class",
+            suggest(unknown[0], names),
         )
     return [given.get(name, 1.0) for name in names]
 

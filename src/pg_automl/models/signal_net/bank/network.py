@@ -1,4 +1,4 @@
-"""The bank form: fixed filters and spectra under a Gaussian process, with nothing to train."""
+"""Fixed filters and spectra under a Gaussian process, with nothing to train."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
 from pg_automl.models.family import Params, Solvable, TrainingRows
-from pg_automl.models.signal_net import inputs, process
-from pg_automl.models.signal_net.views import FILTER_VIEWS, Views
-from pg_automl.models.signal_net.whitener import Whitener
+from pg_automl.models.signal_net import inputs
+from pg_automl.models.signal_net.bank import process
+from pg_automl.models.signal_net.bank.views import FILTER_VIEWS, Views
+from pg_automl.models.signal_net.bank.whitener import Whitener
 
 MOST_VALUES = 2**24
 """The bank takes each signal whole, so none may hold more numbers than this."""
@@ -91,9 +92,8 @@ class Bank(Solvable):
         yield from self._calibrate(chosen)
         features, targets, weights = yield from self._describe(chosen, rows)
         yield from self.scaler.fit(features)
-        for block in features.split(_BLOCK_ROWS):
-            block.copy_(block.half())  # as the anchors are stored
-        features, heads, first = features.cpu(), self.schema.heads, 0
+        features = features.half().cpu()  # as the anchors are stored
+        heads, first = self.schema.heads, 0
         anchors = features[: len(self.anchors)]
         self.anchors[: len(anchors)] = anchors
         columns = targets.split([head.target_columns for head in heads], dim=1)
@@ -169,7 +169,7 @@ class Bank(Solvable):
         else:
             wanted = torch.where(target.isnan(), target.nanmean(0).nan_to_num(), target)
         relevance, noise = yield from self._relevance(
-            features[known[:_RELEVANCE_ROWS]], wanted[:_RELEVANCE_ROWS]
+            features[known[:_RELEVANCE_ROWS]].float(), wanted[:_RELEVANCE_ROWS]
         )
         anchors, parts = features[: len(self.anchors)].double(), []
 
@@ -224,7 +224,9 @@ class Bank(Solvable):
 def bank_cost(params: Params, schema: Schema) -> float:
     shape = inputs.shape_of(schema)
     places = min(params["bank_places"], shape.longest)
-    return float(4 * params["bank_filters"] * params["bank_kernel_size"] * shape.channels * places)
+    describing = 4 * params["bank_kernel_size"] * shape.channels * places
+    comparing = FILTER_VIEWS * min(schema.rows, _MOST_ANCHORS)
+    return float(params["bank_filters"] * (describing + comparing))
 
 
 def _check_length(length: int, channels: int) -> None:

@@ -85,7 +85,7 @@ def ridge(
     basis = torch.linalg.solve_triangular(root.T, likeness, upper=True, left=False)
     yield
     centre, mean = weights @ basis / weights.sum(), weights @ targets / weights.sum()
-    basis = basis - centre
+    basis -= centre
     gram = basis.T @ (basis * weights[:, None]) + noise * torch.eye(len(among))
     yield
     solved = torch.cholesky_solve(basis.T * weights, torch.linalg.cholesky(gram))

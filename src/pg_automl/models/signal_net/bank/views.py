@@ -13,7 +13,7 @@ from pg_automl.common.schema import SignalShape
 from pg_automl.models.batch import Signals
 from pg_automl.models.family import Params
 from pg_automl.models.signal_net import inputs
-from pg_automl.models.signal_net.filters import DILATIONS, Filters, dilations
+from pg_automl.models.signal_net.bank.filters import DILATIONS, Filters, dilations
 
 _BANKS = {
     "plain": ("share", "drift", "size"),

@@ -1,0 +1,1 @@
+"""The bank form of signal_net."""
