@@ -6,9 +6,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Head, Schema
 from pg_automl.hyperparameters.config import Config
-from pg_automl.models.batch import Batch
 from pg_automl.models.registry import family_named
-from tests.support.families import solved
+from tests.support.families import solved, table
 
 LINEAR = family_named("linear")
 RANDOM = np.random.default_rng(0)
@@ -17,17 +16,6 @@ X = RANDOM.normal(size=(ROWS, 4)) @ RANDOM.normal(size=(4, 4))
 WEIGHTS = RANDOM.uniform(0.2, 2, ROWS)
 CODES = RANDOM.integers(1, 4, (ROWS, 1))
 Y = X[:, 0] - X[:, 1] + (CODES[:, 0] == 2) + 0.3 * RANDOM.normal(size=ROWS)
-
-
-def table(numbers, targets, codes=None, weights=None, classes=0):
-    numbers = torch.tensor(numbers).float()
-    targets = torch.tensor(targets).float().reshape(len(numbers), -1)
-    codes = torch.zeros(len(numbers), 0).long() if codes is None else torch.tensor(codes)
-    weights = None if weights is None else torch.tensor(weights).float()
-    head = Head("y", "class", classes) if classes else Head("y", "number", targets.shape[1])
-    task, counts = "classification" if classes else "regression", (codes.amax(0) + 1).tolist()
-    schema = Schema(task, len(numbers), (head,), numbers.shape[1], tuple(counts))
-    return schema, Batch(numbers, codes, targets=targets, weights=weights)
 
 
 def design(weights):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import TrainingRows
 from pg_automl.models.registry import family_named
@@ -33,6 +34,17 @@ def solved(family, schema, batch, class_weights=None, **params):
     for _ in torch.no_grad()(network.solve)(OneBatch(batch, class_weights)):
         pass
     return network.eval()
+
+
+def table(numbers, targets, codes=None, weights=None, classes=0):
+    numbers = torch.tensor(numbers).float()
+    targets = torch.tensor(targets).float().reshape(len(numbers), -1)
+    codes = torch.zeros(len(numbers), 0).long() if codes is None else torch.tensor(codes)
+    weights = None if weights is None else torch.tensor(weights).float()
+    head = Head("y", "class", classes) if classes else Head("y", "number", targets.shape[1])
+    task, counts = "classification" if classes else "regression", (codes.amax(0) + 1).tolist()
+    schema = Schema(task, len(numbers), (head,), numbers.shape[1], tuple(counts))
+    return schema, Batch(numbers, codes, targets=targets, weights=weights)
 
 
 def random_batch(schema, rows):

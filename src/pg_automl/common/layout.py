@@ -128,7 +128,8 @@ class Preparation:
 
     @property
     def wants_vectors(self) -> bool:
-        return bool(self.families) and {"mlp", "linear", "trees"}.issuperset(self.families)
+        readers = {"linear", "trees", "mlp", "gaussian_process"}
+        return bool(self.families) and readers.issuperset(self.families)
 
 
 @dataclass(frozen=True)

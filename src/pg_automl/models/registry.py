@@ -12,8 +12,9 @@ from pg_automl.models.family import Family
 
 FAMILIES = {
     "linear": "linear.Linear",
-    "mlp": "mlp.Mlp",
     "trees": "trees.family.TreesFamily",
+    "mlp": "mlp.Mlp",
+    "gaussian_process": "gaussian_process.GaussianProcess",
     "intervals": "intervals.family.Intervals",
     "signal_net": "signal_net.SignalNet",
     "cnn": "cnn.Cnn",

@@ -12,7 +12,7 @@ from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.serving.predictor import Predictor
 
-_TRACED_FAMILIES = {"linear", "trees", "mlp"}
+_TRACED_FAMILIES = {"linear", "trees", "mlp", "gaussian_process"}
 """Their steps depend on shapes alone, and one row's shapes never change."""
 
 warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)

@@ -12,11 +12,12 @@ from pg_automl.common.limits import MAX_TREE_DEPTH
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
+from pg_automl.models.checks import check_loss, usual_loss
 from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network, Params
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import Forest, joined
-from pg_automl.models.trees.refusals import check_data, check_loss
+from pg_automl.models.trees.refusals import check_data
 from pg_automl.models.trees.sizes import encoded_columns
 
 _MOST_OUTPUTS = 500
@@ -63,8 +64,7 @@ class Intervals(Family):
                 )
 
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:
-        classes = schema.task == "classification"
-        check_loss(self.name, settings, ["cross_entropy" if classes else "mse"])
+        check_loss(self.name, settings, usual_loss(schema))
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return [

@@ -1,62 +1,84 @@
 """The networks that `family => 'auto'` tries on a table.
 
-Tables with a noisy target are overfitted within a few epochs, and those with an exact one are
-still underfitted after a hundred. So short runs and long ones alternate, each annealed to its end,
-and the ensemble chooses.
+A noisy target is overfitted within a few epochs, while an exact one still gains after a hundred.
+So some networks watch their held-out score, others are annealed to the end, and the ensemble
+chooses. On a CPU, narrow layers at a high learning rate give the most for their time.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import PORTFOLIO_ITERATIONS, Grids
 
-_SHORT, _LONG = 0.2, 1.3
-_MOST_EMBEDDED = 256
-"""In a longer vector no one element matters enough to be worth bins or waves."""
+_MODEL = {
+    "depth": 3,
+    "width": 64,
+    "activation": "silu",
+    "init": "he",
+    "category_size": 4,
+    "sliding_dropout": True,
+}
+_MOST_BINNED, _MOST_PERIODIC = 256, 100
+"""Numbers. In a longer vector no one element matters enough to be worth an embedding."""
+_MOST_ROWS_SEEN = 1_500_000
+_AVERAGED_SHARE, _PATIENT_SHARE = 0.04, 0.4
+"""Of a watched run's length."""
 
 
 def entries(schema: Schema) -> list[Grids]:
     bins, periodic = _embeddings(schema)
     return [
-        _grids(schema, 0.6, 0.02, 0.5, width=64, dropout=0.1, **bins),
-        _grids(schema, _SHORT, 0.008, 0.5, depth=2, activation="relu", scale_rate=4),
-        _grids(schema, 1, 0.02, 0.2, width=64, dropout=0.05, scale_rate=4, **bins, **periodic),
-        _grids(schema, 0.6, 0.02, 2.0, width=64, dropout=0.1, **periodic),
+        _watched(schema, 0.02, 0.3, dropout=0.1, **bins),
+        _annealed(schema, 0.02, 0.2, dropout=0.05, scale_rate=4, **bins, **periodic),
+        _watched(schema, 0.01, 0.5, dropout=0.15, scale_rate=16, width=96, **periodic),
+        _annealed(schema, 0.015, 0.2, dropout=0.0, activation="relu", init="torch", **bins),
     ]
 
 
 def ranges(schema: Schema) -> list[Grids]:
+    """Two shapes only, so that cohorts are large."""
     bins, periodic = _embeddings(schema)
-    lr, decay = [0.002, 0.02, "log"], [0.05, 2.0, "log"]
+    rates = [0.005, 0.04, "log"], [0.05, 2.0, "log"]
+    if periodic:
+        periodic["frequency"] = [0.05, 1.0, "log"]
     return [
-        _grids(schema, _LONG, lr, decay, width=64, dropout=[0, 0.05, 0.15], **bins),
-        _grids(schema, _SHORT, lr, decay, depth=2, dropout=[0.1, 0.25, 0.4], **periodic),
+        _watched(schema, *rates, dropout=[0, 0.1, 0.25], **bins),
+        _watched(schema, *rates, dropout=[0, 0.1, 0.25], scale_rate=8, **bins, **periodic),
     ]
 
 
 def _embeddings(schema: Schema) -> tuple[dict[str, Any], dict[str, Any]]:
-    if not 0 < schema.numbers <= _MOST_EMBEDDED:
-        return {}, {}
-    return {"bins": min(24 * schema.numbers, 256), "fill_bins": True}, {
-        "periodic": 3,
-        "frequency": 0.3,
-    }
+    bins = {"bins": min(24 * schema.numbers, 256), "fill_bins": True}
+    periodic = {"periodic": 3, "frequency": 0.3}
+    return (
+        bins if 0 < schema.numbers <= _MOST_BINNED else {},
+        periodic if 0 < schema.numbers <= _MOST_PERIODIC else {},
+    )
 
 
-def _grids(schema: Schema, length: float, lr: Any, weight_decay: Any, **model: Any) -> Grids:
-    modern = {"init": "he", "scale_rate": 16, "sliding_dropout": True, "category_size": 4}
-    usual = {"depth": 3, "width": 128, "activation": "silu", "dropout": 0.15}
+def _annealed(schema: Schema, lr: Any, weight_decay: Any, **model: Any) -> Grids:
     optimizer = {"optimizer": "AdamW", "lr": lr, "weight_decay": weight_decay, "beta_2": 0.95}
-    compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "one_cycle"}
-    return Grids(usual | modern | model, compiled, _iteration(schema.rows, length))
+    compiled = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
+    return Grids(_MODEL | model, compiled, _iteration(schema.rows))
 
 
-def _iteration(rows: int, length: float) -> dict[str, int]:
-    """A run of `length` 1 has 45 epochs of 1,000 rows, and grows as the root of the rows."""
-    size = 64 if rows < 1200 else 128 if rows < 5000 else 256
-    epochs = length * min(45 * (rows / 1000) ** -0.5, 80) / PORTFOLIO_ITERATIONS
-    if epochs >= 0.8:
+def _watched(schema: Schema, lr: Any, weight_decay: Any, **model: Any) -> Grids:
+    """Keeps the best moving average of its weights, and stops when that is long past."""
+    grids = _annealed(schema, lr, weight_decay, **model)
+    epochs = PORTFOLIO_ITERATIONS * grids.fit["epochs"]
+    steps = grids.fit.get("steps_per_epoch", math.ceil(schema.rows / grids.fit["batch_size"]))
+    decay = round(1 - 1 / max(_AVERAGED_SHARE * epochs * steps, 2), 4)
+    stopping = {"restore_best": True, "patience": math.ceil(_PATIENT_SHARE * epochs)}
+    return Grids(grids.model, {**grids.compile, "ema_decay": decay}, {**grids.fit, **stopping})
+
+
+def _iteration(rows: int) -> dict[str, int]:
+    """A whole run has 45 epochs of 1,000 rows, and 18 of 10,000."""
+    size = 64 if rows < 1200 else 128 if rows < 5000 else 256 if rows < 100_000 else 512
+    epochs = min(45 * (rows / 1000) ** -0.4, 72, _MOST_ROWS_SEEN / rows) / PORTFOLIO_ITERATIONS
+    if epochs >= 0.75:
         return {"batch_size": size, "epochs": round(epochs)}
-    return {"batch_size": size, "epochs": 1, "steps_per_epoch": max(round(epochs * rows / size), 1)}
+    return {"batch_size": size, "epochs": 1, "steps_per_epoch": round(epochs * rows / size)}

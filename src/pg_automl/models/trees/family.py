@@ -12,12 +12,12 @@ from pg_automl.common.limits import MAX_TREE_DEPTH
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import refuse_signal
+from pg_automl.models.checks import check_loss, refuse_signal
 from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network, Params
 from pg_automl.models.trees import sizes, spaces
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import STEP_COST, Forest, joined
-from pg_automl.models.trees.refusals import check_data, check_loss
+from pg_automl.models.trees.refusals import check_data
 
 _MOST_OUTPUTS = 100
 """Every round grows a tree for each."""

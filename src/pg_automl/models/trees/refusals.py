@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from typing import Any
-
-from pg_automl.common.errors import InvalidParameter, shown
+from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
-from pg_automl.hyperparameters.metrics import LOSSES
 from pg_automl.models.checks import require_targets
 
 _MOST_COLUMNS = 10_000
@@ -30,11 +26,3 @@ def check_data(family: str, schema: Schema, most_outputs: int) -> None:
                 f"family {family} takes at most {most:,} {what}, and there are {count:,}",
                 "Use a family of networks.",
             )
-
-
-def check_loss(family: str, settings: Mapping[str, Any], known: Collection[str]) -> None:
-    if settings["loss"] and LOSSES.get(settings["loss"]) not in known:
-        raise InvalidParameter(
-            f"family {family} cannot minimise the loss {shown(settings['loss'])}",
-            f"For this target it has {', '.join(known)}. A network can minimise any.",
-        )
