@@ -19,7 +19,7 @@ def placed(numbers, targets, head=NUMBER, count=32):
         Batch(x, torch.zeros(len(x), 0), targets=y[:, None].float())
         for x, y in zip(numbers.split(100), targets.split(100), strict=True)
     ]
-    bins.place(batches, [head])
+    list(bins.place(batches, [head]))
     return bins
 
 

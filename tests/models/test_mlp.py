@@ -27,7 +27,7 @@ def stacked(networks, params, schema):
 def initialise(network, schema):
     batch = random_batch(schema, 200)
     batch.targets = batch.numbers[:, :3]
-    network.initialise(lambda: [batch])
+    list(network.initialise(lambda: [batch]))
 
 
 def test_the_plain_form_is_the_textbook_network():

@@ -103,7 +103,9 @@ def test_a_nan_member_harms_no_other(rig):
 def test_hopping_and_pausing_change_nothing(tmp_path, device, how):
     rig = make_rig(tmp_path, device, shard_bytes=6000, frequency=1)
     assert len(rig.manifest.shards) == 4
-    configs = [config(lr=lr, model={"dropout": 0.1}, fit={"epochs": 2}) for lr in (0.01, 0.001)]
+    configs = [
+        config(lr=lr, model={"dropout": 0.1, "bins": 8}, fit={"epochs": 2}) for lr in (0.01, 0.001)
+    ]
     for straight, broken in zip(rig.train(configs, 2), rig.train(configs, 2, **how), strict=True):
         assert_same(rig.weights(broken), rig.weights(straight), device)
         losses = [[e.validation["loss"] for e in run.history] for run in (broken, straight)]

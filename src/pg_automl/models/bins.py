@@ -10,7 +10,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -54,10 +54,16 @@ class Bins(nn.Module):
     def same_as(self, other: Bins) -> bool:
         return torch.equal(self.columns, other.columns) and torch.equal(self.lines, other.lines)
 
-    def place(self, batches: Iterable[Batch], heads: Sequence[Head], fill: bool = False) -> None:
+    def place(
+        self, batches: Iterable[Batch], heads: Sequence[Head], fill: bool = False
+    ) -> Iterator[None]:
+        """Yields after each column."""
         numbers, targets = _sample(batches)
         responses, freedom = _responses(targets, heads)
-        columns = [_Column(values, responses) for values in numbers.numpy().T]
+        columns = []
+        for values in numbers.numpy().T:
+            columns.append(_Column(values, responses))
+            yield
         # A split's gain is about chi-squared where the column says nothing about the target.
         least_gain = freedom + 4 * math.sqrt(2 * freedom)
         _split(columns, len(self.columns), least_gain, fill)

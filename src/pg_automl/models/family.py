@@ -39,12 +39,13 @@ class Network(nn.Module):
     scored_briefly: bool = False
     """Predicting costs as much as learning, so no more training rows are scored than held out."""
 
-    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
+    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> Iterator[None] | None:
         """Set weights from data, once, before the first step and without gradients.
 
         `batches()` yields the training rows of the first shard: a random sample of them, or all
-        when they are few. It cannot be interrupted, so it must take well under a second.
+        when they are few. If this can take over a tenth of a second, make it a generator.
         """
+        return None
 
     def penalty(self) -> Tensor | None:
         """A scalar that the architecture itself adds to the training loss."""

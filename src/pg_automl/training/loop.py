@@ -117,7 +117,7 @@ class Loop:
             if member.job.state.checkpoint:
                 self._restore(member, member.job.state.checkpoint)
             else:
-                self._learner.start(member)
+                yield from self._learner.start(member) or ()
             yield
         if not (self._halted and self._job.state.checkpoint):
             yield from self._train()

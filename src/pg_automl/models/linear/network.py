@@ -50,7 +50,7 @@ class LinearNetwork(Solvable):
         if len(self.bins.columns):
             some = slice(max(_MOST_BINNED_VALUES // numbers.shape[1], _FEWEST_ROWS))
             sample = Batch(numbers[some], categories[some], targets=targets[some])
-            self.bins.place([sample], self.schema.heads, fill=True)
+            yield from self.bins.place([sample], self.schema.heads, fill=True)
         if self.schema.categories:
             self.one_hot.place(categories, self.schema.categories)
         yield

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -74,9 +74,9 @@ class MlpNetwork(Network):
     def inherit(self, weights: Mapping[str, Tensor]) -> None:
         self.load_state_dict({**self.extra.state_dict(prefix="extra."), **weights})
 
-    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> None:
+    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> Iterator[None]:
         if self.bins is not None:
-            self.bins.place(batches(), self.heads, self.params["fill_bins"])
+            yield from self.bins.place(batches(), self.heads, self.params["fill_bins"])
 
     def fixed_inputs(self, batch: Batch) -> Tensor:
         """The inputs that pass through no trainable weight, so that a cohort can share them."""

@@ -77,8 +77,8 @@ class Learner(ABC):
         """The shards that must be sent to wherever the job runs, beside those of its phases."""
 
     @abstractmethod
-    def start(self, member: Member) -> None:
-        """Prepare a member that has no checkpoint."""
+    def start(self, member: Member) -> Iterator[None] | None:
+        """Prepare a member that has no checkpoint. It may be a generator."""
 
     @abstractmethod
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:

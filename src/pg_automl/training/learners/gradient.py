@@ -113,7 +113,7 @@ class Cohort(Learner):
         return range(0 if job.state.checkpoint else 1)
 
     @torch.no_grad()
-    def start(self, member: Member) -> None:
+    def start(self, member: Member) -> Iterator[None]:
         job, dataset = member.job, self._dataset
         if job.initial:
             stored = blobs.unpack("set of weights", (dataset.folder / job.initial).read_bytes())
@@ -121,7 +121,8 @@ class Cohort(Learner):
             return
         shard, size = dataset.shard(0), dataset.scoring_batch
         torch.default_generator.manual_seed(derive(self._plan.seed, "initialise", job.key, job.run))
-        member.network.initialise(lambda: shard.batches(shard.training(job.split), size))
+        batches = functools.partial(shard.batches, shard.training(job.split), size)
+        yield from member.network.initialise(batches) or ()
 
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int]:
         if self.settled:
