@@ -13,6 +13,7 @@ from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import SignalShape, Task
 from pg_automl.common.seeds import derive
 from pg_automl.data.encoder import Encoder, Input, Signal, Target
+from pg_automl.data.features.adopting import adopted
 from pg_automl.data.features.leaks import warn_of_leaks
 from pg_automl.data.features.learning import describe_inputs
 from pg_automl.data.kinds.vector import tensor_input
@@ -36,7 +37,10 @@ _SCORED_BYTES = 16 << 20
 class Preparer:
     """Prepares a fit's data. `describe` may be called again with other folds before `write`."""
 
-    def __init__(self, spool: Spool, how: Preparation, seed: int) -> None:
+    def __init__(
+        self, spool: Spool, how: Preparation, seed: int, trained: Encoder | None = None
+    ) -> None:
+        """With the encoder of a `trained` model, nothing is learnt and the rows are only split."""
         self._spool, self._how, self._seed = spool, how, seed
         self._first_notices: list[Notice] = []
         self.notices: list[Notice] = []
@@ -44,8 +48,14 @@ class Preparer:
             raise BadData("the source table has no rows")
         if spool.layout.validation and not spool.validation_rows:
             raise BadData("the validation table has no rows")
-        self._task, self._targets, self._rows = select_for_fit(spool, how, self._first_notices)
-        self._tensors = spool.layout.divisor is not None and how.family == KERAS
+        self._tensors = spool.layout.packed and how.family == KERAS
+        if trained:
+            trained = adopted(trained, spool.layout, how, self._first_notices)
+            self._how, self._tensors = replace(how, task=trained.task), trained.tensors
+        self._trained = trained
+        self._task, self._targets, self._rows = select_for_fit(
+            spool, self._how, self._first_notices, trained
+        )
         self._holdout = Holdout(spool, self._rows, self._task, how, derive(seed, "split"))
 
     def describe(self, folds: int) -> Encoder:
@@ -64,7 +74,8 @@ class Preparer:
         source = signal_source(spool, inputs, rows.index)
         if source:
             lengths = source.lengths[rows.index]
-            signal = _signal(source.channels, lengths, training, self._task, self._how)
+            signal = self._trained.signal if self._trained else None
+            signal = signal or _signal(source.channels, lengths, training, self._task, self._how)
             units = window_counts(lengths, signal)[training].sum()
             encoder = replace(encoder, signal=signal, rows=max(int(units), 1))
         elif self._task == "embedding":
@@ -76,18 +87,19 @@ class Preparer:
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         encoder, rows, training = self._encoder, self._rows, self._training
-        if encoder.signal and not self._how.legacy:
+        learning = self._trained is None
+        if encoder.signal and learning and not self._how.legacy:
             encoder = replace(encoder, signal=self._with_range(encoder.signal, check))
         writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy)
-        shards = writer.write(folder, derive(self._seed, "shards"))
-        if encoder.signal:
+        shards = writer.write(folder, derive(self._seed, "shards"), all_new=not learning)
+        if encoder.signal and learning:
             scaling = signal_scaling(
                 writer.lengths[training], writer.means[training], writer.spreads[training]
             )
             signal = replace(encoder.signal, center=scaling.center, scale=scaling.scale)
             encoder = replace(encoder, signal=signal)
         self._tell_features(encoder)
-        self.notices += writer.warnings("the validation rows")
+        self.notices += writer.warnings("the validation rows" if learning else "the rows")
         counts: list[float] = []
         if encoder.task == "classification":
             classes = rows.targets[training, 0].astype(int)
@@ -107,6 +119,8 @@ class Preparer:
         rows.folds = self._holdout.folds(folds, originals, self.notices)
         # With folds every row trains in most of them, and they share one scaling.
         self._training = (rows.folds == TRAINING) | (folds > 1)
+        if self._trained:
+            return self._trained.inputs
         if self._tensors:
             divisor = layout.divisor or 1
             return tuple(tensor_input(c.name, c.shape, divisor) for c in layout.features)
@@ -118,6 +132,10 @@ class Preparer:
         how, rows, scaled = self._how, self._rows.index[self._training], []
         parts = split_targets(self._targets, self._rows.targets[self._training])
         for target, values in zip(self._targets, parts, strict=True):
+            if self._trained:
+                negative = (values < 0).any()
+                scaled.append(replace(target, nonnegative=False) if negative else target)
+                continue
             target = with_log(target, values, rows, Probe(self._spool), how.objective, self.notices)
             scaled.append(scaled_target(target, values, how.legacy))
         return tuple(scaled)
@@ -162,7 +180,7 @@ def prepare_for_model(
         return Manifest(encoder, ())
     rows = select_for_model(spool, encoder.targets, notices)
     writer = ShardWriter(spool, encoder, rows, check)
-    shards = writer.write(folder, None)
+    shards = writer.write(folder, None, all_new=True)
     notices += writer.warnings("the rows")
     return Manifest(encoder, shards, rows.weights is not None)
 

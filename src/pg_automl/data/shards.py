@@ -122,7 +122,7 @@ class ShardWriter:
             RowEncoder(encoder, spool.layout, legacy),
         )
         self.drift = Drift(encoder)
-        """Of the rows that are not the source of a fit, once `write` has run."""
+        """Of the rows that the encoder was not learnt from, once `write` has run."""
         self._source = signal_source(spool, encoder.inputs, rows.index)
         self._check_shapes()
         self.lengths = np.zeros(len(rows.index), np.int64)
@@ -134,8 +134,11 @@ class ShardWriter:
         self.means, self.spreads = np.zeros((2, len(rows.index), *self._type["mean"].shape))
         """Of each row's signal, once `write` has run."""
 
-    def write(self, folder: Path, seed: int | None) -> tuple[ShardInfo, ...]:
-        """Deal the rows at random, or in their order when there is no seed."""
+    def write(self, folder: Path, seed: int | None, all_new: bool) -> tuple[ShardInfo, ...]:
+        """Deal the rows at random, or in their order when there is no seed.
+
+        `all_new` says that the encoder was learnt from other rows.
+        """
         rows = len(self._rows.index)
         size = rows * self._type.itemsize + self.lengths.sum() * self._type["mean"].itemsize
         count = math.ceil(size / SHARD_BYTES)
@@ -149,7 +152,7 @@ class ShardWriter:
         # Each column of a block is a read of its own.
         block_bytes = max(_BLOCK_BYTES, len(self._features) * _COLUMN_BYTES)
         step = max(block_bytes // self._type.itemsize, 1)
-        first_new = 0 if seed is None else self._spool.rows - self._spool.validation_rows
+        first_new = 0 if all_new else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()
             records = self._records(start, place_of[start : start + step], first_new)

@@ -81,9 +81,9 @@ class ModuleNetwork(Network):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
         arguments = dict(params)
-        self.name, self.resize = arguments.pop("module"), arguments.pop("resize")
+        self.name, self.side = arguments.pop("module"), arguments.pop("resize")
         self.schema, self.scalars = schema, Scalars(schema)
-        shape = _array_shape(schema, self.resize) or (self.scalars.features,)
+        shape = _array_shape(schema, self.side) or (self.scalars.features,)
         sizes = {
             "in_channels": shape[0],
             "in_features": math.prod(shape),
@@ -112,8 +112,8 @@ class ModuleNetwork(Network):
         if image_shape(self.schema) is None:
             return self._call(batch.tensors[0].float() if batch.tensors else self.scalars(batch))
         x = images(batch)
-        if self.resize:
-            x = nn.functional.interpolate(x, (self.resize, self.resize), mode="bilinear")
+        if self.side:
+            x = nn.functional.interpolate(x, (self.side, self.side), mode="bilinear")
         return self._call(x)
 
     def _signals(self, padded: Tensor, lengths: Sequence[int]) -> Tensor:

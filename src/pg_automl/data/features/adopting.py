@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.errors import BadData, InvalidParameter, shown
 from pg_automl.common.layout import Layout, Notice, Preparation
-from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.columns import Spooled
+from pg_automl.data.encoder import Encoder, Input, Signal, Target
 from pg_automl.data.kinds.vector import tensor_input
+from pg_automl.data.targets.reading import UNSEEN, target_matrix
 
-TRANSFER_HINT = "To transfer the weights to other data, give them to load_model."
+_HINT = "To transfer the weights to other data, give them to load_model."
 
 
 def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[Notice]) -> Encoder:
@@ -41,6 +43,21 @@ def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[No
     return trained
 
 
+def check_targets(targets: tuple[Target, ...], columns: list[Spooled], rows: np.ndarray) -> None:
+    """A model can learn only what it can predict."""
+    for target, column in zip(targets, columns, strict=True):
+        if target.kind != "class":
+            continue
+        unseen = target_matrix((target,), [column], rows)[:, 0] == UNSEEN
+        if unseen.any():
+            codes, labels = column.labels()
+            raise BadData(
+                f'warm_start keeps the classes of the earlier fit, and "{column.name}" has the new '
+                f"class {shown(labels[codes[rows[unseen.argmax()]]])}",
+                _HINT,
+            )
+
+
 def differences(trained: Encoder, now: Encoder) -> list[str]:
     """What weights trained under one encoder would misread under another of the same shape.
 
@@ -54,7 +71,8 @@ def differences(trained: Encoder, now: Encoder) -> list[str]:
         "columns": any(a.name != b.name for a, b in pairs)
         or any(a.channels != b.channels for a, b in signals),
         "categories": any(a.categories != b.categories for a, b in pairs),
-        "scaling": not all(_scaled_alike(*pair) for pair in (*pairs, *signals)),
+        "scaling": not all(_scaled_alike(a, b) for a, b in pairs)
+        or not all(_scaled_alike(a, b) for a, b in signals),
         "classes": [t.labels for t in trained.targets] != [t.labels for t in now.targets],
     }
     return [what for what, differs in found.items() if differs]
@@ -88,5 +106,5 @@ def _unlike(what: str, trained: list[str], given: list[str]) -> InvalidParameter
     return InvalidParameter(
         f"warm_start needs the {what} of the earlier fit ({', '.join(trained) or 'none'}), "
         f"not {', '.join(given) or 'none'}",
-        TRANSFER_HINT,
+        _HINT,
     )

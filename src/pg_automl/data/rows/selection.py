@@ -8,7 +8,8 @@ from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import Task
 from pg_automl.data.columns import Integers
-from pg_automl.data.encoder import Target
+from pg_automl.data.encoder import Encoder, Target
+from pg_automl.data.features.adopting import check_targets
 from pg_automl.data.shards import SelectedRows
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets import absurd, describe_targets
@@ -20,7 +21,7 @@ _FEW_ROWS = 20
 
 
 def select_for_fit(
-    spool: Spool, how: Preparation, notices: list[Notice]
+    spool: Spool, how: Preparation, notices: list[Notice], trained: Encoder | None
 ) -> tuple[Task, tuple[Target, ...], SelectedRows]:
     first_held = spool.rows - spool.validation_rows
     index = _canonical_order(spool)
@@ -33,7 +34,11 @@ def select_for_fit(
         index = index[weights > 0]
     _check_sides(spool, index)
     teaching = np.arange(spool.rows) if how.legacy else index[index < first_held]
-    task, targets = describe_targets(spool.targets, teaching, how, notices)
+    if trained:
+        task, targets = trained.task, trained.targets
+        check_targets(targets, spool.targets, teaching)
+    else:
+        task, targets = describe_targets(spool.targets, teaching, how, notices)
     values = target_matrix(targets, spool.targets, index)
     if supervised:
         counted = _labelled(~np.isnan(values).all(axis=1), notices)

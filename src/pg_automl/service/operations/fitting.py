@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pg_automl.common.layout import Notice
+from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
 from pg_automl.protocol.fitting import (
     Assemble,
@@ -36,7 +37,7 @@ def prepare(session: Session, request: Prepare) -> Planned:
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
     with session.spool() as spool:
         how = replace(plan.preparation, legacy=plan.format_version == 1)
-        preparer = Preparer(spool, how, plan.seed)
+        preparer = Preparer(spool, how, plan.seed, session.find(Encoder))
         notices: list[Notice] = []
         if request.options is None:
             preparer.describe(plan.search.get("folds", 1))
