@@ -12,7 +12,7 @@ from torch.nn import functional
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Params, Solvable, TrainingRows
-from pg_automl.models.signal_net import process
+from pg_automl.models.signal_net.bank import process
 from pg_automl.models.tabular import OneHot, gathered
 
 _QUANTILES = 16
