@@ -197,6 +197,7 @@ class ShardWriter:
                     self.means[place], self.spreads[place] = self._copier.copy(row, file)
                 size += file.tell()
             records["mean"], records["spread"] = self.means[places], self.spreads[places]
+            self.drift.add_signals(self.means[places])
         if unordered or self._source:
             disk.path.write_bytes(records.view(np.uint8).data)
         units = window_counts(records["length"], self._encoder.signal)

@@ -47,7 +47,7 @@ class Drift:
     def _clear(self) -> None:
         self.rows = 0
         self._null, self._far = np.zeros((2, len(self._scalars)))
-        self._unknown = np.zeros(len(self._categories))
+        self._unknown, self._far_signals = np.zeros(len(self._categories)), 0
         self._null_arrays, self._far_arrays = np.zeros((2, len(self._arrays)))
 
     def add(self, fields: Fields) -> None:
@@ -66,6 +66,13 @@ class Drift:
                     squares = np.nansum(np.square((values - center) / scale), axis=1)
                 self._far_arrays[index] += (squares > item.size * _FAR_SPREADS**2).sum()
 
+    def add_signals(self, means: np.ndarray) -> None:
+        """Of the same rows: (rows, channels), less the signal's origin."""
+        signal = self._encoder.signal
+        if signal and signal.scale:
+            spreads = np.minimum(np.abs(means - signal.center) / signal.scale, 1e30)
+            self._far_signals += int((np.square(spreads).mean(axis=1) > _FAR_SPREADS**2).sum())
+
     def warnings(self, where: str = "the rows") -> list[Notice]:
         """One that names every column where more rows are odd than training gives reason for."""
         numeric = [*self._scalars, *(array[0] for array in self._arrays)]
@@ -77,6 +84,9 @@ class Drift:
             if self._surprising(count, _USUALLY_FAR):
                 share = count / self.rows
                 found.append(f'"{item.name}" is far outside its training range in {share:.0%}')
+        if self._surprising(self._far_signals, _USUALLY_FAR):
+            share = self._far_signals / self.rows
+            found.append(f"the signal is far outside its training range in {share:.0%}")
         if not found:
             return []
         more = f"; and {len(found) - _LISTED} more" * (len(found) > _LISTED)

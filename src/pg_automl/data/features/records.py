@@ -58,11 +58,15 @@ class RecordReader:
             torch.from_numpy(fields["codes"].astype(np.int64)),
             torch.from_numpy(fields["vectors"]),
             torch.from_numpy(fields["image"]),
-            *(self._signals(rows) if self._encoder.signal else ()),
+            *(self._signals(rows, drift) if self._encoder.signal else ()),
         )
 
-    def _signals(self, rows: Sequence[Record]) -> tuple[Tensor, Tensor]:
+    def _signals(self, rows: Sequence[Record], drift: Drift | None) -> tuple[Tensor, Tensor]:
+        assert self._encoder.signal
         signals = [torch.from_numpy(self._signal(row)) for row in rows]
+        if drift:
+            means = np.array([np.nanmean(s.numpy(), axis=0, dtype=np.float64) for s in signals])
+            drift.add_signals(means - (self._encoder.signal.origin or 0.0))
         lengths = torch.tensor([len(signal) for signal in signals])
         return torch.nn.utils.rnn.pad_sequence(signals, batch_first=True), lengths
 

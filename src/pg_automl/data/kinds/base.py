@@ -103,6 +103,7 @@ class Kind(ABC):
         joined: Any = {part: sum((getattr(one, part) for one in each), ()) for part in parts}
         usual = np.quantile(numbers[~missing, 0], _USUAL, method="nearest")
         item = replace(rows.scaled(item, Scaling(**joined)), usual=tuple(usual.tolist()))
+        item = replace(item, flagged=any(one.incomplete for one in each))
         constant = all(one.constant for one in each) and not item.flagged
         return Learnt(item, "constant" if constant else None)
 
