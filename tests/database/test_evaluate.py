@@ -70,5 +70,7 @@ def test_a_class_that_the_model_never_saw_counts_as_an_error(base):
     assert mixed["accuracy"] == pytest.approx(known["accuracy"] / 2)
     assert mixed["loss"] == pytest.approx(known["loss"])
     base.execute("CREATE VIEW recoded AS SELECT x1, x2, y::int FROM base")
-    with refused(base, "22000", "every row has a class", "'0'"):
-        evaluate(base, "m", "recoded")
+    assert evaluate(base, "m", "recoded") == known
+    base.execute("CREATE VIEW other AS SELECT x1, x2, y::int + 5 AS y FROM base")
+    with refused(base, "22000", "every row has a class", "'5'"):
+        evaluate(base, "m", "other")

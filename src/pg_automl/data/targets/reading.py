@@ -75,7 +75,7 @@ def check_classes(target: Target, column: Spooled, rows: np.ndarray, warn: bool)
     if not unseen.any():
         return []
     codes, labels = column.labels()
-    example = labels[codes[rows][unseen][0]]
+    example = labels[codes[rows][unseen].min()]
     text = f'a class of "{target.name}" that the model never saw, such as {shown(example)}'
     if unseen.all():
         raise BadData(f"every row has {text}", suggest(example, target.parts))
