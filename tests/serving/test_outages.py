@@ -6,6 +6,7 @@ import signal
 import socketserver
 import threading
 import time
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -15,7 +16,7 @@ from pg_automl.common.errors import Unavailable
 from pg_automl.database import row_service
 from pg_automl.protocol import wire
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.predicting import PredictRow
+from pg_automl.protocol.request import Request
 from tests.support.sandboxes import open_folder
 from tests.support.searches import until
 from tests.support.sql import refused, value
@@ -82,21 +83,24 @@ def test_a_missing_library_is_an_outage(db, connect, pair):
     assert answered(db) == answered(new) == 200
 
 
+@dataclass
+class Ponder(Request[int]):
+    pass
+
+
 class Slow(socketserver.StreamRequestHandler):
-    """Greets at once, and takes a second and a half over a row."""
+    """Greets at once, and takes a second and a half to ponder."""
 
     def handle(self):
         with contextlib.suppress(OSError):
             while self.rfile.peek(1):
-                row = wire.decode(self.rfile.read).fields["op"] == PredictRow.op()
-                time.sleep(1.5 * row)
-                self.wfile.writelines(wire.encode(wire.Message({"reply": [7.0] if row else None})))
+                slow = wire.decode(self.rfile.read).fields["op"] == Ponder.op()
+                time.sleep(1.5 * slow)
+                self.wfile.writelines(wire.encode(wire.Message({"reply": 7 if slow else None})))
 
 
 def test_a_busy_service_is_waited_for_unless_the_caller_says_otherwise(monkeypatch):
-    monkeypatch.setattr(row_service, "_SILENT_SECONDS", 1.0)
     monkeypatch.setattr(row_service, "_PROBE_SECONDS", 0.1)
-    request = PredictRow("", {}, [])
     with open_folder() as folder:
         path = str(folder / "socket")
         with socketserver.ThreadingUnixStreamServer(path, Slow) as server:
@@ -104,9 +108,9 @@ def test_a_busy_service_is_waited_for_unless_the_caller_says_otherwise(monkeypat
             threading.Thread(target=server.serve_forever, daemon=True).start()
             db = SimpleNamespace(connect=lambda greet: Connection(path, greet=greet))
             service = row_service.RowService(db)
-            service.begin_row(None)
-            assert service.call(request) == [7.0]
-            service.begin_row(0.2)
+            service.begin_row(row_service.Patience(None, silence=1))
+            assert service.call(Ponder()) == 7
+            service.begin_row(row_service.Patience(0.2, silence=1))
             with pytest.raises(Unavailable, match="in time"):
-                service.call(request)
+                service.call(Ponder())
             server.shutdown()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from dataclasses import dataclass
 
@@ -11,12 +10,19 @@ from pg_automl.database.interface import Database
 from pg_automl.protocol.connection import Connection, NoAnswer, TimeLeft, within
 from pg_automl.protocol.request import Reply, Request
 
-_SILENT_SECONDS = 3.0
-"""By default, a service that gives no sign of life for this long has hung."""
 _PROBE_SECONDS = 0.5
 _BUSY_SECONDS = 60.0
-"""By default, one that does is given this long to load a model or read a long signal."""
+"""By default, the time to load a model or read a long signal."""
 _RETRY_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long one row may wait, in seconds."""
+
+    timeout: float | None
+    silence: float
+    """Without a `timeout`, a service that gives no sign of life for this long has hung."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +39,15 @@ class RowService:
         self._db = db
         self._connection: Connection | None = None
         self._unanswered: _Unanswered | None = None
-        self._began = self._seen_alive = 0.0
+        self._began = self._seen_alive = self._silence = 0.0
         self._time_left: TimeLeft = within(0)
 
-    def begin_row(self, timeout: float | None) -> None:
+    def begin_row(self, patience: Patience) -> None:
         """Start the clock for one row's requests. Raises at once if the service is still hung."""
         now = self._began = self._seen_alive = time.monotonic()
+        timeout, self._silence = patience.timeout, patience.silence
         if last := self._unanswered:
-            hung = now - last.began >= (timeout or _SILENT_SECONDS)
+            hung = now - last.began >= (timeout or self._silence)
             if hung and now < last.ended + _RETRY_SECONDS and not last.connection.has_news():
                 raise _no_answer()
             self._unanswered = None
@@ -71,15 +78,10 @@ class RowService:
         """A busy service greets a second connection, and a hung one does not."""
         if time.monotonic() > self._seen_alive + _PROBE_SECONDS:
             with self._db.connect(greet=False) as probe:
-                probe.time_left = within(_SILENT_SECONDS - _PROBE_SECONDS)
+                probe.time_left = within(self._silence - _PROBE_SECONDS)
                 probe.greet()
             self._seen_alive = time.monotonic()
         return self._began + _BUSY_SECONDS - time.monotonic()
-
-
-def timeout_seconds(milliseconds: float | None) -> float | None:
-    """As in PostgreSQL's settings, 0 is no limit."""
-    return None if milliseconds is None else milliseconds / 1000 or math.inf
 
 
 def _no_answer() -> Unavailable:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -23,7 +24,7 @@ from pg_automl.common.errors import (
 from pg_automl.common.signature import Signature
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
-from pg_automl.database.row_service import RowService, timeout_seconds
+from pg_automl.database.row_service import Patience, RowService
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.parameters import Parameter, with_defaults
@@ -82,12 +83,12 @@ class RowPredictor:
         mst_key: int | None,
         options: str | None,
     ) -> str | None:
-        lenient, timeout = _options(options)
+        lenient, patience = _options(options)
         model, version, statement = self._find(model_table, mst_key)
         if text is None:
             return None
         try:
-            self._service.begin_row(timeout)
+            self._service.begin_row(patience)
             if version is None or version != model.version:
                 self._send_model(model)
                 model.version = version
@@ -140,13 +141,16 @@ def _quoted(name: str | None) -> str:
 
 
 @functools.lru_cache(_REMEMBERED)
-def _options(text: str | None) -> tuple[bool, float | None]:
-    """Whether an outage gives NULL, and the timeout in seconds."""
+def _options(text: str | None) -> tuple[bool, Patience]:
+    """Whether an outage gives NULL, and how long to wait before calling it one."""
     options = json.loads(text or "null")
     if not isinstance(options, dict | None):
         raise InvalidParameter(f"options must be a JSON object, not {shown(options)}")
     given = with_defaults("option", options or {}, _OPTIONS)
-    return given["on_unavailable"] == "null", timeout_seconds(given["timeout_ms"])
+    lenient, milliseconds = given["on_unavailable"] == "null", given["timeout_ms"]
+    timeout = None if milliseconds is None else milliseconds / 1000 or math.inf
+    # On an overloaded machine, a false alarm that fails the query costs more than the wait.
+    return lenient, Patience(timeout, silence=3 if lenient else 10)
 
 
 def _check_task(wanted: str, model: _Model) -> None:
