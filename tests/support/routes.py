@@ -16,6 +16,7 @@ QUICK = {
     "automl_method": "hyperopt",
     "automl_params": "num_configs=1, num_iterations=1",
 }
+SIGNAL_NET = {"family": "signal_net", "model_params_grid": {"preset": "pooled"}}
 
 
 def quick_fit(db, source, out, **arguments):

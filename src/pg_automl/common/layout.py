@@ -13,8 +13,9 @@ Form = Literal["number", "integer", "boolean", "time", "text", "array", "documen
 """What a column's SQL type holds. A document has a type that some column kind has registered."""
 Part = Literal["rows", "validation", "readings"]
 """The table that a chunk came from."""
-Encoding = Literal["numbers", "integers", "json", "documents", "arrays", "packed"]
+Encoding = Literal["numbers", "pairs", "integers", "json", "documents", "arrays", "packed"]
 """numbers: a float4 or float8 array, with NaN for NULL.
+pairs: a float8 array of rows by 2: a numeric, and what its first 15 digits leave of it.
 integers: an int4, int8 or timestamp array, with the least value for NULL.
 json: a JSON array of strings and nulls; or of scalars, where a text feature has another type now.
 documents: a JSON array of any values.

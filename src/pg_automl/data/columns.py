@@ -18,6 +18,7 @@ from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
 
 _WAITING_BYTES = 64 << 10
+_BLOCK_VALUES = 1 << 20
 Values = np.ndarray | Sequence[Any]
 """Some rows of a column: floats, with NaN for what is missing; or Python's values, with None."""
 
@@ -235,6 +236,21 @@ class Arrays(Spooled):
             sizes = np.array([math.prod(shape) if shape else 0 for shape in self.shapes])
             self._offsets = np.concatenate([[0], np.cumsum(sizes[self.shape_codes])])
         return self._offsets
+
+    def keep_shapes_of(self, rows: np.ndarray) -> None:
+        """Make NULL the arrays of any shape that none of `rows` has."""
+        shapes, codes, offsets, old = list(self.shapes), self.shape_codes, self.offsets, self.disk
+        kept = np.bincount(codes[rows], minlength=len(shapes)) > 0
+        if all(kept[code] or not shape for code, shape in enumerate(shapes)):
+            return
+        self.shapes, self._codes = {}, []
+        self.disk = DiskArray(old.path.with_suffix(".kept"), old.dtype)
+        step = max(_BLOCK_VALUES // int(np.diff(offsets).max()), 1)
+        for start in range(0, len(codes), step):
+            block, ends = codes[start : start + step], offsets[start : start + step + 1]
+            values = old.read(ends[0], ends[-1])[np.repeat(kept[block], np.diff(ends))]
+            self.append_flat([shapes[code] if kept[code] else () for code in block], values)
+        old.path.unlink()
 
     def values(self, start: int, stop: int) -> Values:
         """For a column whose arrays all have one shape."""

@@ -50,9 +50,20 @@ def read_rows(buffer: Buffer) -> tuple[list[tuple[int, ...]], np.ndarray]:
 
 def read_column(buffer: Buffer, rows: int) -> np.ndarray:
     """One array with a value per row."""
+    return _column(buffer, (rows,))
+
+
+def read_order(buffer: Buffer, rows: int) -> np.ndarray:
+    """A column; or pairs as complex numbers, which numpy orders by one part and then the other."""
+    if len(_read(buffer, 0).shape) == 1:
+        return read_column(buffer, rows)
+    return _column(buffer, (rows, 2)).astype(np.float64).view(np.complex128)
+
+
+def _column(buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
     array = _read(buffer, 0)
-    if array.head + array.cells.nbytes != len(buffer) or len(array.cells) != rows:
-        raise ProtocolError(f"a column of a chunk does not have its {rows} rows")
+    if array.head + array.cells.nbytes != len(buffer) or len(array.cells) != math.prod(shape):
+        raise ProtocolError(f"a column of a chunk does not have its {shape[0]} rows")
     return array.cells["value"]
 
 

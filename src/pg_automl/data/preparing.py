@@ -12,6 +12,7 @@ from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import SignalShape, Task
 from pg_automl.common.seeds import derive
+from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder, Input, Signal, Target
 from pg_automl.data.features.adopting import adopted
 from pg_automl.data.features.leaks import warn_of_leaks
@@ -56,6 +57,9 @@ class Preparer:
         self._task, self._targets, self._rows = select_for_fit(
             spool, self._how, self._first_notices, trained
         )
+        for column in spool.features.values():
+            if isinstance(column, Arrays) and not how.legacy:  # its shapes decide its kind
+                column.keep_shapes_of(self._rows.index)
         self._holdout = Holdout(spool, self._rows, self._task, how, derive(seed, "split"))
 
     def describe(self, folds: int) -> Encoder:
@@ -99,7 +103,8 @@ class Preparer:
             signal = replace(encoder.signal, center=scaling.center, scale=scaling.scale)
             encoder = replace(encoder, signal=signal)
         self._tell_features(encoder)
-        self.notices += writer.warnings("the validation rows" if learning else "the rows")
+        new_rows = "the validation rows" if learning else "the rows"
+        self.notices += writer.warnings(new_rows, encoder.signal)
         counts: list[float] = []
         if encoder.task == "classification":
             classes = rows.targets[training, 0].astype(int)
@@ -181,7 +186,7 @@ def prepare_for_model(
     rows = select_for_model(spool, encoder.targets, notices)
     writer = ShardWriter(spool, encoder, rows, check)
     shards = writer.write(folder, None, all_new=True)
-    notices += writer.warnings("the rows")
+    notices += writer.warnings("the rows", encoder.signal)
     return Manifest(encoder, shards, rows.weights is not None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from pg_automl.common.errors import BadData, ProtocolError
 from pg_automl.common.layout import Column, Readings
 from pg_automl.data.columns import DiskArray, Spooled, Texts, lookup, read_texts
-from pg_automl.data.decoding import NULL_INTEGER, read_column
+from pg_automl.data.decoding import NULL_INTEGER, read_column, read_order
 from pg_automl.protocol.wire import Buffer
 
 BLOCK_VALUES = 1 << 21
@@ -57,9 +58,11 @@ class ReadingsSpool:
         known = self._keys[places] == keys
         wanted = slice(None) if known.all() else known
         owners = self._rows[places[wanted]]
-        times = read_column(buffers[1], rows)[wanted]
+        times = read_order(buffers[1], rows)[wanted]
         order, self._whole_order = _sortable(times), times.dtype.kind == "i"
-        if (unordered := order == NULL_INTEGER).any():
+        if not self._order.size:
+            self._order.dtype = order.dtype
+        if (unordered := np.isnan(times) | (order == NULL_INTEGER)).any():
             name = self._name_of(owners[unordered][0])
             raise BadData(f'a reading of {name} has no "{self._table.order.name}"')
         values = np.empty((len(owners), len(self.channels)), self._values.dtype)
@@ -93,7 +96,7 @@ class ReadingsSpool:
         order.sort()
         if (repeated := order[1:] == order[:-1]).any():
             column = self._table.order
-            time = _shown_time(column, int(order[repeated.argmax()]), self._whole_order)
+            time = _shown_time(column, order[repeated.argmax()].item(), self._whole_order)
             raise BadData(
                 f'{self._name_of(row)} has two readings with the same "{column.name}", {time}',
                 "signal_order must give each reading of a sample its own place.",
@@ -122,7 +125,7 @@ class ReadingsSpool:
             counts = np.bincount(owners, minlength=len(starts))
             places = np.arange(end - at) + (filled - np.cumsum(counts) + counts)[owners[by_owner]]
             filled += counts
-            np.memmap(order.path, np.int64)[places] = self._order.read(at, end)[by_owner]
+            np.memmap(order.path, order.dtype)[places] = self._order.read(at, end)[by_owner]
             block = self._values.read(at * width, end * width).reshape(-1, width)
             np.memmap(values.path, values.dtype, shape=(size, width))[places] = block[by_owner]
         self._order.path.unlink()
@@ -153,7 +156,9 @@ def _blank(like: DiskArray) -> DiskArray:
 
 
 def _sortable(order: np.ndarray) -> np.ndarray:
-    """int64 values in the same order, with `NULL_INTEGER` for what is missing."""
+    """int64 values in the same order, with `NULL_INTEGER` for what is missing. Pairs stay."""
+    if order.dtype.kind == "c":
+        return order
     if order.dtype.kind == "i":
         return order.astype(np.int64)
     numbers = order.astype(np.float64) + 0.0  # -0.0 and 0.0 are one time
@@ -161,8 +166,10 @@ def _sortable(order: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(numbers), NULL_INTEGER, bits ^ ((bits >> 63) & (2**63 - 1)))
 
 
-def _shown_time(column: Column, key: int, whole: bool) -> str:
+def _shown_time(column: Column, key: int | complex, whole: bool) -> str:
     """The value that `_sortable` made `key` of."""
+    if isinstance(key, complex):
+        return f"{(Decimal(f'{key.real:.15g}') + Decimal(repr(key.imag))).normalize():f}"
     number = key if whole else np.int64(key ^ ((key >> 63) & (2**63 - 1))).view(np.float64).item()
     if column.kind != "time":
         return str(number).removesuffix(".0")

@@ -152,20 +152,26 @@ class ShardWriter:
         # Each column of a block is a read of its own.
         block_bytes = max(_BLOCK_BYTES, len(self._features) * _COLUMN_BYTES)
         step = max(block_bytes // self._type.itemsize, 1)
-        first_new = 0 if all_new else self._spool.rows - self._spool.validation_rows
+        self._first_new = 0 if all_new else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()
-            records = self._records(start, place_of[start : start + step], first_new)
+            records = self._records(start, place_of[start : start + step])
             shards = shard_of[records["place"]]
             for index in np.flatnonzero(np.bincount(shards)):
                 files[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, files))
 
-    def warnings(self, new_rows: str) -> list[Notice]:
-        """About what `write` saw. `new_rows` is what to call those that `drift` counts."""
+    def warnings(self, new_rows: str, signal: Signal | None) -> list[Notice]:
+        """About what `write` saw. `new_rows` is what to call those that `drift` counts.
+
+        A fit learns the scaling of its `signal` only after writing.
+        """
+        if signal:
+            new = self._rows.index >= self._first_new
+            self.drift.add_signals(signal, self.means[new], self.spreads[new])
         return self.drift.warnings(new_rows) + (self._copier.warnings() if self._copier else [])
 
-    def _records(self, start: int, places: np.ndarray, first_new: int) -> np.ndarray:
+    def _records(self, start: int, places: np.ndarray) -> np.ndarray:
         stop, features = start + len(places), self._features
         wanted = slice(None) if (places >= 0).all() else places >= 0
         places = places[wanted]
@@ -176,8 +182,8 @@ class ShardWriter:
         fields = self._row_encoder.encode(stop - start, lambda n: features[n].values(start, stop))
         for name, values in fields.items():
             records[name] = values[wanted]
-        if stop > first_new:
-            old = np.count_nonzero(np.arange(start, stop)[wanted] < first_new)
+        if stop > self._first_new:
+            old = np.count_nonzero(np.arange(start, stop)[wanted] < self._first_new)
             self.drift.add({name: records[name][old:] for name in fields})
         return records
 
@@ -197,7 +203,6 @@ class ShardWriter:
                     self.means[place], self.spreads[place] = self._copier.copy(row, file)
                 size += file.tell()
             records["mean"], records["spread"] = self.means[places], self.spreads[places]
-            self.drift.add_signals(self.means[places])
         if unordered or self._source:
             disk.path.write_bytes(records.view(np.uint8).data)
         units = window_counts(records["length"], self._encoder.signal)

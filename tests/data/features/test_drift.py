@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from tests.support.routes import bulk, load, quick_fit, records, row_wise, warned
+from tests.support.routes import SIGNAL_NET, bulk, load, quick_fit, records, row_wise, warned
 from tests.support.sql import evaluate, notices
 
 ROWS = """
@@ -34,6 +34,18 @@ def warnings_by_route(db):
     with warnings.catch_warnings(record=True, action="always") as caught:
         model.predict(rows)
     return [*found, warned(said), [str(warning.message) for warning in caught]]
+
+
+def test_far_signals(shared):
+    shared.execute("""
+        CREATE VIEW waves AS SELECT id, v || v[:id % 3] AS s, y FROM trained;
+        CREATE VIEW louder AS SELECT id, ARRAY[v[1], 50, 0] AS s, y FROM fresh""")
+    with notices(shared) as said:
+        quick_fit(shared, "waves", "w", validation_table="louder", **SIGNAL_NET)
+        for source in ("louder", "waves"):
+            bulk(shared, "w", source), row_wise(shared, "w", source)
+    told = [warning.partition(" rows: ")[2] for warning in warned(said)]
+    assert told == ['"s" is far outside its training range in 100%'] * 3
 
 
 def test_clean_rows_draw_none(shared):

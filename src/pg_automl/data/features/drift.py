@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pg_automl.common.layout import Notice
-from pg_automl.data.encoder import Encoder, Input
+from pg_automl.data.encoder import Encoder, Input, Signal
 from pg_automl.data.features.encoding import Fields
 
 _FAR_SPREADS = 4
@@ -47,8 +47,10 @@ class Drift:
     def _clear(self) -> None:
         self.rows = 0
         self._null, self._far = np.zeros((2, len(self._scalars)))
-        self._unknown, self._far_signals = np.zeros(len(self._categories)), 0
+        self._unknown = np.zeros(len(self._categories))
         self._null_arrays, self._far_arrays = np.zeros((2, len(self._arrays)))
+        self._channels = self._encoder.signal.channels if self._encoder.signal else ()
+        self._far_channels = np.zeros(len(self._channels))
 
     def add(self, fields: Fields) -> None:
         self.rows += len(fields["scalars"])
@@ -66,12 +68,10 @@ class Drift:
                     squares = np.nansum(np.square((values - center) / scale), axis=1)
                 self._far_arrays[index] += (squares > item.size * _FAR_SPREADS**2).sum()
 
-    def add_signals(self, means: np.ndarray) -> None:
-        """Of the same rows: (rows, channels), less the signal's origin."""
-        signal = self._encoder.signal
-        if signal and signal.scale:
-            spreads = np.minimum(np.abs(means - signal.center) / signal.scale, 1e30)
-            self._far_signals += int((np.square(spreads).mean(axis=1) > _FAR_SPREADS**2).sum())
+    def add_signals(self, signal: Signal, means: np.ndarray, spreads: np.ndarray) -> None:
+        """Of the rows that `add` has counted: (rows, channels), less the signal's origin."""
+        distances = np.hypot(means - signal.center, spreads) / signal.scale
+        self._far_channels += (~(distances <= _FAR_SPREADS)).sum(axis=0)
 
     def warnings(self, where: str = "the rows") -> list[Notice]:
         """One that names every column where more rows are odd than training gives reason for."""
@@ -80,13 +80,12 @@ class Drift:
             *self._missing(self._categories, self._unknown, "NULL or an unknown category"),
             *self._missing(numeric, np.append(self._null, self._null_arrays), "NULL"),
         ]
-        for item, count in zip(numeric, np.append(self._far, self._far_arrays), strict=True):
+        names = [*(item.name for item in numeric), *self._channels]
+        far = np.concatenate([self._far, self._far_arrays, self._far_channels])
+        for name, count in zip(names, far.tolist(), strict=True):
             if self._surprising(count, _USUALLY_FAR):
                 share = count / self.rows
-                found.append(f'"{item.name}" is far outside its training range in {share:.0%}')
-        if self._surprising(self._far_signals, _USUALLY_FAR):
-            share = self._far_signals / self.rows
-            found.append(f"the signal is far outside its training range in {share:.0%}")
+                found.append(f'"{name}" is far outside its training range in {share:.0%}')
         if not found:
             return []
         more = f"; and {len(found) - _LISTED} more" * (len(found) > _LISTED)

@@ -17,6 +17,7 @@ from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.kinds.signal import Signal
+from pg_automl.data.scaling import moments
 
 Record = Mapping[str, Any]
 
@@ -62,11 +63,11 @@ class RecordReader:
         )
 
     def _signals(self, rows: Sequence[Record], drift: Drift | None) -> tuple[Tensor, Tensor]:
-        assert self._encoder.signal
-        signals = [torch.from_numpy(self._signal(row)) for row in rows]
-        if drift:
-            means = np.array([np.nanmean(s.numpy(), axis=0, dtype=np.float64) for s in signals])
-            drift.add_signals(means - (self._encoder.signal.origin or 0.0))
+        readings, signal = list(map(self._signal, rows)), self._encoder.signal
+        if drift and signal:
+            means, spreads = np.array(list(map(moments, readings))).swapaxes(0, 1)
+            drift.add_signals(signal, means - (signal.origin or 0), spreads)
+        signals = list(map(torch.from_numpy, readings))
         lengths = torch.tensor([len(signal) for signal in signals])
         return torch.nn.utils.rnn.pad_sequence(signals, batch_first=True), lengths
 

@@ -104,7 +104,12 @@ def number_field(attribute: Attribute) -> PackedField:
 
 
 def order_field(attribute: Attribute) -> PackedField:
-    """Whole numbers and timestamps keep every digit, which float8 would not."""
+    """Whole numbers, numerics and timestamps keep their digits, which one float8 would not."""
+    if attribute.base == "numeric":
+        exact = f"{_of(attribute)}::numeric"
+        rest = f"({exact} - {exact}::float8::numeric)::float8"
+        pair = f"ARRAY[COALESCE({exact}::float8, 'NaN'), COALESCE({rest}, 0)]"
+        return PackedField((attribute,), "pairs", pair)
     if attribute.kind == "integer":
         return _identity(attribute.column, attribute, "signal_order")
     if attribute.base in ("timestamp", "timestamptz"):
@@ -162,6 +167,8 @@ def _identity(column: Column, attribute: Attribute, role: str) -> PackedField:
 def _text(attribute: Attribute, role: str) -> str:
     if attribute.base == "numeric" and attribute.kind == "number":
         return f"pg_catalog.trim_scale({_of(attribute)}::numeric)::pg_catalog.text"
+    if attribute.base == "citext" and role == "group":
+        return f"pg_catalog.lower({_of(attribute)}::pg_catalog.text)"
     if attribute.base == "timestamptz" and attribute.kind == "time" and role != "target":
         # Under some DateStyles its text has a zone's abbreviation, which reads back as another.
         return f"(pg_catalog.to_json({_of(attribute)}) OPERATOR(pg_catalog.#>>) '{{}}')"

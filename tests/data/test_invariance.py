@@ -1,0 +1,126 @@
+"""Changes to a random table that must not change what is learnt from it, or predicted for it."""
+
+import numpy as np
+import pytest
+
+from tests.support.routes import ROUTES, SIGNAL_NET, bulk, by_onnx, onnx_session, quick_fit, warned
+from tests.support.sql import evaluate, notices
+
+TABLE = """
+SELECT setseed(0.7);
+CREATE FUNCTION drawn(count int, level float8) RETURNS float8[] VOLATILE
+    RETURN ARRAY(SELECT floor(level + 16 * random()) FROM generate_series(1, count));
+CREATE FUNCTION moved(a float8[], factor float8, shift float8) RETURNS float8[]
+    RETURN ARRAY(SELECT x * factor + shift FROM unnest(a) x);
+CREATE FUNCTION picture(a float8[]) RETURNS float8[]
+    RETURN ARRAY[ARRAY[a[1:3], a[4:6], a[7:9]], ARRAY[a[10:12], a[13:15], a[16:18]]];
+CREATE TABLE base AS
+SELECT *, drawn(3, n) AS v, drawn(18, n) AS pixels, drawn(20 + id % 5, n) AS s, 1 AS w,
+       n / 16 + b::int + (c = 'a')::int + random() AS y
+FROM (SELECT id, floor(random() * 64) AS n, random() < 0.5 AS b,
+             chr(97 + (random() * 2)::int) AS c, date '2024-01-01' + (random() * 64)::int AS d
+      FROM generate_series(1, 100) id) scalars
+"""
+BRIEFLY = {
+    "weight_col": "w",
+    "compile_params_grid": {"optimizer": "SGD(lr=0.02)"},
+    "fit_params_grid": {"epochs": 3, "batch_size": 20},
+}
+FAMILIES = {
+    "table": {},
+    "image": {"family": "cnn", "model_params_grid": {"width": 4, "depth": 1, "norm": "none"}},
+    "signal": SIGNAL_NET,
+}
+FEATURES = {
+    "table": {
+        "as it is": "n, b, c, d, v",
+        "shifted": "n + 1.7e12 AS n, b, c, d + 9000 AS d, moved(v, 1, 1.7e12) AS v",
+        "scaled": "n * 1e200 AS n, b::int * 50 AS b, c, d, moved(v, 1e-60, 0) AS v",
+        "retyped": "n::text, b::int, c::char(4), d::timestamp::text, v::int[]",
+        "renamed": 'n AS "Z", b AS "a b", c AS n, d AS c, v AS signal',
+    },
+    "image": {
+        "as it is": "picture(pixels) AS p",
+        "shifted": "picture(moved(pixels, 1, 1.7e12)) AS p",
+        "scaled": "picture(moved(pixels, 1e60, 0)) AS p",
+        "retyped": 'picture(pixels)::int2[] AS "P"',
+    },
+    "signal": {
+        "as it is": "s",
+        "shifted": "moved(s, 1, 1.7e12) AS s",
+        "scaled": "moved(s, 1e-9, 0) AS s",
+        "retyped": 's::numeric[] AS "S"',
+    },
+}  # fmt: skip
+each_kind = pytest.mark.parametrize("kind", FAMILIES)
+
+
+def fitted(db, kind, out, change="as it is", source="base"):
+    """The predictions for `base`, of a model of `source`."""
+    for view, table in ((f"{out}_rows", source), (f"{out}_base", "base")):
+        db.execute(f"CREATE VIEW {view} AS SELECT id, {FEATURES[kind][change]}, w, y FROM {table}")
+    quick_fit(db, f"{out}_rows", out, **BRIEFLY | FAMILIES[kind])
+    return bulk(db, out, f"{out}_base")
+
+
+@pytest.fixture(scope="module")
+def expected(module_db):
+    module_db.execute(TABLE)
+    found = {kind: fitted(module_db, kind, f"of_{kind}") for kind in FAMILIES}
+    assert min(map(np.std, found.values())) > 0.02
+    return found
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [(kind, change) for kind in FEATURES for change in FEATURES[kind] if change != "as it is"],
+)
+def test_shifting_scaling_retyping_or_renaming_a_feature(expected, shared, kind, change):
+    with notices(shared) as said:
+        fitted(shared, kind, "m", change)
+        for route in ROUTES:
+            np.testing.assert_allclose(route(shared, "m", "m_base"), expected[kind], atol=1e-3)
+    assert not warned(said)
+    if change == "shifted" and kind != "signal":
+        session = onnx_session(shared, "m")
+        found = by_onnx(shared, session, "m_base", b="b::int", d="date_part('epoch', d)")
+        np.testing.assert_allclose(found, expected[kind], atol=1e-3)
+
+
+def test_reordering_columns_and_rows(expected, shared):
+    shared.execute("CREATE TABLE shuffled AS SELECT y, v, d, w, c, b, id, n FROM base ORDER BY n")
+    for route in ROUTES:
+        np.testing.assert_allclose(
+            route(shared, "of_table", "shuffled"), expected["table"], atol=1e-5
+        )
+    np.testing.assert_array_equal(
+        fitted(shared, "table", "m", source="shuffled"), expected["table"]
+    )
+
+
+@each_kind
+def test_adding_rows_that_must_not_count(expected, shared, kind):
+    shared.execute("""
+        CREATE TABLE more AS TABLE base;
+        INSERT INTO more (id, n, b, c, d, v, pixels, s, w, y)
+        SELECT -id, n * 1e6, NULL, 'new' || id, d + 9999, moved(v, 50, 0) || v[:id % 2],
+               moved(pixels, 9, 9), moved(s || s, 1e4, 0), id % 2,
+               CASE WHEN id % 2 = 0 THEN 1e5 END
+        FROM base""")
+    np.testing.assert_allclose(fitted(shared, kind, "m", source="more"), expected[kind], atol=1e-5)
+
+
+@each_kind
+@pytest.mark.parametrize("absurd", [1e12, -1e300])
+def test_one_absurd_cell(expected, shared, kind, absurd):
+    shared.execute(f"""
+        CREATE TABLE spoilt AS TABLE base;
+        UPDATE spoilt SET n = {absurd} WHERE id = 3;
+        UPDATE spoilt SET v[2] = {absurd}, pixels[5] = {absurd}, s[7] = {absurd} WHERE id = 8""")
+    moved = fitted(shared, kind, "m", source="spoilt") - expected[kind]
+    assert np.abs(moved).mean() < 0.1 * expected[kind].std()
+    clean = evaluate(shared, f"of_{kind}", "m_base")["rmse"]
+    for model in ("m", f"of_{kind}"):
+        assert evaluate(shared, model, "m_rows")["rmse"] == pytest.approx(clean, rel=0.1)
+    found = [route(shared, f"of_{kind}", "m_rows") for route in ROUTES]
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, atol=1e-4)
