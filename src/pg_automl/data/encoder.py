@@ -41,6 +41,9 @@ class Input:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise Corrupt(f"a feature cannot be of the kind {shown(self.kind)}")
+        limited = len(self.low) == len(self.high) in (0, len(self.scale))
+        if not limited or len(self.center) != len(self.scale) or len(self.usual) not in (0, 2):
+            raise Corrupt(f"feature {shown(self.name)} has an impossible scaling")
 
     @property
     def field(self) -> Field:

@@ -93,9 +93,9 @@ class Predictor(nn.Module):
 
     def _check_windows(self, inputs: RawInputs) -> None:
         size = self.encoder.signal and self.encoder.signal.window_size
-        if size and inputs.lengths is not None:
-            for length in inputs.lengths[inputs.lengths != size][:1].tolist():
-                raise BadData(f"a row has {length} readings, and a window takes {size}")
+        if size and inputs.lengths is not None and (odd := inputs.lengths != size).any():
+            length = int(inputs.lengths[odd][0])
+            raise BadData(f"a row has {length} readings, and a window takes {size}")
 
     def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
         if self.encoder.task == "embedding" and (chances := result.get("cluster_probabilities")):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from pg_automl.common.errors import WrongType, shown
@@ -53,10 +53,11 @@ class Category(Kind):
 
     def encode(self, values: Values) -> ArrayLike:
         try:
-            codes = {value: self._code(value) for value in dict.fromkeys(values)}
+            distinct = dict.fromkeys(values)
         except TypeError:
-            odd = next(v for v in values if isinstance(v, list | dict | set | np.ndarray))
+            odd = next(v for v in values if not isinstance(v, Hashable))
             raise WrongType(f'feature "{self.item.name}" must be text, not {shown(odd)}') from None
+        codes = {value: self._code(value) for value in distinct}
         return list(map(codes.__getitem__, values))
 
     def _code(self, value: Any) -> int:

@@ -16,8 +16,11 @@ Moment = datetime.date | datetime.time | datetime.timedelta
 
 
 def is_null(value: Any) -> bool:
-    """pandas has NaN and NaT for NULL."""
-    return value is None or (not isinstance(value, np.ndarray) and bool(value != value))
+    """pandas has NaN, NaT and NA for NULL, and NA is neither true nor false."""
+    try:
+        return value is None or (not isinstance(value, np.ndarray) and bool(value != value))
+    except TypeError:
+        return True
 
 
 def as_number(name: str, value: Any) -> float:

@@ -20,6 +20,7 @@ from pg_automl.database.interface import Database
 from pg_automl.database.sources.fields import seconds
 
 _FLOAT4 = ("float4", "_float4", "vector", "halfvec")
+_FLOAT4_RANGE = 3e38
 _POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
 _COLUMNS = """
@@ -99,7 +100,7 @@ class InputReader:
         if isinstance(value, str):
             return value.rstrip(" ") if base == "bpchar" else value
         if base == "float4" and column.kind != "text" and isinstance(value, int | float):
-            return array("f", [value])[0]
+            return array("f", [value])[0] if abs(value) < _FLOAT4_RANGE else value
         return value
 
     def _base(self, kind: int | str) -> str:

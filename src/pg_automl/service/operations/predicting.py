@@ -135,8 +135,8 @@ def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator
         with session.store.path(name).open("rb") as file:
             while len(flat := np.fromfile(file, np.float64, (_CHUNK_VALUES // width + 1) * width)):
                 block = flat.reshape(-1, width)
-                for row in block[~np.isfinite(block).all(axis=1), 0][:1]:
-                    who = spool.name_of(int(row))
+                if not (finite := np.isfinite(block).all(axis=1)).all():
+                    who = spool.name_of(int(block[finite.argmin(), 0]))
                     raise BadData(f"the prediction for {who} is not finite", _FAR_OUTSIDE)
                 yield block
         session.store.release([name])
