@@ -156,7 +156,7 @@ def test_an_offset_and_an_absurd_reading_change_nothing(meters, source):
     model, signals = predictor(meters), column(meters, "SELECT v FROM arrays ORDER BY id")
     found = [row["probabilities"]["true"] for row in model.predict({"v": v} for v in signals)]
     np.testing.assert_allclose(found, bulk, atol=1e-4)
-    with pytest.warns(match="the signal is far outside its training range in 100%"):
+    with pytest.warns(match='"v" is far outside its training range in 100%'):
         model.predict({"v": v - 1.7e9} for v in signals)
     if source == "base":
         feed = {"signal": signals[..., None], "lengths": np.full(60, 64)}
