@@ -22,10 +22,10 @@ _ROWS_PER_ITERATION = 700
 _PORTFOLIO_ROWS_PER_ITERATION = 450
 """Fewer, since such a search trains each network on five folds."""
 _MOST_EPOCHS = 15
-_MIXES = [0.0, 0.3, 0.6]
+_MIXES = [0.0, 0.3, 0.45, 0.6]
 _MOST_CHANNELS_MIXED = 32
 """Blending takes time and memory as the square of the channels."""
-_MANY_ROWS = 1000
+_FEW_ROWS, _MANY_ROWS = 200, 1000
 
 
 def arms(schema: Schema, given: Params) -> list[Grids]:
@@ -135,6 +135,8 @@ def _bank(schema: Schema) -> Grids:
 
 
 def _bank_kernels(schema: Schema) -> list[int]:
+    if schema.rows < _FEW_ROWS:
+        return [5, 7, 11, 15]
     return [5, 7, 9, 11, 15] if schema.rows < _MANY_ROWS else sorted(_BANK_KERNELS)
 
 
