@@ -82,3 +82,13 @@ def test_a_table_is_refused_with_the_family_that_reads_it():
     with pytest.raises(InvalidParameter, match="needs an image") as caught:
         family_named("cnn").check(replace(GREY, image=None, numbers=4))
     assert "mlp" in caught.value.hint
+
+
+def test_the_portfolio_mirrors_colour_images_only_and_leaves_tables_alone():
+    def flips(image):
+        entries = family_named("cnn").portfolio(replace(GREY, image=image, numbers=1))
+        return [entry.model.get("flip", False) for entry in entries]
+
+    assert flips((3, 32, 32)) == [False, True, False, False]
+    assert flips((1, 8, 8)) == [False, False]
+    assert flips(None) == []

@@ -6,6 +6,8 @@ from torch import nn
 
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Head, Schema, SignalShape
+from pg_automl.hyperparameters import grids
+from pg_automl.models.family import PORTFOLIO_ITERATIONS
 from pg_automl.models.registry import family_named
 from tests.support.families import build, first_row, random_batch
 
@@ -88,7 +90,12 @@ def test_a_stacked_member_matches_its_lone_pass(params, training):
 
 
 def test_networks_of_several_shapes_predict_jointly_as_they_do_alone():
-    shapes = [MODERN, {"width": 8}, {"norm": "batch"}, {"activation": "prelu", "norm": "layer"}]
+    shapes = [
+        MODERN,
+        {"width": 8, "activation": "rrelu"},
+        {"norm": "batch"},
+        {"activation": "prelu"},
+    ]
     networks = [
         build("mlp", MIXED, seed, **params, dropout=seed / 20).eval().requires_grad_(False)
         for seed, params in enumerate([*shapes, *shapes, {"depth": 0}])
@@ -157,3 +164,16 @@ def test_a_misspelt_key_gets_the_nearest():
     with pytest.raises(InvalidParameter, match="widht") as caught:
         MLP.parameter("widht")
     assert "width" in caught.value.hint
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(1, 72), (1000, 45), (10_000, 18), (10**8, 0.015)])
+def test_the_portfolio_is_single_configurations_sized_to_the_rows(rows, epochs):
+    entries = MLP.portfolio(replace(MIXED, rows=rows))
+    assert len(entries) == 4
+    for entry in entries:
+        (arm,) = grids.arms(grids.Grids(), entry, None, lambda key: (key, MLP.parameter(key)))
+        assert arm.at(0) == arm.at(1)
+        fit = arm.at(0).settings()
+        seen = fit["epochs"] * ((fit["steps_per_epoch"] or 0) * fit["batch_size"] or rows)
+        assert PORTFOLIO_ITERATIONS * seen / rows == pytest.approx(epochs, rel=0.01)
+    assert not MLP.portfolio(replace(MIXED, image=(1, 8, 8)))

@@ -29,7 +29,6 @@ class RowModel:
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
         if families <= _TRACED_FAMILIES and hasattr(torch.jit, "trace"):
             blank = self._tensors({feature.name: None for feature in self.signature.features})
-            self._forward(*blank)  # what a first call works out and keeps stays out of the trace
             self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
 
     def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:

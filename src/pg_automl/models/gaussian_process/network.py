@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator, Iterator, Sequence
 
 import torch
@@ -42,8 +41,7 @@ class ProcessNetwork(Solvable):
         self.parts = next((n for n in (8, 4, 2) if n * schema.numbers <= _MOST_RANK_FEATURES), 1)
         self.one_hot = OneHot(min(sum(schema.categories), _MOST_FLAGS))
         features = schema.numbers * (self.parts + 1) + len(self.one_hot.codes)
-        # Room for the held-out rows too, which a refit adds.
-        anchors = min(params["anchors"], math.ceil(1.34 * schema.rows))
+        anchors = min(params["anchors"], schema.rows)
         self.register_buffer("knots", torch.zeros(schema.numbers, _QUANTILES + 1))
         self.register_buffer("scale", torch.zeros(features))
         self.register_buffer("anchors", torch.zeros(anchors, features))

@@ -13,8 +13,9 @@ from pg_automl.models.checks import is_table, refuse_signal, require_targets
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.joining import Joint, by_shape
 from pg_automl.models.mlp import portfolio
+from pg_automl.models.mlp.joint import JointMlp, can_join
 from pg_automl.models.mlp.network import NORMS, MlpNetwork
-from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack, together
+from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack
 
 
 class Mlp(Family):
@@ -83,7 +84,9 @@ class Mlp(Family):
         return MlpNetwork(params, schema)
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
-        if not _stacks(params):
+        # Running statistics and RReLU's noise belong to each member's own modules.
+        alone = params["norm"] == "batch" or params["activation"] == "rrelu"
+        if alone or params["extra_layers"]:
             return None
         plain = params["norm"] == "none" and params["activation"] in DERIVATIVES
         return PlainMlpStack if plain else MlpStack
@@ -94,16 +97,9 @@ class Mlp(Family):
             return tuple(network.params[key] for key in keys)
 
         def run(group: Sequence[MlpNetwork]) -> Joint:
-            stacks = len(group) > 1 and _stacks(group[0].params)
-            return together(group) if stacks else Family.joint(self, group)
+            return JointMlp(group) if can_join(group[0]) else Family.joint(self, group)
 
         return by_shape(networks, shape, run)
 
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         return {"layer": ("extra_layers", 1)}
-
-
-def _stacks(params: Params) -> bool:
-    """Running statistics and RReLU's noise belong to each member's own modules."""
-    alone = params["norm"] == "batch" or params["activation"] == "rrelu"
-    return not alone and not params["extra_layers"]

@@ -1,8 +1,8 @@
 """The networks that `family => 'auto'` tries on a table.
 
 A noisy target is overfitted within a few epochs, while an exact one still gains after a hundred.
-So some networks watch their held-out score, others are annealed to the end, and the ensemble
-chooses. On a CPU, narrow layers at a high learning rate give the most for their time.
+So most networks watch their held-out score, one is annealed to the end, and the ensemble chooses.
+On a CPU, narrow layers at a high learning rate give the most for their time.
 """
 
 from __future__ import annotations
@@ -32,9 +32,9 @@ def entries(schema: Schema) -> list[Grids]:
     bins, periodic = _embeddings(schema)
     return [
         _watched(schema, 0.02, 0.3, dropout=0.1, **bins),
-        _annealed(schema, 0.02, 0.2, dropout=0.05, scale_rate=4, **bins, **periodic),
-        _watched(schema, 0.01, 0.5, dropout=0.15, scale_rate=16, width=96, **periodic),
+        _watched(schema, 0.012, 0.4, dropout=0.15, scale_rate=16, width=96, **periodic),
         _annealed(schema, 0.015, 0.2, dropout=0.0, activation="relu", init="torch", **bins),
+        _watched(schema, 0.02, 0.3, dropout=0.1, scale_rate=8, **bins, **periodic),
     ]
 
 
@@ -46,7 +46,7 @@ def ranges(schema: Schema) -> list[Grids]:
         periodic["frequency"] = [0.05, 1.0, "log"]
     return [
         _watched(schema, *rates, dropout=[0, 0.1, 0.25], **bins),
-        _watched(schema, *rates, dropout=[0, 0.1, 0.25], scale_rate=8, **bins, **periodic),
+        _annealed(schema, *rates, dropout=[0, 0.1, 0.25], scale_rate=4, **bins, **periodic),
     ]
 
 

@@ -12,11 +12,9 @@ from torch import Tensor, nn
 
 from pg_automl.models.activations import Formula
 from pg_automl.models.batch import Batch
-from pg_automl.models.bins import Bins
 from pg_automl.models.family import Differentiable, Stack
 from pg_automl.models.mlp import periodic
 from pg_automl.models.mlp.network import MlpNetwork
-from pg_automl.models.tabular import flat_numbers
 
 _aten = torch.ops.aten
 _Derivative = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -78,19 +76,17 @@ class MlpStack(Stack):
         return torch.baddbmm(self._output["bias"].unsqueeze(2), self._output["weight"], x).mT
 
     @functools.cached_property
-    def _own_bins(self) -> Bins | None:
-        """Those of all members, if they differ: as they do when placed on different rows."""
-        bins = [network.bins for network in self.networks]
-        shared = bins[0] is None or all(bins[0].same_as(other) for other in bins)
-        return None if shared else Bins.side_by_side(bins)
+    def _share_inputs(self) -> bool:
+        """Bins differ only between members that were initialised on different rows."""
+        bins = self._first.bins
+        return bins is None or all(bins.same_as(network.bins) for network in self.networks)
 
     def _inputs(self, batch: Batch) -> Tensor:
         first, members = self._first, len(self.networks)
-        if self._own_bins is None:
+        if self._share_inputs:
             x = first.fixed_inputs(batch).expand(members, -1, -1)
         else:
-            binned = self._own_bins(batch.numbers).unflatten(1, (members, -1)).transpose(0, 1)
-            x = torch.cat([flat_numbers(batch).expand(members, -1, -1), binned], 2)
+            x = torch.stack([network.fixed_inputs(batch) for network in self.networks])
         if first.categories is not None:
             embedded = self.weights["categories.weight"].index_select(1, self._codes(batch))
             x = torch.cat([x, embedded.view(members, -1, first.categories.features)], 2)
@@ -99,15 +95,6 @@ class MlpStack(Stack):
     def _codes(self, batch: Batch) -> Tensor:
         assert self._first.categories is not None
         return (batch.categories + self._first.categories.offsets).flatten()
-
-
-def together(networks: Sequence[MlpNetwork]) -> MlpStack:
-    """Trained networks of one shape, with a copy of their weights."""
-    weights = {
-        name: torch.stack([network.get_parameter(name).detach() for network in networks])
-        for name, _ in networks[0].named_parameters()
-    }
-    return MlpStack(networks, weights)
 
 
 class _Linear(NamedTuple):
