@@ -15,7 +15,7 @@ from pg_automl.common.limits import MAX_FOREST_VALUES, MAX_TREE_DEPTH
 
 
 class Trees(NamedTuple):
-    """A row goes from a node to its left child, or to the node after that if its feature is above the
+    """A row goes to a node's left child, or to the node after that if its feature is above the
     threshold. The leaves that it reaches are summed, group by group."""
 
     roots: Tensor
