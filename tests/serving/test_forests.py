@@ -29,7 +29,7 @@ def fitted(new_database):
             UPDATE waves SET y = pace, colour = 'c' || id % 3
         """)
         for (model, source), family in zip(SOURCES.items(), ("trees", "intervals"), strict=True):
-            search = "R=3, folds=2, ensemble=2, skip_last=1"
+            search = "R=3, folds=2, ensemble=1, skip_last=1"
             fit(db, source, model, family=family, features=FEATURES[model], automl_params=search)
             db.execute("SELECT automl_predict(%s, %s, %s)", [model, source, f"{model}_bulk"])
         yield db

@@ -20,12 +20,13 @@ from pg_automl.common.signature import SIGNAL
 from pg_automl.data.encoder import Input
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.values.matching import Vocabulary
+from pg_automl.serving.onnx_forests import ML_DOMAIN, write_forests
 from pg_automl.serving.predictor import Predictor
 
 _ROWS = 3
 """Of the example that is traced: torch takes a size of 0 or 1 for a constant."""
 _PRIVATE = "pg_automl/"
-_ML_DOMAIN, _ML_VERSION = "ai.onnx.ml", 3
+_ML_VERSION = 3
 
 
 class _Columns(nn.Module):
@@ -69,6 +70,7 @@ class _Columns(nn.Module):
 def to_onnx(predictor: Predictor) -> bytes:
     columns = _Columns(predictor).eval()
     model = _traced(columns)
+    write_forests(model)
     graph = model.graph
     inputs = [item.name for item in columns.items] + [SIGNAL, "lengths"]
     outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
@@ -80,7 +82,7 @@ def to_onnx(predictor: Predictor) -> bytes:
             _take_text(graph, value, Vocabulary(item.name, item.categories).respellings())
     if classifies:
         _give_label(graph, names[-1], predictor.signature.outputs)
-    model.opset_import.append(helper.make_opsetid(_ML_DOMAIN, _ML_VERSION))
+    model.opset_import.append(helper.make_opsetid(ML_DOMAIN, _ML_VERSION))
     model.producer_name, model.producer_version = "pg_automl", __version__
     facts: dict[str, Any] = {"classes": predictor.signature.outputs} if classifies else {}
     facts |= {"channels": columns.signal.channels} if columns.signal else {}
@@ -174,7 +176,7 @@ def _take_text(graph: onnx.GraphProto, value: Any, places: dict[str, int]) -> No
     for node in graph.node:
         node.input[:] = [codes if name == value.name else name for name in node.input]
     lookup = helper.make_node(
-        "LabelEncoder", [value.name], [codes], domain=_ML_DOMAIN, default_int64=0,
+        "LabelEncoder", [value.name], [codes], domain=ML_DOMAIN, default_int64=0,
         keys_strings=list(places) or [""],  # it must have a key
         values_int64s=[place + 1 for place in places.values()] or [0],
     )  # fmt: skip
@@ -188,7 +190,7 @@ def _give_label(graph: onnx.GraphProto, name: str, classes: tuple[str, ...]) -> 
         helper.make_node("ArgMax", [graph.output[0].name], [best], axis=1, keepdims=0)
     )
     lookup = helper.make_node(
-        "LabelEncoder", [best], [name], domain=_ML_DOMAIN,
+        "LabelEncoder", [best], [name], domain=ML_DOMAIN,
         keys_int64s=list(range(len(classes))), values_strings=classes,
     )  # fmt: skip
     graph.node.append(lookup)

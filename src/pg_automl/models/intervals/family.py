@@ -70,6 +70,7 @@ class Intervals(Family):
         return [
             Grids({
                 "interval_depth": [2, 4, 6],
+                "most_quantiles": 1000,
                 "max_features": [0.01, 0.2, "log"],
                 "min_samples_leaf": [1, 2, 4],
             })
@@ -80,11 +81,14 @@ class Intervals(Family):
             self.check(schema)
         except InvalidParameter:
             return ()
-        return [Grids({"interval_depth": 6}), Grids({"interval_depth": 3, "max_features": 0.1})]
+        return [
+            Grids({"interval_depth": 4, "most_quantiles": 1000, "max_features": 0.1}),
+            Grids({"interval_depth": 6}),
+        ]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         folds = {"folds": 5} if schema.rows < 2000 else {}
-        return {"R": PORTFOLIO_ITERATIONS, "skip_last": 0, **folds}
+        return {"R": PORTFOLIO_ITERATIONS, **folds}
 
     def build(self, params: Params, schema: Schema) -> Network:
         features = _features(params, schema)

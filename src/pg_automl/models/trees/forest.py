@@ -29,6 +29,7 @@ class Forest(Network):
     the classes' votes. Votes are too timid to be probabilities, so are raised to `sharpness`.
     """
 
+    scored_briefly = True
     base: Tensor
     """(outputs,): what the trees add to."""
 

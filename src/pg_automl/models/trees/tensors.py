@@ -74,13 +74,15 @@ class Trees(NamedTuple):
     def is_leaf(self) -> Tensor:
         return self.lefts == torch.arange(len(self.lefts), dtype=torch.int32)
 
-    def levels(self) -> list[Tensor]:
-        """The nodes at each depth, with siblings side by side."""
-        found, is_split = [self.roots], ~self.is_leaf()
-        while len(first := self.lefts[found[-1][is_split[found[-1]]]]):
-            require(len(found) <= MAX_TREE_DEPTH, f"A tree is deeper than {MAX_TREE_DEPTH}.")
-            found.append(torch.stack([first, first + 1], 1).flatten())
-        return found
+    def levels(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The nodes at each depth, with siblings side by side; and the tree that each is in."""
+        nodes, owners, is_split = [self.roots], [torch.arange(len(self.roots))], ~self.is_leaf()
+        while (splits := is_split[nodes[-1]]).any():
+            require(len(nodes) <= MAX_TREE_DEPTH, f"A tree is deeper than {MAX_TREE_DEPTH}.")
+            lefts = self.lefts[nodes[-1][splits]]
+            nodes.append(torch.stack([lefts, lefts + 1], 1).flatten())
+            owners.append(owners[-1][splits].repeat_interleave(2))
+        return nodes, owners
 
     def check(self, features: int, groups: int, width: int) -> None:
         """Raises `Corrupt` unless these are whole trees. `levels` checks their depth."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
+
 import torch
 from torch import Tensor
 
 from pg_automl.models.trees.tensors import Trees
 
+PLACEHOLDER_DOMAIN = "pg_automl"
 _BLOCK_VALUES = 1 << 16
 """Rows x trees in one walk, so that its tensors stay in the processor's cache."""
 _LEAST_BLOCK_ROWS = 16
@@ -19,15 +22,16 @@ class Walker:
     come first, so that those still being walked are always a prefix. It runs on the CPU.
     """
 
+    exported: weakref.WeakValueDictionary[int, Walker] = weakref.WeakValueDictionary()
+    """Those that have left a placeholder in an ONNX graph, by the number that it holds."""
+
     def __init__(self, trees: Trees, groups: int) -> None:
         self._group_count, self._width = groups, trees.leaves.shape[1]
-        levels, is_leaf = trees.levels(), trees.is_leaf()
-        owners = torch.arange(len(trees.roots))
-        depths, level_owners = torch.zeros_like(owners), [owners]
-        for depth, parents in enumerate(levels[:-1], start=1):
-            owners = owners[~is_leaf[parents]].repeat_interleave(2)
+        self.trees, self.outputs = trees, groups * self._width
+        (levels, level_owners), is_leaf = trees.levels(), trees.is_leaf()
+        depths = torch.zeros(len(trees.roots), dtype=torch.int64)
+        for depth, owners in enumerate(level_owners):
             depths[owners] = depth
-            level_owners.append(owners)
         by_depth = depths.argsort(descending=True, stable=True)
         ranks = by_depth.argsort()
         order = torch.cat([
@@ -48,7 +52,14 @@ class Walker:
         self._block = max(_BLOCK_VALUES // max(len(by_depth), 1), _LEAST_BLOCK_ROWS)
 
     def __call__(self, features: Tensor) -> Tensor:
-        if torch.compiler.is_exporting() or features.shape[0] <= self._block:
+        exporting = torch.compiler.is_exporting()
+        if exporting and torch.onnx.is_in_onnx_export() and len(self._roots):
+            Walker.exported[id(self)] = self
+            return torch.onnx.ops.symbolic(
+                f"{PLACEHOLDER_DOMAIN}::Forest", [features], {"walker": id(self)},
+                dtype=torch.float32, shape=(features.shape[0], self.outputs), version=1,
+            )  # fmt: skip
+        if exporting or features.shape[0] <= self._block:
             return self._walk(features)
         return torch.cat([self._walk(block) for block in features.split(self._block)])
 

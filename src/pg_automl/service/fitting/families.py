@@ -68,6 +68,8 @@ def contenders(
     if refusals and not (several and found):
         raise refusals[0][1]
     notices += (Notice(f"{name} stands aside: {error.message}") for name, error in refusals)
+    for contender in found:
+        notices += _sampling(contender.architecture, schema)
     return found
 
 
@@ -78,6 +80,15 @@ def in_rounds(found: Sequence[Contender]) -> tuple[tuple[Config, ...], ...]:
     later = (slice(1, 3), slice(3, None))
     rounds = [firsts[:1], firsts[1:], *(itertools.chain(*(c[s] for c in lists)) for s in later)]
     return tuple(filter(None, map(tuple, rounds)))
+
+
+def _sampling(architecture: Architecture, schema: Schema) -> list[Notice]:
+    family = family_named(architecture.family)
+    most = family.most_rows(family.resolve(architecture.params), schema)
+    if most is None or most >= schema.rows:
+        return []
+    sample = f"about {most:,} of the {schema.rows:,} training rows"
+    return [Notice(f"{family.name} learns from a sample: {sample}")]
 
 
 def _names(draft: Plan, options: SearchOptions, schema: Schema) -> list[str]:
