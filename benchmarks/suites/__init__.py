@@ -1,0 +1,1 @@
+"""The parts of `suite.py`: the data sets, who competes on them, and the comparison."""
