@@ -67,6 +67,8 @@ class Config:
 
     def compile_params(self) -> str:
         rest = {key: spelt(value) for key, value in self.compile.items()}
+        if self.family and "optimizer" not in rest:  # it does not learn by gradient descent
+            return write_assignments(rest)
         arguments = dict(rest.pop("optimizer", COMPILE["optimizer"].default))
         optimizer = f"{arguments.pop('name')}({write_assignments(arguments)})"
         return write_assignments({"optimizer": optimizer, **rest})

@@ -167,6 +167,8 @@ class Differentiable(ABC):
 class Family(ABC):
     name: str
     parameters: Registry
+    uses_optimizer = True
+    """False when none of its forms learns by gradient descent."""
 
     def parameter(self, key: str) -> Parameter:
         """The definition of a model key, spelt in any letter case."""

@@ -18,6 +18,7 @@ _MOST_NUMBERS, _MOST_CLASSES, _MOST_TARGETS = 512, 256, 16
 
 class GaussianProcess(Family):
     name = "gaussian_process"
+    uses_optimizer = False
     parameters = {
         "anchors": Parameter(int, 1024, low=1, high=2048),
         "selectivity": Parameter(float, 1.5, low=1e-3, high=1e3),

@@ -33,6 +33,7 @@ _READING_COST = 10_000
 
 class Intervals(Family):
     name = "intervals"
+    uses_optimizer = False
     parameters = {
         "interval_depth": Parameter(int, 6, low=1, high=10),
         "quantile_spacing": Parameter(int, 4, low=1),

@@ -7,7 +7,7 @@ from typing import Any
 from pg_automl.common.schema import Schema
 from pg_automl.models.trees.sizes import scored_outputs
 
-_LARGE_ROWS = 100_000
+_SCARCE_ROWS, _LARGE_ROWS = 50, 100_000
 
 
 def portfolio(schema: Schema) -> list[dict[str, Any]]:
@@ -21,10 +21,13 @@ def portfolio(schema: Schema) -> list[dict[str, Any]]:
         return _shared(schema, rounds) | paced | own | keys
 
     few = _share(schema, 0.25)
+    plain = model(0.07, 40, feature_fraction=_share(schema, 0.5), bagging_fraction=0.9)
+    random = model(0.09, 55, extra_trees=True, num_leaves=2 * leaves, min_data_in_leaf=2,
+                   feature_fraction=_share(schema, 0.6))  # fmt: skip
+    # With few rows to a class, the best threshold is mostly luck.
+    scarce = schema.task == "classification" and schema.rows < _SCARCE_ROWS * schema.outputs
     return [
-        model(0.07, 40, feature_fraction=_share(schema, 0.5), bagging_fraction=0.9),
-        model(0.07, 60, extra_trees=True, num_leaves=2 * leaves, min_data_in_leaf=2,
-              feature_fraction=_share(schema, 0.6)),
+        *((random, plain) if scarce else (plain, random)),
         model(0.08, 80, num_leaves=max(leaves // 3, 4), feature_fraction=few,
               min_data_in_leaf=max(least // 2, 2), max_cat_to_onehot=8),
         # Many slow, large and unlike trees: near to a random forest.

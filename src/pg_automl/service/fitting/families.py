@@ -14,7 +14,7 @@ from pg_automl.hyperparameters import grids
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.hyperparameters.space import Arm
+from pg_automl.hyperparameters.space import Arm, Dimension
 from pg_automl.models.registry import FAMILIES, default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
 
@@ -84,6 +84,8 @@ def in_rounds(found: Sequence[Contender]) -> tuple[tuple[Config, ...], ...]:
 
 def _sampling(architecture: Architecture, schema: Schema) -> list[Notice]:
     family = family_named(architecture.family)
+    if family.uses_optimizer:
+        return []
     most = family.most_rows(family.resolve(architecture.params), schema)
     if most is None or most >= schema.rows:
         return []
@@ -136,6 +138,9 @@ def _contender(
         chosen[name] = list(grids.dimension("model", name, parameter, value).choices)
     trains = given.fit or {key.lower() for key in given.compile} - {"metrics"}
 
+    def applies(dimension: Dimension) -> bool:
+        return family.uses_optimizer or dimension.group != "optimizer"
+
     def arms(defaults: Sequence[Grids]) -> list[Arm]:
         defaults = [default for default in defaults if not (trains and default.closed_form)]
         total, found = sum(default.share for default in defaults), []
@@ -144,7 +149,10 @@ def _contender(
             compile_grid = _DEFAULT_COMPILE[schema.task] | dict(default.compile)
             default = Grids(model, compile_grid, default.fit, default.share / total)
             found += grids.arms(given, default, architecture.model_id, find)
-        return [replace(arm, family=family.name) for arm in found]
+        return [
+            replace(arm, family=family.name, dimensions=tuple(filter(applies, arm.dimensions)))
+            for arm in found
+        ]
 
     first = [arms([entry])[:1] for entry in (family.portfolio(schema) if portfolio else ())]
     configs = {(c := arm.at(0.5)).identity(): c for arm in itertools.chain(*first)}
