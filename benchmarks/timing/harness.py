@@ -21,9 +21,7 @@ from psycopg import sql
 
 from pg_automl.admin.sandbox import Sandbox
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import (
-    GetStatus,
-)
+from pg_automl.protocol.control import GetStatus
 from sandboxes import temporary_sandbox
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

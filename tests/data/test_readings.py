@@ -7,7 +7,7 @@ import pytest
 
 from pg_automl.common.layout import Column, Layout, Readings
 from pg_automl.data import readings as readings_module
-from pg_automl.data.encoder import Signal
+from pg_automl.data.encoder import SignalInput
 from pg_automl.data.sources import SignalCopier
 from pg_automl.data.spool import Spool
 from tests.support.training import array_send
@@ -26,7 +26,7 @@ def spool_readings(folder, ids, keys, order, values):
 
 
 def copier(spool):
-    return SignalCopier(spool.readings, Signal(spool.readings.channels), spool.name_of)
+    return SignalCopier(spool.readings, SignalInput(spool.readings.channels), spool.name_of)
 
 
 @pytest.mark.parametrize("arrangement", ["sorted", "interleaved", "shuffled"])

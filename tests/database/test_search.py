@@ -6,17 +6,7 @@ import json
 import pytest
 
 from pg_automl.search.schedule import hyperband_schedule
-from tests.support.sql import (
-    TINY_MLP,
-    call,
-    evaluate,
-    fit,
-    notices,
-    refused,
-    rows,
-    tables,
-    value,
-)
+from tests.support.sql import TINY_MLP, call, evaluate, fit, notices, refused, rows, tables, value
 
 
 def sgd(*rates):

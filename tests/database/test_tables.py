@@ -93,8 +93,8 @@ def test_what_is_used_and_left_out_is_told(base):
 
 def test_scaling_is_learnt_from_training_rows_alone(base):
     base.execute("CREATE VIEW far AS SELECT id, x1 * 1000 + 5 AS x1, x2, y FROM base")
-    fit(base, "base", "a", validation_table="base")
-    fit(base, "base", "b", validation_table="far")
+    fit(base, "base", "a", validation_table="base", family="mlp")
+    fit(base, "base", "b", validation_table="far", family="mlp")
     query = "SELECT training_loss[1] FROM {}_info ORDER BY mst_key"
     assert rows(base, query.format("a")) == rows(base, query.format("b"))
 

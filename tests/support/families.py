@@ -6,7 +6,7 @@ import torch
 
 from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import TrainingRows
+from pg_automl.models.family import RowSample
 from pg_automl.models.registry import family_named
 
 
@@ -18,7 +18,7 @@ def build(family, schema, seed=0, **params):
 
 
 @dataclass
-class OneBatch(TrainingRows):
+class OneBatch(RowSample):
     batch: Batch
     class_weights: list | None = None
 

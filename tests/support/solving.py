@@ -2,10 +2,10 @@
 
 import torch
 
-from pg_automl.models.family import TrainingRows
+from pg_automl.models.family import RowSample
 
 
-class Rows(TrainingRows):
+class Rows(RowSample):
     hurried, class_weights = False, None
 
     def __init__(self, *batches, **attributes):

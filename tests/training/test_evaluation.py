@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.training import blobs, evaluation, metrics
+from pg_automl.training import blobs, evaluation
+from pg_automl.training.scoring import metrics
 from tests.support.recipes import SMALL, classes_rig
 from tests.support.training import Rig, config
 

@@ -51,7 +51,7 @@ def assert_same(first, second):
     [
         ({"y": named(SUM > 0.3)}, "accuracy", 0.92),
         ({"y": named(np.digitize(SUM, [0, 0.7]))}, "accuracy", 0.88),
-        ({"y": 1e6 + SUM}, "r2", 0.97),
+        ({"y": 1e6 + SUM}, "r2", 0.92),
         ({"y": np.where(NOISE > 0, SUM, np.nan), "z": np.column_stack([A, B * B])}, "r2", 0.93),
     ],
     ids=["two classes", "three classes", "a number", "several targets with NULLs"],

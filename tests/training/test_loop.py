@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pg_automl.training.learners.gradient import Cohort
-from pg_automl.training.learners.sampling import Memo
+from pg_automl.training.sampling import Memo
 from tests.support.training import DEVICES, Rig, config
 
 OPTIMIZERS = {

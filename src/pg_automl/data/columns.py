@@ -282,7 +282,7 @@ class PackedArrays(Arrays):
         self.append_flat([self.column.shape] * rows, as_float32(values * self.factor))
 
 
-class OneHot(Spooled):
+class PackedClasses(Spooled):
     """The classes of a packed table."""
 
     dtype = np.int32
@@ -306,7 +306,7 @@ def _unpack(column: Column, buffer: Buffer, rows: int) -> np.ndarray:
 
 
 def _packed(column: Column, path: Path) -> Spooled:
-    return OneHot(column, path) if column.labels else PackedArrays(column, path)
+    return PackedClasses(column, path) if column.labels else PackedArrays(column, path)
 
 
 BY_ENCODING: dict[str, Callable[[Column, Path], Spooled]] = {

@@ -115,7 +115,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Signal:
+class SignalInput:
     channels: tuple[str, ...]
     center: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
@@ -140,7 +140,7 @@ class Encoder:
     task: Task
     inputs: tuple[Input, ...]
     targets: tuple[Target, ...]
-    signal: Signal | None = None
+    signal: SignalInput | None = None
     rows: int = 0
     tensors: bool = False
     """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""

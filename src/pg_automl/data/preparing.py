@@ -13,7 +13,7 @@ from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import SignalShape, Task
 from pg_automl.common.seeds import derive
 from pg_automl.data.columns import Arrays
-from pg_automl.data.encoder import Encoder, Input, Signal, Target
+from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
 from pg_automl.data.features.adopting import adopted
 from pg_automl.data.features.leaks import warn_of_leaks
 from pg_automl.data.features.learning import describe_inputs
@@ -145,7 +145,7 @@ class Preparer:
             scaled.append(scaled_target(target, values, how.legacy))
         return tuple(scaled)
 
-    def _with_range(self, signal: Signal, check: Callable[[], None]) -> Signal:
+    def _with_range(self, signal: SignalInput, check: Callable[[], None]) -> SignalInput:
         rows = self._rows.index[self._training]
         source = signal_source(self._spool, self._encoder.inputs, rows)
         assert source
@@ -196,10 +196,12 @@ def _signal(
     training: np.ndarray,
     task: Task,
     how: Preparation,
-) -> Signal:
+) -> SignalInput:
     if task != "embedding":
         low, middle, high = np.quantile(np.maximum(lengths[training], 1), [0, 0.5, 1]).tolist()
-        return Signal(channels, shape=SignalShape(len(channels), int(low), int(middle), int(high)))
+        return SignalInput(
+            channels, shape=SignalShape(len(channels), int(low), int(middle), int(high))
+        )
     size = how.window_size or max(min(int(lengths.min()), _DEFAULT_WINDOW), 1)
     shape = SignalShape(len(channels), size, size, size)
-    return Signal(channels, shape=shape, window_size=size, window_step=how.window_step or size)
+    return SignalInput(channels, shape=shape, window_size=size, window_step=how.window_step or size)

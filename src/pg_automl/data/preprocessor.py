@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.targets.scaler import TargetsScaler
 
 _SOFT_CLIP = 3.0
@@ -41,7 +41,7 @@ class Limits(nn.Module):
     low: Tensor
     high: Tensor
 
-    def __init__(self, items: Sequence[Input | Signal], dtype: torch.dtype) -> None:
+    def __init__(self, items: Sequence[Input | SignalInput], dtype: torch.dtype) -> None:
         super().__init__()
         self._any = any(item.low for item in items)
         low = [x for item in items for x in item.low or [-math.inf] * len(item.scale)]
@@ -61,7 +61,7 @@ class ReadingsCleaner(nn.Module):
     origin: Tensor
     typical: Tensor
 
-    def __init__(self, signal: Signal) -> None:
+    def __init__(self, signal: SignalInput) -> None:
         super().__init__()
         self.dtype = torch.float64 if signal.origin else torch.float32
         """Of the raw readings."""
@@ -88,7 +88,7 @@ class Preprocessor(nn.Module):
         self._vector_limits = Limits(vectors, dtypes["vectors"])
         self._image_limits = Limits(images, dtypes["image"])
         self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
-        self.readings = ReadingsCleaner(encoder.signal or Signal(()))
+        self.readings = ReadingsCleaner(encoder.signal or SignalInput(()))
         self.targets = TargetsScaler(encoder.targets)
         firsts = itertools.accumulate((item.size for item in scalars), initial=0)
         self._flagged = [at for at, item in zip(firsts, scalars, strict=False) if item.flagged]

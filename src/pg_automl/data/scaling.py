@@ -98,7 +98,7 @@ def image_scaling(
 def signal_range(
     readings: Iterable[np.ndarray], channels: int, signals: int
 ) -> list[tuple[float, ...]]:
-    """The `origin`, `low` and `high` of a `Signal`, which come before its scaling."""
+    """The `origin`, `low` and `high` of a `SignalInput`, which come before its scaling."""
     found = sketch(readings, channels)
     median, low, high = limits(found, signals)
     distances = np.abs(found.sample - median)

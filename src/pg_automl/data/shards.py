@@ -16,7 +16,7 @@ import numpy as np
 from pg_automl.common.errors import BadData, WrongType
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays, DiskArray
-from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
@@ -99,7 +99,7 @@ def signal_source(spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray) -> 
     return ArraySignals(columns, spool.name_of, rows) if columns else None
 
 
-def window_counts(lengths: np.ndarray, signal: Signal | None) -> np.ndarray:
+def window_counts(lengths: np.ndarray, signal: SignalInput | None) -> np.ndarray:
     if not signal or not signal.window_size:
         return np.ones(len(lengths), np.int64)
     return (lengths - signal.window_size) // (signal.window_step or signal.window_size) + 1
@@ -161,7 +161,7 @@ class ShardWriter:
                 files[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, files))
 
-    def warnings(self, new_rows: str, signal: Signal | None) -> list[Notice]:
+    def warnings(self, new_rows: str, signal: SignalInput | None) -> list[Notice]:
         """About what `write` saw. `new_rows` is what to call those that `drift` counts.
 
         A fit learns the scaling of its `signal` only after writing.

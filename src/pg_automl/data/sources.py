@@ -11,7 +11,7 @@ from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays
 from pg_automl.data.decoding import as_float32
-from pg_automl.data.encoder import Signal
+from pg_automl.data.encoder import SignalInput
 
 
 class SignalSource(Protocol):
@@ -47,7 +47,8 @@ class ArraySignals:
                     "A signal is a 1-D array, or a 2-D array of readings by channels.",
                 )
             lengths.append(np.diff(column.offsets) // width)
-            for row in rows[lengths[-1][rows] != lengths[0][rows]][:1]:
+            if len(unequal := rows[lengths[-1][rows] != lengths[0][rows]]):
+                row = unequal[0]
                 raise BadData(
                     f'"{columns[0][0].name}" and "{column.name}" of {name_of(row)} have '
                     f"{lengths[0][row]} and {lengths[-1][row]} readings",
@@ -68,7 +69,9 @@ def channels_of(shape: tuple[int, ...]) -> int:
 class SignalCopier:
     """Writes signals as shards hold them: less their origin, as float32, with gaps filled."""
 
-    def __init__(self, source: SignalSource, signal: Signal, name_of: Callable[[int], str]) -> None:
+    def __init__(
+        self, source: SignalSource, signal: SignalInput, name_of: Callable[[int], str]
+    ) -> None:
         self._source, self._signal, self._name_of = source, signal, name_of
         self._low, self._high = np.array(signal.low), np.array(signal.high)
         self._absurd_rows: set[int] = set()

@@ -12,17 +12,8 @@ from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.tables.outputs import State, model_of
 from pg_automl.hyperparameters.config import Config
 from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import (
-    FitProgress,
-    RegisterFit,
-    Scope,
-)
-from pg_automl.protocol.fitting import (
-    PollRound,
-    StartRound,
-    Suggest,
-    WeighTrials,
-)
+from pg_automl.protocol.control import FitProgress, RegisterFit, Scope
+from pg_automl.protocol.fitting import PollRound, StartRound, Suggest, WeighTrials
 from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies import ending, policy_type
@@ -111,7 +102,7 @@ class Driver:
         if winner := self.ledger.winner():
             return winner
         trials = self.ledger.of_kind("trial")
-        for trial in (trial for trial in trials if trial.error):
+        if trial := next((trial for trial in trials if trial.error), None):
             raise TrainingFailed(
                 f"no trial succeeded; the first of {len(trials)}: {trial.error}",
                 "Try a lower learning rate." if trial.status == "diverged" else None,

@@ -71,7 +71,7 @@ class Network(nn.Module):
         )
 
 
-class TrainingRows(ABC):
+class RowSample(ABC):
     """A bounded sample of a run's training rows, from all shards."""
 
     settings: Mapping[str, Any]
@@ -101,7 +101,7 @@ class Solvable(Network):
     most_rows: int
     """The size of its sample."""
 
-    def solve(self, rows: TrainingRows) -> Iterator[None]:
+    def solve(self, rows: RowSample) -> Iterator[None]:
         """Set every weight, without gradients, yielding about ten times a second."""
         raise NotImplementedError
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import TrainingRows
+from pg_automl.models.family import RowSample
 
 
 def flat_size(schema: Schema) -> int:
@@ -26,7 +26,7 @@ def flat_numbers(batch: Batch) -> Tensor:
     return torch.cat([batch.numbers, *parts], 1) if parts else batch.numbers
 
 
-def gathered(rows: TrainingRows) -> Generator[None, None, tuple[Tensor, Tensor, Tensor, Tensor]]:
+def gathered(rows: RowSample) -> Generator[None, None, tuple[Tensor, Tensor, Tensor, Tensor]]:
     """The flat numbers, categories, targets and weights of all rows, shuffled and on the CPU.
 
     The weights include those of the classes, and average 1.

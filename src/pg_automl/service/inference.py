@@ -14,7 +14,7 @@ from pg_automl.service.cluster.predicting import ShardProgress
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.session import Session
-from pg_automl.training import metrics
+from pg_automl.training.scoring import metrics
 
 
 class SingleTask(Work):

@@ -7,10 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pg_automl.protocol.control import (
-    FitProgress,
-    Scope,
-)
+from pg_automl.protocol.control import FitProgress, Scope
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ from pg_automl.hyperparameters.metrics import CLASS_METRICS, PER_CLASS_METRICS, 
 from pg_automl.search.jobs import Blend, Evaluation
 from pg_automl.search.trial import mean_evaluation
 from pg_automl.serving.model import tempered
-from pg_automl.training.metrics import Scorer, Sums
+from pg_automl.training.scoring.metrics import Scorer, Sums
 
 _STEPS = 16
 _MOST_BAGS, _BAGGED_ROWS = 8, 6000

@@ -11,9 +11,7 @@ import numpy as np
 from pg_automl.common.layout import Column
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.models.family import Embedder
-from pg_automl.protocol.predicting import (
-    OutputColumn,
-)
+from pg_automl.protocol.predicting import OutputColumn
 from pg_automl.serving.model import Model
 
 

@@ -29,9 +29,9 @@ from pg_automl.training.building import (
     outline,
     size_of,
 )
-from pg_automl.training.losses import head_weights
-from pg_automl.training.metrics import Scorer
-from pg_automl.training.postprocessor import Postprocessor
+from pg_automl.training.scoring.losses import head_weights
+from pg_automl.training.scoring.metrics import Scorer
+from pg_automl.training.scoring.postprocessor import Postprocessor
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from pg_automl.training import blobs, phases
 from pg_automl.training.building import size_of
 from pg_automl.training.evaluation import Evaluator
 from pg_automl.training.learners import learner_of
-from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
+from pg_automl.training.sampling import Memo
 
 _CHECK_SECONDS = 0.05
 _OVERRUN_SECONDS = 0.1

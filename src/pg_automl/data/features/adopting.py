@@ -9,7 +9,7 @@ import numpy as np
 from pg_automl.common.errors import BadData, InvalidParameter, shown
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.data.columns import Spooled
-from pg_automl.data.encoder import Encoder, Input, Signal, Target
+from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.targets.reading import UNSEEN, target_matrix
 
@@ -35,7 +35,7 @@ def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[No
     given = [channel.name for channel in layout.readings.channels] if layout.readings else []
     if channels != given:
         raise _unlike("signal_channels", channels, given)
-    signal = trained.signal or Signal(())
+    signal = trained.signal or SignalInput(())
     windows = {"window_size": signal.window_size, "window_step": signal.window_step}
     for argument, value in {"task": trained.task, **windows}.items():
         if getattr(how, argument) not in (None, value):
@@ -93,7 +93,7 @@ def _for_packed(trained: Encoder, layout: Layout) -> Encoder:
     return replace(trained, inputs=tuple(inputs), targets=tuple(targets))
 
 
-def _scaled_alike(before: Input | Signal, now: Input | Signal) -> bool:
+def _scaled_alike(before: Input | SignalInput, now: Input | SignalInput) -> bool:
     """As two samples of one population are: within a spread, and a factor of two."""
     if len(before.scale) != len(now.scale):
         return False

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from pg_automl.common.layout import Notice
-from pg_automl.data.encoder import Encoder, Input, Signal
+from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.features.encoding import Fields
 
 _FAR_SPREADS = 4
@@ -68,7 +68,7 @@ class Drift:
                     squares = np.nansum(np.square((values - center) / scale), axis=1)
                 self._far_arrays[index] += (squares > item.size * _FAR_SPREADS**2).sum()
 
-    def add_signals(self, signal: Signal, means: np.ndarray, spreads: np.ndarray) -> None:
+    def add_signals(self, signal: SignalInput, means: np.ndarray, spreads: np.ndarray) -> None:
         """Of the rows that `add` has counted: (rows, channels), less the signal's origin."""
         distances = np.hypot(means - signal.center, spreads) / signal.scale
         self._far_channels += (~(distances <= _FAR_SPREADS)).sum(axis=0)

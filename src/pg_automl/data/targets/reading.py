@@ -8,7 +8,7 @@ import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType, shown, suggest
 from pg_automl.common.layout import Notice
-from pg_automl.data.columns import Arrays, OneHot, Spooled, Texts
+from pg_automl.data.columns import Arrays, PackedClasses, Spooled, Texts
 from pg_automl.data.encoder import Target
 from pg_automl.data.values.matching import Vocabulary
 from pg_automl.data.values.parsing import parse_number
@@ -23,7 +23,7 @@ def has_target(columns: list[Spooled], rows: int) -> np.ndarray:
     for column in columns:
         if isinstance(column, Arrays):
             found |= np.diff(column.offsets) > 0
-        elif isinstance(column, Texts | OneHot):
+        elif isinstance(column, Texts | PackedClasses):
             found |= column.disk.read() >= 0
         else:
             found |= ~np.isnan(column.numbers())

@@ -73,7 +73,7 @@ class Vocabulary:
         # 'F' is not false beside 'M', and '07' is another code than '007'.
         keys += [parse_boolean] * self._all_truths + [_numeral] * (not is_code(text))
         for key in keys:
-            if len(places := self._index(key).get(key(text), ())) == 1:
+            if len(places := self._index(key).get(key(text), [])) == 1:
                 return places[0]
         return -1
 

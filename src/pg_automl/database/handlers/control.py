@@ -9,12 +9,7 @@ from pg_automl.common.errors import Corrupt, Unavailable
 from pg_automl.database.handlers.durable import LOCK_CLASS
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import display, table_parts
-from pg_automl.protocol.control import (
-    GetStatus,
-    ListFits,
-    Scope,
-    StopFit,
-)
+from pg_automl.protocol.control import GetStatus, ListFits, Scope, StopFit
 
 _DURABLE_SEARCHES = f"""
 SELECT n.nspname, m.relname,

@@ -10,9 +10,7 @@ from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables.outputs import Outputs
 from pg_automl.hyperparameters.parameters import Parameter, with_defaults
-from pg_automl.protocol.fitting import (
-    RankParameters,
-)
+from pg_automl.protocol.fitting import RankParameters
 from pg_automl.search.policies.observations import observations
 
 _OPTIONS = {"top": Parameter(float, 0.2, low=0.01, high=0.5)}

@@ -28,10 +28,7 @@ from pg_automl.database.row_service import Patience, RowService
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.parameters import Parameter, with_defaults
-from pg_automl.protocol.predicting import (
-    CacheModel,
-    PredictRow,
-)
+from pg_automl.protocol.predicting import CacheModel, PredictRow
 
 _REMEMBERED = 64
 _OPTIONS = {

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Params, Solvable, TrainingRows
+from pg_automl.models.family import Params, RowSample, Solvable
 from pg_automl.models.signal_net.bank import process
 from pg_automl.models.tabular import OneHot, gathered
 
@@ -22,9 +22,9 @@ _VALUE_SHARE = 0.1
 
 
 class ProcessNetwork(Solvable):
-    """A number is compared by its value and by its rank, cut into `parts` consecutive ranges.
+    """A number is compared by its value and by its rank, cut into `pieces` consecutive ranges.
 
-    With several parts, distance grows like the gap in rank and not its square, which lets the
+    With several pieces, distance grows like the gap in rank and not its square, which lets the
     function bend sharply.
     """
 
@@ -38,9 +38,9 @@ class ProcessNetwork(Solvable):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
         self.schema, self._freedom = schema, params["selectivity"]
-        self.parts = next((n for n in (8, 4, 2) if n * schema.numbers <= _MOST_RANK_FEATURES), 1)
+        self.pieces = next((n for n in (8, 4, 2) if n * schema.numbers <= _MOST_RANK_FEATURES), 1)
         self.one_hot = OneHot(min(sum(schema.categories), _MOST_FLAGS))
-        features = schema.numbers * (self.parts + 1) + len(self.one_hot.codes)
+        features = schema.numbers * (self.pieces + 1) + len(self.one_hot.codes)
         anchors = min(params["anchors"], schema.rows)
         self.register_buffer("knots", torch.zeros(schema.numbers, _QUANTILES + 1))
         self.register_buffer("scale", torch.zeros(features))
@@ -51,7 +51,7 @@ class ProcessNetwork(Solvable):
     def forward(self, batch: Batch) -> Tensor:
         return Processes([self])(batch)[0]
 
-    def solve(self, rows: TrainingRows) -> Iterator[None]:
+    def solve(self, rows: RowSample) -> Iterator[None]:
         device, head = self.scale.device, self.schema.heads[0]
         numbers, categories, targets, weights = yield from gathered(rows)
         self.cpu()
@@ -89,16 +89,16 @@ class ProcessNetwork(Solvable):
     def _weigh_columns(self, features: Tensor, targets: Tensor) -> Generator[None, None, float]:
         """Sets `scale`, and returns the noise."""
         count = self.schema.numbers
-        of_numbers = torch.arange(count).repeat_interleave(self.parts + 1)
+        of_numbers = torch.arange(count).repeat_interleave(self.pieces + 1)
         columns = torch.cat([of_numbers, count + self.one_hot.columns]).unique(return_inverse=True)
         views = columns[1] * min(len(columns[0]), _MOST_VIEWS) // len(columns[0])
         variances = features.var(0, correction=0)
         shares = torch.ones_like(variances)
-        grouped = variances[: len(of_numbers)].view(count, self.parts + 1)
+        grouped = variances[: len(of_numbers)].view(count, self.pieces + 1)
         ranks = (1 - _VALUE_SHARE) / grouped[:, 1:].sum(1, keepdim=True).clamp(min=0.01)
         value = _VALUE_SHARE / grouped[:, :1].clamp(min=0.01)
         shares[: len(of_numbers)] = (
-            torch.cat([value, ranks.expand(-1, self.parts)], 1).flatten() / 2
+            torch.cat([value, ranks.expand(-1, self.pieces)], 1).flatten() / 2
         )
         some, targets = features[:_RELEVANCE_ROWS], targets[:_RELEVANCE_ROWS]
         apart = torch.empty(int(views.max()) + 1, len(some), len(some))
@@ -120,7 +120,7 @@ class Processes:
         def stacked(name: str) -> Tensor:
             return torch.stack([network.get_buffer(name) for network in networks]).cpu()
 
-        self._count, self._parts = len(networks), networks[0].parts
+        self._count, self._pieces = len(networks), networks[0].pieces
         knots = stacked("knots")[:, None]
         self._middles = (knots[..., 1:] + knots[..., :-1]) / 2
         self._widths = (knots[..., 1:] - knots[..., :-1]).clamp(min=_LEAST_WIDTH)
@@ -142,7 +142,7 @@ class Processes:
         if numbers.shape[1]:
             values = numbers[None, :, :, None]
             steps = ((values - self._middles) / self._widths).clamp(-0.5, 0.5)
-            ranks = steps.unflatten(3, (self._parts, -1)).mean(4)
+            ranks = steps.unflatten(3, (self._pieces, -1)).mean(4)
             found.append(torch.cat([values.expand(self._count, -1, -1, 1), ranks], 3).flatten(2))
         if categories.shape[1]:
             flags = categories[:, self._columns] == self._codes

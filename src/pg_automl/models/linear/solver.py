@@ -23,7 +23,7 @@ _PENALTIES = 1e-4, 1e8
 
 
 @dataclass(frozen=True)
-class Axes:
+class Directions:
     """`values` is `inputs @ directions`, and its columns are uncorrelated."""
 
     directions: Tensor
@@ -32,7 +32,7 @@ class Axes:
     """(axes, 1): each column's weighted sum of squares."""
 
 
-def principal_axes(inputs: Tensor, weights: Tensor) -> Generator[None, None, Axes]:
+def principal_axes(inputs: Tensor, weights: Tensor) -> Generator[None, None, Directions]:
     """Of centred `inputs`. Where they are too wide, the leading axes are found approximately."""
     basis = None
     if inputs.shape[1] > min(len(inputs), MOST_AXES):
@@ -44,7 +44,9 @@ def principal_axes(inputs: Tensor, weights: Tensor) -> Generator[None, None, Axe
     real = squares > 1e-7 * squares[-1].clamp(min=1e-6)  # the rest is rounding
     directions = directions[:, real].float()
     values = yield from _product(inputs, directions)
-    return Axes(directions if basis is None else basis @ directions, values, squares[real, None])
+    return Directions(
+        directions if basis is None else basis @ directions, values, squares[real, None]
+    )
 
 
 def _product(left: Tensor, right: Tensor) -> Generator[None, None, Tensor]:
@@ -121,7 +123,7 @@ class Entropy:
 class Regression:
     """The last coefficient of each output is its intercept, which is not penalised."""
 
-    def __init__(self, axes: Axes, loss: Squares | Entropy) -> None:
+    def __init__(self, axes: Directions, loss: Squares | Entropy) -> None:
         rows, start = len(axes.values), loss.start()
         self._inputs = functional.pad(axes.values, (0, 1), value=1.0)
         self._squares = functional.pad(axes.squares, (0, 0, 0, 1), value=rows)

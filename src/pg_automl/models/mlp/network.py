@@ -66,6 +66,7 @@ class MlpNetwork(Network):
     def _keep_variance(self) -> None:
         """torch's own weights shrink the values at every layer, which costs a short run dearly."""
         for index, linear in enumerate(self.hidden):
+            assert isinstance(linear, nn.Linear)
             nn.init.kaiming_normal_(linear.weight, nonlinearity="relu" if index else "linear")
             nn.init.normal_(linear.bias, std=0.3)
         nn.init.zeros_(self.output.weight)

@@ -41,12 +41,14 @@ def entries(schema: Schema) -> list[Grids]:
 def ranges(schema: Schema) -> list[Grids]:
     """Two shapes only, so that cohorts are large."""
     bins, periodic = _embeddings(schema)
-    rates = [0.005, 0.04, "log"], [0.05, 2.0, "log"]
+    lr, weight_decay = [0.005, 0.04, "log"], [0.05, 2.0, "log"]
     if periodic:
         periodic["frequency"] = [0.05, 1.0, "log"]
     return [
-        _watched(schema, *rates, dropout=[0, 0.1, 0.25], **bins),
-        _annealed(schema, *rates, dropout=[0, 0.1, 0.25], scale_rate=4, **bins, **periodic),
+        _watched(schema, lr, weight_decay, dropout=[0, 0.1, 0.25], **bins),
+        _annealed(
+            schema, lr, weight_decay, dropout=[0, 0.1, 0.25], scale_rate=4, **bins, **periodic
+        ),
     ]
 
 

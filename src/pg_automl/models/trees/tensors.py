@@ -33,8 +33,8 @@ class Trees(NamedTuple):
 
     @staticmethod
     def none(width: int) -> Trees:
-        indices = (torch.zeros(0, dtype=torch.int32) for _ in range(4))
-        return Trees(*indices, torch.zeros(0), torch.zeros(0, width))
+        roots, groups, lefts, features = (torch.zeros(0, dtype=torch.int32) for _ in range(4))
+        return Trees(roots, groups, lefts, features, torch.zeros(0), torch.zeros(0, width))
 
     @staticmethod
     def one(

@@ -68,7 +68,7 @@ class Walker:
         cells, starts = features.flatten(), torch.arange(rows, dtype=torch.int32) * columns
         sums = torch.zeros(self._group_count, rows * self._width)
         if self._roots.numel():
-            nodes, ended = self._roots.expand(-1, rows), []
+            nodes, ended = self._roots.expand(-1, rows), list[Tensor]()
             for trees in self._walked:
                 if trees < nodes.shape[0]:
                     nodes, done = nodes[:trees], nodes[trees:]

@@ -26,9 +26,9 @@ from pg_automl.search.plan import Plan
 from pg_automl.service.cluster.memory import return_memory
 from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.serving.model import Model
-from pg_automl.training.functions import CustomFunctions
-from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
+from pg_automl.training.sampling import Memo
+from pg_automl.training.scoring.functions import CustomFunctions
 
 DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
 CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"

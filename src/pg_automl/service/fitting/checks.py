@@ -24,8 +24,8 @@ from pg_automl.training.building import (
     outline,
     size_of,
 )
-from pg_automl.training.losses import head_weights
-from pg_automl.training.recipes.classes import class_names, class_weights
+from pg_automl.training.scoring.class_weights import class_names, class_weights
+from pg_automl.training.scoring.losses import head_weights
 
 
 def check_against_data(plan: Plan, encoder: Encoder) -> None:

@@ -60,7 +60,7 @@ class Tpe:
         return trial.params
 
 
-class GaussianProcess(Tpe):
+class GaussianSampler(Tpe):
     """It needs one fixed set of axes, so those of other arms are told as their middle values."""
 
     attempts = 2
@@ -78,7 +78,7 @@ class GaussianProcess(Tpe):
             return self.study.ask(self.axes.distributions).params
 
 
-SAMPLERS = {"tpe": Tpe, "gp": GaussianProcess}
+SAMPLERS = {"tpe": Tpe, "gp": GaussianSampler}
 
 
 def propose(

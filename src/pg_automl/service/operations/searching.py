@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from pg_automl.hyperparameters.config import Config
-from pg_automl.protocol.fitting import (
-    RankParameters,
-    Suggest,
-)
+from pg_automl.protocol.fitting import RankParameters, Suggest
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session, handles
 

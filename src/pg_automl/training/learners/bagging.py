@@ -18,11 +18,11 @@ from pg_automl.models.trees.categories import CategoryTables
 from pg_automl.models.trees.tensors import Trees
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training.learners.sampling import Memo
-from pg_automl.training.trees.learner import ForestLearner
+from pg_automl.training.learners.forest import ForestLearner
+from pg_automl.training.sampling import Memo
 from pg_automl.training.trees.randomised import random_trees
 from pg_automl.training.trees.remembering import RememberedFeatures
-from pg_automl.training.trees.rows import Rows, training_rows
+from pg_automl.training.trees.rows import TreeRows, training_rows
 
 
 class Bagging(ForestLearner):
@@ -30,7 +30,7 @@ class Bagging(ForestLearner):
         super().__init__(plan, jobs, dataset, memo)
         self._parts, self._count = [Trees.none(dataset.schema.outputs)], 0
         self._categories = CategoryTables.none()
-        self._rows: Rows | None = None
+        self._rows: TreeRows | None = None
         features = cast(IntervalFeatures, self.forest.inputs)
         rows = sum(shard.units for shard in dataset.manifest.shards)
         self.forest.inputs = RememberedFeatures.of(features, memo, rows)
@@ -64,7 +64,7 @@ class Bagging(ForestLearner):
         trees = trees._replace(leaves=trees.leaves / max(self._count, 1))
         return self.forest.having(trees, self._categories, torch.zeros_like(self.forest.base))
 
-    def _read(self) -> Generator[None, None, Rows]:
+    def _read(self) -> Generator[None, None, TreeRows]:
         key = ("rows", self.job.split, self.forest.inputs, *self.encoding)
         if not (rows := self.memo.get(key)):
             sample = self.sample(self.most_rows)

@@ -27,10 +27,10 @@ from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training import phases
-from pg_automl.training.learners.sampling import Memo, Sample, sampled_shards
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.registry import EVALUATION_RECIPES
+from pg_automl.training.sampling import Memo, Sample, sampled_shards
 
 MULTIPLY_ADD_SECONDS = 1e-10
 

@@ -16,11 +16,11 @@ from pg_automl.models.trees.family import LIGHTGBM_PARAMETERS
 from pg_automl.models.trees.sizes import round_seconds
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training.learners.sampling import Memo, Sample
-from pg_automl.training.postprocessor import Postprocessor
+from pg_automl.training.learners.forest import ForestLearner
+from pg_automl.training.sampling import Memo, Sample
+from pg_automl.training.scoring.postprocessor import Postprocessor
 from pg_automl.training.trees.boosted import BoostedTrees, Problem
 from pg_automl.training.trees.booster import binned
-from pg_automl.training.trees.learner import ForestLearner
 from pg_automl.training.trees.objectives import objective_of
 from pg_automl.training.trees.rows import held_out_rows, training_rows
 

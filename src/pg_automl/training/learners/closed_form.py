@@ -10,14 +10,14 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.shards import Manifest
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Network, Solvable, TrainingRows
+from pg_automl.models.family import Network, RowSample, Solvable
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training import blobs
 from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.learners.base import Cost, SampleLearner
 from pg_automl.training.member import Member
-from pg_automl.training.recipes.classes import class_weights
+from pg_automl.training.scoring.class_weights import class_weights
 
 
 class ClosedForm(SampleLearner):
@@ -52,7 +52,7 @@ class ClosedForm(SampleLearner):
         return self.member.network
 
 
-class _Rows(TrainingRows):
+class _Rows(RowSample):
     def __init__(self, learner: ClosedForm, most: int) -> None:
         self._learner, self._sample, self.settings = learner, learner.sample(most), learner.settings
 

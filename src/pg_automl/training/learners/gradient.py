@@ -25,14 +25,14 @@ from pg_automl.training import blobs, phases
 from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.gradient_member import GradientMember
 from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
-from pg_automl.training.learners.sampling import Memo
-from pg_automl.training.losses import Criterion
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
-from pg_automl.training.postprocessor import Postprocessor
-from pg_automl.training.recipes.classes import balanced_draw
 from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.recipes.registry import RECIPES
+from pg_automl.training.sampling import Memo
+from pg_automl.training.scoring.class_weights import balanced_draw
+from pg_automl.training.scoring.losses import Criterion
+from pg_automl.training.scoring.postprocessor import Postprocessor
 
 _STEP_SECONDS, _MEMBER_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12

@@ -51,16 +51,17 @@ def encode_column(
     def by_fold(values: np.ndarray) -> np.ndarray:
         return np.bincount(cells, values, _FOLDS * count).reshape(_FOLDS, count)
 
-    sums, sizes = np.stack([by_fold(row * weights) for row in targets]), sizes + encoding.smoothing
+    sums = np.stack([by_fold(row * weights) for row in targets])
+    smoothed = sizes + encoding.smoothing
     if len(sums) > MEAN_COLUMNS:  # the mixtures of the targets in which categories differ most
-        spread = sums.sum(1) / np.sqrt(sizes)
+        spread = sums.sum(1) / np.sqrt(smoothed)
         axes = np.linalg.eigh(spread @ spread.T)[1][:, -MEAN_COLUMNS:]
         sums = np.tensordot(axes.T, sums, 1)
     rare, totals = counts < _COMMON_ROWS, sums.sum(1)
-    means = (totals[:, None] - sums * rare) / (sizes - by_fold(weights) * rare)
+    means = (totals[:, None] - sums * rare) / (smoothed - by_fold(weights) * rare)
     tables = np.vstack([tables, counts], dtype=np.float32)
     columns = tables[:, codes], means.reshape(len(means), -1).astype(np.float32)[:, cells]
-    return _stored(source, np.vstack([tables, totals / sizes])), np.vstack(columns)
+    return _stored(source, np.vstack([tables, totals / smoothed])), np.vstack(columns)
 
 
 def _stored(source: int, tables: np.ndarray) -> CategoryTables:

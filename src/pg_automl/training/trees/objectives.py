@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from pg_automl.training.losses import head_weights
-from pg_automl.training.postprocessor import HeadPostprocessor
+from pg_automl.training.scoring.losses import head_weights
+from pg_automl.training.scoring.postprocessor import HeadPostprocessor
 from pg_automl.training.trees.rows import Labels
 
 Heads = Sequence[HeadPostprocessor]
@@ -133,7 +133,7 @@ class Logistic(Objective):
         return np.logaddexp(0, scores) - self.targets * scores
 
 
-class Softmax(Objective):
+class Multinomial(Objective):
     def _score(self, means: np.ndarray) -> np.ndarray:
         return np.log(means.clip(_TINY))
 
@@ -149,7 +149,11 @@ class Softmax(Objective):
         return self.targets * (np.log(np.exp(shifted).sum(0)) - shifted)
 
 
-_DISTANCES = {"mse": Squared, "huber": Huber, "mae": Absolute}
+_DISTANCES: dict[str, type[Squared | Huber | Absolute]] = {
+    "mse": Squared,
+    "huber": Huber,
+    "mae": Absolute,
+}
 
 
 def objective_of(heads: Heads, labels: Labels, settings: Mapping[str, Any]) -> Objective:
@@ -161,7 +165,7 @@ def objective_of(heads: Heads, labels: Labels, settings: Mapping[str, Any]) -> O
         chances = labels.values == np.arange(count == 2, count)[:, None]
         chances = chances * np.float32(1 - smoothing) + np.float32(smoothing / count)
         weights = labels.weights * (labels.values >= 0)
-        return (Logistic if count == 2 else Softmax)(chances, weights)
+        return (Logistic if count == 2 else Multinomial)(chances, weights)
     shares_by_output = np.repeat(np.array(shares, np.float32), _widths(heads))[:, None]
     weights = shares_by_output * labels.weights * ~np.isnan(labels.values)
     targets = np.nan_to_num(labels.values)

@@ -13,14 +13,14 @@ from pg_automl.common.limits import MAX_FOREST_VALUES
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Params
 from pg_automl.models.trees.tensors import Trees
-from pg_automl.training.trees.rows import Rows
+from pg_automl.training.trees.rows import TreeRows
 
 _LEAST_TREES = 64
 """So many must fit in a forest, whatever the rows."""
 
 
 def random_trees(
-    rows: Rows, schema: Schema, params: Params, seed: int
+    rows: TreeRows, schema: Schema, params: Params, seed: int
 ) -> Generator[None, None, Trees]:
     """A tree for all outputs. If some targets are missing, one for each instead."""
     targets, weights = rows.labels.values, rows.labels.weights.astype(np.float64)

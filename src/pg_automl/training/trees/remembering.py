@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.models.intervals.features import IntervalFeatures
-from pg_automl.training.learners.sampling import Memo
+from pg_automl.training.sampling import Memo
 
 _MOST_BYTES = 100 << 20
 

@@ -13,8 +13,8 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.shards import Manifest
 from pg_automl.models.trees.categories import CategoryTables
 from pg_automl.models.trees.forest import Forest
-from pg_automl.training.learners.sampling import Sample
-from pg_automl.training.recipes.classes import class_weights
+from pg_automl.training.sampling import Sample
+from pg_automl.training.scoring.class_weights import class_weights
 from pg_automl.training.trees.encoding import Encoding, centred_targets, encode_column
 
 
@@ -37,7 +37,7 @@ class Labels:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TreeRows:
     features: np.ndarray
     """(rows, a forest's own features and then its encoded categories) float32."""
     labels: Labels
@@ -46,7 +46,7 @@ class Rows:
 
 def training_rows(
     sample: Sample, forest: Forest, encoding: Encoding, seed: int
-) -> Generator[None, None, Rows]:
+) -> Generator[None, None, TreeRows]:
     order = np.random.default_rng(derive(seed, "category folds")).permutation(len(sample))
     features, codes, labels = yield from _gather(sample, forest, order)
     targets = centred_targets(labels.values, labels.weights, forest.schema)
@@ -58,15 +58,15 @@ def training_rows(
         tables.append(table)
         columns.append(encoded.T)
         yield
-    return Rows(np.hstack(columns), labels, CategoryTables.join(tables))
+    return TreeRows(np.hstack(columns), labels, CategoryTables.join(tables))
 
 
 def held_out_rows(
     sample: Sample, forest: Forest, categories: CategoryTables
-) -> Generator[None, None, Rows]:
+) -> Generator[None, None, TreeRows]:
     features, codes, labels = yield from _gather(sample, forest, np.arange(len(sample)))
     encoded = categories.encoder(forest.schema.categories)(torch.from_numpy(codes).long())
-    return Rows(np.hstack([features, encoded.numpy()]), labels, categories)
+    return TreeRows(np.hstack([features, encoded.numpy()]), labels, categories)
 
 
 def _gather(

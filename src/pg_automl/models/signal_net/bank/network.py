@@ -13,7 +13,7 @@ from torch.nn import functional
 from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
-from pg_automl.models.family import Params, Solvable, TrainingRows
+from pg_automl.models.family import Params, RowSample, Solvable
 from pg_automl.models.signal_net import inputs
 from pg_automl.models.signal_net.bank import process
 from pg_automl.models.signal_net.bank.views import FILTER_VIEWS, Views
@@ -87,7 +87,7 @@ class Bank(Solvable):
             ]
             return torch.cat(outputs, dim=1) + self.intercept
 
-    def solve(self, rows: TrainingRows) -> Iterator[None]:
+    def solve(self, rows: RowSample) -> Iterator[None]:
         chosen = yield from self._choose(rows)
         yield from self._calibrate(chosen)
         features, targets, weights = yield from self._describe(chosen, rows)
@@ -110,7 +110,7 @@ class Bank(Solvable):
                 self.intercept[first : first + head.width] = fit.intercept
             first += head.width
 
-    def _choose(self, rows: TrainingRows) -> Generator[None, None, list[_Chosen]]:
+    def _choose(self, rows: RowSample) -> Generator[None, None, list[_Chosen]]:
         order = torch.randperm(len(rows))[:MOST_ROWS].tolist()
         rank_of, chosen, first = {row: rank for rank, row in enumerate(order)}, [], 0
         for batch in rows.batches():
@@ -134,7 +134,7 @@ class Bank(Solvable):
         return self.views.calibrate((_taken(*group) for group in groups), count)
 
     def _describe(
-        self, chosen: Sequence[_Chosen], rows: TrainingRows
+        self, chosen: Sequence[_Chosen], rows: RowSample
     ) -> Generator[None, None, tuple[Tensor, Tensor, Tensor]]:
         """Features, targets and weights in random order; the last two on the CPU."""
         targets = torch.cat([some.targets for some in chosen])
@@ -161,7 +161,7 @@ class Bank(Solvable):
 
     def _fit(
         self, head: Head, features: Tensor, known: Tensor, target: Tensor, weights: Tensor,
-        rows: TrainingRows,
+        rows: RowSample,
     ) -> Generator[None, None, tuple[Tensor, process.Solution]]:  # fmt: skip
         """The relevance of each feature to one head, and its regression on the `known` rows."""
         if head.kind == "class":

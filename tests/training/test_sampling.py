@@ -1,6 +1,6 @@
 import torch
 
-from pg_automl.training.learners.sampling import Memo, Sample
+from pg_automl.training.sampling import Memo, Sample
 from tests.support.recipes import classes_rig
 
 

@@ -13,8 +13,8 @@ from pg_automl.models.trees.forest import Forest
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import SampleLearner
-from pg_automl.training.learners.sampling import Memo
 from pg_automl.training.member import Member
+from pg_automl.training.sampling import Memo
 from pg_automl.training.trees.encoding import Encoding
 
 

@@ -1,0 +1,1 @@
+"""From outputs to scores: links, losses, metrics and the weights of classes."""
