@@ -16,7 +16,12 @@ CREATE FUNCTION picture(a float8[]) RETURNS float8[]
     RETURN ARRAY[ARRAY[a[1:3], a[4:6], a[7:9]], ARRAY[a[10:12], a[13:15], a[16:18]]];
 CREATE TABLE base AS
 SELECT *, drawn(3, n) AS v, drawn(18, n) AS pixels, drawn(20 + id % 5, n) AS s, 1 AS w,
-       n / 16 + b::int + (c = 'a')::int + random() AS y
+       n / 16 + b::int + (c = 'a')::int + random() AS y,
+       d + n * interval '61 minutes' AS later,
+       format('the %s parcel came %s, said %s', (ARRAY['blue', 'heavy'])[b::int + 1],
+              (ARRAY['late', 'open', 'early', 'whole'])[n / 16 + 1], md5(id::text)) AS words,
+       jsonb_build_object('n', n, 'in', jsonb_build_object('c', c), 'tags', ARRAY[b]) AS j,
+       ARRAY[c, 'n' || n::int / 16] AS tags
 FROM (SELECT id, floor(random() * 64) AS n, random() < 0.5 AS b,
              chr(97 + (random() * 2)::int) AS c, date '2024-01-01' + (random() * 64)::int AS d
       FROM generate_series(1, 100) id) scalars
@@ -28,16 +33,27 @@ BRIEFLY = {
 }
 FAMILIES = {
     "table": {},
+    "rich": {},
     "image": {"family": "cnn", "model_params_grid": {"width": 4, "depth": 1, "norm": "none"}},
     "signal": SIGNAL_NET,
 }
+# A date moves by 28 years, after which its weekday and its day of the year are the same.
 FEATURES = {
     "table": {
         "as it is": "n, b, c, d, v",
-        "shifted": "n + 1.7e12 AS n, b, c, d + 9000 AS d, moved(v, 1, 1.7e12) AS v",
+        "shifted": "n + 1.7e12 AS n, b, c, d + 10227 AS d, moved(v, 1, 1.7e12) AS v",
         "scaled": "n * 1e200 AS n, b::int * 50 AS b, c, d, moved(v, 1e-60, 0) AS v",
         "retyped": "n::text, b::int, c::char(4), d::timestamp::text, v::int[]",
         "renamed": 'n AS "Z", b AS "a b", c AS n, d AS c, v AS signal',
+    },
+    "rich": {
+        "as it is": "n, d, later, words, j, tags",
+        "shifted": "n, d + 10227 AS d, later + interval '28 years' AS later, words, j, tags",
+        "retyped": "n, d::text, later::text, words::char(90), j::json, tags::varchar[]",
+        "respelt": "n, d, later, upper(replace(words, ' ', E' \\n')) AS words,"
+                   " j || jsonb_build_object('n', n::text) AS j,"
+                   " ARRAY[upper(tags[2]), NULL] || tags AS tags",
+        "renamed": 'n AS "j.n", d AS later, later AS d, words AS "a b", j, tags AS words',
     },
     "image": {
         "as it is": "picture(pixels) AS p",
@@ -81,7 +97,7 @@ def test_shifting_scaling_retyping_or_renaming_a_feature(expected, shared, kind,
         for route in ROUTES:
             np.testing.assert_allclose(route(shared, "m", "m_base"), expected[kind], atol=1e-3)
     assert not warned(said)
-    if change == "shifted" and kind != "signal":
+    if change == "shifted" and kind in ("table", "image"):
         session = onnx_session(shared, "m")
         found = by_onnx(shared, session, "m_base", b="b::int", d="date_part('epoch', d)")
         np.testing.assert_allclose(found, expected[kind], atol=1e-3)
@@ -98,12 +114,18 @@ def test_reordering_columns_and_rows(expected, shared):
     )
 
 
+def test_reordering_rows_of_text_json_and_tags(expected, shared):
+    shared.execute("CREATE TABLE shuffled AS TABLE base ORDER BY md5(words)")
+    np.testing.assert_array_equal(fitted(shared, "rich", "m", source="shuffled"), expected["rich"])
+
+
 @each_kind
 def test_adding_rows_that_must_not_count(expected, shared, kind):
     shared.execute("""
         CREATE TABLE more AS TABLE base;
-        INSERT INTO more (id, n, b, c, d, v, pixels, s, w, y)
-        SELECT -id, n * 1e6, NULL, 'new' || id, d + 9999, moved(v, 50, 0) || v[:id % 2],
+        INSERT INTO more (id, n, b, c, d, later, words, j, tags, v, pixels, s, w, y)
+        SELECT -id, n * 1e6, NULL, 'new' || id, d + 9999, d, 'the parcel is new ' || id,
+               jsonb_build_object('new', id), ARRAY['new'], moved(v, 50, 0) || v[:id % 2],
                moved(pixels, 9, 9), moved(s || s, 1e4, 0), id % 2,
                CASE WHEN id % 2 = 0 THEN 1e5 END
         FROM base""")

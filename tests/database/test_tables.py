@@ -75,13 +75,13 @@ def test_nulls_are_imputed_and_unlabelled_rows_skipped(base):
 
 def test_what_is_used_and_left_out_is_told(base):
     base.execute(
-        "CREATE VIEW v AS SELECT *, 1 AS one, md5(id::text) AS note, '{}'::jsonb AS extra,"
+        "CREATE VIEW v AS SELECT *, 1 AS one, md5(id::text) AS note, point(1, 2) AS extra,"
         " CASE WHEN y THEN 'yes' ELSE 'no' END AS verdict, x1 AS unwanted FROM base"
     )
     with notices(base) as said:
         fit(base, "v", exclude="unwanted")
     assert said[:3] == [
-        "NOTICE: left out: extra (type jsonb)",
+        "NOTICE: left out: extra (type point)",
         "NOTICE: left out: one (constant), note (differs in most rows)",
         "NOTICE: features: x1, x2, verdict",
     ]

@@ -21,9 +21,14 @@ KINDS = {
     "boolean": Registration("scalars"),
     "time": Registration("scalars"),
     "number": Registration("scalars"),
+    "text": Registration("vectors"),
+    "tags": Registration("vectors", types=("text[]", "varchar[]", "bpchar[]", "citext[]")),
     "category": Registration("codes"),
     "image": Registration("image"),
     "signal": Registration("signal"),
     "vector": Registration("vectors"),
 }
 """Kind "x" is the class `X` of `data/kinds/x.py`. The first to recognise a column takes it."""
+
+JSON_TYPES = ("json", "jsonb")
+"""Such a column has no kind. Each of its common keys has one."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from pg_automl.common.errors import Corrupt
+from pg_automl.common.kinds import JSON_TYPES
 from pg_automl.common.schema import Task
 
 Form = Literal["number", "integer", "boolean", "time", "text", "array", "document"]
@@ -27,6 +30,8 @@ An array is as a little-endian server stores it, less its length word; or as `ar
 
 CATEGORY_CHARACTERS = 256
 """A category is told from another by this many characters."""
+TEXT_CHARACTERS = 5000
+"""Free text is read up to this many."""
 BLANKS = ("", "-", "--", "?", "#n/a", "n/a", "n.a.", "na", "nan", "nat", "none", "null", "\\n")
 """What people type, in any case, in place of a number or a date that they do not have."""
 DATE_TYPES, DURATION_TYPES = ("date", "timestamp", "timestamptz"), ("time", "timetz", "interval")
@@ -46,6 +51,8 @@ class Column:
     """The catalog's name for its type, under any domain or array. Release 0.1.0 stored none."""
     parts: tuple[Column, ...] = ()
     """Of a key of several columns, which travels as one text: a JSON array of their texts."""
+    optional: bool = False
+    """Release 0.1.0 left such a feature out, so rows that lack it are taken to have NULL."""
 
     @property
     def names(self) -> list[str]:
@@ -57,10 +64,31 @@ class Column:
         return self.kind == "text" and self.base in ("text", "varchar", "bpchar", "citext", "")
 
     @property
+    def is_json(self) -> bool:
+        return self.kind == "document" and self.base in JSON_TYPES
+
+    @property
     def time_type(self) -> str | None:
         """One of `DATE_TYPES` and `DURATION_TYPES`, if it is known to be."""
         name = self.base or re.split("[ (]", self.type)[0] + "tz" * ("with time" in self.type)
         return name if name in DATE_TYPES + DURATION_TYPES else None
+
+
+@dataclass(frozen=True)
+class Zone:
+    """A time zone, as its offsets from UTC since 1970. All are in seconds."""
+
+    name: str
+    changes: tuple[int, ...] = ()
+    offsets: tuple[int, ...] = (0,)
+    """Before the first change, and after each."""
+
+    def __post_init__(self) -> None:
+        if len(self.offsets) != len(self.changes) + 1:
+            raise Corrupt("a time zone has impossible offsets")
+
+    def offset_at(self, seconds: float) -> int:
+        return self.offsets[bisect.bisect(self.changes, seconds)]
 
 
 @dataclass(frozen=True)
@@ -89,6 +117,8 @@ class Layout:
     """A validation table follows the rows."""
     divisor: float | None = None
     """Set for a packed table, whose features have been divided by it."""
+    zone: Zone | None = None
+    """Of the session that planned the fit, if a feature could hold instants."""
 
     @property
     def packed(self) -> bool:

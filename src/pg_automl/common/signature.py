@@ -16,8 +16,9 @@ class Feature:
     column: Column
     """As it was in training."""
     kind: str
-    """One of `common.kinds.KINDS`."""
+    """One of `common.kinds.KINDS`, or "json"."""
     size: int = 1
+    """The numbers that the column holds."""
 
     @property
     def name(self) -> str:

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from pg_automl.common.errors import BadData, ProtocolError
-from pg_automl.common.layout import Column
+from pg_automl.common.layout import CATEGORY_CHARACTERS, Column
 from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_rows
 from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
 
 _WAITING_BYTES = 64 << 10
 _BLOCK_VALUES = 1 << 20
+_BLOCK_ROWS = 10_000
 Values = np.ndarray | Sequence[Any]
 """Some rows of a column: floats, with NaN for what is missing; or Python's values, with None."""
 
@@ -74,6 +75,19 @@ class Spooled:
     def values(self, start: int, stop: int) -> Values:
         """What a column kind encodes."""
         return self.numbers(start, stop)
+
+    def at(self, rows: np.ndarray, check: Callable[[], None] = lambda: None) -> list[Any]:
+        """The `values` of some rows, in the order given. `check` raises to abandon it."""
+        found: list[Any] = [None] * len(rows)
+        blocks = rows // _BLOCK_ROWS
+        for block in np.unique(blocks).tolist():
+            check()
+            places = np.flatnonzero(blocks == block)
+            start = int(rows[places].min())
+            values = self.values(start, int(rows[places].max()) + 1)
+            for place, row in zip(places.tolist(), (rows[places] - start).tolist(), strict=True):
+                found[place] = values[row]
+        return found
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """float64, with NaN for what is missing."""
@@ -136,29 +150,43 @@ class Documents(Spooled):
         firsts, found = self._first_rows, []
         for at in range(bisect.bisect(firsts, start) - 1, bisect.bisect_left(firsts, stop)):
             buffer = self.disk.read(*self._offsets[at : at + 2]).data
-            chunk = read_texts(buffer, firsts[at + 1] - firsts[at])
+            try:
+                chunk = read_texts(buffer, firsts[at + 1] - firsts[at])
+            except (RecursionError, ValueError):
+                raise BadData(
+                    f'"{self.name}" has JSON that is too deeply nested, or a number too long',
+                    "Exclude it, or unpack it in a view.",
+                ) from None
             found += chunk[max(start - firsts[at], 0) : stop - firsts[at]]
         return found
 
 
 class Texts(Spooled):
-    """Held as codes. Past `capacity` distinct values, new ones have the code of NULL."""
+    """Held as codes.
+
+    A feature has a `capacity`. Past so many distinct values, new ones have the code of NULL, and
+    a code stands for only the start of a long text. `values` still gives all of each.
+    """
 
     dtype = np.int32
 
-    def __init__(self, column: Column, path: Path) -> None:
+    def __init__(self, column: Column, path: Path, capacity: float = math.inf) -> None:
         super().__init__(column, path)
         self.codes: dict[str, int] = {}
-        self.capacity = math.inf
+        self.capacity = capacity
         self.overflow = 0
         self._values: list[str | None] = []
         self._uncoded: Documents | None = None
-        """The last rows, from the first chunk that overflowed."""
+        """The last rows, from the first chunk that overflowed or had a long text."""
         self._coded_rows = 0
 
     def append(self, buffer: Buffer, rows: int) -> None:
         values = read_texts(buffer, rows)
-        for value in dict.fromkeys(values):
+        distinct = dict.fromkeys(values)
+        if cut := self.capacity < math.inf and any(map(_is_long, distinct)):
+            values = [v[:CATEGORY_CHARACTERS] if isinstance(v, str) else v for v in values]
+            distinct = dict.fromkeys(values)
+        for value in distinct:
             if value is None or value in self.codes:
                 continue
             if len(self.codes) < self.capacity:
@@ -166,11 +194,15 @@ class Texts(Spooled):
             else:
                 self.overflow += 1
         self.disk.append(lookup(self.codes, values))
-        if not self.overflow:
+        if self.fully_coded and not cut:
             self._coded_rows += rows
             return
         self._uncoded = self._uncoded or Documents(self.column, self.disk.path.with_suffix(".json"))
         self._uncoded.append(buffer, rows)
+
+    @property
+    def fully_coded(self) -> bool:
+        return not self.overflow and not self._uncoded
 
     def values(self, start: int, stop: int) -> list[Any]:
         coded = self._coded_rows
@@ -295,6 +327,10 @@ class PackedClasses(Spooled):
 
     def labels(self) -> tuple[np.ndarray, list[Any]]:
         return self.disk.read(), list(self.column.labels)
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, str) and len(value) > CATEGORY_CHARACTERS
 
 
 def _unpack(column: Column, buffer: Buffer, rows: int) -> np.ndarray:

@@ -9,12 +9,26 @@ from typing import Any, Literal
 
 from pg_automl.common.errors import Corrupt, shown
 from pg_automl.common.kinds import KINDS, Field
+from pg_automl.common.layout import Column, Layout, Zone
 from pg_automl.common.schema import Head, Schema, SignalShape, Task
+
+Cycle = Literal["day", "week", "month", "year"]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The time from another date to this one, and its scaling."""
+
+    since: int
+    """The other's place among the inputs of the kind "time"."""
+    center: float
+    scale: float
 
 
 @dataclass(frozen=True)
 class Input:
     name: str
+    """Of its column. The keys of a JSON column are inputs with the same name."""
     kind: str
     """One of `KINDS`."""
     shape: tuple[int, ...] = ()
@@ -37,6 +51,17 @@ class Input:
     """The range of a scalar in nearly all training rows."""
     state: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Whatever else its kind has learnt, as JSON."""
+    path: tuple[str, ...] | None = None
+    """The keys that lead to it, in a JSON column."""
+    optional: bool = False
+    """Release 0.1.0 would have left it out, unless it was named."""
+    cycles: tuple[Cycle, ...] = ()
+    """Of a time, like the next three. `data.features.calendar` computes them from its seconds."""
+    gaps: tuple[Gap, ...] = ()
+    zone: Zone | None = None
+    """In which an instant is read."""
+    trend: bool = True
+    """Its seconds are themselves given to the model."""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -44,6 +69,15 @@ class Input:
         limited = len(self.low) == len(self.high) in (0, len(self.scale))
         if not limited or len(self.center) != len(self.scale) or len(self.usual) not in (0, 2):
             raise Corrupt(f"feature {shown(self.name)} has an impossible scaling")
+
+    @property
+    def label(self) -> str:
+        return label_of(self.name, self.path or ())
+
+    @property
+    def derived(self) -> int:
+        """The numbers that a model gets beside its own."""
+        return self.flagged + 3 * len(self.cycles) + len(self.gaps)
 
     @property
     def field(self) -> Field:
@@ -64,6 +98,11 @@ class Input:
         if len(self.shape) == 2:
             return (1, *self.shape)
         return self.shape if self.channels_first else (self.shape[2], *self.shape[:2])
+
+
+def label_of(name: str, path: tuple[str, ...]) -> str:
+    """What messages call a column, or a key of it."""
+    return ".".join((name, *path))
 
 
 @dataclass(frozen=True)
@@ -145,8 +184,38 @@ class Encoder:
     tensors: bool = False
     """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""
 
+    def __post_init__(self) -> None:
+        times = sum(item.kind == "time" for item in self.inputs)
+        if any(
+            (item.kind != "time" and (item.cycles or item.gaps))
+            or any(not 0 <= gap.since < times for gap in item.gaps)
+            for item in self.inputs
+        ):
+            raise Corrupt("a feature has an impossible cycle or gap")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of those that the inputs are made of."""
+        return tuple(dict.fromkeys(item.name for item in self.inputs))
+
+    def features_of(self, layout: Layout) -> tuple[Column, ...]:
+        """Those of the fit's `layout` that a model takes. They are never all optional."""
+        used = set(self.columns)
+        optional = {item.name for item in self.inputs if item.optional and not layout.chosen}
+        optional |= {column.name for column in layout.features if column.optional}
+        if used <= optional and not layout.readings:
+            optional = set()
+        columns = (column for column in layout.features if column.name in used)
+        return tuple(dataclasses.replace(c, optional=c.name in optional) for c in columns)
+
     def in_field(self, *fields: Field) -> list[Input]:
         return [item for item in self.inputs if item.field in fields]
+
+    def span(self, item: Input) -> slice:
+        """Where its numbers are, in its field."""
+        items = self.in_field(item.field)
+        start = sum(other.size for other in items[: items.index(item)])
+        return slice(start, start + item.size)
 
     @property
     def fields(self) -> dict[Field, tuple[str, int]]:
@@ -164,7 +233,7 @@ class Encoder:
             self.task,
             self.rows,
             tuple(target.head for target in self.targets),
-            sum(item.size + item.flagged for item in numeric),
+            sum(item.size + item.derived for item in numeric),
             tuple(len(item.categories) + 1 for item in self.in_field("codes")),
             self.signal.shape if self.signal else None,
             images[0].image_shape if images else None,

@@ -16,7 +16,7 @@ from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
 from pg_automl.data.features.adopting import adopted
 from pg_automl.data.features.leaks import warn_of_leaks
-from pg_automl.data.features.learning import describe_inputs
+from pg_automl.data.features.learning import complete_inputs, describe_inputs
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.probe import Probe
 from pg_automl.data.rows.copies import find_copies
@@ -28,6 +28,7 @@ from pg_automl.data.splitting import TRAINING
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets.reading import split_targets
 from pg_automl.data.targets.skew import scaled_target, with_log
+from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.hyperparameters.config import KERAS
 
 _DEFAULT_WINDOW = 64
@@ -94,7 +95,12 @@ class Preparer:
         learning = self._trained is None
         if encoder.signal and learning and not self._how.legacy:
             encoder = replace(encoder, signal=self._with_range(encoder.signal, check))
-        writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy)
+        completed = []
+        if learning and not self._tensors:
+            outcomes = self._outcomes(self._originals)
+            completed = complete_inputs(self._spool, encoder.inputs, outcomes, check)
+            encoder = replace(encoder, inputs=tuple(each.item for each in completed))
+        writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy, completed)
         shards = writer.write(folder, derive(self._seed, "shards"), all_new=not learning)
         if encoder.signal and learning:
             scaling = signal_scaling(
@@ -129,9 +135,18 @@ class Preparer:
         if self._tensors:
             divisor = layout.divisor or 1
             return tuple(tensor_input(c.name, c.shape, divisor) for c in layout.features)
-        mask = np.zeros(spool.rows, bool)
-        mask[rows.index[self._training]] = True
-        return describe_inputs(spool, self._how, mask, self.notices)
+        return describe_inputs(spool, self._how, self._outcomes(originals), self.notices)
+
+    def _outcomes(self, originals: np.ndarray | None) -> Outcomes:
+        rows, training = self._rows, self._training
+        return Outcomes(
+            () if self._task == "embedding" else self._targets,
+            rows.index[training],
+            rows.targets[training],
+            None if rows.weights is None else rows.weights[training],
+            rows.folds[training],
+            lambda: self._holdout.related(originals)[training],
+        )
 
     def _scaled_targets(self) -> tuple[Target, ...]:
         how, rows, scaled = self._how, self._rows.index[self._training], []
@@ -160,7 +175,7 @@ class Preparer:
 
     def _tell_features(self, encoder: Encoder) -> None:
         used = [
-            item.name if item.kind not in ("image", "signal") else f"{item.name} ({item.kind})"
+            item.label + f" ({item.kind})" * (item.kind in ("image", "signal", "text", "tags"))
             for item in encoder.inputs
         ]
         if encoder.signal and self._spool.layout.readings:

@@ -11,9 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.data.encoder import Encoder, Input, SignalInput
+from pg_automl.data.features.calendar import Calendar, soft_clip
 from pg_automl.data.targets.scaler import TargetsScaler
-
-_SOFT_CLIP = 3.0
 
 
 class Scaler(nn.Module):
@@ -81,7 +80,7 @@ class Preprocessor(nn.Module):
         scalars, images = encoder.in_field("scalars"), encoder.in_field("image")
         vectors = list(map(_per_element, encoder.in_field("vectors")))
         dtypes = {name: getattr(torch, dtype) for name, (dtype, _) in encoder.fields.items()}
-        self.scalars = _scaler(scalars, dtypes["scalars"])
+        self.scalars = _scaler(map(_with_trend, scalars), dtypes["scalars"])
         self.vectors = _scaler(vectors, dtypes["vectors"])
         self.image = _scaler(images, dtypes["image"])
         self._scalar_limits = Limits(scalars, dtypes["scalars"])
@@ -92,6 +91,8 @@ class Preprocessor(nn.Module):
         self.targets = TargetsScaler(encoder.targets)
         firsts = itertools.accumulate((item.size for item in scalars), initial=0)
         self._flagged = [at for at, item in zip(firsts, scalars, strict=False) if item.flagged]
+        dated = any(item.cycles or item.gaps for item in scalars)
+        self.calendar = Calendar(encoder) if dated else None
         self._vector_sizes = [item.size for item in vectors]
         self._flagged_vectors = [index for index, item in enumerate(vectors) if item.flagged]
         self._image_input = images[0] if images else None
@@ -104,9 +105,7 @@ class Preprocessor(nn.Module):
         scalars, vectors = self._scalar_limits(scalars), self._vector_limits(vectors)
         parts = []
         if scalars.shape[1]:
-            # Linear near the median and logarithmic far from it, so that no outlier dominates.
-            clipped = _SOFT_CLIP * torch.asinh(self.scalars(scalars) / _SOFT_CLIP)
-            parts.append(clipped.float().nan_to_num(0.0, 0.0, 0.0))
+            parts.append(soft_clip(self.scalars(scalars)).float().nan_to_num(0.0, 0.0, 0.0))
         if vectors.shape[1]:
             parts.append(self.vectors(vectors).float().nan_to_num(0.0, 0.0, 0.0))
         if self._flagged:
@@ -114,6 +113,8 @@ class Preprocessor(nn.Module):
         for index in self._flagged_vectors:
             vector = vectors.split(self._vector_sizes, dim=1)[index]
             parts.append(vector.isnan().any(1, keepdim=True).float())
+        if self.calendar is not None:
+            parts.append(self.calendar(scalars))
         return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0].float(), *parts], dim=1)
 
     def tensors(self, vectors: Tensor) -> tuple[Tensor, ...]:
@@ -132,6 +133,11 @@ class Preprocessor(nn.Module):
             pixels = pixels.reshape(-1, channels, height, width).permute(0, 2, 3, 1)
         scaled = self.image(self._image_limits(pixels.reshape(-1, height, width, channels))).float()
         return scaled.nan_to_num(0.0, 0.0, 0.0).permute(0, 3, 1, 2).contiguous()
+
+
+def _with_trend(item: Input) -> Input:
+    """A time that has no trend is scaled to nothing."""
+    return item if item.trend else replace(item, scale=(math.inf,) * len(item.scale))
 
 
 def _per_element(item: Input) -> Input:

@@ -7,7 +7,7 @@ float32 readings by channels, so that a long one can be read by range.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from pg_automl.data.columns import Arrays, DiskArray
 from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
+from pg_automl.data.kinds.base import Completed
 from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
 from pg_automl.data.spool import Spool
 
@@ -113,10 +114,12 @@ class ShardWriter:
         rows: SelectedRows,
         check: Callable[[], None],
         legacy: bool = False,
+        completed: Sequence[Completed] = (),
     ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
         self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
         self._type = record_type(encoder)
+        self._crossed = [each for each in completed if len(each.rows)]
         self._features, self._row_encoder = (
             spool.features,
             RowEncoder(encoder, spool.layout, legacy),
@@ -180,6 +183,9 @@ class ShardWriter:
         records["targets"], records["fold"] = self._rows.targets[places], self._rows.folds[places]
         records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
         fields = self._row_encoder.encode(stop - start, lambda n: features[n].values(start, stop))
+        for item, rows, numbers in self._crossed:
+            inside = (rows >= start) & (rows < stop)
+            fields[item.field][rows[inside] - start, self._encoder.span(item)] = numbers[inside]
         for name, values in fields.items():
             records[name] = values[wanted]
         if stop > self._first_new:

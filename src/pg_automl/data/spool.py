@@ -12,7 +12,7 @@ from pg_automl.data.columns import BY_ENCODING, Numbers, PackedArrays, Spooled, 
 from pg_automl.data.readings import ReadingsSpool
 from pg_automl.protocol.wire import Buffer
 
-_DISTINCT_CATEGORIES = 200_000
+DISTINCT_CATEGORIES = 200_000
 
 
 class Spool:
@@ -24,6 +24,8 @@ class Spool:
         """They are the last of `rows`."""
         self.columns: dict[str, Spooled] = {}
         """By slot; empty until a row arrives."""
+        self.keys: dict[tuple[str, tuple[str, ...], bool], Spooled] = {}
+        """The columns that `features.keys` has made of JSON."""
         self._slots = layout.slots()
         self._readings: ReadingsSpool | None = None
 
@@ -42,7 +44,7 @@ class Spool:
             if slot not in self.columns:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
                 if isinstance(spooled, Texts) and slot.startswith("feature"):
-                    spooled.capacity = _DISTINCT_CATEGORIES
+                    spooled.capacity = DISTINCT_CATEGORIES
                 if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
                     spooled.factor = self.layout.divisor or 1.0
             if isinstance(spooled := self.columns[slot], Numbers) and encoding == "json":

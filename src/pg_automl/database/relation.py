@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, suggest
-from pg_automl.common.kinds import KINDS
+from pg_automl.common.kinds import JSON_TYPES, KINDS
 from pg_automl.common.layout import Column, Form
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import existing_table, identifiers
@@ -40,7 +40,8 @@ SELECT c.oid::pg_catalog.int8 AS oid, c.relowner::pg_catalog.int8 AS owner, c.re
        c.relkind IN ('r', 'm') AND NOT c.relhassubclass
        AND c.relam = (SELECT oid FROM pg_catalog.pg_am WHERE amname = 'heap')
        AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
-       AND pg_catalog.current_setting('enable_tidscan')::bool AS by_page
+       AND pg_catalog.current_setting('enable_tidscan')::bool AS by_page,
+       COALESCE(pg_catalog.pg_relation_size(NULLIF(c.reltoastrelid, 0)) > 0, false) AS toasted
 FROM pg_catalog.pg_class c WHERE c.oid = $1::pg_catalog.regclass::pg_catalog.oid
 """
 _INTEGERS = ("int2", "int4", "int8")
@@ -76,6 +77,8 @@ class Relation:
         self.owner: int = properties["owner"]
         self.by_page: bool = properties["by_page"]
         """It can be read a range of pages at a time."""
+        self.toasted: bool = properties["toasted"]
+        """Some of its values are stored out of line."""
         self.attributes = {
             row["name"]: Attribute(
                 row["name"], _kind(row["base"], row["category"], row["dimensions"]),
@@ -123,7 +126,8 @@ class Relation:
 
 
 def _kind(base: str, category: str, dimensions: int) -> Form | None:
-    if any(base + "[]" * dimensions in kind.types for kind in KINDS.values()):
+    name = base + "[]" * dimensions
+    if name in JSON_TYPES or any(name in kind.types for kind in KINDS.values()):
         return "document"
     if dimensions:
         return "array" if dimensions == 1 and base in (*_INTEGERS, *_NUMBERS[:3]) else None

@@ -72,7 +72,7 @@ def to_onnx(predictor: Predictor) -> bytes:
     model = _traced(columns)
     write_forests(model)
     graph = model.graph
-    inputs = [item.name for item in columns.items] + [SIGNAL, "lengths"]
+    inputs = [item.label for item in columns.items] + [SIGNAL, "lengths"]
     outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
     classifies = bool(predictor.signature.labels)
     names = distinct_names([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -46,6 +47,10 @@ class Predictor(nn.Module):
         inputs = self.reader.read(list(rows), drift)
         _warn_of(drift)
         return inputs
+
+    def text_vectors(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
+        """What the ONNX graph takes for each column of free text or tags, by its input's name."""
+        return self.reader.text_vectors(list(rows))
 
     def forward(self, inputs: RawInputs) -> Tensor:
         scaling = self.preprocessor

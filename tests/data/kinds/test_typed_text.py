@@ -47,7 +47,7 @@ def test_iso_dates_are_read_as_dates(tmp_path):
 
 
 def test_more_distinct_values_than_the_spool_has_codes_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool_module, "_DISTINCT_CATEGORIES", 50)
+    monkeypatch.setattr(spool_module, "DISTINCT_CATEGORIES", 50)
     np.testing.assert_equal(learnt(tmp_path, list(map(str, NUMBERS)))[1], NUMBERS)
 
 

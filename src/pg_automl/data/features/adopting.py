@@ -20,7 +20,7 @@ def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[No
     """`trained`, once it is known to fit the rows of `layout`."""
     if layout.packed:
         trained = _for_packed(trained, layout)
-    used = [item.name for item in trained.inputs]
+    used = list(trained.columns)
     given = [column.name for column in layout.features]
     if not layout.chosen and (further := [name for name in given if name not in used]):
         notices.append(Notice(f"left out, as in the earlier fit: {', '.join(further)}"))
@@ -68,11 +68,12 @@ def differences(trained: Encoder, now: Encoder) -> list[str]:
     pairs = list(zip(trained.inputs, now.inputs, strict=False))
     signals = [(trained.signal, now.signal)] if trained.signal and now.signal else []
     found = {
-        "columns": any(a.name != b.name for a, b in pairs)
+        "columns": any(a.label != b.label for a, b in pairs)
         or any(a.channels != b.channels for a, b in signals),
         "categories": any(a.categories != b.categories for a, b in pairs),
         "scaling": not all(_scaled_alike(a, b) for a, b in pairs)
         or not all(_scaled_alike(a, b) for a, b in signals),
+        "words": any(a.state.get("bag") != b.state.get("bag") for a, b in pairs),
         "classes": [t.labels for t in trained.targets] != [t.labels for t in now.targets],
     }
     return [what for what, differs in found.items() if differs]

@@ -80,7 +80,7 @@ class Drift:
             *self._missing(self._categories, self._unknown, "NULL or an unknown category"),
             *self._missing(numeric, np.append(self._null, self._null_arrays), "NULL"),
         ]
-        names = [*(item.name for item in numeric), *self._channels]
+        names = [*(item.label for item in numeric), *self._channels]
         far = np.concatenate([self._far, self._far_arrays, self._far_channels])
         for name, count in zip(names, far.tolist(), strict=True):
             if self._surprising(count, _USUALLY_FAR):
@@ -94,7 +94,7 @@ class Drift:
 
     def _missing(self, items: list[Input], counts: np.ndarray, what: str) -> list[str]:
         return [
-            f'"{item.name}" is {what} in {count / self.rows:.0%}'
+            f'"{item.label}" is {what} in {count / self.rows:.0%}'
             for item, count in zip(items, counts.tolist(), strict=True)
             if self._surprising(count, _expected_missing(item))
         ]

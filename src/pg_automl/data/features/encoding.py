@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pg_automl.common.layout import Column, Layout
 from pg_automl.data.columns import Values
-from pg_automl.data.encoder import Encoder
+from pg_automl.data.encoder import Encoder, Input
+from pg_automl.data.features.keys import key_column
 from pg_automl.data.kinds import kind_named
+from pg_automl.data.values.documents import parsed, value_at
 
 Fields = dict[str, np.ndarray]
 """(rows, values) for each of `Encoder.fields`: unscaled, with NaN for what is missing."""
@@ -18,24 +21,29 @@ Fields = dict[str, np.ndarray]
 class RowEncoder:
     def __init__(self, encoder: Encoder, layout: Layout, legacy: bool = False) -> None:
         columns = {column.name: column for column in layout.features}
-        self.kinds = {
-            item.name: kind_named(item.kind)(
-                item, columns.get(item.name) or Column(item.name, "number"), legacy
-            )
-            for item in encoder.inputs
-        }
+        self.kinds = [kind_named(i.kind)(i, _column(i, columns), legacy) for i in encoder.inputs]
+        """One for each input."""
         self._fields = [
-            (field, dtype, size, [(self.kinds[i.name], i.size) for i in encoder.in_field(field)])
+            (field, dtype, size, [(k, k.item.size) for k in self.kinds if k.item.field == field])
             for field, (dtype, size) in encoder.fields.items()
         ]
 
     def encode(self, rows: int, values_of: Callable[[str], Values]) -> Fields:
         """All but the signal. `values_of` gives a column's values by its name."""
+        documents: dict[str, list[Any]] = {}
+
+        def values(item: Input) -> Values:
+            if item.path is None:
+                return values_of(item.name)
+            if item.name not in documents:
+                documents[item.name] = [parsed(value) for value in values_of(item.name)]
+            return own_values(item, documents[item.name])
+
         fields: Fields = {}
         for field, dtype, width, kinds in self._fields:
             block, at = np.empty((rows, width), dtype), 0
             for kind, size in kinds:
-                encoded = kind.encode(values_of(kind.item.name))
+                encoded = kind.encode(values(kind.item))
                 if kind.item.shape:
                     block[:, at : at + size] = np.reshape(encoded, (rows, size))
                 else:
@@ -43,3 +51,16 @@ class RowEncoder:
                 at += size
             fields[field] = block
         return fields
+
+
+def own_values(item: Input, values: Values) -> Values:
+    """Those of its column; or, for a key, those within them."""
+    if item.path is None:
+        return values
+    return [value_at(parsed(value), item.path, item.kind == "tags") for value in values]
+
+
+def _column(item: Input, columns: dict[str, Column]) -> Column:
+    if item.path is not None:
+        return key_column(item.name, item.path, item.kind == "tags")
+    return columns.get(item.name) or Column(item.name, "number")

@@ -6,6 +6,7 @@ import numpy as np
 
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Input, Target
+from pg_automl.data.features.keys import column_of
 from pg_automl.data.kinds import kind_named
 from pg_automl.data.spool import Spool
 
@@ -20,7 +21,7 @@ def warn_of_leaks(
     for item in inputs:
         if item.shape:
             continue
-        column, named = spool.features[item.name], item.field == "codes"
+        column, named = column_of(spool, item), item.field == "codes"
         kind = kind_named(item.kind)(item, column.column)
         feature = column.disk.read() if named else kind.encode(column.values(0, rows.max() + 1))
         feature = np.asarray(feature)[rows]
@@ -37,6 +38,6 @@ def warn_of_leaks(
         else:
             leak = determines or (not named and abs(np.corrcoef(x, y)[0, 1]) > 0.9999)
         if leak:
-            text = f'column "{item.name}" alone gives away "{target.name}"'
+            text = f'column "{item.label}" alone gives away "{target.name}"'
             notices.append(Notice(f"{text}; exclude it unless new rows will have it", True))
     return notices

@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.kinds import KINDS
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
+from pg_automl.data.columns import Spooled
 from pg_automl.data.encoder import Input
+from pg_automl.data.features.dates import with_calendar
+from pg_automl.data.features.keys import column_of, key_columns
 from pg_automl.data.kinds import kind_named
-from pg_automl.data.kinds.base import Learnt, TrainingRows
+from pg_automl.data.kinds.base import Completed, Learnt, TrainingRows
 from pg_automl.data.spool import Spool
+from pg_automl.data.values.outcomes import Outcomes
 
 
 def describe_inputs(
-    spool: Spool, how: Preparation, training: np.ndarray, notices: list[Notice]
+    spool: Spool, how: Preparation, outcomes: Outcomes, notices: list[Notice]
 ) -> tuple[Input, ...]:
-    """`training` is a mask over the spool's rows."""
-    rows, kinds = TrainingRows(spool, how, training, notices), list(map(kind_named, KINDS))
+    training = np.zeros(spool.rows, bool)
+    training[outcomes.rows] = True
+    rows = TrainingRows(spool, how, training, notices, outcomes)
     inputs: list[Input] = []
-    left_out = []
+    left_out: list[str] = []
     for column in spool.features.values():
-        kind = next((kind for kind in kinds if kind.recognises(column, rows)), None)
-        item, useless = (
-            kind.learn(column, rows) if kind else Learnt(None, f"of type {column.column.type}")
-        )
+        if column.column.is_json:
+            inputs += _keys(column, rows, left_out)
+            continue
+        item, useless = _learn(column, rows)
         if useless and not spool.layout.chosen:
             left_out.append(f"{column.name} ({useless})")
         elif item is None:
@@ -42,7 +50,35 @@ def describe_inputs(
             f"Left out: {', '.join(left_out)}." if left_out else None,
         )
     check_limit("the number of values in a row", sum(i.size for i in inputs), MAX_ROW_VALUES)
-    return tuple(inputs)
+    return tuple(inputs if how.legacy else with_calendar(inputs, rows))
+
+
+def complete_inputs(
+    spool: Spool, inputs: tuple[Input, ...], outcomes: Outcomes, check: Callable[[], None]
+) -> list[Completed]:
+    return [kind_named(i.kind).complete(i, column_of(spool, i), outcomes, check) for i in inputs]
+
+
+def _learn(column: Spooled, rows: TrainingRows) -> Learnt:
+    kind = next((kind for kind in map(kind_named, KINDS) if kind.recognises(column, rows)), None)
+    return kind.learn(column, rows) if kind else Learnt(None, f"of type {column.column.type}")
+
+
+def _keys(column: Spooled, rows: TrainingRows, left_out: list[str]) -> list[Input]:
+    """Naming a JSON column does not name each of its keys."""
+    inputs, said, keys = [], list[Notice](), key_columns(column, rows)
+    for path, part in keys.items():
+        item, useless = _learn(part, replace(rows, notices=said))
+        if item is None or useless:
+            left_out.append(f"{part.name} ({useless})")
+        else:
+            inputs.append(replace(item, name=column.name, path=path, optional=False))
+    # Every key is read as text, so that some of them hold numbers is no news.
+    rows.notices.extend(notice for notice in said if not notice.text.startswith("text column"))
+    if not inputs and rows.spool.layout.chosen:
+        raise BadData(f'feature "{column.name}" has no common key that can be learnt from')
+    left_out += [] if keys else [f"{column.name} (no common key)"]
+    return inputs
 
 
 def _check_arrays(inputs: list[Input], spool: Spool) -> None:

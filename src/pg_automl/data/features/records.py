@@ -15,7 +15,9 @@ from pg_automl.common.signature import SIGNAL, Feature
 from pg_automl.data.decoding import as_float32
 from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.features.drift import Drift
-from pg_automl.data.features.encoding import RowEncoder
+from pg_automl.data.features.encoding import RowEncoder, own_values
+from pg_automl.data.kinds.bagged import Bagged
+from pg_automl.data.kinds.base import Kind
 from pg_automl.data.kinds.signal import Signal
 from pg_automl.data.scaling import moments
 
@@ -42,16 +44,18 @@ class RecordReader:
     def __init__(self, encoder: Encoder, layout: Layout) -> None:
         self._encoder, self._rows = encoder, RowEncoder(encoder, layout)
         self.kinds = self._rows.kinds
+        columns = {column.name: column for column in layout.features}
+        self._optional = {name for name, column in columns.items() if column.optional}
         channels = layout.readings.channels if layout.readings else ()
-        self._signal_parts = [kind for kind in self.kinds.values() if isinstance(kind, Signal)]
+        self._signal_parts = [kind for kind in self.kinds if isinstance(kind, Signal)]
         self._signal_parts += [_signal_named(channel.name, 1) for channel in channels]
         self.features = (
-            *(Feature(k.column, k.item.kind, k.item.size) for k in self.kinds.values()),
+            *{kind.item.name: _feature(kind, columns) for kind in self.kinds}.values(),
             *(Feature(channel, "signal") for channel in channels),
         )
 
     def read(self, rows: Sequence[Record], drift: Drift | None = None) -> RawInputs:
-        fields = self._rows.encode(len(rows), lambda name: _values(rows, name))
+        fields = self._rows.encode(len(rows), lambda n: _values(rows, n, n in self._optional))
         if drift:
             drift.add(fields)
         return RawInputs(
@@ -61,6 +65,15 @@ class RecordReader:
             torch.from_numpy(fields["image"]),
             *(self._signals(rows, drift) if self._encoder.signal else ()),
         )
+
+    def text_vectors(self, rows: Sequence[Record]) -> dict[str, np.ndarray]:
+        found = {}
+        for kind in self.kinds:
+            if isinstance(kind, Bagged):
+                name = kind.item.name
+                values = own_values(kind.item, _values(rows, name, name in self._optional))
+                found[kind.item.label] = np.asarray(kind.encode(values))
+        return found
 
     def _signals(self, rows: Sequence[Record], drift: Drift | None) -> tuple[Tensor, Tensor]:
         readings, signal = list(map(self._signal, rows)), self._encoder.signal
@@ -90,13 +103,20 @@ class RecordReader:
         return signal
 
 
+def _feature(kind: Kind, columns: dict[str, Column]) -> Feature:
+    item = kind.item
+    if item.path is not None:
+        return Feature(columns.get(item.name) or Column(item.name, "document"), "json")
+    return Feature(kind.column, item.kind, 1 if isinstance(kind, Bagged) else item.size)
+
+
 def _signal_named(name: str, channels: int) -> Signal:
     return Signal(Input(name, "signal", (channels,)), Column(name, "array"))
 
 
-def _values(rows: Sequence[Record], name: str) -> list[Any]:
+def _values(rows: Sequence[Record], name: str, optional: bool = False) -> list[Any]:
     try:
-        return [row[name] for row in rows]
+        return [row.get(name) if optional else row[name] for row in rows]
     except KeyError:
         hint = "Give None for a value that is not known."
         raise UndefinedColumn(f'a row has no "{name}"', hint) from None

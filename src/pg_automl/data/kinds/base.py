@@ -15,6 +15,7 @@ from pg_automl.data.columns import Spooled, Texts, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.scaling import Scaling, scalar_scaling
 from pg_automl.data.spool import Spool
+from pg_automl.data.values.outcomes import Outcomes
 
 _BLOCK_VALUES = 1 << 18
 _USUAL = 0.005, 0.995
@@ -29,6 +30,7 @@ class TrainingRows:
     mask: np.ndarray
     """Over the spool's rows."""
     notices: list[Notice]
+    outcomes: Outcomes
 
     def counts(self, column: Texts) -> dict[str, int]:
         """The rows that hold each text, for those within the spool's capacity."""
@@ -66,6 +68,14 @@ class Learnt(NamedTuple):
     """Why it is left out, unless the caller names it."""
 
 
+class Completed(NamedTuple):
+    item: Input
+    rows: np.ndarray = np.empty(0, np.int64)
+    """Of the spool: those whose targets it has learnt from."""
+    numbers: np.ndarray = np.empty((0, 0))
+    """What a fit takes for those rows, in place of what `encode` would give."""
+
+
 class Kind(ABC):
     """Every route encodes through an instance: the fit, validation, bulk, row-wise and Python."""
 
@@ -81,6 +91,16 @@ class Kind(ABC):
     @abstractmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         """All that `encode` and the scaling will need goes into the `Input`, which is stored."""
+
+    @classmethod
+    def complete(
+        cls, item: Input, column: Spooled, outcomes: Outcomes, check: Callable[[], None]
+    ) -> Completed:
+        """Any costly learning, which leaves the input's shape as it is.
+
+        It is done once, where `learn` is done for each split that a fit considers.
+        """
+        return Completed(item)
 
     @abstractmethod
     def encode(self, values: Values) -> ArrayLike:

@@ -41,7 +41,7 @@ class Category(Kind):
             useless = "all NULL"
         elif len(counts) == 1 and filled == total:
             useless = "constant"
-        elif len(counts) + column.overflow > max(filled + column.overflow, _FEW_ROWS) / 2:
+        elif differs_in_most_rows(counts, column.overflow):
             useless = "differs in most rows"
         if not useless or rows.spool.layout.chosen:
             rows.notices.extend(look_alike_warning(column.name, kept))
@@ -70,6 +70,10 @@ class Category(Kind):
         if self.legacy:
             return self.vocabulary.places.get(value, -1) + 1
         return self.vocabulary.find(value) + 1
+
+
+def differs_in_most_rows(counts: dict[str, int], overflow: int) -> bool:
+    return len(counts) + overflow > max(sum(counts.values()) + overflow, _FEW_ROWS) / 2
 
 
 def _without_case(counts: dict[str, int]) -> dict[str, int]:

@@ -21,6 +21,7 @@ class Time(Kind):
     """SQL sends a column that had a time type as seconds, since only it knows the time zone.
 
     The state of one that was text says whether it was `zoned`: had offsets from UTC.
+    `features.dates` adds its cycles and gaps.
     """
 
     @classmethod
@@ -38,7 +39,9 @@ class Time(Kind):
         if isinstance(column, Texts):
             dates = filter(None, map(parse_date, rows.counts(column)))
             state["zoned"] = any(date.tzinfo for date in dates)
-        return cls.learn_scalars(Input(column.name, "time", state=state), column, rows)
+        zoned = state.get("zoned", column.column.time_type == "timestamptz")
+        zone = rows.spool.layout.zone if zoned else None
+        return cls.learn_scalars(Input(column.name, "time", state=state, zone=zone), column, rows)
 
     def encode(self, values: Values) -> ArrayLike:
         return values if isinstance(values, np.ndarray) else each_distinct(self._seconds, values)
@@ -64,7 +67,10 @@ class Time(Kind):
             on_the_clock or self.item.state.get("zoned") is False
         ):
             moment = moment.replace(tzinfo=None)  # as a cast to timestamp does
-        return epoch(moment)
+        seconds, zone = epoch(moment), self.item.zone
+        if zone and not getattr(moment, "tzinfo", None):
+            return seconds - zone.offset_at(seconds - zone.offset_at(seconds))
+        return seconds
 
     def _suits(self, moment: Moment) -> bool:
         """A date is no duration. Release 0.1.0 did not record the type under a domain."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from pg_automl.data.columns import Arrays, Integers, Numbers, Spooled, Texts
 from pg_automl.data.encoder import Input
+from pg_automl.data.features.keys import column_of
 from pg_automl.data.probe import evenly
 from pg_automl.data.spool import Spool
 
@@ -30,8 +31,8 @@ def find_copies(
     spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray, targets: np.ndarray
 ) -> np.ndarray | None:
     """For each of `rows`, the place in `rows` of the first with its features; None if no copies."""
-    by_name = spool.features
-    columns = [by_name[item.name] for item in inputs]
+    columns = [column_of(spool, item) for item in inputs]
+    prose = [column for column, item in zip(columns, inputs, strict=True) if item.kind == "text"]
     columns.sort(key=lambda column: isinstance(column, Arrays))  # the costly ones last
     features: list[_Keys] = [functools.partial(_column_keys, column) for column in columns]
     features += [functools.partial(_readings_keys, spool)] if spool.layout.readings else []
@@ -57,8 +58,10 @@ def find_copies(
     values = [_codes(feature(sample)) for feature in features]
     counts = np.array([int(codes.max()) + 1 for codes in values])
     readings = [True] * bool(spool.layout.readings)
-    fine = np.array([_is_fine(column, sample) for column in columns] + readings)
-    arrays = np.array([isinstance(column, Arrays) for column in columns] + readings)
+    fine = np.array([column in prose or _is_fine(column, sample) for column in columns] + readings)
+    arrays = np.array(
+        [column in prose or isinstance(column, Arrays) for column in columns] + readings
+    )
     if (fine & arrays & (counts >= _LEAST_VALUES)).any():
         return originals
     if (fine & (counts >= _LEAST_VALUES)).sum() < 3 and not (fine & (counts > _FEW_VALUES)).any():
@@ -125,7 +128,7 @@ def _column_keys(column: Spooled, rows: np.ndarray) -> np.ndarray:
         return np.concatenate(list(_array_keys(column)))[rows]
     if isinstance(column, Numbers | Integers):
         return _mixed(_bits(column.numbers()[rows]))
-    if isinstance(column, Texts) and not column.overflow:
+    if isinstance(column, Texts) and column.fully_coded:
         return _mixed(column.disk.read()[rows].astype(np.uint64))
     keys = np.empty(rows.max() + 1, np.int64)
     for start in range(0, len(keys), _SAMPLE_ROWS):

@@ -44,11 +44,19 @@ class Holdout:
             notices.append(notice)
             return assign_folds(self._strata[firsts], None, self._share, count, self._seed)[sets]
         joined = joined_groups(groups, originals)
-        if _largest(joined) > max(_largest(groups), len(groups) / 2):
+        if _too_joined(joined, groups):
             text = f"{found} of another, across too many groups to keep them on one side"
             joined, notice = groups, Notice(f"{text}; the held-out score may flatter", True)
         notices.append(notice)
         return assign_folds(self._strata, joined, self._share, count, self._seed)
+
+    def related(self, originals: np.ndarray | None) -> np.ndarray:
+        """A number for each row, which it shares with its group and its copies."""
+        groups = self._groups()
+        if groups is None:
+            return np.arange(len(self._strata)) if originals is None else originals
+        joined = groups if originals is None else joined_groups(groups, originals)
+        return groups if _too_joined(joined, groups) else joined
 
     def _groups(self) -> np.ndarray | None:
         if "group" not in self._spool.columns:
@@ -56,6 +64,10 @@ class Holdout:
         groups = self._spool.columns["group"].labels()[0][self._rows.index].astype(np.int64)
         groups[groups < 0] = -1 - np.arange((groups < 0).sum())  # NULL belongs to no group
         return groups
+
+
+def _too_joined(joined: np.ndarray, groups: np.ndarray) -> bool:
+    return _largest(joined) > max(_largest(groups), len(groups) / 2)
 
 
 def _largest(groups: np.ndarray) -> int:

@@ -14,6 +14,7 @@ from pg_automl.common.layout import (
     CATEGORY_CHARACTERS,
     DATE_TYPES,
     DURATION_TYPES,
+    TEXT_CHARACTERS,
     Column,
     Encoding,
 )
@@ -62,6 +63,9 @@ def field_of(slot: str, column: Column, table: Relation) -> PackedField:
     role = slot.split()[0]
     if column.parts:
         return key_field(column, column, table, role)
+    if column.optional and not table.has(column.name):
+        encoding: Encoding = "documents" if column.kind == "document" else "json"
+        return PackedField((), encoding, "NULL::pg_catalog.text")
     attribute = table.attribute(column.name)
     if column.kind == "array":
         return _array(attribute, role)
@@ -72,13 +76,13 @@ def field_of(slot: str, column: Column, table: Relation) -> PackedField:
         value = seconds(column.name, _of(attribute), attribute.base, column.time_type)
         return PackedField((attribute,), "numbers", f"COALESCE({value}, 'NaN')")
     if role == "feature" and (column.kind == "text" or attribute.kind == "text"):
-        return _as_it_is(attribute)
+        return _as_it_is(attribute, TEXT_CHARACTERS)
     if column.kind == "text" or (column.kind == "integer" and role not in ("feature", "weight")):
         if column.kind == "integer":
             require_kind(attribute, role, ("integer",), "a whole number")
         return _identity(column, attribute, role)
     if role == "target" and attribute.kind == "text":
-        return _as_it_is(attribute)
+        return _as_it_is(attribute, CATEGORY_CHARACTERS)
     require_kind(attribute, role, ("number", "integer", "boolean"), "a number")
     return number_field(attribute)
 
@@ -146,13 +150,13 @@ def _array(attribute: Attribute, role: str) -> PackedField:
     return PackedField((attribute,), "arrays", f"pg_catalog.array_replace({value}, NULL, 'NaN')")
 
 
-def _as_it_is(attribute: Attribute) -> PackedField:
+def _as_it_is(attribute: Attribute, characters: int) -> PackedField:
     """JSON keeps a boolean or a number apart from text, and spells a date in one way."""
     if attribute.kind == "array":
         raise WrongType(f'feature "{attribute.name}" must be text, not {attribute.type}')
     value = _of(attribute) + "::numeric" * (attribute.base == "money")
     if attribute.kind not in ("boolean", "integer", "number", "time"):
-        value = f"pg_catalog.left({value}::pg_catalog.text, {CATEGORY_CHARACTERS})"
+        value = f"pg_catalog.left({value}::pg_catalog.text, {characters})"
     return PackedField((attribute,), "json", value)
 
 

@@ -102,8 +102,9 @@ class TableSource:
             f"SELECT '{part}'::pg_catalog.text AS part, pg_catalog.count(*) AS rows,"
             f" ARRAY[{buffers}]::bytea[] AS buffers"
         )
-        # An array may be stored out of line, so a page says nothing of a chunk's size.
-        if table.by_page and not condition and not any(field.large for field in fields):
+        # Where values are stored out of line, a page says nothing of a chunk's size.
+        large = any(f.large or (table.toasted and f.encoding == "json") for f in fields)
+        if table.by_page and not condition and not large:
             self._queries.append(_by_page(packed, table, len(fields)))
         else:
             self._queries.append(_by_size(packed, table, fields, condition or "true"))

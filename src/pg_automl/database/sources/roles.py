@@ -11,6 +11,7 @@ from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.zone import session_zone
 
 _NUMERIC = ("number", "integer")
 
@@ -67,14 +68,19 @@ def training_layout(
                 "Cast or unpack it in a view.",
             )
     readings, signals = find_readings(db, given, id_, None)
+    columns = [feature.column for feature in features]
+    if given.features is None:
+        columns = [replace(column, optional=column.kind == "document") for column in columns]
+    instants = any(c.is_string or c.is_json or c.base == "timestamptz" for c in columns)
     layout = Layout(
-        tuple(feature.column for feature in features),
+        tuple(columns),
         tuple(_target(target, task) for target in targets),
         _key(id_),
         _identifying(group) if group else None,
         weight.column if weight else None,
         readings,
         chosen=given.features is not None,
+        zone=session_zone(db) if instants else None,
     )
     return layout, signals
 

@@ -66,7 +66,7 @@ class InputReader:
         shapes: dict[str, list[int]] = {}
         buffers: list[bytes] = []
         for feature in _given(signature, row):
-            column, value = feature.column, row[feature.name]
+            column, value = feature.column, row.get(feature.name)
             if value is None or column.kind == "document":
                 values[column.name] = value
                 continue
@@ -124,7 +124,7 @@ def _is_array(feature: Feature) -> bool:
 def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
     """The features to take from `row`, which may have its signal in one piece."""
     features = signature.features
-    missing = [feature for feature in features if feature.name not in row]
+    missing = [f for f in features if f.name not in row and not f.column.optional]
     if not missing:
         return features
     others = tuple(feature for feature in features if feature.kind != "signal")
@@ -141,7 +141,7 @@ def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
 
 def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
     """An array is the model's one array, or else its numbers in the order of training."""
-    features = signature.features
+    features = tuple(feature for feature in signature.features if not feature.column.optional)
     kinds = {feature.kind for feature in features}
     if kinds == {"signal"}:
         return {SIGNAL: values}

@@ -127,7 +127,6 @@ def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard
         members.append(
             MemberCard(architecture, settings["loss"], settings["loss_weights"], run.weight)
         )
-    used = {item.name for item in encoder.inputs}
-    features = tuple(column for column in plan.layout.features if column.name in used)
+    features = encoder.features_of(plan.layout)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
     return ModelCard(encoder, layout, tuple(members))

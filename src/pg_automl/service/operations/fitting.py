@@ -51,7 +51,7 @@ def prepare(session: Session, request: Prepare) -> Planned:
     session.put(Training(plan, workload))
     encoder = manifest.encoder
     facts = Prepared(
-        tuple(item.name for item in encoder.inputs),
+        encoder.columns,
         {target.name: target.labels for target in encoder.targets if target.labels},
         tuple(proxy.facts["device"] if gpus else "cpu" for proxy in proxies),
         workload.placement,

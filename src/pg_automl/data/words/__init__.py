@@ -1,0 +1,1 @@
+"""From free text to a few numbers: its terms, their topics, and what they say of the target."""
