@@ -24,6 +24,7 @@ KINDS = {
     "text": Registration("vectors"),
     "tags": Registration("vectors", types=("text[]", "varchar[]", "bpchar[]", "citext[]")),
     "category": Registration("codes"),
+    "picture": Registration("image", types=("bytea",)),
     "image": Registration("image"),
     "signal": Registration("signal"),
     "vector": Registration("vectors"),

@@ -16,12 +16,13 @@ Form = Literal["number", "integer", "boolean", "time", "text", "array", "documen
 """What a column's SQL type holds. A document has a type that some column kind has registered."""
 Part = Literal["rows", "validation", "readings"]
 """The table that a chunk came from."""
-Encoding = Literal["numbers", "pairs", "integers", "json", "documents", "arrays", "packed"]
+Encoding = Literal["numbers", "pairs", "integers", "json", "documents", "blobs", "arrays", "packed"]
 """numbers: a float4 or float8 array, with NaN for NULL.
 pairs: a float8 array of rows by 2: a numeric, and what its first 15 digits leave of it.
 integers: an int4, int8 or timestamp array, with the least value for NULL.
 json: a JSON array of strings and nulls; or of scalars, where a text feature has another type now.
 documents: a JSON array of any values.
+blobs: each row's length, as `int4send` gives it, and its bytes. NULL is empty.
 arrays: each row's float4 or float8 array, one after another.
 packed: rows of a packed table, as little-endian float32 or int16; the `Column` has their shape.
 
@@ -34,6 +35,8 @@ TEXT_CHARACTERS = 5000
 """Free text is read up to this many."""
 BLANKS = ("", "-", "--", "?", "#n/a", "n/a", "n.a.", "na", "nan", "nat", "none", "null", "\\n")
 """What people type, in any case, in place of a number or a date that they do not have."""
+PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
+"""How PNG and JPEG files start."""
 DATE_TYPES, DURATION_TYPES = ("date", "timestamp", "timestamptz"), ("time", "timetz", "interval")
 
 

@@ -175,7 +175,8 @@ class Preparer:
 
     def _tell_features(self, encoder: Encoder) -> None:
         used = [
-            item.label + f" ({item.kind})" * (item.kind in ("image", "signal", "text", "tags"))
+            item.label
+            + f" ({item.kind})" * (item.kind in ("image", "picture", "signal", "text", "tags"))
             for item in encoder.inputs
         ]
         if encoder.signal and self._spool.layout.readings:

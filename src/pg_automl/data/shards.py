@@ -15,7 +15,7 @@ import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType
 from pg_automl.common.layout import Notice
-from pg_automl.data.columns import Arrays, DiskArray
+from pg_automl.data.columns import Arrays, DiskArray, Values
 from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
@@ -179,10 +179,20 @@ class ShardWriter:
         wanted = slice(None) if (places >= 0).all() else places >= 0
         places = places[wanted]
         records = np.zeros(len(places), self._type)
+        if not len(places):
+            return records
         records["place"], records["length"] = places, self.lengths[places]
         records["targets"], records["fold"] = self._rows.targets[places], self._rows.folds[places]
         records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
-        fields = self._row_encoder.encode(stop - start, lambda n: features[n].values(start, stop))
+
+        def values_of(name: str) -> Values:
+            """A row that is skipped costs little, and cannot be at fault."""
+            values = features[name].values(start, stop)
+            if isinstance(values, np.ndarray) or isinstance(wanted, slice):
+                return values
+            return [value if kept else None for value, kept in zip(values, wanted, strict=True)]
+
+        fields = self._row_encoder.encode(stop - start, values_of)
         for item, rows, numbers in self._crossed:
             inside = (rows >= start) & (rows < stop)
             fields[item.field][rows[inside] - start, self._encoder.span(item)] = numbers[inside]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pg_automl.common.errors import ProtocolError, shown
 from pg_automl.common.layout import Layout
+from pg_automl.data.bytea import Blobs
 from pg_automl.data.columns import BY_ENCODING, Numbers, PackedArrays, Spooled, Texts
 from pg_automl.data.readings import ReadingsSpool
 from pg_automl.protocol.wire import Buffer
@@ -16,9 +17,12 @@ DISTINCT_CATEGORIES = 200_000
 
 
 class Spool:
-    def __init__(self, layout: Layout, folder: Path) -> None:
+    def __init__(
+        self, layout: Layout, folder: Path, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called during long work on the rows, and raises to abandon it."""
         folder.mkdir()
-        self.layout, self.folder = layout, folder
+        self.layout, self.folder, self.check = layout, folder, check
         self.rows = 0
         self.validation_rows = 0
         """They are the last of `rows`."""
@@ -41,7 +45,9 @@ class Spool:
         if not in_order or not len(slots) == len(encodings) == len(buffers):
             raise ProtocolError("a chunk does not fit the layout of its source")
         for (slot, column), encoding, buffer in zip(slots.items(), encodings, buffers, strict=True):
-            if slot not in self.columns:
+            if slot not in self.columns and encoding == "blobs":
+                self.columns[slot] = Blobs(column, self.folder / slot, self.name_of, self.check)
+            elif slot not in self.columns:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
                 if isinstance(spooled, Texts) and slot.startswith("feature"):
                     spooled.capacity = DISTINCT_CATEGORIES

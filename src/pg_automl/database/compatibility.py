@@ -49,6 +49,8 @@ def _needed(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
 
 
 def _takes_the_same(old: Feature, new: Feature) -> bool:
+    if old.column.base == new.column.base == "bytea":
+        return True  # a file of any size
     if old.type and old.type == new.type and {old.kind, new.kind} <= _SINGLE:
         return True  # such as text that one model reads as categories, and the other as numbers
     return {old.kind, new.kind} <= _NUMERIC or (old.kind, old.size) == (new.kind, new.size)

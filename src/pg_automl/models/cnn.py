@@ -127,7 +127,8 @@ def _shape(schema: Schema) -> tuple[int, ...]:
     if shape is None or shape[1] * shape[2] < 2:
         raise InvalidParameter(
             "family cnn needs an image of two pixels or more, and the features hold none",
-            "An image is a 2-D or 3-D array of fixed shape. For a plain table use family mlp.",
+            "An image is a PNG or JPEG file in a bytea, or a 2-D or 3-D array of fixed shape. "
+            "For a plain table use family mlp.",
         )
     return shape
 

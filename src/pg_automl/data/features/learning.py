@@ -40,6 +40,9 @@ def describe_inputs(
             raise BadData(f'feature "{column.name}" is {useless}')
         else:
             inputs.append(item)
+    for item in [] if spool.layout.chosen else _spare_pictures(inputs, spool):
+        inputs.remove(item)
+        left_out.append(f"{item.name} (an image; a model takes one image or one signal)")
     _check_arrays(inputs, spool)
     if left_out:
         notices.append(Notice(f"left out: {', '.join(left_out)}"))
@@ -79,6 +82,13 @@ def _keys(column: Spooled, rows: TrainingRows, left_out: list[str]) -> list[Inpu
         raise BadData(f'feature "{column.name}" has no common key that can be learnt from')
     left_out += [] if keys else [f"{column.name} (no common key)"]
     return inputs
+
+
+def _spare_pictures(inputs: list[Input], spool: Spool) -> list[Input]:
+    """A thumbnail beside a photograph, or a plot beside a signal, is no reason to refuse a fit."""
+    pictures = [item for item in inputs if item.kind == "picture"]
+    taken = spool.layout.readings or any(item.kind in ("image", "signal") for item in inputs)
+    return pictures if taken else pictures[1:]
 
 
 def _check_arrays(inputs: list[Input], spool: Spool) -> None:

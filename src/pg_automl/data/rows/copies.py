@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pg_automl.data.bytea import Blobs
 from pg_automl.data.columns import Arrays, Integers, Numbers, Spooled, Texts
 from pg_automl.data.encoder import Input
 from pg_automl.data.features.keys import column_of
@@ -60,7 +61,7 @@ def find_copies(
     readings = [True] * bool(spool.layout.readings)
     fine = np.array([column in prose or _is_fine(column, sample) for column in columns] + readings)
     arrays = np.array(
-        [column in prose or isinstance(column, Arrays) for column in columns] + readings
+        [column in prose or isinstance(column, Arrays | Blobs) for column in columns] + readings
     )
     if (fine & arrays & (counts >= _LEAST_VALUES)).any():
         return originals
@@ -105,7 +106,7 @@ def _is_fine(column: Spooled, rows: np.ndarray) -> bool:
         binary_image = np.diff(column.offsets).mean() >= 256
         return bool(binary_image or len(np.unique(values)) > _FEW_VALUES)
     if not isinstance(column, Numbers):
-        return False
+        return isinstance(column, Blobs)
     numbers = np.unique(column.numbers()[rows])[:100].tolist()
     short = [x % 1 == 0 or math.isclose(x, float(f"{x:.5g}"), rel_tol=2e-7) for x in numbers]
     return 2 * sum(short) < len(short)

@@ -20,6 +20,7 @@ from pg_automl.common.layout import (
 )
 from pg_automl.database.interface import quote
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.pictures import travelling
 from pg_automl.database.sources.roles import require_kind
 
 _NULL_INTEGER = "'-9223372036854775808'::int8"
@@ -40,17 +41,22 @@ class PackedField:
         if self.encoding in ("json", "documents"):
             array = f"pg_catalog.array_to_json(pg_catalog.array_agg({self.value}))"
             return f"pg_catalog.convert_to({array}::pg_catalog.text, 'UTF8')"
+        if self.encoding == "blobs":
+            length = f"pg_catalog.int4send(pg_catalog.octet_length({self.value}))"
+            return f"pg_catalog.string_agg(pg_catalog.byteacat({length}, {self.value}), ''::bytea)"
         if self.encoding == "arrays":
             return f"pg_catalog.string_agg({as_bytes}({self.value}), ''::bytea)"
         return f"{as_bytes}(pg_catalog.array_agg({self.value}))"
 
     @property
     def large(self) -> bool:
-        return self.encoding in ("arrays", "documents")
+        return self.encoding in ("arrays", "documents", "blobs")
 
     @property
     def bytes(self) -> str:
         """About what it adds to a chunk in one row."""
+        if self.encoding == "blobs":
+            return f"4 + pg_catalog.octet_length({self.value})"
         if self.encoding == "arrays":
             return f"20 + 8::int8 * pg_catalog.cardinality({self.value})"
         if self.encoding in ("json", "documents"):
@@ -64,11 +70,15 @@ def field_of(slot: str, column: Column, table: Relation) -> PackedField:
     if column.parts:
         return key_field(column, column, table, role)
     if column.optional and not table.has(column.name):
+        if column.base == "bytea":
+            return PackedField((), "blobs", "''::bytea")
         encoding: Encoding = "documents" if column.kind == "document" else "json"
         return PackedField((), encoding, "NULL::pg_catalog.text")
     attribute = table.attribute(column.name)
     if column.kind == "array":
         return _array(attribute, role)
+    if column.kind == "document" and column.base == "bytea":
+        return _blob(attribute)
     if column.kind == "document":
         return PackedField((attribute,), "documents", f"pg_catalog.to_json({_of(attribute)})")
     if column.kind == "time":
@@ -148,6 +158,12 @@ def _array(attribute: Attribute, role: str) -> PackedField:
     kind = "float8" if attribute.base in ("float8", "numeric", "int4", "int8") else "float4"
     value = f"COALESCE({_of(attribute)}::{kind}[], '{{}}')"
     return PackedField((attribute,), "arrays", f"pg_catalog.array_replace({value}, NULL, 'NaN')")
+
+
+def _blob(attribute: Attribute) -> PackedField:
+    if attribute.base != "bytea" or attribute.kind != "document":
+        raise WrongType(f'feature "{attribute.name}" must be a bytea, not {attribute.type}')
+    return PackedField((attribute,), "blobs", travelling(f"{_of(attribute)}::bytea"))
 
 
 def _as_it_is(attribute: Attribute, characters: int) -> PackedField:

@@ -11,6 +11,7 @@ from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.pictures import holds_other_bytes
 from pg_automl.database.sources.zone import session_zone
 
 _NUMERIC = ("number", "integer")
@@ -164,9 +165,10 @@ def _default_features(
 ) -> list[Attribute]:
     others = [attribute for attribute in source.attributes.values() if attribute not in taken]
     usable = [attribute for attribute in others if attribute.kind and attribute.readable]
+    usable = [attribute for attribute in usable if not holds_other_bytes(db, source, attribute)]
     if not any(attribute.readable for attribute in source.attributes.values()):
         db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
-    if left := [attribute for attribute in others if not (attribute.kind and attribute.readable)]:
+    if left := sorted(set(others).difference(usable), key=others.index):
         reasons = (f"{a.name} ({f'type {a.type}' if a.readable else 'no privilege'})" for a in left)
         db.notify(f"left out: {', '.join(reasons)}")
     return usable

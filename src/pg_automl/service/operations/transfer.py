@@ -9,7 +9,7 @@ from pg_automl.service.session import Session, handles
 
 @handles(BeginSource)
 def source(session: Session, request: BeginSource) -> None:
-    session.put(Spool(request.layout, session.store.folder / "spool"))
+    session.put(Spool(request.layout, session.store.folder / "spool", session.check))
 
 
 @handles(Chunk)
