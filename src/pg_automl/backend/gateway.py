@@ -20,6 +20,8 @@ ENTRIES = {
     "automl_embed": "database.handlers.predict.automl_embed",
     "automl_evaluate": "database.handlers.predict.automl_evaluate",
     "automl_importance": "database.handlers.importance.automl_importance",
+    "automl_feature_importance": "database.handlers.understanding.automl_feature_importance",
+    "automl_drift": "database.handlers.understanding.automl_drift",
     "automl_publish": "database.handlers.publish.automl_publish",
     "automl_export": "database.handlers.publish.automl_export",
     "automl_drop": "database.handlers.drop.automl_drop",

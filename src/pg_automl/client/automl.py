@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
+import decimal
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 Columns = str | Sequence[str]
 """A list in SQL's spelling, or the columns' exact names."""
 Grid = str | Mapping[str, Any]
+Input = Mapping[str, Any] | Sequence[Any]
+"""One row by its columns' names, or an array of numbers."""
 
 log = logging.getLogger("pg_automl.client")
 
@@ -37,6 +42,12 @@ class Fit(NamedTuple):
     trials: int
     failed: int
     seconds: float
+
+
+class Interval(NamedTuple):
+    prediction: float
+    lower: float
+    upper: float
 
 
 class AutoML:
@@ -149,7 +160,35 @@ class AutoML:
         """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
         verb = "SELECT metric, class AS label, value FROM"
         tables = {"model_table": model, "source_table": source}
+        if isinstance(arguments.get("options"), Mapping):
+            arguments["options"] = _json(arguments["options"])
         return self._call("automl_evaluate", verb, **tables, **arguments)
+
+    def explain(self, model: str, row: Input, **options: Any) -> Rows[Any]:
+        """Rows of `feature`, `value` and `contribution`, and last the baseline. `label` stands
+        for the option `class`."""
+        options["class"] = options.pop("label", options.get("class"))
+        return self._call(
+            "automl_explain", model_table=model, input=_json(row), options=_options(options)
+        )
+
+    def predict_interval(
+        self, model: str, row: Input, level: float | None = None, **options: Any
+    ) -> Interval:
+        given = {"input": _json(row), "level": level, "options": _options(options)}
+        return Interval(*self._call("automl_predict_interval", model_table=model, **given)[0])
+
+    def feature_importance(
+        self, model: str, source: str | None = None, **options: Any
+    ) -> Rows[Any]:
+        """Rows of `feature`, `importance` and `spread`. Without a `source`, the fit's own."""
+        tables = {"model_table": model, "source_table": source}
+        return self._call("automl_feature_importance", **tables, options=_options(options))
+
+    def drift(self, model: str, source: str, **options: Any) -> Rows[Any]:
+        """Rows of `feature`, `distance`, `drifted` and `detail`."""
+        tables = {"model_table": model, "source_table": source}
+        return self._call("automl_drift", **tables, options=_options(options))
 
     def publish(
         self, model: str, as_table: str, mst_key: int | None = None, force: bool = False
@@ -220,3 +259,32 @@ def _listed(columns: Columns | None) -> str | None:
 
 def _grid(grid: Grid | None) -> str | None:
     return grid if isinstance(grid, str | None) else json.dumps(dict(grid))
+
+
+def _options(options: Mapping[str, Any]) -> str:
+    return _json({name: value for name, value in options.items() if value is not None})
+
+
+def _json(value: Any) -> str:
+    return json.dumps(_plain(value), ensure_ascii=False)
+
+
+def _plain(value: Any) -> Any:
+    """As `to_json` would write a row with these values, be they Python's, numpy's or pandas'."""
+    if hasattr(value, "items"):
+        return {name: _plain(item) for name, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, decimal.Decimal):
+        value = float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, bytes | memoryview):
+        return f"\\x{value.hex()}"
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds()} seconds"
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.common.layout import Column
 from pg_automl.common.schema import Task
 
@@ -38,3 +40,9 @@ class Signature:
     """A name for each number that the model gives: a class, a target or a target's element."""
     labels: tuple[str | None, ...] = ()
     """The classes, where the model has one target and that is a class."""
+
+
+def place_of_class(name: str, classes: Sequence[str]) -> int:
+    if name not in classes:
+        raise InvalidParameter(f"the model has no class {shown(name)}", suggest(name, classes))
+    return classes.index(name)

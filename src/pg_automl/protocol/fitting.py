@@ -119,6 +119,10 @@ class Assemble(Request[bytes]):
 
     runs: list[RunWeights]
     temperature: float = 1.0
+    searched: tuple[RunWeights, ...] = ()
+    """The same with each refit's parent in its place. With them, a profile is stored too."""
+    effort: int = 0
+    """The iterations of all the search's runs. With it, the features' importance is measured."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class OpenModel(Request[ModelDescription]):
     """The model for the rows that this connection sends next."""
 
     blob: bytes
+    needs_profile: str | None = None
+    """What is to be done with it, if that needs the summaries that a fit stores."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class OutputColumn:
 @dataclass(frozen=True)
 class Predict(Request[list[OutputColumn]]):
     """Start on the rows received."""
+
+    level: float | None = None
+    """Of the intervals to add."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,10 @@ class Evaluated:
 class Evaluate(Request[Evaluated]):
     """Score the open model on the rows received."""
 
+    threshold: float | None = None
+    positive: str | None = None
+    """The class that `threshold` is about."""
+
 
 @dataclass(frozen=True)
 class CachedModel:
@@ -87,6 +96,10 @@ class CacheModel(Request[CachedModel]):
 class RowPrediction:
     outputs: list[float]
     notices: list[Notice]
+    chosen: int | None = None
+    """The predicted class."""
+    bounds: list[list[float]] | None = None
+    """The lower and the upper ends of the outputs' intervals."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,10 @@ class PredictRow(Request[RowPrediction | None]):
     """Of the features that are arrays. Each has the next of `arrays`, as float64."""
     arrays: list[bytes]
     blob: bytes | None = None
+    level: float | None = None
+    threshold: float | None = None
+    positive: str | None = None
+    """The class that `threshold` is about."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pg_automl.service.cluster.predicting import ShardProgress
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.session import Session
+from pg_automl.serving.understanding.decision import Decision
 from pg_automl.training.scoring import metrics
 
 
@@ -52,10 +53,13 @@ class ShardWork(SingleTask):
 
 
 def score(
-    session: Session, model: str, split: int, wanted: Sequence[str], weighted: bool
-) -> metrics.Sums:
+    session: Session, model: str, split: int, wanted: Sequence[str], weighted: bool,
+    decision: Decision | None = None, constant: Sequence[float] = (),
+) -> metrics.Sums:  # fmt: skip
+    """`decision` takes the place of the model's own, and `constant` of its predictions."""
     sums: metrics.Sums = {}
-    task = Task(predicting.score, (split, list(wanted), weighted), [model])
+    arguments = split, list(wanted), weighted, decision, list(constant)
+    task = Task(predicting.score, arguments, [model])
     for shard in _over_shards(session, task):
         metrics.merge(sums, {name: list(map(torch.tensor, v)) for name, v in shard.sums.items()})
     return sums
@@ -69,7 +73,12 @@ def predict(session: Session, model: str) -> Iterator[str]:
 
 def once(session: Session, task: Task) -> Any:
     """The result of one task that reads no shard."""
-    return next(_results(session, [SingleTask(session.workload, task)]))
+    return next(each(session, [task]))
+
+
+def each(session: Session, tasks: Sequence[Task]) -> Iterator[Any]:
+    """Likewise of several, which run side by side."""
+    return _results(session, [SingleTask(session.workload, task) for task in tasks])
 
 
 def _over_shards(session: Session, task: Task) -> Iterator[ShardProgress]:
@@ -83,8 +92,8 @@ def _results(session: Session, work: Sequence[Work]) -> Iterator[Any]:
     workload, dispatcher = session.workload, session.service.dispatcher
     dispatcher.submit(workload, work)
     results: dict[Work, Any] = {}
-    for each in work:
-        while each not in results:
+    for one in work:
+        while one not in results:
             session.check()
             results.update(dispatcher.collect(workload, 0.1)[0])
-        yield results.pop(each)
+        yield results.pop(one)

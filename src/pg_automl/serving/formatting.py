@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from pg_automl.common.layout import Column
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import OutputColumn
 from pg_automl.serving.model import Model
+
+_NAME_BYTES = 63
+"""PostgreSQL would cut a longer name, suffix and all."""
 
 
 class Output(NamedTuple):
@@ -34,19 +38,22 @@ def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
     return _text_output(column.name, column.type, texts)
 
 
-def prediction_outputs(encoder: Encoder, predictions: np.ndarray) -> list[Output]:
-    outputs, start = [], 0
-    for target in encoder.targets:
-        values = predictions[:, start : (start := start + target.head.width)]
+def prediction_outputs(model: Model, predictions: np.ndarray, level: float | None) -> list[Output]:
+    """With a `level`, the ends of each target's interval follow the targets."""
+    outputs, ends, start, targets = [], [], 0, model.encoder.targets
+    bounds = () if level is None else model.bounds(predictions, level)
+    for target in targets:
+        span = slice(start, start := start + target.head.width)
         if target.kind == "class":
-            outputs += _class_outputs(
-                target, values, f"{target.name}_" * (len(encoder.targets) > 1)
-            )
-        elif target.shape:
-            outputs.append(_array_output(target.name, "float8[]", "%r", values))
-        else:
-            outputs.append(Output(target.name, "float8", _repeat("%r", values)))
-    return outputs
+            chosen = model.card.decision.choose(torch.from_numpy(predictions[:, span])).numpy()
+            prefix = f"{target.name}_" * (len(targets) > 1)
+            outputs += _class_outputs(target, predictions[:, span], chosen, prefix)
+            continue
+        outputs.append(_number_output(target, target.name, predictions[:, span]))
+        for suffix, values in zip(("_lower", "_upper"), bounds, strict=False):
+            stem = target.name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore")
+            ends.append(_number_output(target, stem + suffix, values[:, span]))
+    return outputs + ends
 
 
 def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray) -> list[Output]:
@@ -98,9 +105,16 @@ def ranked_outputs(
     ]
 
 
-def _class_outputs(target: Target, probabilities: np.ndarray, prefix: str) -> list[Output]:
+def _number_output(target: Target, name: str, values: np.ndarray) -> Output:
+    if target.shape:
+        return _array_output(name, "float8[]", "%r", values)
+    return Output(name, "float8", _repeat("%r", values))
+
+
+def _class_outputs(
+    target: Target, probabilities: np.ndarray, best: np.ndarray, prefix: str
+) -> list[Output]:
     labels = np.array(list(map(_quoted, target.labels)), dtype=object)
-    best = probabilities.argmax(axis=1)
     keys = [json.dumps(part, ensure_ascii=False).replace("%", "%%") for part in target.parts]
     template = "{" + ",".join(f"{key}:%.9f" for key in keys) + "}"
     confidence = np.take_along_axis(probabilities, best[:, None], axis=1)

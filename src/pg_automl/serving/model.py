@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pg_automl.common import serial
-from pg_automl.common.errors import AutomlError, Corrupt
+from pg_automl.common.errors import AutomlError, Corrupt, WrongState, WrongType
 from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.encoder import Encoder
@@ -19,6 +20,9 @@ from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
 from pg_automl.models.registry import family_named
+from pg_automl.models.trees.forest import walking_steps
+from pg_automl.serving.understanding.decision import Decision
+from pg_automl.serving.understanding.profile import Profile
 from pg_automl.training import blobs
 from pg_automl.training.building import (
     build,
@@ -32,6 +36,9 @@ from pg_automl.training.building import (
 from pg_automl.training.scoring.losses import head_weights
 from pg_automl.training.scoring.metrics import Scorer
 from pg_automl.training.scoring.postprocessor import Postprocessor
+
+_MULTIPLY_ADDS_PER_SECOND, _STEPS_PER_SECOND = 1.5e10, 1.5e8
+_MEMBER_SECONDS = 1e-6
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,28 @@ class ModelCard:
     members: tuple[MemberCard, ...]
     temperature: float = 1.0
     """Calibrates the class probabilities, once they are averaged."""
+    decision: Decision = field(default_factory=Decision)
 
 
-def pack_model(card: ModelCard, weights: Sequence[dict[str, Tensor]]) -> bytes:
-    return blobs.pack({"card": serial.dump(card), "members": weights})
+def pack_model(
+    card: ModelCard, weights: Sequence[dict[str, Tensor]], profile: Profile | None = None
+) -> bytes:
+    more = {"profile": profile.dump()} if profile else {}
+    return blobs.pack({"card": serial.dump(card), "members": weights, **more})
+
+
+def seconds_per_row(card: ModelCard, weights: Sequence[dict[str, Tensor]]) -> float:
+    """Roughly, for many rows at once on one core. It is counted, so it never varies."""
+    seconds, schema = 0.0, card.encoder.schema
+    for member, own in zip(card.members, weights, strict=True):
+        family, steps = family_named(member.architecture.family), walking_steps(own)
+        cost = family.cost(family.resolve(member.architecture.params), schema)
+        if steps and not schema.signal:
+            cost = 0
+        elif cost is None:
+            cost = sum(tensor.numel() for tensor in own.values())
+        seconds += _MEMBER_SECONDS + cost / _MULTIPLY_ADDS_PER_SECOND + steps / _STEPS_PER_SECOND
+    return seconds
 
 
 class _Pass(NamedTuple):
@@ -75,9 +100,11 @@ def tempered(probabilities: Tensor, temperature: float) -> Tensor:
 class Model(nn.Module):
     """Maps a `Batch` to the weighted mean of its members' predictions, as float64 on the CPU."""
 
-    def __init__(self, card: ModelCard, networks: Sequence[Network]) -> None:
+    def __init__(
+        self, card: ModelCard, networks: Sequence[Network], profile: Profile | None = None
+    ) -> None:
         super().__init__()
-        self.card, self.encoder = card, card.encoder
+        self.card, self.encoder, self.profile = card, card.encoder, profile
         self.networks = nn.ModuleList(networks)
         # Not a submodule: postprocessors stay on the CPU wherever the networks go.
         self.postprocessors = [
@@ -106,7 +133,8 @@ class Model(nn.Module):
                 networks[-1].load_state_dict(weights)
             if not networks:
                 raise Corrupt("this model has no member")
-            return Model(card, networks)
+            profile = Profile.load(tree["profile"], card.encoder) if "profile" in tree else None
+            return Model(card, networks, profile)
         except AutomlError:
             raise
         except Exception as error:
@@ -149,6 +177,30 @@ class Model(nn.Module):
         heads = self.postprocessors[0].heads
         return [(one.head.kind, one.link) for one in heads] == [("class", "softmax")]
 
+    def profile_for(self, purpose: str) -> Profile:
+        if self.profile is None:
+            raise WrongState(
+                f"this model lacks the summaries of its training that {purpose} needs",
+                "Train it again with automl_fit.",
+                "Release 0.1.0 stored none, nor do the step-by-step MADlib calls.",
+            )
+        return self.profile
+
+    def bounds(self, predictions: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and the upper ends of the intervals about (rows, outputs)."""
+        if self.encoder.task != "regression":
+            raise WrongType(f"level is for a model of numbers, not one for {self.encoder.task}")
+        intervals = self.profile_for("an interval").intervals
+        if intervals is None:
+            raise WrongState(
+                "this model has no intervals, since its errors on held-out rows are not known",
+                "Train it again with some rows held out.",
+            )
+        margins, targets = intervals.margins(predictions, level), self.encoder.targets
+        floors = [0 if target.nonnegative else -np.inf for target in targets for _ in target.parts]
+        lower = np.maximum(predictions - margins, np.minimum(floors, predictions))
+        return lower, predictions + margins
+
     def scorer(self, wanted: Sequence[str]) -> Scorer:
         heads = [postprocessor.head for postprocessor in self.postprocessors[0].heads]
         weights = head_weights(self.card.members[0].loss_weights, heads)
@@ -160,6 +212,7 @@ def _check_card(card: ModelCard) -> None:
     check_members(len(card.members))
     if not all(1e-9 < n < 1e9 for n in (card.temperature, *(m.weight for m in card.members))):
         raise Corrupt("this model has an impossible weight or temperature")
+    card.decision.check(card.encoder.schema.outputs)
     signal = card.encoder.signal
     if signal and signal.shape and not all(0 < n < 2**31 for n in vars(signal.shape).values()):
         raise Corrupt("this model has a signal of an impossible shape")

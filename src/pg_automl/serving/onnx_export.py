@@ -64,7 +64,9 @@ class _Columns(nn.Module):
         inputs = RawInputs(
             joined("scalars"), joined("codes"), joined("vectors"), joined("image"), *signal
         )
-        return tuple(self.predictor.named(self.predictor(inputs)).values())
+        predictions = self.predictor(inputs)
+        classes = [self.predictor.classes(predictions)] if self.predictor.signature.labels else []
+        return *self.predictor.named(predictions).values(), *classes
 
 
 def to_onnx(predictor: Predictor) -> bytes:
@@ -76,7 +78,7 @@ def to_onnx(predictor: Predictor) -> bytes:
     outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
     classifies = bool(predictor.signature.labels)
     names = distinct_names([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
-    _rename(graph, names)
+    _rename(graph, names[:-1] if classifies else names)
     for item, value in zip(columns.items, graph.input, strict=False):
         if item.field == "codes":
             _take_text(graph, value, Vocabulary(item.name, item.categories).respellings())
@@ -85,6 +87,10 @@ def to_onnx(predictor: Predictor) -> bytes:
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, _ML_VERSION))
     model.producer_name, model.producer_version = "pg_automl", __version__
     facts: dict[str, Any] = {"classes": predictor.signature.outputs} if classifies else {}
+    if (decision := predictor.model.card.decision).threshold is not None:
+        facts["threshold"] = {
+            predictor.signature.outputs[decision.positive or 0]: decision.threshold
+        }
     facts |= {"channels": columns.signal.channels} if columns.signal else {}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     for node in graph.node:
@@ -185,10 +191,8 @@ def _take_text(graph: onnx.GraphProto, value: Any, places: dict[str, int]) -> No
 
 
 def _give_label(graph: onnx.GraphProto, name: str, classes: tuple[str, ...]) -> None:
-    best = f"{_PRIVATE}best/class"
-    graph.node.append(
-        helper.make_node("ArgMax", [graph.output[0].name], [best], axis=1, keepdims=0)
-    )
+    """The last output is each row's class as a number. Its text takes its place."""
+    best = graph.output.pop().name
     lookup = helper.make_node(
         "LabelEncoder", [best], [name], domain=ML_DOMAIN,
         keys_int64s=list(range(len(classes))), values_strings=classes,

@@ -82,6 +82,10 @@ class Predictor(nn.Module):
             for target, part in zip(targets, parts, strict=True)
         }
 
+    def classes(self, probabilities: Tensor) -> Tensor:
+        """From `forward`'s result, each row's class as its place in `signature.labels`."""
+        return self.model.card.decision.choose(probabilities)
+
     @torch.no_grad()
     def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
         """What `automl_predict` would write for each row; a class is given as its text."""
@@ -90,7 +94,10 @@ class Predictor(nn.Module):
         for start in range(0, len(rows), step):
             inputs = self.reader.read(rows[start : start + step], drift)
             self._check_windows(inputs)
-            columns = {name: values.tolist() for name, values in self.named(self(inputs)).items()}
+            predictions = self(inputs)
+            columns = {name: values.tolist() for name, values in self.named(predictions).items()}
+            if self.signature.labels:
+                columns["class"] = self.classes(predictions).tolist()
             for values in zip(*columns.values(), strict=True):
                 results.append(self._completed(dict(zip(columns, values, strict=True))))
         _warn_of(drift)
@@ -107,11 +114,11 @@ class Predictor(nn.Module):
             return result | {"cluster": chances.index(max(chances))}
         if not self.signature.labels:
             return result
-        chances = result["probabilities"]
+        chances, chosen = result["probabilities"], result["class"]
         names = distinct_names([self.encoder.targets[0].name, "confidence", "probabilities"])
-        label = self.signature.labels[chances.index(max(chances))]
+        label = self.signature.labels[chosen]
         by_class = dict(zip(self.signature.outputs, chances, strict=True))
-        return dict(zip(names, (label, max(chances), by_class), strict=True))
+        return dict(zip(names, (label, chances[chosen], by_class), strict=True))
 
 
 def _warn_of(drift: Drift) -> None:

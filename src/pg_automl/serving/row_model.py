@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
+from pg_automl.serving.model import seconds_per_row
 from pg_automl.serving.predictor import Predictor
 
 _TRACED_FAMILIES = {"linear", "trees", "mlp", "gaussian_process"}
@@ -20,7 +21,9 @@ warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 
 class RowModel:
     def __init__(self, blob: bytes) -> None:
-        self._predictor = predictor = Predictor.load(blob)
+        self.predictor = predictor = Predictor.load(blob)
+        weights = [network.state_dict() for network in predictor.model.networks]
+        self.seconds = seconds_per_row(predictor.model.card, weights)
         predictor.model.join()
         self.signature, self.drift = predictor.signature, Drift(predictor.encoder)
         self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
@@ -38,5 +41,5 @@ class RowModel:
         return outputs
 
     def _tensors(self, row: Record, drift: Drift | None = None) -> tuple[Tensor, ...]:
-        inputs = self._predictor.reader.read([row], drift)
+        inputs = self.predictor.reader.read([row], drift)
         return tuple(tensor for tensor in inputs if tensor is not None)

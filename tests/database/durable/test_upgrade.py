@@ -8,7 +8,7 @@ from pg_automl.admin.release import python_literal
 from tests.database.durable.make_stored import FOLDER, MODELS, SEARCHES
 from tests.support.madlib import COMPILE, FIT, Script
 from tests.support.searches import run, state
-from tests.support.sql import rows, value
+from tests.support.sql import refused, rows, value
 
 RELEASES = sorted(path.name for path in FOLDER.iterdir() if path.is_dir())
 VIEWS = """
@@ -97,3 +97,17 @@ def test_a_madlib_model_and_its_packed_table(upgraded):
 
     madlib.madlib_keras_fit("packed", "keras", "library", 1, COMPILE, FIT, 3, warm_start=True)
     assert madlib.row("keras_summary")["training_loss_final"] < loss
+
+
+def test_an_earlier_model_gets_what_needs_nothing_more_stored(upgraded):
+    assert rows(upgraded, "SELECT * FROM automl_feature_importance('classes', 'samples')")
+    assert 0 < value(upgraded, "SELECT value FROM figures WHERE metric = 'baseline_accuracy'") < 1
+    for asked in (
+        "samples s, automl_explain('classes', s)",
+        "automl_drift('classes', 'samples')",
+        "automl_predict('classes', 'samples', 'never', level => 0.9)",
+    ):
+        with refused(upgraded, "55000", "Release 0.1.0", "Train it again"):
+            rows(upgraded, f"SELECT * FROM {asked}")
+    with refused(upgraded, "55000", "Pass a source_table"):
+        rows(upgraded, "SELECT * FROM automl_feature_importance('classes')")

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pg_automl.common.errors import InvalidParameter, WrongType, shown
+from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice, distinct_names
+from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import new_table, type_sql
 from pg_automl.database.relation import Relation
@@ -19,6 +20,7 @@ from pg_automl.database.tables.functions import Functions
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
     Evaluate,
+    ModelDescription,
     NextPredictions,
     OpenModel,
     OutputColumn,
@@ -43,29 +45,43 @@ def automl_evaluate(
     options: Any,
     **signal: str | None,
 ) -> list[Row]:
-    if options:
-        raise InvalidParameter(f"automl_evaluate has no options, and was given {shown(options)}")
+    given = read_options(options, THRESHOLD)
+    if given["class"] is not None and given["threshold"] is None:
+        raise InvalidParameter("the option class says what threshold is about, and needs it")
     model = models.model_table(db, model_table)
     blob, source = models.read_model(db, model, mst_key), Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
-        trained = opened.layout
-        if opened.custom_loss:
-            Functions.of_model(db, model.table).send(connection)
-        layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
-        if opened.task != "embedding":
-            targets = tuple(
-                replace(t, kind="text" if t.name in opened.classes else "number")
-                if t.kind != "array" else t
-                for t in trained.targets
-            )  # fmt: skip
-            layout = replace(layout, targets=targets)
-        if trained.weight and source.has(trained.weight.name):
-            layout = replace(layout, weight=trained.weight)
-        packing.send(connection, TableSource(db, layout, source, None, signals))
-        reply = connection.call(Evaluate())
+        send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model)
+        reply = connection.call(Evaluate(given["threshold"], given["class"]))
     db.notify(*reply.notices)
     return [{"metric": v.metric, "class": v.part, "value": v.value} for v in reply.values]
+
+
+def send_rows(
+    db: Database,
+    connection: Connection,
+    opened: ModelDescription,
+    source: Relation,
+    id_col: str | None,
+    signal: SignalArguments,
+    scored: Relation | None = None,
+) -> None:
+    """The model's features. Given the table of a model to be `scored`, its targets too."""
+    trained = opened.layout
+    layout, signals = prediction_layout(db, source, trained, id_col, signal)
+    if scored and opened.custom_loss:
+        Functions.of_model(db, scored.table).send(connection)
+    if scored and opened.task != "embedding":
+        targets = tuple(
+            replace(t, kind="text" if t.name in opened.classes else "number")
+            if t.kind != "array" else t
+            for t in trained.targets
+        )  # fmt: skip
+        layout = replace(layout, targets=targets)
+    if scored and trained.weight and source.has(trained.weight.name):
+        layout = replace(layout, weight=trained.weight)
+    packing.send(connection, TableSource(db, layout, source, None, signals))
 
 
 def _write(
@@ -76,13 +92,15 @@ def _write(
     output_table: str | None,
     id_col: str | None,
     mst_key: int | None,
+    level: float | None = None,
     **signal: str | None,
 ) -> int:
     db.require_writable("automl_embed" if embedding else "automl_predict")
+    level = None if level is None else checked_level(level)
     blob = models.read_model(db, models.model_table(db, model_table), mst_key)
     source, output = Relation.named(db, source_table), new_table(db, output_table)
     with db.connect() as connection:
-        opened = connection.call(OpenModel(blob))
+        opened = connection.call(OpenModel(blob, "an interval" if level else None))
         if (opened.task == "embedding") != embedding:
             other = "automl_predict" if embedding else "automl_embed"
             raise WrongType(f"'{model_table}' holds a model for {opened.task}", f"Use {other}.")
@@ -91,7 +109,7 @@ def _write(
         if layout.id is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
         packing.send(connection, TableSource(db, layout, source, None, signals))
-        return write_predictions(db, connection, output, connection.call(Predict()))
+        return write_predictions(db, connection, output, connection.call(Predict(level)))
 
 
 def write_predictions(

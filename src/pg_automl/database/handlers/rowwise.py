@@ -1,4 +1,4 @@
-"""`automl_predict_label`, `_proba` and `_value`: a model applied to one row, inside any query.
+"""`automl_predict_label` and its like, and `automl_explain`: one row, inside any query.
 
 A backend keeps one connection to the service, its query plans, and the digest of each model that it
 has sent. It keeps no decision: every call finds the table by name, and reads its row as the caller.
@@ -21,19 +21,29 @@ from pg_automl.common.errors import (
     shown,
     suggest,
 )
-from pg_automl.common.signature import Signature
+from pg_automl.common.signature import Signature, place_of_class
+from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
 from pg_automl.database.row_service import Patience, RowService
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
-from pg_automl.hyperparameters.parameters import Parameter, with_defaults
-from pg_automl.protocol.predicting import CacheModel, PredictRow
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.protocol.predicting import CacheModel, PredictRow, RowPrediction
+from pg_automl.protocol.request import Reply, Request
+from pg_automl.protocol.understanding import ExplainRow
 
 _REMEMBERED = 64
 _OPTIONS = {
     "on_unavailable": Parameter(str, "error", choices=("error", "null")),
     "timeout_ms": Parameter(float, low=0),
+}
+_CHOICE = {"mst_key": Parameter(int), "target": Parameter(str)}
+_OWN_OPTIONS: dict[str, dict[str, Parameter]] = {
+    "label": THRESHOLD,
+    "proba": THRESHOLD,
+    "interval": _CHOICE,
+    "explain": {**_CHOICE, **THRESHOLD, "background_rows": Parameter(int, low=1, high=1024)},
 }
 _LOCATE = """
 SELECT pg_catalog.concat_ws(' ', c.oid, c.xmin, c.relfilenode, c.oid::pg_catalog.regclass,
@@ -80,7 +90,10 @@ class RowPredictor:
         mst_key: int | None,
         options: str | None,
     ) -> str | None:
-        lenient, patience = _options(options)
+        """An interval has its level in the place of `target`."""
+        given, patience = _options(wanted, options)
+        level = checked_level(target and float(target)) if wanted == "interval" else None
+        target, mst_key = given.get("target", target), given.get("mst_key", mst_key)
         model, version, statement = self._find(model_table, mst_key)
         if text is None:
             return None
@@ -91,17 +104,38 @@ class RowPredictor:
                 model.version = version
             _check_task(wanted, model)
             row = self._reader.read(model.signature, text, input_type)
-            request = PredictRow(model.digest, statement, *row)
-            reply = self._service.call(request)
-            if reply is None:  # the service has restarted, or has made room
-                reply = self._service.call(replace(request, blob=self._read(model)))
+            threshold = given.get("threshold"), given.get("class")
+            request = PredictRow(model.digest, statement, *row, None, level, *threshold)
+            if wanted == "explain":
+                return self._explained(model, request, text, given)
+            reply = self._ask(model, lambda blob: replace(request, blob=blob) if blob else request)
         except Unavailable:
-            if lenient:
+            if given["on_unavailable"] == "null":
                 return None
             raise
-        assert reply is not None
         self._db.notify(*reply.notices)
-        return _formatted(wanted, model.signature, reply.outputs, target)
+        return _formatted(wanted, model.signature, reply, target)
+
+    def _ask(
+        self, model: _Model, request: Callable[[bytes | None], Request[Reply | None]]
+    ) -> Reply:
+        reply = self._service.call(request(None))
+        if reply is None:  # the service has restarted, or has made room
+            reply = self._service.call(request(self._read(model)))
+        assert reply is not None
+        return reply
+
+    def _explained(self, model: _Model, row: PredictRow, text: str, given: dict[str, Any]) -> str:
+        signature, size = model.signature, given["background_rows"]
+        output = _explained_output(signature, given)
+        reply = self._ask(model, lambda blob: ExplainRow(replace(row, blob=blob), output, size))
+        values = self._reader.texts(signature, text)
+        shares = sorted(reply.contributions.items(), key=lambda pair: -abs(pair[1]))
+        rows: list[tuple[Any, ...]] = [(name, values.get(name), share) for name, share in shares]
+        rows.append(
+            (None, signature.labels[reply.output] if signature.labels else None, reply.baseline)
+        )
+        return _as_json(("feature", "value", "contribution"), rows)
 
     def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any, float]:
         """The model; its version now, or None without exactly one such row; and the statement."""
@@ -138,21 +172,21 @@ def _quoted(name: str | None) -> str:
 
 
 @functools.lru_cache(_REMEMBERED)
-def _options(text: str | None) -> tuple[bool, Patience]:
-    """Whether an outage gives NULL, and how long to wait before calling it one."""
-    options = json.loads(text or "null")
-    if not isinstance(options, dict | None):
-        raise InvalidParameter(f"options must be a JSON object, not {shown(options)}")
-    given = with_defaults("option", options or {}, _OPTIONS)
+def _options(wanted: str, text: str | None) -> tuple[dict[str, Any], Patience]:
+    """Also how long to wait before calling it an outage."""
+    given = read_options(json.loads(text or "null"), _OPTIONS | _OWN_OPTIONS.get(wanted, {}))
+    if wanted != "explain" and given.get("class") is not None and given["threshold"] is None:
+        raise InvalidParameter("the option class says what threshold is about, and needs it")
     lenient, milliseconds = given["on_unavailable"] == "null", given["timeout_ms"]
     timeout = None if milliseconds is None else milliseconds / 1000 or math.inf
     # On an overloaded machine, a false alarm that fails the query costs more than the wait.
-    return lenient, Patience(timeout, silence=3 if lenient else 10)
+    return given, Patience(timeout, silence=3 if lenient else 10)
 
 
 def _check_task(wanted: str, model: _Model) -> None:
     task = model.signature.task
-    if task != ("regression" if wanted == "value" else "classification"):
+    suits = "regression" if wanted in ("value", "interval") else "classification"
+    if task == "embedding" or (task != suits and wanted != "explain"):
         functions = {
             "classification": "automl_predict_label or automl_predict_proba",
             "regression": "automl_predict_value",
@@ -163,14 +197,31 @@ def _check_task(wanted: str, model: _Model) -> None:
         raise WrongType(f"'{model.table}' has several class targets", "Use automl_predict.")
 
 
+def _explained_output(signature: Signature, given: dict[str, Any]) -> int | None:
+    """None stands for the predicted class."""
+    wrong = ("target",) if signature.labels else ("class", "threshold")
+    if key := next((key for key in wrong if given[key] is not None), None):
+        raise InvalidParameter(f"the option {key} does not suit a model for {signature.task}")
+    if not signature.labels:
+        return _place_of(given["target"], signature.outputs)
+    return None if given["class"] is None else place_of_class(given["class"], signature.outputs)
+
+
+def _as_json(columns: tuple[str, ...], rows: list[tuple[Any, ...]]) -> str:
+    return json.dumps([dict(zip(columns, row, strict=True)) for row in rows], ensure_ascii=False)
+
+
 def _formatted(
-    wanted: str, signature: Signature, values: list[float], target: str | None
+    wanted: str, signature: Signature, reply: RowPrediction, target: str | None
 ) -> str | None:
-    names = signature.outputs
+    names, values = signature.outputs, reply.outputs
     if wanted == "value":
         return repr(values[_place_of(target, names)])
+    if reply.bounds:
+        row = tuple(each[_place_of(target, names)] for each in (values, *reply.bounds))
+        return _as_json(("prediction", "lower", "upper"), [row])
     if wanted == "label":
-        return signature.labels[values.index(max(values))]
+        return signature.labels[reply.chosen or 0]
     pairs = zip(names, values, strict=True)
     return "{" + ",".join(f"{json.dumps(n, ensure_ascii=False)}:{p:.9f}" for n, p in pairs) + "}"
 

@@ -20,6 +20,7 @@ from pg_automl.database.interface import Database
 from pg_automl.database.sources.fields import seconds
 
 _FLOAT4 = ("float4", "_float4", "vector", "halfvec")
+_SHOWN = 200
 _FLOAT4_RANGE = 3e38
 _POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
@@ -80,6 +81,17 @@ class InputReader:
             else:
                 values[column.name] = self._scalar(column, value, base)
         return values, shapes, buffers
+
+    def texts(self, signature: Signature, text: str) -> dict[str, str | None]:
+        """Each value of an input that `read` has taken, as text for a person. Long ones are cut."""
+        row = self._parsed(json.loads(text))
+        row = _by_position(signature, row) if isinstance(row, list) else row
+        texts: dict[str, str | None] = {}
+        for name, value in row.items():
+            if not isinstance(value, str | None):
+                value = json.dumps(value, ensure_ascii=False)
+            texts[name] = value and value[:_SHOWN] + "..." * (len(value) > _SHOWN)
+        return texts
 
     def _parsed(self, value: Any) -> Any:
         """Text holds JSON, as a literal or one of pgvector's types does; or an SQL array."""

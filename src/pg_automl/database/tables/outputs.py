@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from pg_automl.common import serial
@@ -33,6 +34,24 @@ def model_of(ledger: Ledger, trial: Trial) -> Assemble:
         for run in part.runs
     ]
     return Assemble(runs, trial.temperature)
+
+
+def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:
+    """By key. The winner's features are measured too, once the search has ended."""
+    models, winner = {}, ledger.winner()
+    effort = sum(trial.iterations * len(trial.runs) for trial in ledger.of_kind("trial"))
+    for trial in ledger.kept():
+        parts = [(ledger.trials[ledger.origins(p)[0]], share) for p, share in ledger.parts(trial)]
+        searched = tuple(
+            RunWeights(part.config, run.state.weights, run.split, weight=share / len(part.runs))
+            for part, share in parts
+            for run in part.runs
+        )
+        measured = trial is winner and state in ("stopped", "finished")
+        models[trial.key] = replace(
+            model_of(ledger, trial), searched=searched, effort=max(effort, 1) * measured
+        )
+    return models
 
 
 class Outputs:
@@ -95,7 +114,7 @@ class Outputs:
         winner = ledger.winner()
         outputs._best = winner.key if winner else None
         outputs._shares = ledger.shares()
-        outputs._stored = {trial.key: model_of(ledger, trial) for trial in ledger.kept()}
+        outputs._stored = _kept_models(ledger, found[0]["state"])
         return outputs, ledger, found[0]["state"]
 
     def place(self, facts: Prepared) -> None:
@@ -112,7 +131,7 @@ class Outputs:
         ledger.changed |= {key for key, _ in shares.items() ^ self._shares.items()}
         self._best, self._shares = best, shares
         self._save_trials(ledger)
-        self._save_models(ledger, connection)
+        self._save_models(ledger, state, connection)
         self._save_selection(ledger, state)
         self.bookkeeping["progress"] = progress
         ended = self._db.now() if state in ("stopped", "finished") else None
@@ -130,9 +149,9 @@ class Outputs:
         self._writer.add_rows("_info", rows)
         ledger.changed.clear()
 
-    def _save_models(self, ledger: Ledger, connection: Connection) -> None:
+    def _save_models(self, ledger: Ledger, state: State, connection: Connection) -> None:
         """Weights are the expensive write, so each set is written once."""
-        db, kept = self._db, {trial.key: model_of(ledger, trial) for trial in ledger.kept()}
+        db, kept = self._db, _kept_models(ledger, state)
         stale: list[Any] = [key for key, stored in self._stored.items() if kept.get(key) != stored]
         db.query(f"DELETE FROM {self.model} WHERE mst_key = ANY ($1::int4[])", stale)
         for key in sorted(key for key in kept if self._stored.get(key) != kept[key]):

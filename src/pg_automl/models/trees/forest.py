@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,8 @@ from pg_automl.models.trees.walking import Walker
 
 STEP_COST = 30
 """One step down a tree takes as long as about so many multiply-adds."""
+_UNBALANCED = 1.5
+"""A tree is about so many times as deep as a balanced one of its size."""
 _LEAST_VOTE = 0.02
 """Shared among the classes, so that none is impossible merely because no tree chose it."""
 
@@ -79,6 +82,15 @@ class Forest(Network):
 
     def forward(self, batch: Batch) -> Tensor:
         return (self._alone or Forests([self]))(batch)[0]
+
+
+def walking_steps(weights: Mapping[str, Tensor]) -> float:
+    """About how many steps a row takes down the forest with these weights; 0 if they are not a
+    forest's."""
+    if not len(weights.get("roots", ())) or "lefts" not in weights:
+        return 0.0
+    trees = len(weights["roots"])
+    return trees * (_UNBALANCED * math.log2(len(weights["lefts"]) / trees) + 1)
 
 
 def _before_loading(forest: Forest, weights: Mapping[str, Tensor], prefix: str, *_: Any) -> None:

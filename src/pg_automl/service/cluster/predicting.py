@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from pg_automl.data.dataset import Shard
 from pg_automl.models.batch import Batch
 from pg_automl.service.cluster.segment import Context
 from pg_automl.serving.model import Model
+from pg_automl.serving.understanding.decision import Decision
 from pg_automl.training.building import cost_of
 from pg_automl.training.scoring import metrics
 
@@ -36,16 +37,20 @@ class ShardProgress:
 @torch.no_grad()
 def score(
     context: Context, index: int, name: str, before: ShardProgress, seconds: float, split: int,
-    wanted: list[str], weighted: bool,
+    wanted: list[str], weighted: bool, decision: Decision | None = None,
+    constant: Sequence[float] = (),
 ) -> ShardProgress:  # fmt: skip
     """Add to the sums over the rows that `split` holds out."""
     model, shard = context.model(name), context.dataset.shard(index)
     scorer, units, done = model.scorer(wanted), shard.held_out(split), before.units
     sums = {key: list(map(torch.tensor, parts)) for key, parts in before.sums.items()}
+    decision, guess = decision or model.card.decision, torch.tensor(constant, dtype=torch.float64)
     for batch in _batches(context, model, shard, units[done:], seconds):
         assert batch.targets is not None
         weights = batch.weights if weighted else None
-        metrics.merge(sums, scorer.tally(model(batch), batch.targets, weights))
+        predictions = guess.expand(len(batch), -1) if constant else model(batch)
+        guesses = decision.guesses(predictions)
+        metrics.merge(sums, scorer.tally(predictions, batch.targets, weights, guesses))
         done += len(batch)
     arrays = {key: [tensor.numpy() for tensor in tensors] for key, tensors in sums.items()}
     return ShardProgress(done, done == len(units), sums=arrays)

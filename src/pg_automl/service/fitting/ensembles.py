@@ -29,6 +29,12 @@ from pg_automl.training.building import check_members, check_size, outline
 
 
 def assemble(session: Session, runs: Sequence[RunWeights], temperature: float = 1.0) -> bytes:
+    return pack_model(*gather(session, runs, temperature))
+
+
+def gather(
+    session: Session, runs: Sequence[RunWeights], temperature: float
+) -> tuple[ModelCard, list[dict[str, torch.Tensor]]]:
     plan, encoder = session.get(Training).plan, session.workload.manifest.encoder
     check_members(len(runs))
     weights, size = [], 0
@@ -36,7 +42,7 @@ def assemble(session: Session, runs: Sequence[RunWeights], temperature: float = 
         kept = blobs.unpack("checkpoint", session.store.read(run.weights))
         weights.append(kept["weights"] if run.recent is None else kept["recent"][run.recent])
         check_size(size := size + sum(tensor.numel() for tensor in weights[-1].values()))
-    return pack_model(replace(_card(plan, encoder, runs), temperature=temperature), weights)
+    return replace(_card(plan, encoder, runs), temperature=temperature), weights
 
 
 def weigh(session: Session, trials: Sequence[Sequence[RunWeights]]) -> Blend:
@@ -76,7 +82,7 @@ def _select(
 
     splits = sorted({run.split or 0 for run in trials[0]})
     folds = [
-        _held_out([[kept[run.weights] for run in runs if run.split == split] for runs in trials])
+        common_rows([[kept[run.weights] for run in runs if run.split == split] for runs in trials])
         for split in splits
     ]
     card = _card(plan, manifest.encoder, trials[0][:1])
@@ -90,7 +96,7 @@ def _select(
     return blend, sum(len(fold.targets) for fold in folds) == rows
 
 
-def _held_out(trials: list[list[dict[str, Any]]]) -> HeldOut:
+def common_rows(trials: list[list[dict[str, Any]]]) -> HeldOut:
     """One split's rows that every run has predicted. A trial's replicas are averaged."""
     places = functools.reduce(np.intersect1d, (run["places"] for runs in trials for run in runs))
 

@@ -8,6 +8,16 @@ from pg_automl.service.operations import (
     serving,
     supplying,
     transfer,
+    understanding,
 )
 
-__all__ = ["control", "fitting", "predicting", "searching", "serving", "supplying", "transfer"]
+__all__ = [
+    "control",
+    "fitting",
+    "predicting",
+    "searching",
+    "serving",
+    "supplying",
+    "transfer",
+    "understanding",
+]

@@ -19,7 +19,7 @@ from pg_automl.protocol.fitting import (
 from pg_automl.search.jobs import Blend
 from pg_automl.search.plan import Prepared
 from pg_automl.service.cluster.workload import Workload
-from pg_automl.service.fitting import ensembles, planning
+from pg_automl.service.fitting import ensembles, planning, profiling
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.progress import RunningFit
@@ -98,4 +98,6 @@ def weigh_trials(session: Session, request: WeighTrials) -> Blend:
 
 @handles(Assemble)
 def assemble(session: Session, request: Assemble) -> bytes:
+    if request.searched:
+        return profiling.profiled_model(session, request)
     return ensembles.assemble(session, request.runs, request.temperature)

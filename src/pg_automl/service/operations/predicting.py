@@ -37,6 +37,8 @@ from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.session import Session, handles
 from pg_automl.serving import formatting
 from pg_automl.serving.model import Model
+from pg_automl.serving.understanding.decision import Decision
+from pg_automl.serving.understanding.samples import ShardRows
 
 _CHUNK_VALUES = 1 << 15
 _RANKED_VALUES = 50_000_000
@@ -66,6 +68,8 @@ class _Notices:
 def open_model(session: Session, request: OpenModel) -> ModelDescription:
     blob = request.blob
     model = session.put(Opened(Model.load(blob), session.store.write(blob))).model
+    if request.needs_profile:
+        model.profile_for(request.needs_profile)
     classes = [target.name for target in model.encoder.targets if target.kind == "class"]
     custom = (model.card.members[0].loss or "").startswith(CUSTOM)
     return ModelDescription(model.card.layout, model.encoder.task, classes, custom)
@@ -74,9 +78,9 @@ def open_model(session: Session, request: OpenModel) -> ModelDescription:
 @handles(Predict)
 def predict(session: Session, request: Predict) -> list[OutputColumn]:
     opened, spool = session.get(Opened), session.get(Spool)
+    empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))), request.level)
     shard(session, None)
-    session.put(Predictions(_chunks(session, opened, spool)))
-    empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))))
+    session.put(Predictions(_chunks(session, opened, spool, request.level)))
     return [output.description for output in empty]
 
 
@@ -92,6 +96,9 @@ def predictions(session: Session, request: NextPredictions) -> PredictedRows:
 @handles(Evaluate)
 def evaluate(session: Session, request: Evaluate) -> Evaluated:
     opened = session.get(Opened)
+    targets = opened.model.encoder.targets
+    classes = targets[0].parts if len(targets) == 1 and targets[0].labels else []
+    decision = opened.model.card.decision.overridden(classes, request.threshold, request.positive)
     notices = shard(session, None)
     manifest, schema = session.workload.manifest, opened.model.encoder.schema
     if not manifest.shards:
@@ -108,14 +115,31 @@ def evaluate(session: Session, request: Evaluate) -> Evaluated:
         overall = list(NUMBER_METRICS)
         each = {part: NUMBER_METRICS for t in opened.model.encoder.targets for part in t.parts}
     rows: list[tuple[str, str | None, float | None]] = []
-    for prefix in ("", "weighted_") if manifest.weighted else ("",):
-        sums = inference.score(session, opened.name, 0, wanted, weighted=bool(prefix))
+    prefixes = ("", "weighted_") if manifest.weighted else ("",)
+    for prefix in prefixes:
+        sums = inference.score(session, opened.name, 0, wanted, bool(prefix), decision)
         found = opened.model.scorer(wanted).measures(sums)
         if not np.isfinite(found["loss"]):
             raise BadData("the model's loss on these rows is not finite", _FAR_OUTSIDE)
         rows += [(prefix + name, None, found.get(name)) for name in ["loss", *overall]]
         rows += [(prefix + n, part, found.get(f"{n}:{part}")) for part in each for n in each[part]]
+    constant = _constant_guess(session, opened.model)
+    for prefix in prefixes if constant else ():
+        sums = inference.score(session, opened.name, 0, wanted, bool(prefix), Decision(), constant)
+        found = opened.model.scorer(wanted).measures(sums)
+        found = {name: value for name, value in found.items() if np.isfinite(value)}
+        rows += [(f"baseline_{prefix}{n}", None, found.get(n)) for n in ["loss", *overall]]
+    if decision.threshold is not None:
+        rows.append(("threshold", classes[decision.positive or 0], decision.threshold))
     return Evaluated([MetricValue(*row) for row in rows], notices)
+
+
+def _constant_guess(session: Session, model: Model) -> tuple[float, ...]:
+    """That of the training rows. For a model that stored none, that of the rows received."""
+    if model.profile:
+        return model.profile.findings.constant
+    rows = ShardRows(session.store.folder, session.workload.manifest, session.check)
+    return rows.constant_guess()
 
 
 def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
@@ -143,10 +167,10 @@ def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator
 
 
 def _chunks(
-    session: Session, opened: Opened, spool: Spool
+    session: Session, opened: Opened, spool: Spool, level: float | None
 ) -> Iterator[tuple[int, list[formatting.Output]]]:
     for block in predicted_blocks(session, opened, spool):
-        yield len(block), _outputs(opened.model, spool, block)
+        yield len(block), _outputs(opened.model, spool, block, level)
 
 
 def _width(model: Model) -> int:
@@ -156,12 +180,14 @@ def _width(model: Model) -> int:
     return 2 + model.encoder.schema.outputs
 
 
-def _outputs(model: Model, spool: Spool, block: np.ndarray) -> list[formatting.Output]:
+def _outputs(
+    model: Model, spool: Spool, block: np.ndarray, level: float | None
+) -> list[formatting.Output]:
     rows, starts = block[:, :2].T.astype(np.int64)
     if model.encoder.task == "embedding":
         outputs = formatting.embedding_outputs(model, starts, block[:, 2:])
     else:
-        outputs = formatting.prediction_outputs(model.encoder, block[:, 2:])
+        outputs = formatting.prediction_outputs(model, block[:, 2:], level)
     id_ = spool.layout.id
     if id_ is None:
         name = distinct_names([*(output.name for output in outputs), "row_number"])[-1]

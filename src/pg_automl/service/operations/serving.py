@@ -6,9 +6,11 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from pg_automl.common.errors import BadData
 from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.records import Record
 from pg_automl.protocol.predicting import (
     CachedModel,
     CacheModel,
@@ -18,6 +20,7 @@ from pg_automl.protocol.predicting import (
 )
 from pg_automl.service.session import Session, handles
 from pg_automl.serving import exporter
+from pg_automl.serving.row_model import RowModel
 
 _ROWS_BETWEEN_CHECKS = 10
 
@@ -39,8 +42,7 @@ def cache_model(session: Session, request: CacheModel) -> CachedModel:
 
 @handles(PredictRow)
 def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
-    cache = session.service.models
-    model = cache.get(request.digest) if request.blob is None else cache.put(request.blob)[1]
+    model = cached_model(session, request)
     if model is None:
         return None
     statement = session.find(_Statement)
@@ -49,20 +51,43 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     if request.digest not in statement.drifts:
         statement.drifts[request.digest] = model.drift.afresh()
     drift = statement.drifts[request.digest]
-    arrays = zip(request.shapes.items(), request.arrays, strict=True)
-    row = request.values | {name: np.frombuffer(b).reshape(shape) for (name, shape), b in arrays}
-    outputs = model(row, drift)
-    if not all(map(math.isfinite, outputs)):
-        raise BadData(
-            "the prediction is not finite",
-            "Some input lies far outside what the model was trained on.",
-        )
+    outputs = finite(model(record_of(request), drift))
+    chosen = class_of(model, request, outputs) if model.signature.labels else None
+    bounds = None
+    if request.level is not None:
+        ends = model.predictor.model.bounds(np.array([outputs]), request.level)
+        bounds = [end[0].tolist() for end in ends]
     notices = []
     if drift and not drift.rows % _ROWS_BETWEEN_CHECKS:
         notices = drift.warnings(f"the first {drift.rows} rows")
     if notices:
         statement.drifts[request.digest] = None
-    return RowPrediction(outputs, notices)
+    return RowPrediction(outputs, notices, chosen, bounds)
+
+
+def cached_model(session: Session, request: PredictRow) -> RowModel | None:
+    cache = session.service.models
+    return cache.get(request.digest) if request.blob is None else cache.put(request.blob)[1]
+
+
+def record_of(request: PredictRow) -> Record:
+    arrays = zip(request.shapes.items(), request.arrays, strict=True)
+    return request.values | {name: np.frombuffer(b).reshape(shape) for (name, shape), b in arrays}
+
+
+def finite(outputs: list[float]) -> list[float]:
+    if not all(map(math.isfinite, outputs)):
+        raise BadData(
+            "the prediction is not finite",
+            "Some input lies far outside what the model was trained on.",
+        )
+    return outputs
+
+
+def class_of(model: RowModel, request: PredictRow, outputs: list[float]) -> int:
+    decision, classes = model.predictor.model.card.decision, model.signature.outputs
+    decision = decision.overridden(classes, request.threshold, request.positive)
+    return int(decision.choose(torch.tensor([outputs], dtype=torch.float64)))
 
 
 @handles(ExportOnnx)

@@ -56,8 +56,12 @@ class Scorer:
         self._functions = sorted(set(filter(is_row_function, wanted)))
         self._ranking = bool(measures & _RANKING_METRICS)
 
-    def tally(self, predictions: Tensor, targets: Tensor, weights: Tensor | None) -> Sums:
-        """One batch. Predictions are a `Postprocessor`'s, and targets a `Batch`'s."""
+    def tally(
+        self, predictions: Tensor, targets: Tensor, weights: Tensor | None,
+        guesses: Tensor | None = None,
+    ) -> Sums:  # fmt: skip
+        """One batch. Predictions are a `Postprocessor`'s, and targets a `Batch`'s. `guesses` are
+        the classes chosen, where those are not simply the likeliest."""
         targets = targets.cpu().double()
         weights = torch.ones(len(targets)) if weights is None else weights.cpu()
         weights = weights.double()
@@ -88,7 +92,7 @@ class Scorer:
         if errors:
             sums["errors"] = [torch.cat(errors, 1)]
         if self._classes:
-            sums |= self._class_sums(parts[0][0], parts[1][0], weights)
+            sums |= self._class_sums(parts[0][0], parts[1][0], weights, guesses)
         return sums
 
     def measures(self, sums: Sums) -> dict[str, float]:
@@ -128,7 +132,9 @@ class Scorer:
         target = self._targets[0]
         return target.parts if target.labels else list(map(str, range(max(target.head.width, 2))))
 
-    def _class_sums(self, probabilities: Tensor, actual: Tensor, weights: Tensor) -> Sums:
+    def _class_sums(
+        self, probabilities: Tensor, actual: Tensor, weights: Tensor, guesses: Tensor | None
+    ) -> Sums:
         if probabilities.shape[1] == 1:
             probabilities = torch.cat([1 - probabilities, probabilities], 1)
             actual = torch.cat([1 - actual, actual], 1)
@@ -138,7 +144,7 @@ class Scorer:
         chance = probabilities.gather(1, labels.clamp_min(0)[:, None])[:, 0].clamp_min(1e-15)
         log_loss = torch.stack([-chance.log() @ (weights * known), weights @ known.double()])
         labels = labels.where(known, count)  # classes that the model lacks share a last place
-        guesses = probabilities.argmax(1)
+        guesses = probabilities.argmax(1) if guesses is None else guesses
         tallies = ((labels, weights * (guesses == labels)), (labels, weights), (guesses, weights))
         classes = torch.stack([index.bincount(weight, count + 1) for index, weight in tallies])
         sums = {"classes": [classes], "log_loss": [log_loss]}

@@ -1,0 +1,71 @@
+"""`automl_feature_importance` and `automl_drift`. They only read, so they work in a view."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, counted
+from pg_automl.database.handlers.options import read_options
+from pg_automl.database.handlers.predict import send_rows
+from pg_automl.database.interface import Database, Row
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.tables import models
+from pg_automl.hyperparameters.metrics import metric_named, rankable
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.protocol.predicting import OpenModel
+from pg_automl.protocol.understanding import CompareRows, ShuffleFeatures, StoredImportance
+
+_SIGNAL = ("signal_table", "signal_key", "signal_order")
+_SOURCE = {"mst_key": Parameter(int), **dict.fromkeys(("id_col", *_SIGNAL), Parameter(str))}
+_SHUFFLING = {
+    "metric": Parameter(str),
+    "repeats": Parameter(int, 5, low=2, high=100),
+    "max_rows": Parameter(int, 2000, low=2),
+    **_SOURCE,
+}
+_DRIFT = {
+    "significance": Parameter(float, 0.001, low=0, high=1),
+    "min_distance": Parameter(float, 0.05, low=0, high=1),
+    **_SOURCE,
+}
+
+
+def automl_feature_importance(
+    db: Database, model_table: str | None, source_table: str | None, options: Any
+) -> list[Row]:
+    given = read_options(options, _SHUFFLING)
+    metric = given["metric"] and rankable(metric_named(given["metric"]))
+    if source_table is None and (key := next(iter(sorted({*(options or ())} - {"mst_key"})), None)):
+        raise InvalidParameter(f"the option {key} needs a source_table")
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, given["mst_key"])
+    with db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        if source_table is None:
+            reply, kind = connection.call(StoredImportance()), "held-out row"
+        else:
+            source = Relation.named(db, source_table)
+            send_rows(db, connection, opened, source, given["id_col"], _signal(given), model)
+            request = ShuffleFeatures(metric, given["repeats"], given["max_rows"])
+            reply, kind = connection.call(request), "row"
+    db.notify(*reply.notices, f"the change in {reply.metric}, on {counted(reply.rows, kind)}")
+    return list(map(asdict, reply.features))
+
+
+def automl_drift(
+    db: Database, model_table: str | None, source_table: str | None, options: Any
+) -> list[Row]:
+    given = read_options(options, _DRIFT)
+    blob = models.read_model(db, models.model_table(db, model_table), given["mst_key"])
+    source = Relation.named(db, source_table)
+    with db.connect() as connection:
+        opened = connection.call(OpenModel(blob, needs_profile="automl_drift"))
+        send_rows(db, connection, opened, source, given["id_col"], _signal(given))
+        found = connection.call(CompareRows(given["significance"], given["min_distance"]))
+    return list(map(asdict, found))
+
+
+def _signal(given: dict[str, Any]) -> SignalArguments:
+    return SignalArguments(**{name: given[name] for name in _SIGNAL})

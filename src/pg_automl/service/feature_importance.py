@@ -1,0 +1,74 @@
+"""Shuffling features on the segments: for a fit's winner, and for a table that a caller names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.data.encoder import Encoder
+from pg_automl.data.features.records import RawInputs
+from pg_automl.hyperparameters.metrics import direction, is_row_function
+from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.segment import Context
+from pg_automl.service.session import Session
+from pg_automl.serving.model import Model
+from pg_automl.serving.predictor import Predictor
+from pg_automl.serving.understanding.features import FeatureMap
+from pg_automl.serving.understanding.samples import Sample
+from pg_automl.serving.understanding.shuffling import losses_when_shuffled
+from pg_automl.training import blobs
+
+_SAMPLE_VALUES = 20_000_000
+
+
+def default_metric(encoder: Encoder, objective: str = "loss") -> str:
+    """A loss is in units that mean little, and a custom metric cannot run everywhere."""
+    if objective != "loss" and not is_row_function(objective):
+        return objective
+    return "log_loss" if encoder.task == "classification" else "rmse"
+
+
+def rows_that_fit(encoder: Encoder) -> int:
+    """A sample is held in memory whole."""
+    return _SAMPLE_VALUES // max(encoder.schema.row_values, 1)
+
+
+def store_rows(session: Session, encoder: Encoder, sample: Sample) -> str:
+    inputs = [part for part in sample.inputs(encoder) if part is not None]
+    known = {name: torch.from_numpy(sample.records[name].copy()) for name in ("targets", "weight")}
+    return session.store.write(blobs.pack({"inputs": inputs, **known}))
+
+
+def shuffling(model: str, rows: str, metric: str, features: Sequence[int], repeats: int) -> Task:
+    """Its result is (features, repeats): how much worse `metric` is."""
+    return Task(_shuffle, (model, rows, metric, list(features), repeats), [model, rows])
+
+
+@torch.no_grad()
+def _shuffle(
+    context: Context, name: str, rows: str, metric: str, features: list[int], repeats: int
+) -> np.ndarray:
+    folder = context.dataset.folder
+    model = Model.load((folder / name).read_bytes())
+    stored = blobs.unpack("sample", (folder / rows).read_bytes())
+    predictor, scorer = Predictor(model), model.scorer([metric])
+    targets = predictor.preprocessor.targets(stored["targets"])
+
+    def predict(inputs: RawInputs) -> Tensor:
+        context.check()
+        predictions: Tensor = predictor(inputs)
+        return predictions
+
+    def badness(predictions: Tensor) -> float:
+        guesses = model.card.decision.guesses(predictions)
+        sums = scorer.tally(predictions, targets, stored["weight"], guesses)
+        return direction(metric) * scorer.measures(sums).get(metric, math.nan)
+
+    inputs = RawInputs(*stored["inputs"])
+    return losses_when_shuffled(
+        predict, badness, FeatureMap(model.encoder), inputs, features, repeats
+    )

@@ -1,0 +1,125 @@
+"""Explaining a row, ranking a model's features, and setting a table against its training rows."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.common.errors import BadData, WrongState, WrongType
+from pg_automl.data.features.records import RawInputs
+from pg_automl.protocol.understanding import (
+    CompareRows,
+    ExplainRow,
+    Explanation,
+    FeatureDrift,
+    Importances,
+    ShuffleFeatures,
+    StoredImportance,
+)
+from pg_automl.service import feature_importance, inference
+from pg_automl.service.fitting.checks import check_metric
+from pg_automl.service.operations import predicting, serving
+from pg_automl.service.session import Session, handles
+from pg_automl.serving.model import Model, seconds_per_row
+from pg_automl.serving.understanding import shapley, summaries
+from pg_automl.serving.understanding.background import background_rows
+from pg_automl.serving.understanding.features import FeatureMap
+from pg_automl.serving.understanding.samples import ShardRows
+from pg_automl.serving.understanding.shuffling import ranked
+
+_TASK_SECONDS = 2.0
+
+
+@handles(ExplainRow)
+@torch.inference_mode()
+def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
+    cached = serving.cached_model(session, request.row)
+    if cached is None:
+        return None
+    predictor, record = cached.predictor, serving.record_of(request.row)
+    profile = predictor.model.profile_for("automl_explain")
+    outputs = serving.finite(cached(record))
+    output = request.output
+    if output is None:
+        output = serving.class_of(cached, request.row, outputs)
+    features = FeatureMap(predictor.encoder)
+    count = shapley.background_size(len(features.names), cached.seconds)
+    if request.background_rows:
+        count = 1 << (request.background_rows - 1).bit_length()
+
+    def predict(inputs: RawInputs) -> Tensor:
+        session.check()
+        predictions: Tensor = predictor(inputs)
+        return predictions[:, output]
+
+    row = predictor.reader.read([record])
+    background = background_rows(predictor.encoder, profile.typical, count)
+    shares, baseline = shapley.Game(predict, features, row, background, outputs[output]).solve()
+    serving.finite([*shares, baseline])
+    return Explanation(dict(zip(features.names, shares, strict=True)), baseline, output)
+
+
+@handles(StoredImportance)
+def stored_importance(session: Session, request: StoredImportance) -> Importances:
+    profile = _supervised(session).profile
+    if not profile or not profile.findings.importance:
+        raise WrongState(
+            "the fit did not measure this model's features",
+            "Pass a source_table of rows with known targets.",
+            "automl_fit does so from release 0.2 on, for the winner of a search that has ended, "
+            "where rows were held out and it would not take long.",
+        )
+    findings = profile.findings
+    return Importances(findings.metric, findings.importance_rows, findings.importance)
+
+
+@handles(ShuffleFeatures)
+def shuffle_features(session: Session, request: ShuffleFeatures) -> Importances:
+    model, notices = _supervised(session), predicting.shard(session, False)
+    encoder, repeats = model.encoder, request.repeats
+    own = model.profile.findings.metric if model.profile else "loss"
+    metric = request.metric or feature_importance.default_metric(encoder, own)
+    check_metric(metric, encoder)
+    most = min(request.max_rows, max(feature_importance.rows_that_fit(encoder), 2))
+    sample = _rows_received(session).sample(most)
+    if (count := len(sample.records)) < 2:
+        raise BadData("shuffling needs at least two rows with a target")
+    names, rows = FeatureMap(encoder).names, feature_importance.store_rows(session, encoder, sample)
+    seconds = seconds_per_row(model.card, [net.state_dict() for net in model.networks])
+    parts = min(math.ceil(seconds * count * repeats * len(names) / _TASK_SECONDS), len(names))
+    blob = session.get(predicting.Opened).name
+    tasks = [
+        feature_importance.shuffling(blob, rows, metric, features.tolist(), repeats)
+        for features in np.array_split(np.arange(len(names)), parts)
+    ]
+    losses = np.vstack(list(inference.each(session, tasks)))
+    if np.isnan(losses).all():
+        raise BadData(f"{metric} is undefined on these rows", "Pass more rows, or another metric.")
+    return Importances(metric, count, ranked(names, losses), tuple(notices))
+
+
+@handles(CompareRows)
+def compare_rows(session: Session, request: CompareRows) -> list[FeatureDrift]:
+    model = session.get(predicting.Opened).model
+    stored = model.profile_for("automl_drift").summaries
+    predicting.shard(session, False)  # its warnings would only repeat the result
+    blocks = _rows_received(session).blocks()
+    limits = request.significance, request.min_distance
+    return summaries.drift(model.encoder, model.card.layout, stored, blocks, *limits)
+
+
+def _supervised(session: Session) -> Model:
+    model = session.get(predicting.Opened).model
+    if model.encoder.task == "embedding":
+        raise WrongType("an embedding has no target, so its features have no importance")
+    return model
+
+
+def _rows_received(session: Session) -> ShardRows:
+    manifest = session.workload.manifest
+    if not manifest.shards:
+        raise BadData("the source table has no rows")
+    return ShardRows(session.store.folder, manifest, session.check)

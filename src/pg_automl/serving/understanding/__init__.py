@@ -1,0 +1,1 @@
+"""What is asked of a model beside its predictions: why, how sure, and on what rows."""
