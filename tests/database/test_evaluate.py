@@ -42,7 +42,9 @@ def test_classification(base, label):
         assert {name: found[prefix + name] for name in expected} == pytest.approx(
             expected, abs=1e-5
         )
-    assert len(found) == 2 * len(expected)
+    overall = [name for name in expected if ":" not in name]
+    assert all(f"baseline_weighted_{name}" in found for name in overall)
+    assert len(found) == 2 * (len(expected) + len(overall))
 
 
 def test_regression(base):

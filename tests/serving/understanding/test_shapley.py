@@ -89,7 +89,10 @@ def test_many_columns_of_many_types(known, known_dsn):
     known.execute(
         """CREATE TABLE mixed AS SELECT id, a AS "it's <a>", nullif(b > 0.5, id % 9 = 0) AS flag,
             nullif(round(b::numeric, 1), 0.5) AS tenths, kind, noise, error,
-            date '2020-01-01' + id AS day, ARRAY[noise, b, error] AS v, amount AS y FROM past"""
+            date '2020-01-01' + id AS day, ARRAY[noise, b, error] AS v,
+            jsonb_build_object('k', kind, 'n', b) AS doc, ARRAY[kind, grade] AS tags,
+            concat_ws(' ', 'the', grade, 'part', id, 'is of the kind', kind) AS words,
+            amount AS y FROM past"""
     )
     quick_fit(known, "mixed", "mixes")
     row = records(known, "mixed")[8]
@@ -99,6 +102,9 @@ def test_many_columns_of_many_types(known, known_dsn):
         known, "SELECT automl_predict_value('mixes', m) FROM mixed m WHERE id = 9"
     ) == total(found)
     assert {one.feature: one.value for one in found}["day"] == str(datetime.date(2020, 1, 10))
+    for function in ("automl_feature_importance", "automl_drift"):
+        listed = call(known, function, "mixes", "mixed")
+        assert sorted(one.feature for one in listed) == sorted({*row} - {"id", "y"})
     with AutoML(known_dsn) as automl:
         theirs = automl.explain("mixes", row)
     assert [one.contribution for one in theirs] == [one.contribution for one in found]

@@ -148,7 +148,7 @@ def _with_importance(
         return findings
     losses = np.ma.masked_invalid(list(inference.each(session, tasks)))
     store.release(name for task in tasks for name in task.inputs)
-    means = np.ma.average(losses, axis=0, weights=counts).filled(np.nan)
+    means = np.ma.filled(np.ma.average(losses, axis=0, weights=counts), np.nan)
     return replace(findings, importance=ranked(names, means), importance_rows=sum(counts))
 
 

@@ -35,7 +35,7 @@ class Decision:
     def choose(self, probabilities: Tensor) -> Tensor:
         """Each row's class."""
         if self.threshold is not None:
-            own = torch.arange(probabilities.shape[1]) == self.positive
+            own = torch.arange(probabilities.shape[1]) == (self.positive or 0)
             verdict = 3 * (probabilities >= self.threshold).to(probabilities.dtype) - 1
             probabilities = torch.where(own, verdict, probabilities)
         elif self.weights:

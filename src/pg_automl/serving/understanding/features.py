@@ -17,11 +17,6 @@ FIELDS: tuple[Field, ...] = ("scalars", "codes", "vectors", "image")
 """In the order of `RawInputs`."""
 
 
-def sources_of(item: Input) -> tuple[str, ...]:
-    """The columns that an input is made from."""
-    return (item.name,)
-
-
 def spans(encoder: Encoder, field: Field) -> Iterator[tuple[Input, slice]]:
     start = 0
     for item in encoder.in_field(field):
@@ -41,33 +36,30 @@ class FeatureMap:
     """A feature is a source column, or a channel of the signal."""
 
     def __init__(self, encoder: Encoder) -> None:
-        items = [item for item in encoder.inputs if item.field != "signal"]
-        columns = list(dict.fromkeys(name for item in items for name in sources_of(item)))
-        self.names = distinct_names(
-            [*columns, *(encoder.signal.channels if encoder.signal else ())]
-        )
-        self.columns = len(columns)
-        """The channels follow so many columns."""
+        columns = list(dict.fromkeys(i.name for i in encoder.inputs if i.field != "signal"))
+        channels = encoder.signal.channels if encoder.signal else ()
+        self.names = distinct_names([*columns, *channels])
+        self._columns = len(columns)
         places = {name: place for place, name in enumerate(columns)}
-        most = max((len(sources_of(item)) for item in items), default=1)
-        self._fields = []
-        for own in map(encoder.in_field, FIELDS):
-            sources = [[places[name] for name in (sources_of(i) * most)[:most]] for i in own]
-            sizes = torch.tensor([item.size for item in own], dtype=torch.int64)
-            self._fields.append((torch.tensor(sources, dtype=torch.int64).view(-1, most), sizes))
+        self._owners = [
+            torch.from_numpy(np.repeat([places[i.name] for i in own], [i.size for i in own])).long()
+            if own
+            else torch.zeros(0, dtype=torch.int64)
+            for own in map(encoder.in_field, FIELDS)
+        ]
+        """For each field, the feature that each of its values belongs to."""
 
     def mixed(self, kept: Tensor, own: RawInputs, other: RawInputs) -> RawInputs:
         """Rows that have `own`'s features where `kept`, (rows, features), and else `other`'s.
 
-        Either may be a single row, and `other`'s signal a single reading. An input that is made
-        from several columns is `own`'s only where all of them are.
+        Either may be a single row, and `other`'s signal a single reading.
         """
         parts = [
-            torch.where(kept[:, sources].all(2).repeat_interleave(sizes, dim=1), mine, theirs)
-            for (sources, sizes), mine, theirs in zip(self._fields, own[:4], other[:4], strict=True)
+            torch.where(kept[:, owners], mine, theirs)
+            for owners, mine, theirs in zip(self._owners, own[:4], other[:4], strict=True)
         ]
         if own.signal is not None and own.lengths is not None and other.signal is not None:
-            channels = kept[:, None, self.columns :]
+            channels = kept[:, None, self._columns :]
             parts.append(torch.where(channels, own.signal, other.signal.to(own.signal.dtype)))
             parts.append(own.lengths.expand(len(kept)))
         return RawInputs(*parts)

@@ -14,7 +14,7 @@ from pg_automl.common.errors import Corrupt
 from pg_automl.common.layout import DATE_TYPES, Column, Layout
 from pg_automl.data.encoder import Encoder, Input
 from pg_automl.protocol.understanding import FeatureDrift
-from pg_automl.serving.understanding.features import FIELDS, FeatureMap, sane, sources_of, spans
+from pg_automl.serving.understanding.features import FIELDS, FeatureMap, sane, spans
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
 _MOST_PARTS, _MIXTURES = 8, 4
@@ -49,7 +49,7 @@ class Summary:
 class Measure(NamedTuple):
     """One number or code for each row, which says something of a feature."""
 
-    features: tuple[str, ...]
+    feature: str
     item: Input | None
     subject: str
     """What a sentence about it is about, where that is not simply the column."""
@@ -82,9 +82,8 @@ def drift(
     columns = {column.name: column for column in layout.features}
     changes: dict[str, list[_Change]] = {name: [] for name in FeatureMap(encoder).names}
     for measure, summary, now in zip(measures, summaries, counts, strict=True):
-        change = _compared(measure, columns.get(measure.features[0]), summary, now)
-        for feature in measure.features:
-            changes[feature].append(change)
+        change = _compared(measure, columns.get(measure.feature), summary, now)
+        changes[measure.feature].append(change)
     found = []
     for feature, own in changes.items():
         real = [change for change in own if change.chance * len(own) < significance]
@@ -97,20 +96,20 @@ def drift(
 def _measures(encoder: Encoder, records: np.ndarray) -> Iterator[Measure]:
     for field in FIELDS:
         for item, span in spans(encoder, field):
-            features, values = sources_of(item), records[field][:, span]
-            subject = "" if features == (item.name,) else item.name
+            name, values = item.name, records[field][:, span]
+            subject = "" if item.label == name else item.label
             if field == "codes":
-                yield Measure(features, item, subject, values[:, 0])
+                yield Measure(name, item, subject, values[:, 0])
             elif item.size == 1:
-                yield Measure(features, item, subject, sane(item, values)[:, 0])
+                yield Measure(name, item, subject, sane(item, values)[:, 0])
             else:
                 for part, numbers in _parts(item, sane(item, values)):
-                    yield Measure(features, None, f"{part} of {subject or 'its numbers'}", numbers)
+                    yield Measure(name, None, f"{part} of {subject or 'its numbers'}", numbers)
     if signal := encoder.signal:
         levels = records["mean"].astype(np.float64) + (signal.origin or 0)
         for at, name in enumerate(FeatureMap(encoder).names[-len(signal.channels) :]):
-            yield Measure((name,), None, "its mean", levels[:, at])
-            yield Measure((name,), None, "its standard deviation", records["spread"][:, at])
+            yield Measure(name, None, "its mean", levels[:, at])
+            yield Measure(name, None, "its standard deviation", records["spread"][:, at])
 
 
 def _parts(item: Input, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
