@@ -110,11 +110,15 @@ def test_an_arrays_shape_chooses_the_family(db):
         " array_fill(id % 2, '{6,6,3}') AS colour, array_fill(id % 2, '{20}') AS flat"
         " FROM generate_series(1, 20) id"
     )
-    cases = [("square", None, "cnn"), ("colour", None, "cnn"), ("flat", None, "mlp")]
-    cases += [("square", "signal_net", "signal_net"), ("flat", "signal_net", "signal_net")]
+    of_tables = {"linear", "trees", "mlp", "gaussian_process"}
+    cases = [("square", None, {"cnn"}), ("colour", None, {"cnn"}), ("flat", None, of_tables)]
+    cases += [("square", "signal_net", {"signal_net"}), ("flat", "signal_net", {"signal_net"})]
     for number, (column, family, expected) in enumerate(cases):
         assert fit(db, out=f"m{number}", features=column, family=family).failed == 0
-        assert value(db, f"SELECT DISTINCT model_type FROM m{number}_info") == expected
+        query = (
+            f"SELECT jsonb_path_query_array(plan, '$.architectures.family') FROM m{number}_summary"
+        )
+        assert set(value(db, query)) == expected
     db.execute("CREATE VIEW short AS SELECT 5 AS id, ARRAY[1, 2] AS flat")
     with refused(db, "22000", "id = 5 has shape [2]", "takes [20]"):
         call(db, "automl_predict", "m2", "short", "p")
@@ -136,9 +140,6 @@ def test_an_embedding_has_a_row_for_each_window(waves):
 
 
 def test_a_callers_ensemble_is_not_thinned_by_default(waves):
-    for out, params, within in (("a", "sweeps=1", 2), ("b", "ensemble=2", None)):
-        fit(waves, out=out, automl_params=params, run=False, **READINGS)
-        assert (
-            value(waves, f"SELECT plan #> '{{search,ensemble_within}}' FROM {out}_summary")
-            == within
-        )
+    fit(waves, automl_params="ensemble=2", run=False, **READINGS)
+    search = value(waves, "SELECT plan -> 'search' FROM m_summary")
+    assert (search["ensemble"], search["ensemble_within"]) == (2, None)

@@ -74,15 +74,16 @@ def test_replicas_and_folds_are_averaged_and_pruned_together(db):
 def test_an_ensemble_of_refits(db):
     optimizers = [ADAM | {"lr": [0.01, 0.1, "log"]}]
     winner = fit(db, "R=9, folds=2, refit=true, ensemble=2", optimizers=optimizers)
-    *searched, first, second, ensemble = info(db)
+    searched, ensemble, refits = (trials := info(db))[:15], trials[15], trials[16:]
     leaders = sorted(searched, key=lambda trial: trial.score)[:2]
     assert (winner.trials, winner.mst_key, ensemble.kind) == (15, ensemble.mst_key, "ensemble")
-    assert ensemble.parents == [first.mst_key, second.mst_key]
-    for refit, parent in zip((first, second), leaders, strict=True):
-        assert (refit.kind, refit.parents) == ("refit", [parent.mst_key])
+    assert ensemble.parents == [refit.mst_key for refit in refits]
+    assert sum(refit.weight for refit in refits) == pytest.approx(1)
+    for refit in refits:
+        (parent,) = (trial for trial in leaders if refit.parents == [trial.mst_key])
+        assert refit.kind == "refit"
         assert (refit.score, refit.iterations) == (parent.score, parent.iterations)
-    # The loss is convex, so that of a mean is at most the mean of the losses.
-    assert 0 < winner.score <= statistics.fmean(trial.score for trial in leaders)
+    assert 0 < winner.score <= leaders[0].score
     assert evaluate(db)["accuracy"] > 0.9
 
 
@@ -90,8 +91,9 @@ def test_an_ensembles_score_is_that_of_its_stored_model(db):
     db.execute("CREATE VIEW early AS SELECT * FROM sums WHERE id <= 150")
     db.execute("CREATE VIEW late AS SELECT * FROM sums WHERE id > 150")
     arguments = {"source": "early", "validation_table": "late", "objective": "mae"}
-    winner = fit(db, "R=3, ensemble=3, replicas=2", optimizers=[ADAM], **arguments)
-    assert len(info(db)[-1].parents) == 3
+    quick = [ADAM | {"lr": [0.03, 0.1, "log"]}]
+    winner = fit(db, "R=9, ensemble=3, replicas=2", optimizers=quick, **arguments)
+    assert info(db)[-1].is_best and len(info(db)[-1].parents) > 1
     assert evaluate(db, source="late")["mae"] == pytest.approx(winner.score, rel=1e-4)
 
 

@@ -55,9 +55,9 @@ _READINGS = {"signal_table": "readings", "signal_key": "sample", "signal_order":
 _POOLED = '{"preset": "pooled", "sample_scaling": true, "compressor_pool_size": 2}'
 MODELS = {
     "bands": ("mixed", {"target": "band", "exclude": _MIXED, "automl_params": "R=3, ensemble=2"}),
-    "amounts": ("mixed", {"target": 'y, "Z", pair', "exclude": _MIXED}),
-    "sums": ("base", {"target": "label", "features": "x1, x2"}),
-    "gaps": ("base", {"target": "gap", "features": "x1, x2"}),
+    "amounts": ("mixed", {"target": 'y, "Z", pair', "exclude": _MIXED, "family": "mlp"}),
+    "sums": ("base", {"target": "label", "features": "x1, x2", "family": "mlp"}),
+    "gaps": ("base", {"target": "gap", "features": "x1, x2", "family": "mlp"}),
     "from_readings": ("samples", {"target": "pace", "model_params_grid": _POOLED, **_READINGS}),
     "from_arrays": (
         "waves",

@@ -33,7 +33,7 @@ def search_defaults(
         return {}
     if not is_open(draft, options):
         return {"R": max(family.search(schema)["R"], options.search.get("eta", 3))}
-    unwanted = {"ensemble_within"} if "ensemble" in options.search else set()
+    unwanted = set[str]()
     if draft.portfolio:
         search = _after_a_portfolio(schema, draft.max_seconds)
     else:
