@@ -61,7 +61,7 @@ def test_a_threshold_between_neighbouring_floats_keeps_them_apart():
     low = np.float32(1)
     high = np.nextafter(low, np.float32(2))
     threshold = np.array([float(low) + 0.9 * float(high - low)])
-    tree = Trees.one(0, np.array([[~0, ~1]]), np.zeros(1), threshold, np.array([[3.0], [7.0]]))
+    tree = Trees.one(np.array([[~0, ~1]]), np.zeros(1), threshold, np.array([[3.0], [7.0]]))
     assert Walker(tree, 1)(torch.tensor([[low], [high]])).tolist() == [[3], [7]]
 
 
@@ -86,7 +86,7 @@ def replacing(name, change):
 
 def chain(weights, depth=65):
     pairs = np.column_stack([~np.arange(depth), np.append(np.arange(1, depth), ~depth)])
-    tree = Trees.one(0, pairs, np.zeros(depth), np.zeros(depth), np.zeros((depth + 1, 1)))
+    tree = Trees.one(pairs, np.zeros(depth), np.zeros(depth), np.zeros((depth + 1, 1)))
     weights.update(tree._asdict())
 
 

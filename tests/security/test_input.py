@@ -103,9 +103,11 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
             run(user)
         user.execute(restore)
     # A network that may not be built is its trial's failure.
+    as_module = edit("summary", "plan", "architectures,0", module)
+    of_module = edit("info", "ledger", "config,family", "module")
     for text, statement in [
         ("the limit is", edit("info", "ledger", "config,model,width", 10**9)),
-        ("not been made available", edit("summary", "plan", "architectures,0", module)),
+        ("not been made available", f"{as_module}; {of_module}"),
     ]:
         user.execute(statement)
         with cheaply():

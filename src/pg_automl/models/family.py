@@ -169,6 +169,9 @@ class Family(ABC):
     parameters: Registry
     uses_optimizer = True
     """False when none of its forms learns by gradient descent."""
+    gains_from_bagging = False
+    """Its folds' models are small and unlike, so a default search keeps them all and does not
+    refit."""
 
     def parameter(self, key: str) -> Parameter:
         """The definition of a model key, spelt in any letter case."""

@@ -34,7 +34,8 @@ class Budget:
         if not ledger.plan.search.get("refit") or self._deadline == math.inf:
             return 0.0
         done = sum(trial.iterations * len(trial.runs) for trial in ledger.of_kind("trial"))
-        wanted = sum(trial.iterations for trial in ledger.finalists())
+        refitted = (t for t in ledger.finalists() if t.config.family not in ledger.plan.bagged)
+        wanted = sum(trial.iterations for trial in refitted)
         wanted *= ledger.plan.search.get("replicas", 1)
         pace = (time.monotonic() - self._training_began) / max(done, 1)
         most = _LARGEST_REFIT_SHARE * (self._deadline - self._training_began)

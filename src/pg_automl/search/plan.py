@@ -43,6 +43,8 @@ class Plan:
     """By model_id, the blob of weights that its trials start from."""
     portfolio: tuple[tuple[Config, ...], ...] = ()
     """Configurations to train in full before any others, in rounds."""
+    bagged: tuple[str, ...] = ()
+    """Families that are not refitted: the average of their folds' models is the better model."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""

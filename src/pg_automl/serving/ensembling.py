@@ -22,8 +22,8 @@ from pg_automl.search.trial import mean_evaluation
 from pg_automl.serving.model import tempered
 from pg_automl.training.scoring.metrics import Scorer, Sums
 
-_STEPS = 16
-_MOST_BAGS, _BAGGED_ROWS = 8, 6000
+_STEPS, _BAGGED_STEPS = 16, 10
+_MOST_BAGS, _BAGGED_ROWS = 6, 6000
 """Selection overfits few rows, so it is repeated on resamples that add up to about this many."""
 _LEAST_WEIGHT, _MOST_MEMBERS = 0.04, 8
 _ALIKE = 5e-4
@@ -86,6 +86,7 @@ class Selection:
             guide = "log_loss"
         scorer = self._scorer_of([guide])
         bags = min(max(_BAGGED_ROWS // rows, 1), _MOST_BAGS)
+        steps = _BAGGED_STEPS if bags > 2 else _STEPS
         total = torch.zeros(trials, dtype=torch.float64)
         for _ in range(bags):
             size = min(rows, max(_SELECTION_VALUES // outputs, 1000))
@@ -98,7 +99,7 @@ class Selection:
                 score = scorer.measures(scorer.tally(blended, *given)).get(guide, math.nan)
                 return direction(guide) * score if math.isfinite(score) else math.inf
 
-            total += _greedy(self._all.predictions[:, bag], badness) / bags
+            total += _greedy(self._all.predictions[:, bag], badness, steps) / bags
         return self._without_the_least(total)
 
     def _without_the_least(self, weights: Tensor) -> Tensor:
@@ -144,10 +145,10 @@ def evaluation_of(
     return Evaluation(0, 0.0, training, validation, confusion=scorer.confusion(sums))
 
 
-def _greedy(predictions: Tensor, badness: Callable[[Tensor], float]) -> Tensor:
+def _greedy(predictions: Tensor, badness: Callable[[Tensor], float], steps: int) -> Tensor:
     """Add, again and again, the trial that most improves the average."""
     total, chosen, scores = torch.zeros_like(predictions[0]), [], []
-    for count in range(1, _STEPS + 1):
+    for count in range(1, steps + 1):
         score, best = min((badness((total + own) / count), n) for n, own in enumerate(predictions))
         total += predictions[best]
         chosen.append(best)

@@ -110,12 +110,12 @@ def _extend(db: Database, outputs: Outputs, ledger: Ledger, more: int) -> None:
     search = ledger.plan.search
     if "sweeps" not in search:
         raise InvalidParameter(f"more_sweeps is for hyperband, and this is {ledger.plan.method}")
-    if search["sweeps"]:
-        longer = policy_type(ledger.plan.method).resolve(
-            search | {"sweeps": search["sweeps"] + more}
-        )
-        ledger.plan = replace(ledger.plan, search=longer)
-        db.update(outputs.summary, {"plan": serial.dump(ledger.plan)})
+    # With no patience, a search has had its portfolio and no sweep.
+    unswept = ledger.plan.portfolio and search.get("patience") == 0
+    sweeps = more if unswept else search["sweeps"] and search["sweeps"] + more
+    longer = policy_type(ledger.plan.method).resolve(search | {"sweeps": sweeps, "patience": None})
+    ledger.plan = replace(ledger.plan, search=longer)
+    db.update(outputs.summary, {"plan": serial.dump(ledger.plan)})
 
 
 def _commit(db: Database) -> None:

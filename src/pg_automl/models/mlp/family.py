@@ -20,6 +20,7 @@ from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack
 
 class Mlp(Family):
     name = "mlp"
+    gains_from_bagging = True
     parameters = {
         "depth": Parameter(int, 2, low=0, high=64),
         "width": Parameter(int, 64, low=1),

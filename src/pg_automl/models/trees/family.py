@@ -44,6 +44,7 @@ LIGHTGBM_PARAMETERS = {
 class TreesFamily(Family):
     name = "trees"
     uses_optimizer = False
+    gains_from_bagging = True
     parameters = {
         "num_boost_round": Parameter(int, 50, low=1, high=10_000),
         "early_stopping_rounds": Parameter(int, 50, low=0),

@@ -37,26 +37,33 @@ class Trees(NamedTuple):
         return Trees(roots, groups, lefts, features, torch.zeros(0), torch.zeros(0, width))
 
     @staticmethod
-    def one(
-        group: int, pairs: np.ndarray, features: np.ndarray, thresholds: np.ndarray,
-        leaves: np.ndarray,
+    def of(
+        groups: np.ndarray, counts: np.ndarray, pairs: np.ndarray, features: np.ndarray,
+        thresholds: np.ndarray, leaves: np.ndarray,
     ) -> Trees:  # fmt: skip
-        """A tree from its splits, parents first. `pairs` is (splits, 2): each child's place among
-        the splits, or the complement of its place among the leaves."""
-        nodes = np.append(0 if len(pairs) else ~0, pairs)
-        splits = np.maximum(nodes, -1)
+        """Trees from their splits, tree after tree and parents first. `counts` has each tree's
+        number of splits. `pairs` is (splits, 2): each child's place among its tree's splits, or the
+        complement of its place among its tree's leaves."""
+        firsts = counts.cumsum() - counts
+        owners = np.repeat(np.arange(len(counts)), 2 * counts + 1)
+        roots = 2 * firsts + np.arange(len(counts))
+        nodes = np.insert(pairs.ravel(), 2 * firsts, np.where(counts, 0, ~0))
+        is_leaf = nodes < 0
+        splits = np.where(is_leaf, -1, firsts[owners] + nodes)
         # The greatest float32 that is not above the threshold divides float32 values as it does.
         rounded = thresholds.astype(np.float32)
         rounded = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
-        arrays = (
-            np.zeros(1, np.int32),
-            np.full(1, group, np.int32),
-            np.where(nodes < 0, np.arange(len(nodes)), 1 + 2 * nodes).astype(np.int32),
-            np.append(features, 0)[splits].astype(np.int32),
-            np.append(rounded, 0)[splits].astype(np.float32),
-            leaves[~nodes[nodes < 0]].astype(np.float32),
-        )
+        lefts = np.where(is_leaf, np.arange(len(nodes)), roots[owners] + 1 + 2 * nodes)
+        indices = roots, groups, lefts, np.append(features, 0)[splits]
+        values = np.append(rounded, 0)[splits], leaves[(firsts[owners] + owners + ~nodes)[is_leaf]]
+        arrays = [x.astype(np.int32) for x in indices] + [x.astype(np.float32) for x in values]
         return Trees(*map(torch.from_numpy, arrays))
+
+    @staticmethod
+    def one(
+        pairs: np.ndarray, features: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray
+    ) -> Trees:
+        return Trees.of(np.zeros(1), np.array([len(pairs)]), pairs, features, thresholds, leaves)
 
     @staticmethod
     def join(parts: Sequence[Trees]) -> Trees:

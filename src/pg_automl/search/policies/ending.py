@@ -14,10 +14,11 @@ def next_step(ledger: Ledger, refit: bool) -> Step | None:
     if not refit or not (winner := ledger.winner()):
         return None
     chosen = [ledger.trials[key] for key in ledger.origins(winner)]
+    chosen = [trial for trial in chosen if trial.config.family not in ledger.plan.bagged]
     keys = {trial.key for trial in chosen}
     if overtaken := [t for t in ledger.of_kind("refit") if t.open and t.parents[0] not in keys]:
         return Close(overtaken, "pruned")  # by the sweeps that were added after a stop
-    return _refit(ledger, chosen)
+    return _refit(ledger, chosen) if chosen else None
 
 
 def _refit(ledger: Ledger, chosen: list[Trial]) -> Step | None:

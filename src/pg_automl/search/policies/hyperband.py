@@ -28,7 +28,7 @@ class Hyperband(Policy):
         "eta": Parameter(int, 3),
         "skip_last": Parameter(int, 0),
         "sweeps": Parameter(int, 1, low=0),
-        "patience": Parameter(int, low=1),
+        "patience": Parameter(int, low=0),
         "sampler": Parameter(str, "random", ("random", "tpe")),
         **SHARED_PARAMETERS,
     }
@@ -39,6 +39,7 @@ class Hyperband(Policy):
         self.schedule = _schedule(self.search)
         self._diagonals = diagonals(self.schedule)
         self._length = sum(diagonal[0].r_i for diagonal in self._diagonals)
+        self._portfolio_only = bool(plan.portfolio) and self.search["patience"] == 0
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,14 +52,16 @@ class Hyperband(Policy):
     def size(self) -> SearchSize:
         sweeps = self.search["sweeps"]
         work = sum(rung.n_i * rung.r_i for rung in self.schedule)
-        if not sweeps:
-            return SearchSize(None, None)
         first = self.plan.portfolio
+        if self._portfolio_only:
+            sweeps = 0
+        elif not sweeps:
+            return SearchSize(None, None)
         iterations = PORTFOLIO_ITERATIONS * sum(map(len, first)) + sweeps * work
         return SearchSize(len(first) + sweeps * len(self._diagonals), iterations)
 
     def explore(self, ledger: Ledger) -> Step | None:
-        if step := portfolio.next_step(ledger):
+        if (step := portfolio.next_step(ledger)) or self._portfolio_only:
             return step
         trials = ledger.of_kind("trial")
         sweep = max((trial.sweep for trial in trials), default=0)
@@ -68,7 +71,7 @@ class Hyperband(Policy):
         if not ledger.leaders(1):
             return None  # a whole sweep has failed, and so would the next
         patience = self.search["patience"]
-        if patience and sweep - _last_gain(ledger) >= patience:
+        if patience is not None and sweep - _last_gain(ledger) >= patience:
             return None
         return self._in_sweep(ledger, sweep + 1, [])
 

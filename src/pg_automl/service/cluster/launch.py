@@ -95,7 +95,8 @@ def _fork_segments(scratch: Path) -> None:
     """Import torch once, in a fork server, and not again for each segment and its replacements."""
     dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
     # Optimizers import torch._dynamo, which takes as long as torch.
-    get_mp_context().set_forkserver_preload(["pg_automl.service.cluster.segment", "torch._dynamo"])
+    modules = ["pg_automl.service.cluster.segment", "torch._dynamo", "lightgbm", "sklearn.tree"]
+    get_mp_context().set_forkserver_preload(modules)
     # Its socket goes in scratch, which is cleared after a crash, by a path short enough to bind.
     tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_PATH)}"
     multiprocessing.util.get_temp_dir()

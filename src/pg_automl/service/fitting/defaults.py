@@ -6,6 +6,7 @@ from typing import Any
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family
+from pg_automl.models.registry import family_named
 from pg_automl.search.plan import PORTFOLIO_ITERATIONS, Plan, SearchOptions
 from pg_automl.search.policies import policy_type
 
@@ -44,6 +45,12 @@ def search_defaults(
         unwanted |= {"folds", "refit"}
     if draft.max_seconds is not None and not options.search:
         search |= {"sweeps": 0, "patience": _PATIENCE}
+    elif (
+        draft.portfolio
+        and len(draft.architectures) > 1
+        and not (options.search or options.has_grid)
+    ):
+        search["patience"] = 0  # a sweep would double the time, for little gain
     return {k: v for k, v in search.items() if k in policy.parameters and k not in unwanted}
 
 
@@ -58,6 +65,12 @@ def _after_a_portfolio(schema: Schema, seconds: float | None) -> dict[str, Any]:
         "R": PORTFOLIO_ITERATIONS,
         "ensemble": _FINALISTS,
         "folds": _FOLDS if folded else 1,
-        # A table's folds are kept as a bag. A signal's models are too large to keep five of each.
-        "refit": affordable and (not folded or schema.signal is not None),
+        "refit": affordable or folded,
     }
+
+
+def bagged(plan: Plan, options: SearchOptions) -> tuple[str, ...]:
+    """The families that a default refit passes over."""
+    if not plan.portfolio or plan.search.get("folds", 1) < 2 or "refit" in options.search:
+        return ()
+    return tuple(a.family for a in plan.architectures if family_named(a.family).gains_from_bagging)

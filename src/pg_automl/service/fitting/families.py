@@ -73,11 +73,11 @@ def contenders(
     return found
 
 
-def in_rounds(found: Sequence[Contender]) -> tuple[tuple[Config, ...], ...]:
+def in_rounds(found: Sequence[Contender], budgeted: bool) -> tuple[tuple[Config, ...], ...]:
     """The cheapest alone, so that there is a model early; then each family's first; then more."""
     lists = [contender.portfolio for contender in found if contender.portfolio]
     firsts = [configs[0] for configs in lists]
-    later = (slice(1, 3), slice(3, None))
+    later = (slice(1, 3), slice(3, None)) if budgeted else (slice(1, None),)
     rounds = [firsts[:1], firsts[1:], *(itertools.chain(*(c[s] for c in lists)) for s in later)]
     return tuple(filter(None, map(tuple, rounds)))
 

@@ -17,7 +17,7 @@ from pg_automl.models.registry import default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.search.policies import policy_type
 from pg_automl.service.fitting import checks, families, staging
-from pg_automl.service.fitting.defaults import is_open, search_defaults
+from pg_automl.service.fitting.defaults import bagged, is_open, search_defaults
 
 _COMMON_MEASURE = {"classification": "log_loss", "regression": "mse", "embedding": "loss"}
 _KEPT_SIGNAL_MODELS = 3
@@ -53,6 +53,7 @@ def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[P
     if encoder.task == "embedding" and search.get("ensemble", 1) > 1:
         raise InvalidParameter("embeddings cannot be averaged, so ensemble must be 1")
     plan = replace(plan, search=search, objective=_objective(plan, options, encoder.task))
+    plan = replace(plan, bagged=bagged(plan, options))
     if plan.portfolio and encoder.signal and options.keep_models is None:
         plan = replace(plan, keep_models=_KEPT_SIGNAL_MODELS)
     if plan.method == "stages":
@@ -70,7 +71,7 @@ def _with_families(
         draft,
         architectures=tuple(contender.architecture for contender in found),
         space=draft.space if draft.space.arms else searched,
-        portfolio=families.in_rounds(found),
+        portfolio=families.in_rounds(found, draft.max_seconds is not None),
     )
 
 

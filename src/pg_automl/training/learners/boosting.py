@@ -6,8 +6,6 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from pg_automl.common.schema import Schema
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
@@ -88,7 +86,7 @@ class Boosting(ForestLearner):
         if not (self._patience and held):
             return problem
         judge = objective_of(heads, held.labels.weighted(self.settings, manifest), self.settings)
-        return replace(problem, held_features=torch.from_numpy(held.features), held_objective=judge)
+        return replace(problem, held_features=held.features, held_objective=judge)
 
     def _read(self, split: int | None, key: tuple[Any, ...]) -> Generator[None, None, Any]:
         seed, most = self.plan.seed, self.most_rows

@@ -15,7 +15,6 @@ from pg_automl.common.limits import MAX_FOREST_VALUES
 from pg_automl.models.trees.categories import CategoryTables
 from pg_automl.models.trees.forest import Forest
 from pg_automl.models.trees.tensors import Trees, require_finite
-from pg_automl.models.trees.walking import Walker
 from pg_automl.training.trees.booster import Block
 from pg_automl.training.trees.objectives import Objective
 
@@ -28,7 +27,7 @@ class Problem:
     """None where no feature varies."""
     categories: CategoryTables
     objective: Objective
-    held_features: torch.Tensor | None = None
+    held_features: np.ndarray | None = None
     held_objective: Objective | None = None
 
 
@@ -61,7 +60,7 @@ class BoostedTrees:
         if self._kept.size + self._later.size + trees.size > MAX_FOREST_VALUES:
             self.finished = True
             return
-        loss = yield from self._held_out_loss(problem, trees, scores)
+        loss = yield from self._held_out_loss(problem, block, scores)
         self._scores, self.rounds = scores | {"training": block.scores()}, self.rounds + rounds
         outputs = len(scores["training"])  # of two classes, only the second has a score
         trees = trees._replace(groups=trees.groups + len(self._base) - outputs)
@@ -114,11 +113,10 @@ class BoostedTrees:
 
     @staticmethod
     def _held_out_loss(
-        problem: Problem, trees: Trees, scores: dict[str, np.ndarray]
+        problem: Problem, block: Block, scores: dict[str, np.ndarray]
     ) -> Generator[None, None, float | None]:
         if problem.held_objective is None or problem.held_features is None:
             return None
-        added = Walker(trees, len(scores["validation"]))(problem.held_features)
-        scores["validation"] = scores["validation"] + added.numpy().T
+        scores["validation"] = scores["validation"] + block.added(problem.held_features)
         yield
         return problem.held_objective.loss(scores["validation"])

@@ -14,7 +14,7 @@ from pg_automl.training.trees.objectives import Objective
 
 _REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
 _BINNED_ROWS = 50_000
-_FIELDS = ("left_child", "right_child", "split_feature", "threshold", "leaf_value")
+_FIELDS = ("num_leaves", "left_child", "right_child", "split_feature", "threshold", "leaf_value")
 
 
 def binned(features: np.ndarray, max_bin: int) -> lightgbm.Dataset:
@@ -63,6 +63,11 @@ class Block:
         self._booster.eval_train(look)
         return found[0]
 
+    def added(self, features: np.ndarray) -> np.ndarray:
+        """What it adds to other rows' scores."""
+        added = np.asarray(self._booster.predict(features, raw_score=True, num_threads=1))
+        return added.reshape(len(features), -1).T.astype(np.float32)
+
     def trees(self) -> Trees:
         return trees_of(self._booster)
 
@@ -73,10 +78,9 @@ class Block:
 def trees_of(booster: lightgbm.Booster) -> Trees:
     """Read from its text, which is several times quicker to have than its JSON."""
     text, outputs = booster.model_to_string(), booster.num_model_per_iteration()
-    fields = [re.findall(f"\n{name}=(.*)", text) for name in _FIELDS]
-    trees = [Trees.none(1)]
-    for index, lines in enumerate(zip(*fields, strict=True)):
-        left, right, features, thresholds, leaves = (np.array(x.split(), float) for x in lines)
-        pairs = np.column_stack([left, right]).astype(np.int64)
-        trees.append(Trees.one(index % outputs, pairs, features, thresholds, leaves[:, None]))
-    return Trees.join(trees)
+    sizes, left, right, features, thresholds, leaves = (
+        np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), float) for name in _FIELDS
+    )
+    groups, counts = np.arange(len(sizes)) % outputs, sizes.astype(np.int64) - 1
+    pairs = np.column_stack([left, right]).astype(np.int64)
+    return Trees.of(groups, counts, pairs, features, thresholds, leaves[:, None])

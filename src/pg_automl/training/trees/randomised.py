@@ -58,4 +58,4 @@ def tree_of(estimator: Any, outputs: np.ndarray, width: int) -> Trees:
     pairs = places[np.column_stack([tree.children_left, tree.children_right])[is_split]]
     leaves = np.zeros((len(pairs) + 1, width))
     leaves[:, outputs] = tree.value[~is_split].reshape(len(leaves), -1)
-    return Trees.one(0, pairs, tree.feature[is_split], tree.threshold[is_split], leaves)
+    return Trees.one(pairs, tree.feature[is_split], tree.threshold[is_split], leaves)
