@@ -67,15 +67,15 @@ def from_debian(major: int | None = None, extensions: Sequence[str] = ()) -> Ins
     return _cached(name, "apt", lambda tree: debian.unpack(tree, major, extensions))
 
 
-def from_conda(major: int | None = None) -> Installation:
+def from_conda(major: int | None = None, extensions: Sequence[str] = ()) -> Installation:
     major = major or MAJORS[-1]
 
     def create(tree: Path) -> None:
         channel = ["--override-channels", "-c", "conda-forge"]
-        package = f"postgresql-plpython={major}"
-        system.run([conda_program() or "conda", "create", "-y", "-p", tree, *channel, package])
+        packages = [f"postgresql-plpython={major}", *extensions]
+        system.run([conda_program() or "conda", "create", "-y", "-p", tree, *channel, *packages])
 
-    return _cached(f"conda-{major}", "conda-forge", create)
+    return _cached("-".join(["conda", str(major), *extensions]), "conda-forge", create)
 
 
 def conda_program() -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Learnt, TrainingRows
 from pg_automl.data.kinds.category import differs_in_most_rows
+from pg_automl.data.probe import evenly
 from pg_automl.data.values.parsing import is_blank
 from pg_automl.data.values.scalars import is_null
 from pg_automl.data.words.prose import usual_words
@@ -24,6 +26,7 @@ _TOPICS, _ROWS_A_TOPIC = 16, 25
 _PHRASE, _NAMED_PHRASE, _SENTENCE = 2.8, 1.5, 5
 """Words."""
 _MANY_TEXTS, _OFTEN_NEW = 100, 0.1
+_SAMPLE_ROWS = 10_000
 
 
 class Text(Bagged):
@@ -37,6 +40,10 @@ class Text(Bagged):
             return False
         assert isinstance(column, Texts)
         counts = _written(rows.counts(column))
+        if not differs_in_most_rows(counts, column.overflow) and not column.fully_coded:
+            # Codes tell long texts apart by their starts, which may be all the same.
+            sample = column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS))
+            counts = _written(Counter(text for text in sample if text))
         if differs_in_most_rows(counts, column.overflow):
             return usual_words(counts) >= (_NAMED_PHRASE if rows.spool.layout.chosen else _PHRASE)
         # Texts that all repeat are told apart as categories.

@@ -1,0 +1,180 @@
+"""Free text: which columns are, what is learnt from them, and that no target leaks."""
+
+import dataclasses
+import uuid
+
+import numpy as np
+import pytest
+
+from pg_automl.common.errors import Corrupt
+from pg_automl.common.layout import Column
+from pg_automl.data.kinds.text import Text
+from tests.support.preparing import prepare
+from tests.support.routes import ROUTES, bulk, load, onnx_session, records
+from tests.support.sql import call, evaluate, fit, notices, refused, value
+
+ROWS = 400
+LANGUAGES = {
+    "English": ("the parcel box came today and was left at my door".split(), "good", "awful", " "),
+    "Russian": ("посылка пришла сегодня и лежит у моей двери".split(), "хорошо", "ужасно", " "),
+    "Hindi": ("पार्सल आज आया और मेरे दरवाज़े पर रखा है".split(), "अच्छा", "खराब", " "),
+    "Chinese": ("包裹 今天 到了 放在 我的 门口 快递 盒子".split(), "很好", "糟糕", ""),
+    "Thai": ("พัสดุ มาถึง วันนี้ และ วางไว้ ที่ ประตู".split(), "ดีมาก", "แย่", ""),
+}
+REVIEWS = """
+SELECT setseed(0.2);
+CREATE TABLE base AS
+SELECT id, x, 2 * good::int + x AS y,
+       CASE WHEN id % 40 > 0 THEN format('Order %s %s was %s', id, repeat('well, ', id % 3 * 100),
+                                         (ARRAY['awful', 'lovely 😀'])[good::int + 1]) END AS review
+FROM (SELECT id, random() AS x, random() < 0.5 AND id % 40 > 0 AS good
+      FROM generate_series(1, 400) id) drawn
+"""
+
+
+def noise(random, rows=ROWS, words=12):
+    return [" ".join(map("".join, random.choice(list("abcdefg"), (words, 3)))) for _ in range(rows)]
+
+
+def correlation(prepared, rows=slice(None)):
+    """Of the text's score with the target, as a model gets them."""
+    found = prepared.records[rows]
+    scores = found["vectors"][:, 1]
+    return np.corrcoef(scores, found["targets"][:, 0])[0, 1] if scores.any() else 0
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_any_language(language):
+    words, good, bad, space = LANGUAGES[language]
+    random, y = np.random.default_rng(0), np.arange(ROWS) % 2 + 0.5
+    texts = [
+        space.join(random.permutation([*random.choice(words, 6), good if n > 1 else bad]))
+        for n in y
+    ]
+    prepared = prepare({"t": texts}, {"y": y})
+    assert "features: t (text)" in prepared.notices
+    assert correlation(prepared, prepared.records["fold"] == 0) > 0.9
+
+
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda n: str(uuid.UUID(int=n * 7**40)),
+        lambda n: f"AB-{n} X{n % 7} {n % 13}C",
+        lambda n: f"user{n}@example.com",
+        lambda n: f"https://example.com/a/long/path?id={n}",
+        lambda n: f"{n} North Main Street, Springfield, IL",
+        lambda n: f"Alte Berliner Straße {n}, 10115 Berlin",
+        lambda n: f"北京市朝阳区建国路{n}号",
+        lambda n: f"+44 20 7946 {n:04}",
+    ],
+)
+def test_ids_codes_and_addresses_are_left_out(spelt):
+    numbers = np.arange(100.0)
+    prepared = prepare({"t": list(map(spelt, range(100))), "x": numbers}, {"y": numbers})
+    assert "left out: t (differs in most rows)" in prepared.notices
+
+
+def test_texts_that_differ_only_after_a_long_preamble():
+    texts = ["Dear customer, thank you. " * 20 + own for own in noise(np.random.default_rng(0))]
+    prepared = prepare({"t": texts}, {"y": [text.count("b") + 0.5 for text in texts]})
+    assert correlation(prepared) > 0.5
+
+
+def test_sentences_that_all_repeat_are_categories():
+    texts = noise(np.random.default_rng(0), 10) * 20
+    prepared = prepare({"t": texts, "x": np.arange(200.0)}, {"y": np.arange(200.0)})
+    assert prepared.encoder.inputs[0].kind == "category"
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_text_that_says_nothing_scores_nothing(folds):
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        prepared = prepare({"t": noise(random)}, {"y": random.normal(size=ROWS)}, folds=folds)
+        assert not prepared.records["vectors"][:, 1].any()
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_row_s_numbers_owe_nothing_to_the_targets_of_its_fold(folds):
+    random = np.random.default_rng(0)
+    texts = noise(random)
+    y = np.array([text.count("a") for text in texts]) + random.normal(size=ROWS)
+    before = prepare({"t": texts}, {"y": y}, folds=folds)
+    held = before.records["fold"] == 0
+    y[held] = random.permutation(y[held])
+    after = prepare({"t": texts}, {"y": y}, folds=folds)
+    assert correlation(before, held) > 0.5 > 0.25 > abs(correlation(after, held))
+    # The training rows' scores are no better than new rows' will be.
+    assert correlation(before, ~held) < correlation(before, held) + 0.1
+
+
+@pytest.mark.parametrize("folds", [1, 5])
+def test_a_group_s_own_words_do_not_give_its_target_away(folds):
+    random, group = np.random.default_rng(0), np.arange(ROWS) // 8
+    signatures = noise(random, ROWS // 8)
+    texts = [f"{signatures[n]} {own}" for n, own in zip(group, noise(random, words=2), strict=True)]
+    y = random.normal(size=ROWS // 8)[group]
+    prepared = prepare({"t": texts}, {"y": y}, group=list(map(str, group)), folds=folds)
+    assert abs(correlation(prepared)) < 0.2
+
+
+def test_each_of_several_classes_has_a_score():
+    random, names = np.random.default_rng(0), ["billing", "login", "outage", "refund"]
+    y = random.choice(names, ROWS).tolist()
+    texts = [f"{text} {name}" for text, name in zip(noise(random, words=4), y, strict=True)]
+    records = prepare({"t": texts}, {"y": y}).records
+    best = records["vectors"][:, 1:5].argmax(1)
+    assert len(set(zip(best, records["targets"][:, 0], strict=True))) == 4
+
+
+def test_damaged_terms_are_refused():
+    random = np.random.default_rng(0)
+    (item,) = prepare({"t": noise(random, 60)}, {"y": random.normal(size=60)}).encoder.inputs
+    for change in ({"terms": "/////w=="}, {"scores": ""}, {"width": 10**9}, {"topics": 7}):
+        damaged = dataclasses.replace(item, state={"bag": item.state["bag"] | change})
+        with pytest.raises(Corrupt):
+            Text(damaged, Column("t", "text")).encode(["abc"])
+
+
+@pytest.fixture(scope="module")
+def expected(module_db):
+    module_db.execute(REVIEWS)
+    fit(module_db, family="linear, trees, mlp", automl_params="R=3, folds=2")
+    return bulk(module_db, "m", "base")
+
+
+def test_every_route_reads_a_long_text_to_its_end(expected, shared):
+    assert evaluate(shared)["r2"] > 0.95
+    for route in ROUTES[1:]:
+        np.testing.assert_allclose(route(shared, "m", "base"), expected, atol=1e-4)
+    rows = records(shared, "base")
+    feed = {"x": np.array([row["x"] for row in rows]), **load(shared, "m").text_vectors(rows)}
+    np.testing.assert_allclose(onnx_session(shared, "m").run(["y"], feed)[0], expected, atol=1e-4)
+
+
+def test_an_absent_column_is_null_and_draws_a_warning(expected, shared):
+    shared.execute("CREATE VIEW absent AS SELECT id, x FROM base")
+    shared.execute("CREATE VIEW nulls AS SELECT id, x, NULL::text AS review FROM base")
+    nulls = bulk(shared, "m", "nulls")
+    with notices(shared) as said:
+        for route in ROUTES:
+            np.testing.assert_allclose(route(shared, "m", "absent"), nulls, atol=1e-4)
+    assert sum('"review" is NULL in 100%' in notice for notice in said) == 2
+    by_place = value(shared, "SELECT automl_predict_value('m', ARRAY[x]) FROM base WHERE id = 1")
+    assert by_place == pytest.approx(nulls[0], abs=1e-4)
+
+
+@pytest.mark.parametrize("how", [{"features": "x, review"}, {"exclude": "x"}])
+def test_a_column_that_was_named_or_is_the_only_one_must_be_there(expected, shared, how):
+    fit(shared, out="needy", family="linear", **how)
+    shared.execute("CREATE VIEW absent AS SELECT id, x FROM base")
+    with refused(shared, "42703", '"review"'), shared.transaction():
+        call(shared, "automl_predict", "needy", "absent", "p")
+
+
+def test_a_resumed_search_finds_the_same_encoding(expected, db):
+    db.execute(REVIEWS)
+    fit(db, family="linear, trees, mlp", automl_params="R=3, folds=2", run=False)
+    db.execute("CALL automl_run('m')")
+    np.testing.assert_array_equal(bulk(db, "m", "base"), expected)
