@@ -56,7 +56,7 @@ class Input:
     optional: bool = False
     """Release 0.1.0 would have left it out, unless it was named."""
     cycles: tuple[Cycle, ...] = ()
-    """Of a time, like the next three. `data.features.calendar` computes them from its seconds."""
+    """Of a time, like the next three. `data.values.calendar` computes them from its seconds."""
     gaps: tuple[Gap, ...] = ()
     zone: Zone | None = None
     """In which an instant is read."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
 from pg_automl.data.features.adopting import adopted
+from pg_automl.data.features.derived import derived_numbers
 from pg_automl.data.features.leaks import warn_of_leaks
 from pg_automl.data.features.learning import complete_inputs, describe_inputs
 from pg_automl.data.kinds.vector import tensor_input
@@ -74,7 +76,7 @@ class Preparer:
         if self._originals is not None:
             inputs = self._split(folds, self._originals)
         training = self._training
-        targets = self._scaled_targets()
+        targets = self._scaled_targets(None)
         encoder = Encoder(self._task, inputs, targets, None, int(training.sum()), self._tensors)
         source = signal_source(spool, inputs, rows.index)
         if source:
@@ -100,6 +102,9 @@ class Preparer:
             outcomes = self._outcomes(self._originals)
             completed = complete_inputs(self._spool, encoder.inputs, outcomes, check)
             encoder = replace(encoder, inputs=tuple(each.item for each in completed))
+        if learning:
+            probe = Probe(self._spool, functools.partial(derived_numbers, self._spool, completed))
+            encoder = replace(encoder, targets=self._scaled_targets(probe))
         writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy, completed)
         shards = writer.write(folder, derive(self._seed, "shards"), all_new=not learning)
         if encoder.signal and learning:
@@ -148,7 +153,8 @@ class Preparer:
             lambda: self._holdout.related(originals)[training],
         )
 
-    def _scaled_targets(self) -> tuple[Target, ...]:
+    def _scaled_targets(self, probe: Probe | None) -> tuple[Target, ...]:
+        """Only with a `probe` may they get a log scale."""
         how, rows, scaled = self._how, self._rows.index[self._training], []
         parts = split_targets(self._targets, self._rows.targets[self._training])
         for target, values in zip(self._targets, parts, strict=True):
@@ -156,7 +162,8 @@ class Preparer:
                 negative = (values < 0).any()
                 scaled.append(replace(target, nonnegative=False) if negative else target)
                 continue
-            target = with_log(target, values, rows, Probe(self._spool), how.objective, self.notices)
+            if probe:
+                target = with_log(target, values, rows, probe, how.objective, self.notices)
             scaled.append(scaled_target(target, values, how.legacy))
         return tuple(scaled)
 

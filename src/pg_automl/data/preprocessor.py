@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.data.encoder import Encoder, Input, SignalInput
-from pg_automl.data.features.calendar import Calendar, soft_clip
 from pg_automl.data.targets.scaler import TargetsScaler
+from pg_automl.data.values.calendar import Calendar, soft_clip
 
 
 class Scaler(nn.Module):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from pg_automl.data.columns import Arrays, Documents, Spooled, Texts
@@ -27,8 +29,11 @@ def evenly(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 class Probe:
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
+    def __init__(
+        self, spool: Spool, further: Callable[[np.ndarray], np.ndarray] | None = None
+    ) -> None:
+        """`further` gives some rows' numbers that their columns do not hold as they are."""
+        self._spool, self._further = spool, further
 
     def held_out_predictions(self, rows: np.ndarray, *targets: np.ndarray) -> np.ndarray:
         """(targets, rows): what small boosted trees predict for rows that they did not see."""
@@ -49,6 +54,8 @@ class Probe:
         spool = self._spool
         columns = list(spool.features.values())[:_COLUMNS]
         parts = [np.zeros(len(rows)), *(_summary(column, rows) for column in columns)]
+        if self._further:
+            parts.insert(0, self._further(rows)[:, :_COLUMNS])
         if spool.layout.readings:
             width = len(spool.readings.channels)
             starts = (next(spool.readings.blocks(row), np.empty((0, width))) for row in rows)

@@ -15,11 +15,11 @@ from tests.support.sql import call, evaluate, fit, notices, refused, value
 
 ROWS = 400
 LANGUAGES = {
-    "English": ("the parcel box came today and was left at my door".split(), "good", "awful", " "),
-    "Russian": ("посылка пришла сегодня и лежит у моей двери".split(), "хорошо", "ужасно", " "),
-    "Hindi": ("पार्सल आज आया और मेरे दरवाज़े पर रखा है".split(), "अच्छा", "खराब", " "),
-    "Chinese": ("包裹 今天 到了 放在 我的 门口 快递 盒子".split(), "很好", "糟糕", ""),
-    "Thai": ("พัสดุ มาถึง วันนี้ และ วางไว้ ที่ ประตู".split(), "ดีมาก", "แย่", ""),
+    "English": ("the parcel box came today and was left at my door", "good", "awful", " "),
+    "Russian": ("посылка пришла сегодня и лежит у моей двери", "хорошо", "ужасно", " "),
+    "Hindi": ("पार्सल आज आया और मेरे दरवाज़े पर रखा है", "अच्छा", "खराब", " "),
+    "Chinese": ("包裹 今天 到了 放在 我的 门口 快递 盒子", "很好", "糟糕", ""),
+    "Thai": ("พัสดุ มาถึง วันนี้ และ วางไว้ ที่ ประตู", "ดีมาก", "แย่", ""),
 }
 REVIEWS = """
 SELECT setseed(0.2);
@@ -48,7 +48,7 @@ def test_any_language(language):
     words, good, bad, space = LANGUAGES[language]
     random, y = np.random.default_rng(0), np.arange(ROWS) % 2 + 0.5
     texts = [
-        space.join(random.permutation([*random.choice(words, 6), good if n > 1 else bad]))
+        space.join(random.permutation([*random.choice(words.split(), 6), good if n > 1 else bad]))
         for n in y
     ]
     prepared = prepare({"t": texts}, {"y": y})
@@ -126,6 +126,16 @@ def test_each_of_several_classes_has_a_score():
     records = prepare({"t": texts}, {"y": y}).records
     best = records["vectors"][:, 1:5].argmax(1)
     assert len(set(zip(best, records["targets"][:, 0], strict=True))) == 4
+
+
+def test_a_skewed_target_that_the_text_explains_is_not_inflated():
+    """The factor from a median to a mean comes from a quick model, which must read the text."""
+    random = np.random.default_rng(0)
+    luxury = random.random(ROWS) < 0.2
+    texts = [text + " gold" * bool(n) for text, n in zip(noise(random), luxury, strict=True)]
+    y = np.exp(3 * luxury + random.normal(size=ROWS) / 10)
+    (target,) = prepare({"t": texts}, {"y": y}, objective="likelihood").encoder.targets
+    assert target.log.correction < 1.03
 
 
 def test_damaged_terms_are_refused():

@@ -10,12 +10,12 @@ import torch
 
 from pg_automl.common.layout import DATE_TYPES, Notice
 from pg_automl.data.encoder import Cycle, Gap, Input
-from pg_automl.data.features.calendar import CYCLES, DAY, Clock, date_phases, phases
 from pg_automl.data.features.keys import column_of
 from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.time import Time
 from pg_automl.data.probe import evenly
 from pg_automl.data.scaling import scalar_scaling
+from pg_automl.data.values.calendar import CYCLES, DAY, Clock, date_positions, positions
 
 _SAMPLE_ROWS = 20_000
 _MONTH = 365.25 / 12
@@ -60,7 +60,8 @@ def with_calendar(inputs: Sequence[Input], rows: TrainingRows) -> list[Input]:
 def _with_cycles(item: Input, wall: np.ndarray, places: np.ndarray, rows: TrainingRows) -> Input:
     first, last = np.quantile(wall, [0.002, 0.998], method="nearest")
     days = (last - first) / DAY
-    varied = np.ptp(phases(torch.from_numpy(wall), torch.tensor(date_phases())).numpy(), axis=0) > 0
+    steps = positions(torch.from_numpy(wall), torch.tensor(date_positions()))
+    varied = np.ptp(steps.numpy(), axis=0) > 0
     cycles = [c for c, v in zip(CYCLES, varied, strict=True) if v and days >= _LEAST_DAYS[c]]
     if not varied[CYCLES.index("month")]:  # the date names a month, and its weekday is chance
         cycles = [cycle for cycle in cycles if cycle != "week"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -83,6 +84,11 @@ class Vector(Kind):
 def as_array(name: str, value: Any) -> np.ndarray:
     """float64, with NaN for what is missing. NULL is empty."""
     try:
+        # A driver gives pgvector's types as their text, or as the classes of its Python package.
+        if isinstance(value, str) and value.lstrip().startswith("["):
+            value = np.array(json.loads(value), np.float32)
+        elif hasattr(value, "to_numpy"):
+            value = value.to_numpy()
         values = np.asarray([] if is_null(value) else value, np.float64)
     except (TypeError, ValueError):
         raise WrongType(f'feature "{name}" must be a numeric array, not {shown(value)}') from None

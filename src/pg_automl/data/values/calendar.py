@@ -10,7 +10,6 @@ import datetime
 import functools
 import itertools
 import math
-import typing
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,8 @@ from torch import Tensor, nn
 from pg_automl.common.layout import Zone
 from pg_automl.data.encoder import Cycle, Encoder, Input
 
-CYCLES: tuple[Cycle, ...] = typing.get_args(Cycle)
+_STEPS: dict[Cycle, int] = {"day": 1440, "week": 7, "month": 31, "year": 366}
+CYCLES = tuple(_STEPS)
 DAY = 86_400
 _LEAP_CYCLE = 1461
 """Days after which the calendar repeats, from 1901 to 2099. Beyond, it slips a day a century."""
@@ -56,22 +56,32 @@ class Clock(nn.Module):
         return seconds + self.offsets[places] * self.zoned
 
 
-def phases(wall: Tensor, dates: Tensor) -> Tensor:
-    """For each finite time, its place from 0 to 1 in each of `CYCLES`. `dates` is `date_phases`."""
+def positions(wall: Tensor, dates: Tensor) -> Tensor:
+    """For each finite time, its step in each of `CYCLES`. `dates` is `date_positions`."""
     days = (wall / DAY).floor()
-    own = [(wall - days * DAY) / DAY, _remainder(days + 3, 7) / 7]  # 1970 began on a Thursday
-    day = _remainder(days, _LEAP_CYCLE).long().clamp(0, _LEAP_CYCLE - 1)
-    return torch.cat([torch.stack(own, -1).float(), dates[day]], -1)
+    minutes = ((wall - days * DAY) / 60).floor().clamp(0, _STEPS["day"] - 1)
+    weekdays = _remainder(days + 3, 7)  # 1970 began on a Thursday
+    own = torch.stack([minutes, weekdays], -1).long()
+    return torch.cat([own, dates[_remainder(days, _LEAP_CYCLE).long()]], -1)
 
 
 @functools.cache
-def date_phases() -> tuple[tuple[float, float], ...]:
+def date_positions() -> tuple[tuple[int, int], ...]:
     """In its month and its year, for each day of the leap cycle. A date has one in every year."""
     dates = [datetime.date(1970, 1, 1) + datetime.timedelta(day) for day in range(_LEAP_CYCLE)]
-    return tuple(
-        ((date.day - 1) / 31, (date.replace(year=2000).timetuple().tm_yday - 1) / 366)
-        for date in dates
+    return tuple((d.day - 1, d.replace(year=2000).timetuple().tm_yday - 1) for d in dates)
+
+
+def _cycle_numbers() -> Tensor:
+    """Three for each step of each cycle in turn, and then three zeros.
+
+    They are looked up, since runtimes round a sine differently, and a tree may split on that.
+    """
+    angles = (
+        torch.cat([torch.arange(n, dtype=torch.float64) / n for n in _STEPS.values()]) * math.tau
     )
+    numbers = torch.stack([angles / math.pi - 1, angles.sin(), angles.cos()], 1)
+    return nn.functional.pad(numbers.round(decimals=6), (0, 0, 0, 1)).float()
 
 
 def soft_clip(values: Tensor) -> Tensor:
@@ -85,6 +95,8 @@ class Calendar(nn.Module):
     A cycle gives its phase, for trees to split on, and a sine and a cosine, which have no seam.
     """
 
+    numbers: Tensor
+    starts: Tensor
     dates: Tensor
     columns: Tensor
     cycles: Tensor
@@ -109,7 +121,9 @@ class Calendar(nn.Module):
             for at, gap in gaps
             for ends in [(at, gap.since)]
         ]
-        self.register_buffer("dates", torch.tensor(date_phases()))
+        self.register_buffer("dates", torch.tensor(date_positions()))
+        self.register_buffer("numbers", _cycle_numbers())
+        self.register_buffer("starts", torch.tensor([0, *_STEPS.values()][:-1]).cumsum(0))
         for name, places in {"columns": list(times), "cycles": cycles, "ends": ends}.items():
             self.register_buffer(name, torch.tensor(places, dtype=torch.int64))
         for name in ("center", "scale"):
@@ -121,16 +135,15 @@ class Calendar(nn.Module):
         wall, parts = self.clock(seconds), []
         if len(self.cycles):
             missing = wall.isnan()
-            found = phases(wall.masked_fill(missing, 0), self.dates)
-            found = found.masked_fill(missing[..., None], torch.nan).flatten(1)
-            angles = 2 * math.pi * found.index_select(1, self.cycles)
-            parts += [angles / math.pi - 1, angles.sin(), angles.cos()]
+            places = positions(wall.masked_fill(missing, 0), self.dates) + self.starts
+            places = places.masked_fill(missing[..., None], len(self.numbers) - 1)
+            parts.append(self.numbers[places.flatten(1).index_select(1, self.cycles)].flatten(1))
         if len(self.ends):
             both = torch.cat([wall, seconds], 1)
             gaps = both.index_select(1, self.ends[:, 0]) - both.index_select(1, self.ends[:, 1])
-            parts.append(soft_clip((gaps - self.center) / self.scale).float())
-        return torch.cat(parts, 1).nan_to_num(0.0, 0.0, 0.0)
+            parts.append(soft_clip((gaps - self.center) / self.scale).float().nan_to_num(0, 0, 0))
+        return torch.cat(parts, 1)
 
 
 def _remainder(whole: Tensor, period: int) -> Tensor:
-    return whole - (whole / period).floor() * period
+    return (whole - (whole / period).floor() * period).clamp(0, period - 1)
