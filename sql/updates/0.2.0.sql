@@ -11,23 +11,37 @@ CREATE FUNCTION automl_predict(
     level float8 DEFAULT NULL)
 RETURNS bigint LANGUAGE sql AS 'SELECT NULL::bigint';
 
+CREATE FUNCTION automl_fit(
+    text, text, text, text, integer[], text, text, text, text, integer, text, boolean, text,
+    integer, text, text, boolean, text, text, text, text, text, text, text, text, text, text,
+    text, integer, integer, float8, text, text, text, float8, integer, boolean,
+    text)
+RETURNS TABLE(
+    mst_key integer, objective text, score float8, trials integer, failed integer, seconds float8)
+LANGUAGE plpgsql AS 'BEGIN END';
+
 DO $$
 DECLARE
-    earlier text;
-    successor text;
+    earlier regprocedure;
+    successor regprocedure;
     grantee text;
 BEGIN
-    FOR earlier, successor IN VALUES
-        ('automl_publish(text, text, integer)', 'automl_publish(text, text, integer, boolean)'),
-        ('automl_predict(text, text, text, text, integer, text, text, text)',
-         'automl_predict(text, text, text, text, integer, text, text, text, float8)')
+    FOR earlier, successor IN
+        WITH ours AS (
+            SELECT p.oid, p.proname, p.pronargs
+            FROM pg_catalog.pg_proc p
+            JOIN pg_catalog.pg_depend d
+              ON d.classid = 'pg_catalog.pg_proc'::regclass AND d.objid = p.oid AND d.deptype = 'e'
+            JOIN pg_catalog.pg_extension e ON e.oid = d.refobjid AND e.extname = 'pg_automl'
+            WHERE p.proname IN ('automl_publish', 'automl_predict', 'automl_fit'))
+        SELECT a.oid, b.oid FROM ours a JOIN ours b USING (proname) WHERE a.pronargs < b.pronargs
     LOOP
         EXECUTE pg_catalog.format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', successor);
         FOR grantee IN
             SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
             FROM pg_catalog.pg_proc p,
                  pg_catalog.aclexplode(COALESCE(p.proacl, pg_catalog.acldefault('f', p.proowner))) a
-            WHERE p.oid = earlier::regprocedure::oid
+            WHERE p.oid = earlier::oid
         LOOP
             EXECUTE pg_catalog.format('GRANT EXECUTE ON FUNCTION %s TO %s', successor, grantee);
         END LOOP;

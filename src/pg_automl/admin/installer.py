@@ -7,7 +7,7 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,6 +105,7 @@ def install(
     pg_config: Path | None = None,
     socket: Path | None = None,
     unit_file: Path | None = None,
+    allow_pretrained: Sequence[str] = (),
 ) -> Site:
     """Write the files and create the extension. Run again, it changes only what differs.
 
@@ -126,7 +127,7 @@ def install(
         socket.absolute() if socket else Path(site.socket if site else service.default_socket())
     )
     if unit_file:
-        site = _write_unit(unit_file, socket, host.user)
+        site = _write_unit(unit_file, socket, host.user, allow_pretrained)
     elif site is None or site.socket != str(socket):
         serve = system.command_line("serve", "--socket", socket, "--server-user", host.user.name)
         site = Site(str(socket), f"Start it with `{serve}`.")
@@ -204,8 +205,10 @@ def _mirror_library(host: Host, release: Release, library: Path, site: Site) -> 
         )
 
 
-def _write_unit(unit_file: Path, socket: Path, server: system.Account) -> Site:
-    system.write_file(unit_file, systemd.unit(socket, server))
+def _write_unit(
+    unit_file: Path, socket: Path, server: system.Account, allow_pretrained: Sequence[str]
+) -> Site:
+    system.write_file(unit_file, systemd.unit(socket, server, allow_pretrained))
     if system.is_root() and not server.can_reach(Path(sys.executable)):
         log.warning(
             "warning: the unit's account will not be able to run %s; "

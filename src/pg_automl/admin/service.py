@@ -33,6 +33,7 @@ class ServiceOptions:
     scheduler: str | None = None
     bundle: str | None = None
     allow_module: Sequence[str] | None = None
+    allow_pretrained: Sequence[str] | None = None
     task_timeout: float | None = None
 
     def given(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from pg_automl.admin import system
@@ -19,6 +20,8 @@ After=network.target
 Type=exec
 # More options for `pg-automl serve`; set them with `systemctl edit`.
 Environment=OPTIONS=
+# Where pretrained networks are downloaded to; the account has no home.
+Environment=HF_HOME=/var/lib/{folder}-service/huggingface
 ExecStart={command} $OPTIONS
 Restart=on-failure
 # The service stops its own segments, and replaces one that runs out of memory.
@@ -41,7 +44,7 @@ WantedBy=multi-user.target
 """
 
 
-def unit(socket: Path, server: system.Account) -> str:
+def unit(socket: Path, server: system.Account, allow_pretrained: Sequence[str] = ()) -> str:
     if not re.fullmatch(r"/run/[\w.-]+", str(socket.parent)):
         raise InvalidParameter(
             f"systemd creates socket folders directly under /run, and {socket.parent} is not one",
@@ -51,6 +54,7 @@ def unit(socket: Path, server: system.Account) -> str:
     command = [sys.executable, "-m", "pg_automl.admin", "serve", "--socket", str(socket)]
     command += ["--server-user", server.name, "--state", f"/var/lib/{folder}-service"]
     command += ["--scratch", f"/var/cache/{folder}-service"]
+    command += [word for name in allow_pretrained for word in ("--allow-pretrained", name)]
     return _UNIT.format(command=" ".join(map(_quoted, command)), group=server.gid, folder=folder)
 
 

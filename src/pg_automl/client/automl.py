@@ -90,12 +90,16 @@ class AutoML:
         objective: str | None = None,
         max_seconds: float | None = None,
         random_state: int | None = None,
+        pretrained: str | Sequence[str] | None = None,
         progress: bool = True,
         **arguments: Any,
     ) -> Fit:
         """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
         if isinstance(automl_params, Mapping):
             automl_params = write_assignments(dict(automl_params))
+        if pretrained is not None:
+            names = [pretrained] if isinstance(pretrained, str) else pretrained
+            arguments["pretrained"] = ", ".join(names)
         arguments |= {
             "source_table": source,
             "model_output_table": model,

@@ -17,6 +17,8 @@ from pg_automl.common.errors import Corrupt
 METADATA = "pg_automl"
 FIELD = "checksum"
 BLANK = "0" * 8
+IN_THE_WINNER = "in the winner"
+"""In place of a model's pretrained networks, which come first in our JSON."""
 _DIGITS = re.compile(rb'\\"checksum\\": \\"([0-9a-f]{8})')
 
 
@@ -45,6 +47,10 @@ def verified(what: str, blob: bytes) -> str:
         if found is None or found[1] != _digits(blob, found):
             raise damaged(what, "Its checksum is wrong." if found else "It has no checksum.")
     return text
+
+
+def lacks_pretrained(blob: bytes) -> bool:
+    return rf"\"pretrained\": \"{IN_THE_WINNER}\"".encode() in blob[:160]
 
 
 def damaged(what: str, detail: str) -> Corrupt:

@@ -18,6 +18,7 @@ class Registration:
 
 
 KINDS = {
+    "pretrained": Registration("vectors"),
     "boolean": Registration("scalars"),
     "time": Registration("scalars"),
     "number": Registration("scalars"),

@@ -150,6 +150,11 @@ class Preparation:
     """The error by which a log scale is chosen for a skewed target; None for no log scale."""
     legacy: bool = False
     """Prepare as release 0.1.0 did, to resume a search that it planned. The service sets it."""
+    pretrained: str | None = None
+    """The names of backbones, with commas."""
+    pretrained_digests: tuple[str, ...] = ()
+    """With `pretrained_rows`: what the service found and had time for, kept for resuming."""
+    pretrained_rows: int | None = None
 
     @property
     def families(self) -> tuple[str, ...]:

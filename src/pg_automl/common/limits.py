@@ -21,6 +21,8 @@ MAX_LAYERS = 50_000
 """Over all its members. A layer takes memory even where it has no weights."""
 MAX_MODEL_VALUES = 100_000_000
 """400 MB of float32: pg_dump writes a bytea as hex, and no value can pass 1 GB."""
+MAX_PRETRAINED_VALUES = 125_000_000
+"""In one stored model. They are float16, so count half towards `MAX_MODEL_VALUES`."""
 MAX_FOREST_VALUES = 4_000_000
 """In one forest, which stops growing before that: about a million nodes."""
 MAX_TREE_DEPTH = 64

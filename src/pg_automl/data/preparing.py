@@ -22,6 +22,7 @@ from pg_automl.data.features.learning import complete_inputs, describe_inputs
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.probe import Probe
 from pg_automl.data.rows.copies import find_copies
+from pg_automl.data.rows.extraction import Backbones, extract
 from pg_automl.data.rows.holdout import Holdout
 from pg_automl.data.rows.selection import select_for_fit, select_for_model
 from pg_automl.data.scaling import signal_range, signal_scaling
@@ -42,7 +43,12 @@ class Preparer:
     """Prepares a fit's data. `describe` may be called again with other folds before `write`."""
 
     def __init__(
-        self, spool: Spool, how: Preparation, seed: int, trained: Encoder | None = None
+        self,
+        spool: Spool,
+        how: Preparation,
+        seed: int,
+        trained: Encoder | None = None,
+        backbones: Backbones | None = None,
     ) -> None:
         """With the encoder of a `trained` model, nothing is learnt and the rows are only split."""
         self._spool, self._how, self._seed = spool, how, seed
@@ -63,7 +69,13 @@ class Preparer:
         for column in spool.features.values():
             if isinstance(column, Arrays) and not how.legacy:  # its shapes decide its kind
                 column.keep_shapes_of(self._rows.index)
+        if backbones and backbones.by_name:
+            self._extract(backbones)
         self._holdout = Holdout(spool, self._rows, self._task, how, derive(seed, "split"))
+
+    @property
+    def row_count(self) -> int:
+        return len(self._rows.index)
 
     def describe(self, folds: int) -> Encoder:
         """Split the rows, and learn from the training side all but the signal's scaling."""
@@ -128,6 +140,12 @@ class Preparer:
         stride = min(encoder.rows // held, manifest.bytes // _SCORED_BYTES)
         return replace(manifest, score_stride=max(stride, 1))
 
+    def _extract(self, backbones: Backbones) -> None:
+        spool, rows, seed = self._spool, self._rows, derive(self._seed, "pretrained")
+        held = rows.index >= spool.rows - spool.validation_rows
+        strata = held + 2 * (rows.targets[:, 0] if self._task == "classification" else 0)
+        self._rows = extract(spool, self._how, backbones, rows, strata, seed, self._first_notices)
+
     def _split(self, folds: int, originals: np.ndarray | None) -> tuple[Input, ...]:
         """Assign the folds, and learn the inputs from the training side."""
         spool, rows, layout = self._spool, self._rows, self._spool.layout
@@ -181,11 +199,7 @@ class Preparer:
         return replace(signal, origin=origin, low=low, high=high)
 
     def _tell_features(self, encoder: Encoder) -> None:
-        used = [
-            item.label
-            + f" ({item.kind})" * (item.kind in ("image", "picture", "signal", "text", "tags"))
-            for item in encoder.inputs
-        ]
+        used = list(map(_described, encoder.inputs))
         if encoder.signal and self._spool.layout.readings:
             used.append(f"the signal ({', '.join(encoder.signal.channels)})")
         self.notices.append(Notice(f"features: {', '.join(used)}"))
@@ -211,6 +225,14 @@ def prepare_for_model(
     shards = writer.write(folder, None, all_new=True)
     notices += writer.warnings("the rows", encoder.signal)
     return Manifest(encoder, shards, rows.weights is not None)
+
+
+def _described(item: Input) -> str:
+    if item.kind == "pretrained":
+        return f"{item.name} ({item.state['name']})"
+    return item.label + f" ({item.kind})" * (
+        item.kind in ("image", "picture", "signal", "text", "tags")
+    )
 
 
 def _signal(

@@ -20,12 +20,15 @@ from pg_automl.data.encoder import Encoder, Input, SignalInput
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.kinds.base import Completed
+from pg_automl.data.kinds.pretrained import Extracted, Pretrained
 from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
 from pg_automl.data.spool import Spool
 
 SHARD_BYTES = 32 << 20
 _BLOCK_BYTES = 4 << 20
 _COLUMN_BYTES = 16 << 10
+_PRETRAINED_ROWS = 32
+"""In a block whose features a backbone has yet to compute."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +158,8 @@ class ShardWriter:
         # Each column of a block is a read of its own.
         block_bytes = max(_BLOCK_BYTES, len(self._features) * _COLUMN_BYTES)
         step = max(block_bytes // self._type.itemsize, 1)
+        if all_new and any(item.kind == "pretrained" for item in self._encoder.inputs):
+            step = min(step, _PRETRAINED_ROWS)
         self._first_new = 0 if all_new else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()
@@ -230,12 +235,15 @@ class ShardWriter:
             column = self._features[item.name]
             if not isinstance(column, Arrays):
                 continue
+            wanted = item.shape
+            if item.kind == "pretrained" and not isinstance(column, Extracted):
+                wanted = Pretrained(item, column.column).extraction.shape
             for shape, code in column.shapes.items():
-                if shape and shape != item.shape:
+                if shape and shape != wanted:
                     name = self._spool.name_of(int((column.shape_codes == code).argmax()))
                     raise BadData(
                         f'"{item.name}" of {name} has shape {list(shape)}, '
-                        f"and the model takes {list(item.shape)}"
+                        f"and the model takes {list(wanted)}"
                     )
 
     def _check_windows(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pg_automl.common.signature import Feature, Signature
 
 _NUMERIC = {"number", "boolean"}
-_SINGLE = {*_NUMERIC, "time", "category", "text"}
+_SINGLE = {*_NUMERIC, "time", "category", "text", "pretrained"}
 _LISTED = 10
 
 

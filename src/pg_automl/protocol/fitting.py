@@ -119,6 +119,8 @@ class Assemble(Request[bytes]):
 
     runs: list[RunWeights]
     temperature: float = 1.0
+    whole: bool = True
+    """It has the weights of any pretrained networks. A table keeps those once, in the winner."""
     searched: tuple[RunWeights, ...] = ()
     """The same with each refit's parent in its place. With them, a profile is stored too."""
     effort: int = 0

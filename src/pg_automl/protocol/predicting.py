@@ -123,3 +123,11 @@ class PredictRow(Request[RowPrediction | None]):
 @dataclass(frozen=True)
 class ExportOnnx(Request[bytes]):
     blob: bytes
+
+
+@dataclass(frozen=True)
+class CompleteModel(Request[bytes]):
+    """A model with the pretrained weights that the winner of its search keeps for it."""
+
+    blob: bytes
+    winner: bytes

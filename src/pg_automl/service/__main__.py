@@ -16,6 +16,8 @@ from pathlib import Path
 from distributed import Client
 
 from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable, WrongState
+from pg_automl.data.kinds.pretrained import use_threads
+from pg_automl.models.pretrained.hub import Hub
 from pg_automl.service.cluster import launch, segment, tls
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.server import Server, check_free
@@ -35,6 +37,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--memory-limit")
     parser.add_argument("--allow-uid", type=int, action="append", default=[])
     parser.add_argument("--allow-module", action="append", default=[])
+    parser.add_argument("--allow-pretrained", action="append", default=[])
     parser.add_argument("--operations", help="a module that answers the requests of a layer above")
     parser.add_argument("--bundle", type=Path)
     parser.add_argument("--task-timeout", type=float, default=1800)
@@ -66,9 +69,13 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         return client.scheduler.address, authority.issue()
 
     dispatcher = Dispatcher(client, scratch, options.task_timeout)
+    hub = Hub(options.allow_pretrained)
+    use_threads(max(len(workers), 1))
     segment.warm_up(threads=1)
     _await_segments(dispatcher, len(workers))
-    server = Server(options.socket, Service(dispatcher, scratch, issue_bundle), options.allow_uid)
+    server = Server(
+        options.socket, Service(dispatcher, scratch, issue_bundle, hub), options.allow_uid
+    )
     stack.callback(options.socket.unlink, missing_ok=True)
     threading.Thread(target=server.serve_forever, name="socket", daemon=True).start()
     log.info("ready at %s", options.socket)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from pg_automl.common.errors import ProtocolError
 from pg_automl.data.spool import Spool
+from pg_automl.models.pretrained.hub import Hub
 from pg_automl.protocol.request import Reply, Request
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.cluster.workload import Workload
@@ -32,6 +33,7 @@ class Service:
     scratch: Path
     issue_bundle: Callable[[], tuple[str, str]]
     """Returns the scheduler's address, and a bundle for joining it."""
+    hub: Hub = field(default_factory=Hub)
     fits: RunningFits = field(default_factory=RunningFits)
     models: ModelCache = field(default_factory=ModelCache)
 

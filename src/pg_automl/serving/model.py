@@ -19,8 +19,10 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
+from pg_automl.models.pretrained.backbone import Backbone
 from pg_automl.models.registry import family_named
 from pg_automl.models.trees.forest import walking_steps
+from pg_automl.serving import frozen
 from pg_automl.serving.understanding.decision import Decision
 from pg_automl.serving.understanding.profile import Profile
 from pg_automl.training import blobs
@@ -64,10 +66,14 @@ class ModelCard:
 
 
 def pack_model(
-    card: ModelCard, weights: Sequence[dict[str, Tensor]], profile: Profile | None = None
+    card: ModelCard,
+    weights: Sequence[dict[str, Tensor]],
+    profile: Profile | None = None,
+    whole: bool = False,
 ) -> bytes:
-    more = {"profile": profile.dump()} if profile else {}
-    return blobs.pack({"card": serial.dump(card), "members": weights, **more})
+    """Only a `whole` model holds the weights of its pretrained networks."""
+    more = frozen.packed(card.encoder, whole) | ({"profile": profile.dump()} if profile else {})
+    return blobs.pack({**more, "card": serial.dump(card), "members": weights})
 
 
 def seconds_per_row(card: ModelCard, weights: Sequence[dict[str, Tensor]]) -> float:
@@ -101,10 +107,16 @@ class Model(nn.Module):
     """Maps a `Batch` to the weighted mean of its members' predictions, as float64 on the CPU."""
 
     def __init__(
-        self, card: ModelCard, networks: Sequence[Network], profile: Profile | None = None
+        self,
+        card: ModelCard,
+        networks: Sequence[Network],
+        profile: Profile | None = None,
+        backbones: Sequence[Backbone] = (),
     ) -> None:
         super().__init__()
         self.card, self.encoder, self.profile = card, card.encoder, profile
+        self.backbones = backbones
+        """Held so that the columns that need them find them in use."""
         self.networks = nn.ModuleList(networks)
         # Not a submodule: postprocessors stay on the CPU wherever the networks go.
         self.postprocessors = [
@@ -134,7 +146,7 @@ class Model(nn.Module):
             if not networks:
                 raise Corrupt("this model has no member")
             profile = Profile.load(tree["profile"], card.encoder) if "profile" in tree else None
-            return Model(card, networks, profile)
+            return Model(card, networks, profile, frozen.unpacked(tree, card.encoder))
         except AutomlError:
             raise
         except Exception as error:

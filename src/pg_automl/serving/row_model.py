@@ -25,6 +25,8 @@ class RowModel:
         weights = [network.state_dict() for network in predictor.model.networks]
         self.seconds = seconds_per_row(predictor.model.card, weights)
         predictor.model.join()
+        for backbone in predictor.model.backbones:
+            backbone.ready()
         self.signature, self.drift = predictor.signature, Drift(predictor.encoder)
         self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
         families = {member.architecture.family for member in predictor.model.card.members}

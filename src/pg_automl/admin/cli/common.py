@@ -45,6 +45,13 @@ AllowModule = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="A Python module that models may come from. Repeatable."),
 ]
+AllowPretrained = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="A network that fits may name: on Hugging Face, or an absolute folder. Repeatable.",
+    ),
+]
 TaskTimeout = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help="Replace a segment whose task takes longer than this."),

@@ -42,6 +42,7 @@ def up(
     memory_limit: common.MemoryLimit = None,
     listen: common.Listen = None,
     allow_module: common.AllowModule = None,
+    allow_pretrained: common.AllowPretrained = None,
     task_timeout: common.TaskTimeout = None,
 ) -> None:
     """Start the sandbox, or repair it. Returns when fits can run."""
@@ -50,6 +51,7 @@ def up(
         memory_limit=memory_limit,
         listen=listen,
         allow_module=allow_module or None,
+        allow_pretrained=allow_pretrained or None,
         task_timeout=task_timeout,
     )
     print(f"The sandbox is up. Open it with: {sandbox.command_line('psql')}")

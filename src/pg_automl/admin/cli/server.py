@@ -11,6 +11,7 @@ from pg_automl.admin import check as checks
 from pg_automl.admin import installer, requirements
 from pg_automl.admin.cli import common
 from pg_automl.admin.release import Release
+from pg_automl.common.errors import InvalidParameter
 
 commands = typer.Typer()
 _PANEL = "An existing server, from its own machine"
@@ -37,11 +38,19 @@ def install(
         Path | None,
         typer.Option(metavar="FILE", help="Also write a systemd unit for the service."),
     ] = None,
+    allow_pretrained: common.AllowPretrained = None,
 ) -> None:
     """Write the extension's files, and create it in a database."""
+    if allow_pretrained and not systemd:
+        raise InvalidParameter(
+            "--allow-pretrained goes into the systemd unit, and there is no --systemd",
+            "Give it to `pg-automl serve` instead.",
+        )
     release = Release()
     with installer.connect(dsn) as db:
-        site = installer.install(db, release, schema, pg_config, socket, systemd)
+        site = installer.install(
+            db, release, schema, pg_config, socket, systemd, allow_pretrained or ()
+        )
         if requirements.is_standby(db):
             print(f"Wrote the files of pg_automl {release.version} for this standby.")
             print("Run this again after each install or upgrade on the primary.")

@@ -44,6 +44,7 @@ def serve(
         typer.Option(exists=True, dir_okay=False, help="TLS credentials for --scheduler."),
     ] = None,
     allow_module: common.AllowModule = None,
+    allow_pretrained: common.AllowPretrained = None,
     task_timeout: common.TaskTimeout = None,
 ) -> None:
     """Run the service in the foreground, for an existing server."""
@@ -62,6 +63,7 @@ def serve(
         scheduler=scheduler,
         bundle=os.fspath(bundle) if bundle else None,
         allow_module=allow_module,
+        allow_pretrained=allow_pretrained,
         task_timeout=task_timeout,
     )
     # Root could become the service's user in any case; this lets `sudo pg-automl bundle` in.
@@ -97,6 +99,10 @@ def worker(
     scratch: Scratch = None,
     segments: common.Segments = None,
     memory_limit: common.MemoryLimit = None,
+    allow_pretrained: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Has no effect: the service runs pretrained networks."),
+    ] = None,
 ) -> None:
     """Run segments on this host for a service on another."""
     common.become(

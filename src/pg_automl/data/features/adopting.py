@@ -18,6 +18,8 @@ _HINT = "To transfer the weights to other data, give them to load_model."
 
 def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[Notice]) -> Encoder:
     """`trained`, once it is known to fit the rows of `layout`."""
+    if any(item.kind == "pretrained" for item in trained.inputs):
+        raise InvalidParameter("warm_start cannot continue a model that has a pretrained network")
     if layout.packed:
         trained = _for_packed(trained, layout)
     used = list(trained.columns)

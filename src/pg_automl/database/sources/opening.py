@@ -32,6 +32,7 @@ class DataArguments(RoleArguments):
     family: str | None = None
     window_size: int | None = None
     window_step: int | None = None
+    pretrained: str | None = None
 
 
 @dataclass(frozen=True)
@@ -117,4 +118,5 @@ def _preparation(given: DataArguments) -> Preparation:
     if task != "embedding" and (given.window_size, given.window_step) != (None, None):
         raise InvalidParameter("window_size and window_step are for task => 'embedding'")
     size = _COUNT.check("window_size", given.window_size)
-    return Preparation(task, family, share, size, _COUNT.check("window_step", given.window_step))
+    step = _COUNT.check("window_step", given.window_step)
+    return Preparation(task, family, share, size, step, pretrained=given.pretrained)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from pg_automl.common.checksum import lacks_pretrained
 from pg_automl.common.errors import InvalidParameter, UndefinedObject, WrongState, WrongType
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
+from pg_automl.protocol.predicting import CompleteModel
 
 
 def model_table(db: Database, text: str | None) -> Relation:
@@ -29,13 +31,23 @@ def row_filter(relation: Relation, mst_key: int | None) -> str:
     return f"mst_key = {int(mst_key)}"
 
 
+def _whole(db: Database, relation: Relation, blob: bytes) -> bytes:
+    if not lacks_pretrained(blob):
+        return blob
+    winner = db.value(
+        f"SELECT model_weights FROM {relation.table} WHERE {row_filter(relation, None)} LIMIT 1"
+    )
+    with db.connect() as connection:
+        return connection.call(CompleteModel(blob, winner if isinstance(winner, bytes) else blob))
+
+
 def read_model(db: Database, relation: Relation, mst_key: int | None) -> bytes:
     name, condition = relation.table.name, row_filter(relation, mst_key)
     found = db.query(f"SELECT model_weights FROM {relation.table} WHERE {condition} LIMIT 2")
     if len(found) > 1:
         raise InvalidParameter(f'"{name}" holds several models', "Choose one with mst_key.")
     if found and isinstance(found[0]["model_weights"], bytes):
-        return found[0]["model_weights"]
+        return _whole(db, relation, found[0]["model_weights"])
     if mst_key is None:
         raise WrongState(
             f'"{name}" has no trained model yet', "A planned search is trained by CALL automl_run."

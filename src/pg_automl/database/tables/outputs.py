@@ -33,7 +33,8 @@ def model_of(ledger: Ledger, trial: Trial) -> Assemble:
         for part, share in ledger.parts(trial)
         for run in part.runs
     ]
-    return Assemble(runs, trial.temperature)
+    whole = not ledger.plan.preparation.pretrained or trial is ledger.winner()
+    return Assemble(runs, trial.temperature, whole)
 
 
 def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:

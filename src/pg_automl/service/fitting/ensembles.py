@@ -13,6 +13,7 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.metrics import metric_named
+from pg_automl.models.pretrained.backbone import check_pretrained_size
 from pg_automl.protocol.fitting import RunWeights
 from pg_automl.search.jobs import Blend, Evaluation
 from pg_automl.search.plan import Plan
@@ -22,14 +23,17 @@ from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
+from pg_automl.serving import frozen
 from pg_automl.serving.ensembling import HeldOut, Selection, evaluation_of
 from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.training import blobs
 from pg_automl.training.building import check_members, check_size, outline
 
 
-def assemble(session: Session, runs: Sequence[RunWeights], temperature: float = 1.0) -> bytes:
-    return pack_model(*gather(session, runs, temperature))
+def assemble(
+    session: Session, runs: Sequence[RunWeights], temperature: float = 1.0, whole: bool = False
+) -> bytes:
+    return pack_model(*gather(session, runs, temperature), whole=whole)
 
 
 def gather(
@@ -37,7 +41,8 @@ def gather(
 ) -> tuple[ModelCard, list[dict[str, torch.Tensor]]]:
     plan, encoder = session.get(Training).plan, session.workload.manifest.encoder
     check_members(len(runs))
-    weights, size = [], 0
+    check_pretrained_size(size := sum(backbone.size for backbone in frozen.in_use(encoder)))
+    weights, size = [], size // 2
     for run in runs:
         kept = blobs.unpack("checkpoint", session.store.read(run.weights))
         weights.append(kept["weights"] if run.recent is None else kept["recent"][run.recent])

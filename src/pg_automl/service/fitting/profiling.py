@@ -64,7 +64,7 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
         if request.effort:
             findings = _with_importance(session, request, findings, card.decision)
             profile = replace(profile, findings=findings)
-    return pack_model(card, weights, profile)
+    return pack_model(card, weights, profile, request.whole)
 
 
 def _rows(session: Session, fold: int | None) -> ShardRows:

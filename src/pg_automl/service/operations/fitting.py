@@ -20,6 +20,7 @@ from pg_automl.search.jobs import Blend
 from pg_automl.search.plan import Prepared
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.fitting import ensembles, planning, profiling
+from pg_automl.service.fitting.backbones import backbones_of
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.progress import RunningFit
@@ -37,7 +38,11 @@ def prepare(session: Session, request: Prepare) -> Planned:
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
     with session.spool() as spool:
         how = replace(plan.preparation, legacy=plan.format_version == 1)
-        preparer = Preparer(spool, how, plan.seed, session.find(Encoder))
+        backbones = session.put(backbones_of(session, plan, resuming=request.options is None))
+        preparer = Preparer(spool, how, plan.seed, session.find(Encoder), backbones)
+        if digests := tuple(backbone.digest for backbone in backbones.by_name.values()):
+            how = replace(how, pretrained_digests=digests, pretrained_rows=preparer.row_count)
+            plan = replace(plan, preparation=how)
         notices: list[Notice] = []
         if request.options is None:
             preparer.describe(plan.search.get("folds", 1))
@@ -100,4 +105,4 @@ def weigh_trials(session: Session, request: WeighTrials) -> Blend:
 def assemble(session: Session, request: Assemble) -> bytes:
     if request.searched:
         return profiling.profiled_model(session, request)
-    return ensembles.assemble(session, request.runs, request.temperature)
+    return ensembles.assemble(session, request.runs, request.temperature, request.whole)

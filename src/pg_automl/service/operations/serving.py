@@ -14,12 +14,13 @@ from pg_automl.data.features.records import Record
 from pg_automl.protocol.predicting import (
     CachedModel,
     CacheModel,
+    CompleteModel,
     ExportOnnx,
     PredictRow,
     RowPrediction,
 )
 from pg_automl.service.session import Session, handles
-from pg_automl.serving import exporter
+from pg_automl.serving import exporter, frozen
 from pg_automl.serving.row_model import RowModel
 
 _ROWS_BETWEEN_CHECKS = 10
@@ -88,6 +89,11 @@ def class_of(model: RowModel, request: PredictRow, outputs: list[float]) -> int:
     decision, classes = model.predictor.model.card.decision, model.signature.outputs
     decision = decision.overridden(classes, request.threshold, request.positive)
     return int(decision.choose(torch.tensor([outputs], dtype=torch.float64)))
+
+
+@handles(CompleteModel)
+def complete_model(session: Session, request: CompleteModel) -> bytes:
+    return frozen.completed(request.blob, request.winner)
 
 
 @handles(ExportOnnx)

@@ -1,0 +1,163 @@
+"""`pretrained`, with real networks, on a service that allows them."""
+
+import itertools
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import psycopg
+import pytest
+
+from pg_automl.admin import service
+from tests.support import routes
+from tests.support.backbones import DINO, MINILM, tiny_dino
+from tests.support.pictures import bar, create_bars, saved
+from tests.support.sandboxes import temporary_sandbox
+from tests.support.sql import call, evaluate, fit, notices, refused, rows, value
+
+HEADS = {
+    "family": "linear",
+    "automl_method": "hyperopt",
+    "automl_params": "num_configs=2, num_iterations=1",
+}
+# The two tables share no word of praise or blame, so only meaning carries over.
+WORDS = {
+    "known": ("excellent wonderful great lovely", "awful terrible bad horrible"),
+    "unseen": ("superb fantastic", "dreadful lousy"),
+}
+DISHES = ["soup", "bread", "coffee", "salad", "cake", "pasta", "tea", "rice", "fish", "pie"]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return tiny_dino(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def allowing(tiny):
+    with temporary_sandbox(segments=2, allow_pretrained=[DINO, MINILM, tiny]) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def db(allowing):
+    """`m` predicts the sum of what a photo, a review and a number say."""
+    with psycopg.connect(allowing.dsn, autocommit=True) as db:
+        for seed, (name, (good, bad)) in enumerate(WORDS.items()):
+            reviews = list(itertools.product(f"{good} {bad}".split(), DISHES))
+            create_bars(db, name, len(reviews), seed)
+            db.execute(f"ALTER TABLE {name} DROP side, ADD review text")
+            for id, (word, dish) in enumerate(reviews):
+                update = f"UPDATE {name} SET review = %s, y = y + 0.5 * %s WHERE id = %s"
+                db.execute(update, [f"I thought the {dish} was {word}", int(word in good), id])
+        fit(db, "known", pretrained=f"{DINO}, {MINILM}", **HEADS)
+        db.execute("CREATE TABLE few AS SELECT * FROM unseen WHERE id < 6")
+        db.execute(
+            "UPDATE few SET photo = NULL WHERE id = 1; UPDATE few SET review = '' WHERE id = 2"
+        )
+        yield db
+
+
+def test_heads_learn_from_an_image_and_a_text(db):
+    print(evaluate(db, source="unseen")["r2"])
+    assert evaluate(db, source="unseen")["r2"] > 0.7  # either alone explains about half
+
+
+def test_every_route_agrees(db):
+    expected, *others = (route(db, "m", "few") for route in routes.ROUTES)
+    for found in others:
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+    features = routes.load(db, "m").encode(routes.records(db, "few")).vectors.numpy()
+    x = routes.column(db, "SELECT x FROM few ORDER BY id")
+    feed = {"photo": features[:, :768], "review": features[:, 768:], "x": x}
+    np.testing.assert_allclose(
+        routes.onnx_session(db, "m").run(["y"], feed)[0], expected, atol=1e-4
+    )
+
+
+def test_the_frozen_weights_are_stored_once_and_serve_every_trial(db):
+    winner, other = rows(db, "SELECT mst_key, length(model_weights) FROM m ORDER BY is_best DESC")
+    assert other.length < 1e6 and 80e6 < winner.length < 100e6
+    call(db, "automl_publish", "m", "second", other.mst_key)
+    query = "SELECT automl_predict_value('m', few, mst_key => %s) FROM few ORDER BY id"
+    expected = [row[0] for row in rows(db, query, other.mst_key)]
+    np.testing.assert_allclose(routes.bulk(db, "second", "few"), expected, atol=1e-5)
+    db.execute("CREATE TABLE orphan AS SELECT * FROM m WHERE NOT is_best")
+    with refused(db, "55000", "in the winner's row"):
+        call(db, "automl_predict", "orphan", "few", "out", mst_key=other.mst_key)
+
+
+def test_a_table_predicts_on_a_service_that_allows_nothing(db, connect, tiny):
+    fit(db, "known", "small", pretrained=tiny, features="photo, x", **HEADS)
+    elsewhere = connect()
+    elsewhere.execute("CREATE TABLE small (model_weights bytea, model_arch json, is_best bool)")
+    blob = value(db, "SELECT model_weights FROM small WHERE is_best")
+    elsewhere.execute("INSERT INTO small VALUES (%s, NULL, true)", [blob])
+    create_bars(elsewhere, "unseen", 40, seed=1)
+    away = shutil.move(tiny, f"{tiny}-away")
+    try:
+        found = routes.bulk(elsewhere, "small", "unseen")
+    finally:
+        shutil.move(away, tiny)
+    np.testing.assert_allclose(found, routes.bulk(db, "small", "unseen"), atol=1e-6)
+    with refused(elsewhere, "42501", "is not allowed", "--allow-pretrained"):
+        fit(elsewhere, "unseen", pretrained=DINO)
+
+
+def test_an_array_is_an_image_too_and_a_number_joins_it(db, tiny):
+    db.execute(
+        "CREATE TABLE grids AS SELECT id, x, id % 16 / 16.0 + x AS y, ARRAY(SELECT"
+        " array_fill((line < id % 16)::int, ARRAY[16]) FROM generate_series(0, 15) line) AS grid"
+        " FROM known"
+    )
+    with notices(db) as said:
+        fit(db, "grids", "of_grids", pretrained=tiny, **HEADS)
+    assert f"NOTICE: features: x, grid ({tiny})" in said
+    assert evaluate(db, "of_grids", "grids")["r2"] > 0.9
+    expected, *others = (route(db, "of_grids", "grids") for route in routes.ROUTES)
+    for found in others:
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_short_budget_takes_a_sample_that_resuming_keeps(db, tiny):
+    given = {"pretrained": tiny, "features": "photo", "max_seconds": 1e-4, "run": False}
+    with notices(db) as said:
+        fit(db, "known", "hurried", **HEADS | given)
+    assert any("features of only 50 of the 80 rows" in text for text in routes.warned(said))
+    tiny_dino(Path(tiny), seed=1)
+    with refused(db, "55000", "have changed since this search was planned"):
+        db.execute("CALL automl_run('hurried')")
+    tiny_dino(Path(tiny))
+    db.execute("CALL automl_run('hurried', max_seconds => 60)")
+    assert routes.load(db, "hurried").encoder.rows == 40
+
+
+def test_a_cancel_stops_the_computing(db, allowing):
+    db.execute(
+        "CREATE TABLE many AS SELECT id, %s AS photo, id AS y FROM generate_series(1, 5000) id",
+        [saved(bar(0.5, 300, 200))],
+    )
+    threading.Timer(3, db.cancel).start()
+    with refused(db, "57014"):
+        fit(db, "many", "cancelled", pretrained=DINO)
+    process = psutil.Process(service.status(allowing.socket).pid)
+    deadline = time.monotonic() + 60  # all the rows would take many minutes
+    while process.cpu_percent(0.5) > 20:
+        assert time.monotonic() < deadline
+
+
+def test_mistakes_are_named(db, tiny):
+    db.execute("CREATE TABLE spoilt AS TABLE known")
+    db.execute("UPDATE spoilt SET photo = substr(photo, 1, 60) WHERE id = 9")
+    for sqlstate, text, given in [
+        ("22000", '"photo" of the row with id = 9 is a broken image', {"pretrained": tiny}),
+        ("22023", "reads images, and no feature", {"pretrained": tiny, "exclude": "photo"}),
+        ("22023", "reads free text, and no feature", {"pretrained": MINILM, "features": "x"}),
+        ("22023", "one network for images", {"pretrained": f"{tiny}, {DINO}"}),
+        ("22023", "family cnn reads pixels", {"pretrained": tiny, "family": "cnn"}),
+    ]:
+        with refused(db, sqlstate, text):
+            fit(db, "spoilt", "wrong", **given)
