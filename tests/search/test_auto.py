@@ -40,14 +40,30 @@ def fitted(new_database):
         yield db, dsn
 
 
-def test_the_portfolio_of_every_family_comes_before_the_brackets(fitted):
+def test_without_a_budget_the_portfolio_of_every_family_is_the_whole_search(fitted):
     trials = rows(fitted[0], "SELECT * FROM m_info WHERE kind = 'trial' ORDER BY mst_key")
-    portfolio = [trial for trial in trials if trial.s is None]
-    assert portfolio == trials[: len(portfolio)] != trials
-    assert portfolio[0].family == "linear"
-    assert {trial.family for trial in portfolio} >= {"linear", "trees", "mlp"}
-    assert {trial.status for trial in portfolio} == {"completed"}
+    assert trials[0].family == "linear"
+    assert {trial.family for trial in trials} >= {"linear", "trees", "mlp"}
+    assert {(trial.status, trial.s) for trial in trials} == {("completed", None)}
     assert value(fitted[0], "SELECT plan #> '{search,folds}' FROM m_summary") == 5
+
+
+def test_more_sweeps_adds_brackets_after_the_portfolio(db):
+    fit(db, automl_params=None, family="linear, trees", validation_table="fresh", run=False)
+    run(db)
+    query = "SELECT params, s FROM m_info WHERE kind = 'trial' ORDER BY mst_key"
+    portfolio = rows(db, query)
+    run(db, more_sweeps=1)
+    trials = rows(db, query)
+    assert trials[: len(portfolio)] == portfolio
+    assert {trial.s for trial in trials[len(portfolio) :]} == {0, 1, 2}
+
+
+def test_trees_and_networks_stay_bags_while_the_rest_are_refitted(fitted):
+    parts = rows(fitted[0], "SELECT family, kind FROM m_info WHERE weight > 0")
+    for part in parts:
+        assert part.kind == ("trial" if part.family in ("trees", "mlp") else "refit")
+    assert {part.kind for part in parts} == {"trial", "refit"}
 
 
 @pytest.mark.parametrize("model", ["m", "n"])

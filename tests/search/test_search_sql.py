@@ -9,6 +9,8 @@ from tests.support.sql import TINY_MLP, call, create_base, evaluate, refused, ro
 
 ADAM = {"optimizer": "Adam", "lr": [1e-5, 1e-1, "log"]}
 SGD = {"optimizer": "SGD", "lr": [1e-3, 1, "log"], "momentum": [0.5, 0.99, "log_near_one"]}
+# No trial learns this exactly, so their errors differ and an average gains.
+NOISY = "CREATE TABLE noisy AS SELECT id, x1, x2, x1 + x2 + random() AS y FROM base"
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +74,9 @@ def test_replicas_and_folds_are_averaged_and_pruned_together(db):
 
 
 def test_an_ensemble_of_refits(db):
-    optimizers = [ADAM | {"lr": [0.01, 0.1, "log"]}]
-    winner = fit(db, "R=9, folds=2, refit=true, ensemble=2", optimizers=optimizers)
+    db.execute(NOISY)
+    arguments = {"source": "noisy", "optimizers": [ADAM | {"lr": [0.03, 0.1, "log"]}]}
+    winner = fit(db, "R=9, folds=2, refit=true, ensemble=2", **arguments)
     searched, ensemble, refits = (trials := info(db))[:15], trials[15], trials[16:]
     leaders = sorted(searched, key=lambda trial: trial.score)[:2]
     assert (winner.trials, winner.mst_key, ensemble.kind) == (15, ensemble.mst_key, "ensemble")
@@ -84,12 +87,13 @@ def test_an_ensemble_of_refits(db):
         assert refit.kind == "refit"
         assert (refit.score, refit.iterations) == (parent.score, parent.iterations)
     assert 0 < winner.score <= leaders[0].score
-    assert evaluate(db)["accuracy"] > 0.9
+    assert evaluate(db, source="noisy")["r2"] > 0.7
 
 
 def test_an_ensembles_score_is_that_of_its_stored_model(db):
-    db.execute("CREATE VIEW early AS SELECT * FROM sums WHERE id <= 150")
-    db.execute("CREATE VIEW late AS SELECT * FROM sums WHERE id > 150")
+    db.execute(NOISY)
+    db.execute("CREATE VIEW early AS SELECT * FROM noisy WHERE id <= 120")
+    db.execute("CREATE VIEW late AS SELECT * FROM noisy WHERE id > 120")
     arguments = {"source": "early", "validation_table": "late", "objective": "mae"}
     quick = [ADAM | {"lr": [0.03, 0.1, "log"]}]
     winner = fit(db, "R=9, ensemble=3, replicas=2", optimizers=quick, **arguments)

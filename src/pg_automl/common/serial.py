@@ -65,6 +65,11 @@ def _fields(kind: Any) -> list[tuple[str, str, Any]]:
     ]
 
 
+@functools.cache
+def _generic(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return typing.get_origin(kind), typing.get_args(kind)
+
+
 def _load(kind: Any, value: Any, where: str, buffers: Sequence[bytes]) -> Any:
     if kind is Any or type(value) is kind:
         return value
@@ -72,7 +77,7 @@ def _load(kind: Any, value: Any, where: str, buffers: Sequence[bytes]) -> Any:
         return float(value)
     if kind is bytes and type(value) is int and 0 <= value < len(buffers):
         return buffers[value]
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin, arguments = _generic(kind)
     if origin in (typing.Union, types.UnionType):  # always `X | None`
         return None if value is None else _load(arguments[0], value, where, buffers)
     if origin is typing.Literal and value in arguments:
@@ -80,6 +85,8 @@ def _load(kind: Any, value: Any, where: str, buffers: Sequence[bytes]) -> Any:
     if origin in (list, tuple) and isinstance(value, list):
         return origin(_load(arguments[0], item, where, buffers) for item in value)
     if origin is dict and isinstance(value, dict):
+        if arguments[1] is Any:
+            return dict(value)
         return {key: _load(arguments[1], item, where, buffers) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         fields = {

@@ -9,6 +9,8 @@ from pg_automl.search.ledger import Ledger
 
 _ENDING_SHARE, _LONGEST_ENDING = 0.08, 20.0
 """Kept for halting the segments, weighing the ensemble and storing the models."""
+_FIXED_ENDING, _ENDING_PER_PACKING, _LARGEST_EXTRA_SHARE = 1.0, 0.3, 0.1
+"""More is kept for that where the rows took long to pack, since they take long to score too."""
 _LEAST_TRAINING_SHARE = 0.15
 """Training gets this much however long packing took, so that every call makes progress."""
 _LARGEST_REFIT_SHARE = 0.4
@@ -21,7 +23,9 @@ class Budget:
         """`started` is when the call began, by `time.monotonic`."""
         self._training_began, self._deadline = time.monotonic(), math.inf
         if seconds is not None:
+            extra = _FIXED_ENDING + _ENDING_PER_PACKING * (self._training_began - started)
             ending = min(_ENDING_SHARE * seconds, _LONGEST_ENDING)
+            ending += min(extra, _LARGEST_EXTRA_SHARE * seconds)
             earliest = self._training_began + _LEAST_TRAINING_SHARE * seconds
             self._deadline = max(started + seconds - ending, earliest)
 

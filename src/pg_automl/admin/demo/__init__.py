@@ -30,10 +30,6 @@ FROM watch_samples JOIN watch_readings ON sample_id = id
 GROUP BY id ORDER BY id LIMIT 4""",
     ),
     (
-        "A Hyperband schedule: round i of bracket s trains n_i models for r_i iterations.",
-        "SELECT * FROM hyperband_schedule(9, 3)",
-    ),
-    (
         "Search on subjects 1-7. Whole subjects are held out to rank the trials.",
         """\
 SELECT * FROM automl_fit('watch_train', 'watch_model',
@@ -42,10 +38,10 @@ SELECT * FROM automl_fit('watch_train', 'watch_model',
     random_state => 0)""",
     ),
     (
-        "The leaderboard: the model that predicts, then the others by held-out loss.",
+        "The winner is an ensemble. These are its members, with their held-out losses.",
         """\
-SELECT mst_key, kind, s, i, iterations, status, score, is_best
-FROM watch_model_info ORDER BY is_best DESC, score LIMIT 8""",
+SELECT mst_key, family, params->>'preset' AS preset, weight, score
+FROM watch_model_info WHERE weight > 0 ORDER BY weight DESC""",
     ),
     (
         "Evaluate on subjects 8-10, whom the search never saw.",

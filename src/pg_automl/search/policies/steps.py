@@ -39,7 +39,7 @@ class Propose:
 
 @dataclass(frozen=True)
 class AddTrial:
-    """AddTrial a trial whose configuration is already known."""
+    """Add a trial whose configuration is already known."""
 
     trial: Trial
 

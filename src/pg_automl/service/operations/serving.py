@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
 from pg_automl.common.errors import BadData
 from pg_automl.data.features.drift import Drift
@@ -88,7 +87,7 @@ def finite(outputs: list[float]) -> list[float]:
 def class_of(model: RowModel, request: PredictRow, outputs: list[float]) -> int:
     decision, classes = model.predictor.model.card.decision, model.signature.outputs
     decision = decision.overridden(classes, request.threshold, request.positive)
-    return int(decision.choose(torch.tensor([outputs], dtype=torch.float64)))
+    return decision.choose_one(outputs)
 
 
 @handles(CompleteModel)

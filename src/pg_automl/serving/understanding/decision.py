@@ -42,6 +42,11 @@ class Decision:
             probabilities = probabilities * torch.tensor(self.weights, dtype=probabilities.dtype)
         return probabilities.argmax(1)
 
+    def choose_one(self, probabilities: list[float]) -> int:
+        if self.weights or self.threshold is not None:
+            return int(self.choose(torch.tensor([probabilities], dtype=torch.float64)))
+        return probabilities.index(max(probabilities))  # a tensor would take ten times as long
+
     def guesses(self, probabilities: Tensor) -> Tensor | None:
         """As `choose`, for `Scorer.tally`: None where that is the likeliest class."""
         return self.choose(probabilities) if self.weights or self.threshold is not None else None
