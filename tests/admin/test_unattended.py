@@ -2,14 +2,9 @@
 
 import signal
 
-import pytest
-
-from pg_automl.admin import debian, provision
-from pg_automl.admin.sandbox import Sandbox
-from pg_automl.common.errors import AutomlError
 from tests.admin.helpers import create_points, fit, one, wait_for
 from tests.support.cli import cli, start_cli
-from tests.support.sandboxes import open_folder
+from tests.support.cron import cron_sandbox
 
 
 def trials(db):
@@ -47,31 +42,15 @@ def test_run_names_a_missing_model(dsn):
 
 
 def test_pg_cron_runs_a_search():
-    if not debian.available():
-        pytest.skip("pg_cron is fetched with apt")
-    try:
-        with_cron = provision.from_debian(extensions=["cron"])
-    except AutomlError as error:
-        pytest.skip(f"pg_cron cannot be had: {error.message}")
-    with open_folder() as folder:
-        settings = {
-            "fsync": "off",
-            "shared_preload_libraries": "pg_cron",
-            "cron.database_name": "postgres",
-            "cron.host": str(folder / "run"),
-        }
-        sandbox = Sandbox(folder, with_cron.pg_config, settings)
-        try:
-            with sandbox.up(segments=1).server.connect("automl") as db:
-                create_points(db)
-                fit(db, run=False)
-            status, message = run_by_cron(sandbox, "CALL automl_run('model')")
-            assert status == "succeeded", message
-            with sandbox.server.connect("automl") as db:
-                assert one(db, "SELECT state FROM model_summary") == "finished"
-                assert trials(db) == 5
-        finally:
-            sandbox.down()
+    with cron_sandbox("postgres") as sandbox:
+        with sandbox.server.connect("automl") as db:
+            create_points(db)
+            fit(db, run=False)
+        status, message = run_by_cron(sandbox, "CALL automl_run('model')")
+        assert status == "succeeded", message
+        with sandbox.server.connect("automl") as db:
+            assert one(db, "SELECT state FROM model_summary") == "finished"
+            assert trials(db) == 5
 
 
 def run_by_cron(sandbox, command):

@@ -23,6 +23,8 @@ ENTRIES = {
     "automl_feature_importance": "database.handlers.understanding.automl_feature_importance",
     "automl_drift": "database.handlers.understanding.automl_drift",
     "automl_publish": "database.handlers.publish.automl_publish",
+    "automl_promote": "database.handlers.promote.automl_promote",
+    "automl_rollback": "database.handlers.promote.automl_rollback",
     "automl_export": "database.handlers.publish.automl_export",
     "automl_drop": "database.handlers.drop.automl_drop",
     "automl_stop": "database.handlers.control.automl_stop",
@@ -47,6 +49,7 @@ ENTRIES = {
     "madlib_keras_evaluate": "madlib.backend.predict.madlib_keras_evaluate",
     "madlib_keras_predict": "madlib.backend.predict.madlib_keras_predict",
     "madlib_keras_predict_byom": "madlib.backend.predict.madlib_keras_predict_byom",
+    "_automl_models": "database.lifecycle.catalog.models",
     "_automl_progress": "database.handlers.control.progress",
     "_automl_segments": "database.handlers.control.segments",
 }

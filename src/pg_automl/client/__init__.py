@@ -1,8 +1,8 @@
 """pg_automl from Python. Importing this does not import torch."""
 
-from pg_automl.client.automl import AutoML, Fit, Rung
+from pg_automl.client.automl import AutoML, Fit, Promotion, Rung
 from pg_automl.client.database import Rows
 from pg_automl.client.search import Progress, Trial
 from pg_automl.common.errors import AutomlError
 
-__all__ = ["AutoML", "AutomlError", "Fit", "Progress", "Rows", "Rung", "Trial"]
+__all__ = ["AutoML", "AutomlError", "Fit", "Progress", "Promotion", "Rows", "Rung", "Trial"]

@@ -50,6 +50,13 @@ class Interval(NamedTuple):
     upper: float
 
 
+class Promotion(NamedTuple):
+    promoted: bool
+    metric: str
+    candidate: float
+    incumbent: float | None
+
+
 class AutoML:
     """Each call takes a connection from the engine, and commits what it does."""
 
@@ -200,6 +207,28 @@ class AutoML:
         """Without `force`, a model that the table's readers could not use as before is refused."""
         tables = {"model_table": model, "as_table": as_table}
         self._call("automl_publish", **tables, mst_key=mst_key, force=force or None)
+
+    def promote(
+        self,
+        model: str,
+        as_table: str,
+        test_table: str,
+        metric: str | None = None,
+        min_gain: float | None = None,
+    ) -> Promotion:
+        """Publish the model if it scores better on `test_table` than the one that is published."""
+        tables = {"model_table": model, "as_table": as_table, "test_table": test_table}
+        rows = self._call("automl_promote", **tables, metric=metric, min_gain=min_gain)
+        return Promotion(*rows[0])
+
+    def rollback(self, as_table: str) -> None:
+        """Restore the model that a serving table held before."""
+        self._call("automl_rollback", as_table=as_table)
+
+    def models(self) -> Rows[Any]:
+        """The rows of `automl_models`."""
+        with self._session() as db:
+            return db.query(f"SELECT * FROM {database.identifier(db.schema, 'automl_models')}")
 
     def export(
         self,

@@ -96,12 +96,7 @@ def require_new(db: Database, tables: list[Table]) -> None:
     if len(set(tables)) < len(tables):
         twice = next(table for table in tables if tables.count(table) > 1)
         raise DuplicateTable(f"two output tables would both be named {shown(twice.name)}")
-    longest = max(tables, key=lambda table: _bytes(db, table.name))
-    if (excess := _bytes(db, longest.name) - NAME_BYTES) > 0:
-        raise NameTooLong(
-            f'the name "{longest.name}" is longer than {NAME_BYTES} bytes',
-            f"Shorten the output table's name by {excess}.",
-        )
+    require_short(db, tables)
     for table in tables:
         _reserve(db, table)
         # Not `locate`, whose snapshot may be older than the table.
@@ -113,6 +108,19 @@ def require_new(db: Database, tables: list[Table]) -> None:
     for schema in {table.schema for table in tables} - {"pg_temp"}:
         if not db.value("SELECT pg_catalog.has_schema_privilege($1, 'CREATE')", schema):
             raise NotPermitted(f"permission denied for schema {schema}")
+
+
+def require_short(db: Database, tables: list[Table]) -> None:
+    longest = max(tables, key=lambda table: _bytes(db, table.name))
+    if (excess := _bytes(db, longest.name) - NAME_BYTES) > 0:
+        raise NameTooLong(
+            f'the name "{longest.name}" is longer than {NAME_BYTES} bytes',
+            f"Shorten the output table's name by {excess}.",
+        )
+
+
+def fits_in_a_name(db: Database, name: str) -> bool:
+    return _bytes(db, name) <= NAME_BYTES
 
 
 def _reserve(db: Database, table: Table) -> None:

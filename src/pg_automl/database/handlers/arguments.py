@@ -39,6 +39,7 @@ class FitArguments(DataArguments):
     max_seconds: float | None = None
     keep_models: int | None = None
     run: bool | None = None
+    replace: bool | None = None
 
 
 def search_options(given: FitArguments, method: str, functions: Functions) -> SearchOptions:

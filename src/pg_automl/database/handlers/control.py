@@ -6,8 +6,10 @@ import contextlib
 
 from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt, Unavailable
-from pg_automl.database.handlers.durable import LOCK_CLASS
+from pg_automl.common.jobs import LOCK_CLASS
 from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.lifecycle import replacing
+from pg_automl.database.lifecycle.fits import inert, read_if_there
 from pg_automl.database.names import display, table_parts
 from pg_automl.protocol.control import GetStatus, ListFits, Scope, StopFit
 
@@ -18,7 +20,7 @@ SELECT n.nspname, m.relname,
         WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 2
           AND l.classid = {LOCK_CLASS}::pg_catalog.oid AND l.objid = m.oid) AS pid
 FROM pg_catalog.pg_attribute a
-JOIN pg_catalog.pg_class s ON s.oid = a.attrelid AND s.relkind = 'r'
+JOIN pg_catalog.pg_class s ON s.oid = a.attrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = s.relnamespace
 JOIN pg_catalog.pg_class m ON m.relnamespace = n.oid
  AND m.relname = pg_catalog.left(s.relname::pg_catalog.text, -8)::pg_catalog.name
@@ -30,7 +32,8 @@ WHERE a.attname = 'bookkeeping'
   AND pg_catalog.pg_has_role(s.relowner, 'USAGE')
   AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
   AND pg_catalog.has_table_privilege(s.oid, 'SELECT')
-  AND NOT pg_catalog.pg_is_other_temp_schema(n.oid)
+  AND NOT pg_catalog.pg_is_other_temp_schema(n.oid) AND {inert("s")}
+ORDER BY m.relname DESC
 """
 _NUMBERS: dict[str, tuple[type, float]] = {
     "diagonal": (int, 2**31),
@@ -54,25 +57,33 @@ def progress(db: Database) -> list[Row]:
     with contextlib.suppress(Unavailable), db.connect() as connection:
         listed = connection.call(ListFits(_scope(db)))
         fits = [(Table(fit.schema, fit.name), fit.progress) for fit in listed]
-    live = {table for table, _ in fits}
-    for search in db.query(_DURABLE_SEARCHES):
+    listed_already = {table for table, _ in fits}
+    for search in db.query(_DURABLE_SEARCHES):  # a draft comes before the fit that it replaces
         table = Table(search["nspname"], search["relname"])
         query = f"SELECT state, bookkeeping FROM ONLY {table.sibling('_summary')} LIMIT 1"
-        for summary in () if table in live else db.query(query):
-            state = str(summary["state"])
-            if search["pid"] or state == "running":
-                state = "running" if search["pid"] else "interrupted"
-            if state != "finished":
-                known = _stored_progress(summary["bookkeeping"])
-                fits.append((table, known | {"state": state, "pid": search["pid"]}))
+        summary = read_if_there(db, query)
+        bookkeeping = _parsed(summary.get("bookkeeping"))
+        table, state = replacing.final_name(table, bookkeeping), str(summary.get("state"))
+        if search["pid"] or state == "running":
+            state = "running" if search["pid"] else "interrupted"
+        if summary and state != "finished" and table not in listed_already:
+            listed_already.add(table)
+            known = _stored_progress(bookkeeping)
+            fits.append((table, known | {"state": state, "pid": search["pid"]}))
     return [_in_range(fit) | {"model_table": display(db, table)} for table, fit in fits]
 
 
-def _stored_progress(bookkeeping: str | None) -> Row:
+def _parsed(bookkeeping: str | None) -> Row:
     with contextlib.suppress(Corrupt):
-        match serial.parse("bookkeeping", bookkeeping):
-            case {"progress": dict() as stored}:
-                return {key: stored.get(key) for key in _NUMBERS if key != "seconds_left"}
+        if isinstance(found := serial.parse("bookkeeping", bookkeeping), dict):
+            return found
+    return {}
+
+
+def _stored_progress(bookkeeping: Row) -> Row:
+    match bookkeeping:
+        case {"progress": dict() as stored}:
+            return {key: stored.get(key) for key in _NUMBERS if key != "seconds_left"}
     return {}
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pg_automl.common import serial
-from pg_automl.common.errors import CannotCommit, InUse, InvalidParameter, NotPermitted, WrongState
+from pg_automl.common.errors import CannotCommit, InvalidParameter, NotPermitted, WrongState
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS
 from pg_automl.database.interface import Database
+from pg_automl.database.lifecycle import fits, replacing
 from pg_automl.database.names import locate
 from pg_automl.database.preparing import prepare
 from pg_automl.database.relation import Relation
@@ -23,10 +22,6 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies import policy_type
-
-LOCK_CLASS = 0x616D6C
-"""A search is alive while some connection holds the advisory lock (this, its table's OID)."""
-_LOCK_KEY = f"{LOCK_CLASS}, $1::pg_catalog.oid::int4"
 
 
 @dataclass(frozen=True)
@@ -41,15 +36,16 @@ def automl_run(
     more_sweeps = Parameter(int, 0, low=0).check("more_sweeps", more_sweeps)
     max_seconds = MAX_SECONDS.check("max_seconds", max_seconds)
     relation = Relation.named(db, model_table)
+    relation = replacing.successor(db, relation) or relation
     model = relation.table
     if not all(locate(db, model.sibling(s)) for s in ("_summary", "_data", "_checkpoint")):
         raise WrongState(
             f'"{model.name}" is not a durable search',
             "Plan one with automl_fit(..., run => false).",
         )
-    if not db.value("SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", relation.owner):
+    if not fits.acts_for(db, relation.owner):
         raise NotPermitted(f'only the owner of "{model.name}" may run its search')
-    with exclusively(db, relation):
+    with fits.exclusively(db, relation):
         _commit(db)  # proves that we can, and starts a snapshot from after the lock
         outputs, ledger, state = Outputs.open(db, model)
         if state == "finished" and not more_sweeps:
@@ -62,29 +58,10 @@ def automl_run(
         )
 
 
-@contextlib.contextmanager
-def exclusively(db: Database, model: Relation) -> Iterator[None]:
-    """A lock of the connection's, since a commit drops the transaction's."""
-    if not db.value(f"SELECT pg_catalog.pg_try_advisory_lock({_LOCK_KEY})", model.oid):
-        raise InUse(
-            f'the search "{model.table.name}" is being run by another connection',
-            "See automl_progress; automl_stop stops it.",
-        )
-    try:
-        yield
-    finally:
-        unlock = f"SELECT pg_catalog.pg_advisory_unlock({_LOCK_KEY})"
-        try:
-            db.query(unlock, model.oid)
-        except db.Error:  # a second cancel must not leave an idle connection in charge
-            db.query(unlock, model.oid)
-            raise
-
-
 def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float | None) -> None:
     model, started = outputs.model, time.monotonic()
     with db.connect() as connection:
-        announce(db, connection, model)
+        announce(db, connection, replacing.final_name(model, outputs.bookkeeping))
         db.update(outputs.summary, {"state": "running", "end_training_time": None})
         _commit(db)
         Functions.of_model(db, model).send(connection)
@@ -98,6 +75,8 @@ def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float |
         def save(state: State = "running") -> None:
             checkpoints.keep(connection, ledger.needed_blobs())
             outputs.save(ledger, state, driver.progress(), connection)
+            if state != "running" and ledger.winner():
+                replacing.swap(db, outputs)
             _commit(db)
 
         state = driver.run(Budget(max_seconds, started), save)

@@ -11,6 +11,7 @@ from pg_automl.database import trust
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS, FitArguments, search_options
 from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.lifecycle import replacing
 from pg_automl.database.names import output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.reminders import remind_if_long
@@ -51,7 +52,7 @@ def search(
         remind_if_long(db)
     suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband" and schedule_table)
     suffixes += ["_data", "_checkpoint"] * durable
-    outputs = _outputs(db, given, suffixes)
+    outputs = _outputs(db, given, suffixes, durable)
     data = open_source(db, given, architectures)
     source, preparation = data.source, data.preparation
     options = replace(
@@ -72,8 +73,9 @@ def search(
     recorded = ("source_table", "validation_table", "automl_params", "name", "description")
     record = {name: getattr(given, name) for name in recorded} | {"start_training_time": db.now()}
     record |= {"model_arch_table": given.model_arch_table, "object_table": functions.table}
+    record |= replacing.names_in_summary(db, outputs)
     with db.connect() as connection:
-        announce(db, connection, outputs.model)
+        announce(db, connection, replacing.final_name(outputs.model, outputs.bookkeeping))
         if durable:
             source = Recording(db, source, preparation, outputs.model.sibling("_data"))
             Checkpoints.create(db, outputs.model)
@@ -86,6 +88,7 @@ def search(
         if library:
             plan = replace(plan, starting=library.send_weights(connection, architectures))
         outputs.create(plan, facts, record, suffixes)
+        replacing.check(db, outputs)
         driver = Driver(db, connection, Ledger(plan))
         driver.add_first_trials()
         if durable:
@@ -93,6 +96,8 @@ def search(
         state = "planned" if durable else driver.run(Budget(plan.max_seconds, started))
         winner = None if durable else driver.require_winner()
         outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
+        if not durable:
+            replacing.swap(db, outputs)
     trials = driver.ledger.of_kind("trial")
     return {
         "mst_key": winner and winner.key,
@@ -104,11 +109,13 @@ def search(
     }
 
 
-def _outputs(db: Database, given: FitArguments, suffixes: list[str]) -> Outputs:
+def _outputs(db: Database, given: FitArguments, suffixes: list[str], durable: bool) -> Outputs:
     model = output_table(db, given.model_output_table)
     selection: Table = model.sibling("_mst")
     if given.model_selection_table is not None:
         selection = output_table(db, given.model_selection_table)
+    if given.replace:
+        return replacing.outputs_for(db, model, selection, suffixes, durable)
     tables = [model, *map(model.sibling, suffixes), selection, selection.sibling("_summary")]
     require_new(db, tables)
     return Outputs(db, model, selection)

@@ -10,12 +10,13 @@ from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice, distinct_names
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.names import new_table, type_sql
+from pg_automl.database.names import type_sql
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
 from pg_automl.database.tables import feeding, models
+from pg_automl.database.tables.destination import destination
 from pg_automl.database.tables.functions import Functions
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
@@ -36,7 +37,12 @@ def automl_embed(db: Database, **arguments: Any) -> int:
     return _write(db, True, **arguments)
 
 
-def automl_evaluate(
+def automl_evaluate(db: Database, **arguments: Any) -> list[Row]:
+    """Without `log_loss`, which nearly always repeats `loss`."""
+    return [row for row in measures(db, **arguments) if not row["metric"].endswith("log_loss")]
+
+
+def measures(
     db: Database,
     model_table: str | None,
     source_table: str | None,
@@ -93,13 +99,14 @@ def _write(
     id_col: str | None,
     mst_key: int | None,
     level: float | None = None,
+    if_exists: str | None = None,
     **signal: str | None,
 ) -> int:
     db.require_writable("automl_embed" if embedding else "automl_predict")
     level = None if level is None else checked_level(level)
     blob = models.read_model(db, models.model_table(db, model_table), mst_key)
-    source, output = Relation.named(db, source_table), new_table(db, output_table)
-    with db.connect() as connection:
+    source = Relation.named(db, source_table)
+    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
         if (opened.task == "embedding") != embedding:
             other = "automl_predict" if embedding else "automl_embed"

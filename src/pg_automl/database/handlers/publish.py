@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+
 from pg_automl.common import checksum
 from pg_automl.common.errors import Corrupt, NotPermitted, NotSupported, WrongType, choose
 from pg_automl.database.compatibility import Contract, breaches
 from pg_automl.database.interface import Database, Table, quote
+from pg_automl.database.lifecycle import catalog, history
 from pg_automl.database.names import locate, output_table, require_new, table_parts
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
@@ -19,6 +22,8 @@ _SERVING = {
     "published_from": "text",
     "published_at": "timestamptz",
 }
+_PROVENANCE = {"source_table": "text", "objective": "text", "score": "float8"}
+"""A serving table that 0.1.0 made lacks these."""
 
 
 def automl_publish(
@@ -30,52 +35,84 @@ def automl_publish(
 ) -> None:
     db.require_writable("automl_publish")
     source = models.model_table(db, model_table)
-    blob = models.read_model(db, source, mst_key)
-    if not force:
-        checksum.verified("model", blob)
-    # Readers find the table on the search path, so that is the one to swap.
-    serving = locate(db, ".".join(map(quote, table_parts(as_table, "output"))))
-    if serving is None:
-        serving = output_table(db, as_table)
-        require_new(db, [serving])
-        db.create(serving, _SERVING, "pg_automl: a published model")
-    elif not Relation(db, serving).has(*_SERVING):
+    put(db, source, mst_key, models.read_model(db, source, mst_key), as_table, bool(force))
+
+
+def is_serving(relation: Relation) -> bool:
+    return relation.has(*_SERVING)
+
+
+def serving_table(db: Database, as_table: str | None) -> Relation | None:
+    """Readers find the table on the search path, so that is the one to swap."""
+    found = locate(db, ".".join(map(quote, table_parts(as_table, "output"))))
+    serving = Relation(db, found) if found else None
+    if serving and not is_serving(serving):
         raise WrongType(
-            f'"{serving.name}" exists, and was not made by automl_publish',
+            f'"{serving.table.name}" exists, and was not made by automl_publish',
             "Choose another name; publishing would overwrite what it holds.",
         )
-    elif not force:
-        _check_successor(db, serving, blob)
-    key = "mst_key" if source.has("mst_key") else "NULL"
-    swapped = ", ".join(f"{name} = EXCLUDED.{name}" for name in _SERVING if name != "is_best")
+    return serving
+
+
+def put(
+    db: Database,
+    source: Relation,
+    mst_key: int | None,
+    blob: bytes,
+    as_table: str | None,
+    force: bool,
+) -> None:
+    """`blob` is the model of `source` that has that key."""
+    if not force:
+        checksum.verified("model", blob)
+    serving = serving_table(db, as_table)
+    if serving is None:
+        table = output_table(db, as_table)
+        require_new(db, [table])
+        db.create(table, _SERVING | _PROVENANCE, "pg_automl: a published model")
+        serving = Relation(db, table)
+    elif db.query(f"SELECT FROM {serving.table} FOR UPDATE"):
+        if not force:
+            check_successor(db, serving.table, blob)
+        history.keep(db, serving)
+    key = "m.mst_key" if source.has("mst_key") else "NULL"
+    more = [name for name in _PROVENANCE if serving.has(name)]
+    names = [*_SERVING, *more]
+    swapped = ", ".join(f"{name} = EXCLUDED.{name}" for name in names if name != "is_best")
     db.query(
-        f"INSERT INTO {serving} ({', '.join(_SERVING)})"
-        f" SELECT {key}, $3, model_arch::pg_catalog.json, true,"
+        f"INSERT INTO {serving.table} ({', '.join(names)})"
+        f" SELECT {key}, $3, m.model_arch::pg_catalog.json, true,"
         " pg_catalog.format('%I.%I', $1, $2), pg_catalog.now()"
-        f" FROM {source.table} WHERE {models.row_filter(source, mst_key)}"
+        f"{''.join(f', known.{name}' for name in more)} FROM {source.table} m,"
+        " pg_catalog.json_to_record($4::pg_catalog.json)"
+        " AS known(source_table text, objective text, score float8)"
+        f" WHERE {models.row_filter(source, mst_key)}"
         f" ON CONFLICT (is_best) DO UPDATE SET {swapped}",
         source.table.schema,
         source.table.name,
         blob,
+        json.dumps(catalog.provenance(db, source.table, mst_key), ensure_ascii=False),
     )
 
 
-def _check_successor(db: Database, serving: Table, blob: bytes) -> None:
+def check_successor(db: Database, serving: Table, blob: bytes) -> bool:
+    """Raise unless its readers could use `blob`. False if it holds no model that they can use."""
     # Locked, so that of two publications at once the second is checked against the first.
     published = db.value(f"SELECT model_weights FROM {serving} FOR UPDATE")
     if published is None:
-        return
+        return False
     new = _contract(db, blob)
     try:
         old = _contract(db, published)
     except (Corrupt, NotPermitted, NotSupported):
-        return  # nobody can use it as it is
+        return False
     if found := breaches(old, new):
         raise WrongType(
             f'readers of "{serving.name}" could not use this model as before',
-            "Publish it under another name, or pass force => true.",
+            "Publish it under another name, or with automl_publish(..., force => true).",
             " ".join(found),
         )
+    return True
 
 
 def _contract(db: Database, blob: bytes) -> Contract:

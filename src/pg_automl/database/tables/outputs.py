@@ -86,7 +86,8 @@ class Outputs:
         )
         same_schema = self.selection.schema == self.model.schema
         selection = [None if same_schema else self.selection.schema, self.selection.name]
-        self.bookkeeping = {"suffixes": list(suffixes), "selection": selection}
+        self.bookkeeping |= {"suffixes": list(suffixes), "selection": selection}
+        self.bookkeeping["created"] = arguments.get("start_training_time")  # with its time zone
         summary = {
             "model_selection_table": display(db, self.selection),
             "automl_method": plan.method,

@@ -109,7 +109,7 @@ def evaluate(session: Session, request: Evaluate) -> Evaluated:
     overall = ["reconstruction_error"]
     each: dict[str, tuple[str, ...]] = {}
     if schema.task == "classification":
-        overall = [name for name in CLASS_METRICS if name != "log_loss"]
+        overall = list(CLASS_METRICS)
         each = dict.fromkeys(opened.model.encoder.targets[0].parts, PER_CLASS_METRICS)
     elif schema.task == "regression":
         overall = list(NUMBER_METRICS)

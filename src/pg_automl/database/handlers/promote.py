@@ -1,0 +1,102 @@
+"""`automl_promote` and `automl_rollback`: publishing only what is better, and undoing it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pg_automl.common.errors import BadData, InUse, InvalidParameter, WrongType, shown, suggest
+from pg_automl.database.handlers import publish
+from pg_automl.database.handlers.predict import measures
+from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.lifecycle import catalog, history
+from pg_automl.database.relation import Relation
+from pg_automl.database.tables import models
+from pg_automl.hyperparameters.metrics import direction, metric_named
+
+_WEIGHTED = "weighted_"
+_COMPARABLE = ("log_loss", "rmse", "reconstruction_error")
+"""In place of `loss`, which is on a scale of each fit's own."""
+Scores = dict[str, float | None]
+
+
+def automl_promote(
+    db: Database,
+    model_table: str | None,
+    as_table: str | None,
+    test_table: str | None,
+    metric: str | None = None,
+    min_gain: Any = None,
+) -> Row:
+    db.require_writable("automl_promote")
+    if isinstance(min_gain, str):  # NaN and the infinities reach a handler as text
+        raise InvalidParameter(f"min_gain must be a finite number, not {shown(min_gain)}")
+    metric = None if metric is None else _canonical(metric)
+    source = models.model_table(db, model_table)
+    blob, test = models.read_model(db, source, None), Relation.named(db, test_table).table
+    serving = publish.serving_table(db, as_table)
+    contested = serving if serving and publish.check_successor(db, serving.table, blob) else None
+    candidate = _scores(db, source.table, test)
+    incumbent = _scores(db, contested.table, test) if contested else None
+    if models.read_model(db, source, None) != blob:
+        raise InUse(
+            f'"{source.table.name}" changed while it was being scored',
+            "Wait for its search to end, as automl_wait does.",
+        )
+    metric = metric or _default_metric(db, source.table, candidate, incumbent or candidate)
+    new = _score(candidate, metric, test)
+    old = None if incumbent is None else _score(incumbent, metric, test)
+    better = direction(metric.removeprefix(_WEIGHTED))
+    promoted = old is None or better * (old - new) > (min_gain or 0)
+    if promoted:
+        publish.put(db, source, None, blob, as_table, force=False)
+    return {"promoted": promoted, "metric": metric, "candidate": new, "incumbent": old}
+
+
+def automl_rollback(db: Database, as_table: str | None) -> None:
+    db.require_writable("automl_rollback")
+    serving = Relation.named(db, as_table)
+    if not publish.is_serving(serving):
+        raise WrongType(f'"{serving.table.name}" was not made by automl_publish')
+    db.query(f"SELECT FROM {serving.table} FOR UPDATE")
+    history.restore(db, serving)
+    origin = "pg_catalog.concat(published_from, ' at ', published_at)"
+    restored = db.value(f"SELECT {origin} FROM {serving.table}")
+    db.notify(f'"{serving.table.name}" now holds the model that was published from {restored}')
+
+
+def _canonical(metric: str) -> str:
+    prefix = _WEIGHTED * metric.lower().startswith(_WEIGHTED)
+    return prefix + metric_named(metric[len(prefix) :])
+
+
+def _scores(db: Database, model: Table, test: Table) -> Scores:
+    unset: dict[str, Any] = dict.fromkeys(("id_col", "mst_key", "options"))
+    rows = measures(db, model_table=str(model), source_table=str(test), **unset)
+    return {
+        row["metric"] + ("" if row["class"] is None else f":{row['class']}"): row["value"]
+        for row in rows
+    }
+
+
+def _default_metric(db: Database, model: Table, candidate: Scores, incumbent: Scores) -> str:
+    objective = catalog.provenance(db, model, None)["objective"]
+    wanted = (objective, *_COMPARABLE) if objective != "loss" else _COMPARABLE
+    metric = next((name for name in wanted if name in candidate), "loss")
+    if metric == "log_loss" and any(n.startswith("tp:") for n in candidate.keys() - incumbent):
+        metric = "accuracy"  # the incumbent's loss leaves out the rows of a class that it lacks
+    weighted = _WEIGHTED + metric
+    return weighted if weighted in candidate and weighted in incumbent else metric
+
+
+def _score(scores: Scores, metric: str, test: Table) -> float:
+    if metric not in scores:
+        known = (name for name in scores if not name.startswith(("baseline_", "threshold")))
+        raise InvalidParameter(
+            f"automl_evaluate gives no {shown(metric)} for this model", suggest(metric, known)
+        )
+    if (score := scores[metric]) is None:
+        raise BadData(
+            f'{metric} has no value on the rows of "{test.name}"',
+            "They may be too few, or all of one class. Nothing was published.",
+        )
+    return score

@@ -1,0 +1,119 @@
+"""A stored fit: which tables are its own, and who is at work on them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from pg_automl.common import serial
+from pg_automl.common.errors import InUse
+from pg_automl.common.jobs import LOCK_CLASS
+from pg_automl.database.interface import Database, Row, Table, quote
+from pg_automl.database.names import locate
+from pg_automl.database.relation import Relation
+from pg_automl.database.tables import definitions
+from pg_automl.database.tables.outputs import extra_tables, selection_table
+
+SEARCH_STATE = ("_data", "_checkpoint")
+SUFFIXES = ("_info", "_summary", "_schedule", *SEARCH_STATE)
+_LOCK_KEY = f"{LOCK_CLASS}, $1::pg_catalog.oid::int4"
+
+
+def inert(alias: str) -> str:
+    """SQL that is true of a row of `pg_class` if reading that table runs no code of its owner's.
+
+    The planner evaluates the constant parts of an index's or a statistic's expression.
+    """
+    return f"""{alias}.relkind = 'r' AND NOT pg_catalog.row_security_active({alias}.oid)
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_index
+                    WHERE indrelid = {alias}.oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL))
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_statistic_ext
+                    WHERE stxrelid = {alias}.oid AND stxexprs IS NOT NULL)
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute
+                    WHERE attrelid = {alias}.oid AND attgenerated = 'v')"""
+
+
+def read_if_there(db: Database, query: str) -> Row:
+    """The first row, or an empty one. A table that was listed a moment ago may have gone."""
+    try:
+        return dict(next(iter(db.query(query)), {}))
+    except db.Error as error:
+        if getattr(error, "sqlstate", None) != "42P01":
+            raise
+        return {}
+
+
+def bookkeeping_of(db: Database, model: Table) -> Row | None:
+    """None unless the table is that of a search."""
+    summary = locate(db, model.sibling("_summary"))
+    if summary is None or not Relation(db, summary).has("bookkeeping"):
+        return None
+    found = serial.parse("bookkeeping", db.value(f"SELECT bookkeeping FROM {summary}"))
+    selection_table(model, found)  # raises if it is damaged
+    return dict(found)
+
+
+def tables_of(db: Database, model: Relation) -> list[Table]:
+    table = model.table
+    tables = [table]
+    if bookkeeping := bookkeeping_of(db, table):
+        selection = selection_table(table, bookkeeping)
+        tables += [table.sibling(s) for s in SUFFIXES if s in bookkeeping["suffixes"]]
+        tables += [selection, selection.sibling("_summary")]
+    elif found := locate(db, table.sibling("_summary")):
+        summary = Relation(db, found)
+        if summary.has(definitions.VERSION):
+            tables += [*extra_tables(db, table, summary), found]
+            tables += [table.sibling("_info")] * summary.has("model_info")
+    # The summary is its owner's to edit, and must not steer a superuser at another's table.
+    return [t for t in tables if locate(db, t) and Relation(db, t).owner == model.owner]
+
+
+def drop(db: Database, tables: list[Table]) -> None:
+    if tables:
+        db.query(f"DROP TABLE {', '.join(map(str, tables))}")
+
+
+def acts_for(db: Database, owner: int) -> bool:
+    """Whether the caller has the rights of that role."""
+    return bool(db.value("SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", owner))
+
+
+def give(db: Database, table: Table, owner: int) -> None:
+    """A table that is added to a fit belongs to the fit's owner, whoever adds it."""
+    if Relation(db, table).owner != owner:
+        role = db.value("SELECT pg_catalog.pg_get_userbyid($1::pg_catalog.oid)", owner)
+        db.query(f"ALTER TABLE {table} OWNER TO {quote(role)}")
+
+
+def try_to_hold(db: Database, model: Relation) -> bool:
+    """Keep others from running, replacing or dropping a search until this transaction ends."""
+    return bool(db.value(f"SELECT pg_catalog.pg_try_advisory_xact_lock({_LOCK_KEY})", model.oid))
+
+
+def hold(db: Database, model: Relation) -> None:
+    if not try_to_hold(db, model):
+        raise _in_use(model)
+
+
+@contextlib.contextmanager
+def exclusively(db: Database, model: Relation) -> Iterator[None]:
+    """A lock of the connection's, since a commit drops the transaction's."""
+    if not db.value(f"SELECT pg_catalog.pg_try_advisory_lock({_LOCK_KEY})", model.oid):
+        raise _in_use(model)
+    try:
+        yield
+    finally:
+        unlock = f"SELECT pg_catalog.pg_advisory_unlock({_LOCK_KEY})"
+        try:
+            db.query(unlock, model.oid)
+        except db.Error:  # a second cancel must not leave an idle connection in charge
+            db.query(unlock, model.oid)
+            raise
+
+
+def _in_use(model: Relation) -> InUse:
+    return InUse(
+        f'the search "{model.table.name}" is being run by another connection',
+        "See automl_progress; automl_stop stops it.",
+    )

@@ -1,0 +1,73 @@
+"""Giving a table the rows of another, in place.
+
+Its grants, policies and views stay, and until the commit its readers see the old rows. They wait
+only if its columns change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pg_automl.common.errors import WrongType
+from pg_automl.database.interface import Database, Table, quote
+from pg_automl.database.relation import Relation
+
+_USED = """
+SELECT COALESCE(a.attname::pg_catalog.text, '') AS name,
+       pg_catalog.pg_describe_object(d.classid, d.objid, d.objsubid) AS dependant
+FROM pg_catalog.pg_depend d
+LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = d.refobjid AND a.attnum = d.refobjsubid
+WHERE d.refclassid = 'pg_catalog.pg_class'::pg_catalog.regclass::pg_catalog.oid
+  AND d.refobjid = $1::pg_catalog.oid AND d.deptype = 'n'
+  AND NOT EXISTS (
+      SELECT FROM pg_catalog.pg_depend own
+      WHERE own.classid = d.classid AND own.objid = d.objid AND own.refobjid = d.refobjid
+        AND own.refobjsubid = d.refobjsubid AND own.refobjsubid <> 0 AND own.deptype = 'a')
+"""
+"""A column's own checks go with it, and so do not count."""
+
+
+def dependants(db: Database, table: Relation) -> dict[str, str]:
+    """By column, something that depends on it, such as a view. "" stands for the whole table."""
+    return {row["name"]: row["dependant"] for row in db.query(_USED, table.oid)}
+
+
+def retyped(db: Database, table: Relation, new: Relation) -> list[str]:
+    """The columns of `table` that have another type in `new`. Raises if any has to keep its own."""
+    old = table.attributes
+    names = [n for n, column in new.attributes.items() if n in old and old[n].type != column.type]
+    used = dependants(db, table)
+    if name := next((name for name in names if name in used), None):
+        raise WrongType(
+            f'column "{name}" of "{table.table.name}" would change from {old[name].type} to '
+            f"{new.attributes[name].type}, and something depends on it",
+            "Drop that first, or choose another name for the output.",
+            used[name],
+        )
+    return names
+
+
+def refill(db: Database, table: Relation, new: Relation, unwanted: Iterable[str] = ()) -> None:
+    """The `unwanted` columns are dropped, and those that `table` then lacks are added."""
+    dropped = dict.fromkeys([*retyped(db, table, new), *unwanted])
+    changes = [f"DROP {quote(name)}" for name in dropped]
+    changes += [
+        f"ADD {quote(name)} {column.type}"
+        for name, column in new.attributes.items()
+        if name in dropped or not table.has(name)
+    ]
+    if changes:
+        db.query(f"ALTER TABLE {table.table} {', '.join(changes)}")
+    empty(db, table.table)
+    copy_rows(db, table.table, new)
+
+
+def empty(db: Database, table: Table) -> None:
+    """Not by TRUNCATE, after which a reader with an older snapshot would find no rows at all."""
+    db.ensure_replica_identity(table)
+    db.query(f"DELETE FROM {table}")
+
+
+def copy_rows(db: Database, table: Table, new: Relation) -> None:
+    names = ", ".join(map(quote, new.attributes))
+    db.query(f"INSERT INTO {table} ({names}) SELECT {names} FROM {new.table}")
