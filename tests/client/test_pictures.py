@@ -141,6 +141,6 @@ def test_tensorboard_reads_the_logs(automl, searched_dsn, tmp_path):
         assert make_ndarray(values[tag].tensor) == pytest.approx(best.score)
     content = values[metadata.SESSION_START_INFO_TAG].metadata.plugin_data.content
     settings = metadata.parse_session_start_info_plugin_data(content).hparams
-    numbers = {key: given for key, given in best.params.items() if type(given) is float}
+    numbers = {key: given for key, given in best.params.items() if type(given) in (int, float)}
     assert numbers and {key: settings[key].number_value for key in numbers} == numbers
     assert "not an empty folder" in cli(*command, status=1)

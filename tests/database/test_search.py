@@ -104,8 +104,9 @@ def test_the_score_is_that_of_the_stored_weights(base):
     base.execute("CREATE VIEW rest AS SELECT * FROM base WHERE id <= 50")
     fit(base, "most", validation_table="rest", objective="F1:true")
     for trial in rows(base, "SELECT * FROM m_info"):
-        found = evaluate(base, "m", "rest", mst_key=trial.mst_key)
+        found = evaluate(base, "m", "rest", mst_key=trial.mst_key, options={"threshold": 0.5})
         assert found["f1:true"] == pytest.approx(trial.score)
+        assert evaluate(base, "m", "rest", mst_key=trial.mst_key)["f1:true"] >= found["f1:true"]
         assert found["loss"] == pytest.approx(trial.validation_loss_final, rel=1e-5)
     assert value(base, "SELECT max(score) = max(score) FILTER (WHERE is_best) FROM m_info")
 

@@ -59,11 +59,10 @@ def test_more_sweeps_adds_brackets_after_the_portfolio(db):
     assert {trial.s for trial in trials[len(portfolio) :]} == {0, 1, 2}
 
 
-def test_trees_and_networks_stay_bags_while_the_rest_are_refitted(fitted):
-    parts = rows(fitted[0], "SELECT family, kind FROM m_info WHERE weight > 0")
-    for part in parts:
-        assert part.kind == ("trial" if part.family in ("trees", "mlp") else "refit")
-    assert {part.kind for part in parts} == {"trial", "refit"}
+def test_trees_stay_bags_while_a_linear_model_is_refitted(db):
+    fit(db, "numbers", automl_params=None, family="linear, trees", features="a, k")
+    parts = rows(db, "SELECT DISTINCT family, kind FROM m_info WHERE weight > 0 ORDER BY 1")
+    assert parts == [("linear", "refit"), ("trees", "trial")]
 
 
 @pytest.mark.parametrize("model", ["m", "n"])

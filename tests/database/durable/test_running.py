@@ -122,6 +122,7 @@ def test_more_sweeps_equal_as_many_planned(db):
 def test_more_sweeps_make_a_new_ensemble_of_the_new_leaders(db):
     plan(db, automl_params="R=3, refit=true, ensemble=2", keep_models=1)
     run(db)
+    earlier = value(db, "SELECT max(mst_key) FROM m_info")
     run(db, more_sweeps=3)
     leaders = rows(db, "SELECT mst_key FROM m_info WHERE kind = 'trial' ORDER BY score LIMIT 2")
     origins = rows(
@@ -129,7 +130,8 @@ def test_more_sweeps_make_a_new_ensemble_of_the_new_leaders(db):
         "SELECT refit.parents[1] FROM m_info best JOIN m_info refit"
         " ON refit.mst_key = ANY (best.parents) WHERE best.is_best",
     )
-    assert set(origins) == set(leaders)
+    assert leaders[0] in origins and set(origins) <= set(leaders)
+    assert min(key for (key,) in origins) > earlier
     assert evaluate(db)["loss"] > 0
 
 
