@@ -59,7 +59,8 @@ CREATE OR REPLACE FUNCTION automl_fit(
     keep_models integer DEFAULT NULL,
     run boolean DEFAULT true,
     pretrained text DEFAULT NULL,
-    replace boolean DEFAULT NULL)
+    replace boolean DEFAULT NULL,
+    background boolean DEFAULT NULL)
 RETURNS TABLE(
     mst_key integer, objective text, score float8, trials integer, failed integer, seconds float8)
 LANGUAGE sql AS $$
@@ -79,7 +80,7 @@ LANGUAGE sql AS $$
         'window_step', window_step, 'validation_split', validation_split, 'group_col', group_col,
         'weight_col', weight_col, 'objective', objective, 'max_seconds', max_seconds,
         'keep_models', keep_models, 'run', run, 'pretrained', pretrained,
-        'replace', replace)) reply,
+        'replace', replace, 'background', background)) reply,
     pg_catalog.jsonb_to_record(reply.result)
         AS winner(mst_key int, objective text, score float8, trials int, failed int, seconds float8)
 $$;

@@ -17,10 +17,10 @@ COMMENT ON FUNCTION _automl_progress IS 'Internal: the rows of automl_progress.'
 
 CREATE OR REPLACE VIEW automl_progress AS
 SELECT model_table, pid, state, diagonal, diagonals, iterations_done, iterations_total, best_score,
-       pg_catalog.make_interval(secs => pg_catalog.ceil(seconds_left)) AS time_left
+       pg_catalog.make_interval(secs => pg_catalog.ceil(seconds_left)) AS time_left, error
 FROM pg_catalog.jsonb_to_recordset(@extschema@._automl_progress()) AS fit(
     model_table text, pid int, state text, diagonal int, diagonals int, iterations_done bigint,
-    iterations_total bigint, best_score float8, seconds_left float8);
+    iterations_total bigint, best_score float8, seconds_left float8, error text);
 COMMENT ON VIEW automl_progress IS
     'Your fits under way and your unfinished durable searches; a superuser sees everyone''s.';
 

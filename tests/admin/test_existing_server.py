@@ -189,11 +189,16 @@ def test_the_systemd_unit(dsn, db, tmp_path):
     unit = tmp_path / "pg-automl.service"
     options = ["install", "--dsn", dsn, "--systemd", unit, "--socket"]
     assert "under /run" in cli(*options, tmp_path / "service.sock", status=1)
-    cli(*options, "/run/pg_automl-test/service.sock")
+    output = cli(*options, "/run/pg_automl-test/service.sock", "--dsn", f"{dsn} password=hush")
+    runner = tmp_path / f"pg-automl-runner-{db.info.dbname}.service"
+    assert (str(runner) in output, "+automl_user peer" in output) == (True, True)
+    assert f"dbname={db.info.dbname}" in runner.read_text()
+    assert "hush" not in output + runner.read_text()
     assert "RuntimeDirectory=pg_automl-test\n" in unit.read_text()
     with pytest.raises(psycopg.OperationalError, match="systemctl start pg-automl"):
         db.execute("TABLE automl_segments")
     if shutil.which("systemd-analyze"):
-        verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True)
-        assert verdict.returncode == 0
-        assert unit.name.encode() not in verdict.stderr
+        for each in (unit, runner):
+            verdict = subprocess.run(["systemd-analyze", "verify", each], capture_output=True)
+            assert verdict.returncode == 0
+            assert each.name.encode() not in verdict.stderr

@@ -51,9 +51,9 @@ def family(*pids):
 
 
 def test_up_again_changes_nothing(own):
-    before = own.server_pid, own.service_pid
+    before = own.server_pid, own.service_pid, own.runner_pid
     own.up()
-    assert (own.server_pid, own.service_pid) == before
+    assert (own.server_pid, own.service_pid, own.runner_pid) == before
     assert segments(own) == 1
 
 
@@ -112,7 +112,7 @@ def test_up_repairs_after_both_are_killed(own):
 
 
 def test_down_leaves_no_process(own):
-    old = family(own.server_pid, own.service_pid)
+    old = family(own.server_pid, own.service_pid, own.runner_pid)
     for _ in range(2):
         cli("down", PG_AUTOML_HOME=own.home)
     assert all(map(is_gone, old))

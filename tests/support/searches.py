@@ -103,3 +103,11 @@ def await_segments(sandbox, count=2):
 
 def fit_folders(sandbox):
     return set(sandbox.home.glob("scratch/run-*/fit-*"))
+
+
+def queue(db, out="m", **arguments):
+    search(db, out, background=True, **arguments)
+
+
+def wait(db, model="m", seconds=PATIENCE):
+    return rows(db, "SELECT automl_wait(%s, make_interval(secs => %s))", model, seconds)[0][0]

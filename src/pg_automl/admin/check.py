@@ -15,7 +15,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_automl.admin import extension, requirements, service, system
 from pg_automl.admin.release import Release
-from pg_automl.common.errors import AutomlError, Unavailable, UndefinedObject, WrongState
+from pg_automl.common.errors import AutomlError, Unavailable, UndefinedObject, WrongState, counted
+from pg_automl.common.jobs import HAS_RUNNER, JOBS
 
 _SHARE_FOLDER = """
 SELECT setting FROM pg_catalog.pg_config WHERE name = 'SHAREDIR'
@@ -43,6 +44,7 @@ def examine(db: psycopg.Connection, dsn: str, release: Release) -> Iterator[Find
         ours.library,
         ours.current,
         ours.segments,
+        ours.jobs,
     ]
     try:
         for check in checks:
@@ -146,6 +148,26 @@ class _Checks:
                 "Start it with --segments 1 or more, or join some with `pg-automl worker`.",
             )
         return f"the server reaches the service, whose segments are: {', '.join(states)}"
+
+    def jobs(self) -> str:
+        if requirements.is_standby(self.db):
+            return "background jobs run on the primary"
+        query = f"SELECT owner, refused FROM ({JOBS}) job WHERE pid IS NULL AND obstacle IS NULL"
+        with self.db.transaction():
+            self.db.execute("SET LOCAL search_path = pg_catalog, pg_temp")
+            waiting = self.db.execute(query).fetchall()
+            [(has_runner,)] = self.db.execute(HAS_RUNNER)
+        if waiting and not has_runner:
+            raise Unavailable(
+                f"no runner is connected, with {counted(len(waiting), 'job')} waiting",
+                self._run("runner"),
+            )
+        if owner := next((owner for owner, refused in waiting if refused), None):
+            raise Unavailable(
+                f"the runner cannot log in as role {owner!r}, whose job is waiting",
+                "Its log says why. `pg-automl install` prints the lines that allow it.",
+            )
+        return "a runner is connected" if has_runner else "no job is waiting for a runner"
 
     def _change(self, command: str) -> str:
         """The remedy for a fault of the extension itself, which only a primary can mend."""

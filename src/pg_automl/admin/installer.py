@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pg_automl.admin import extension, requirements, service, system, systemd
 from pg_automl.admin.postgres import Installation
@@ -22,6 +22,13 @@ from pg_automl.admin.release import Release, Site
 from pg_automl.common.errors import InUse, NotPermitted, WrongState, shown
 
 log = logging.getLogger(__name__)
+
+_MAPS_HAVE_GROUPS = 160000
+_MEMBERS = """
+SELECT rolname FROM pg_catalog.pg_roles
+WHERE rolcanlogin AND NOT rolsuper AND pg_catalog.pg_has_role(oid, 'automl_user', 'USAGE')
+ORDER BY 1
+"""
 
 
 def connect(dsn: str, **overrides: Any) -> psycopg.Connection:
@@ -128,6 +135,8 @@ def install(
     )
     if unit_file:
         site = _write_unit(unit_file, socket, host.user, allow_pretrained)
+        runner_file = systemd.runner_file(unit_file, db.info.dbname)
+        system.write_file(runner_file, systemd.runner_unit(runner_dsn(db), host.user))
     elif site is None or site.socket != str(socket):
         serve = system.command_line("serve", "--socket", socket, "--server-user", host.user.name)
         site = Site(str(socket), f"Start it with `{serve}`.")
@@ -140,6 +149,33 @@ def install(
     else:
         extension.create(db, schema)
     return site
+
+
+def runner_dsn(db: psycopg.Connection) -> str:
+    """Where this connection leads, without its password."""
+    info = db.info
+    return make_conninfo(host=info.host, port=info.port, dbname=info.dbname, user=info.user)
+
+
+def runner_rules(db: psycopg.Connection, account: str) -> dict[str, list[str]]:
+    """By file, the lines that let a system account log in as the members of automl_user.
+
+    They are the administrator's to add: where a line goes decides how other sessions log in too.
+    """
+    roles = ["+automl_user"]
+    if db.info.server_version < _MAPS_HAVE_GROUPS:
+        roles = [_in_quotes(name) for (name,) in db.execute(_MEMBERS)]
+    return {
+        "pg_hba.conf": [f"local {_in_quotes(db.info.dbname)} +automl_user peer map=pg_automl"],
+        "pg_ident.conf": [
+            r"pg_automl /^(.*)$ \1",
+            *(f"pg_automl {_in_quotes(account)} {role}" for role in roles),
+        ],
+    }
+
+
+def _in_quotes(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def upgrade(db: psycopg.Connection, release: Release, pg_config: Path | None = None) -> str | None:

@@ -1,4 +1,4 @@
-"""The systemd unit that runs the service."""
+"""The systemd units that run the service and the runner."""
 
 from __future__ import annotations
 
@@ -42,6 +42,38 @@ CacheDirectoryMode=0700
 [Install]
 WantedBy=multi-user.target
 """
+_RUNNER_UNIT = """\
+[Unit]
+Description=pg_automl runner of background jobs
+After=postgresql.service
+
+[Service]
+Type=exec
+# More options for `pg-automl runner`; set them with `systemctl edit`.
+Environment=OPTIONS=
+ExecStart={command} $OPTIONS
+Restart=on-failure
+
+# The server's account, which gains nothing by logging in as a job's owner. It is not the
+# service's, which reads what roles have stored.
+User={user}
+NoNewPrivileges=yes
+ProtectSystem=strict
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def runner_file(unit_file: Path, database: str) -> Path:
+    """Beside the service's unit, and one for each database."""
+    name = re.sub(rb"\W", lambda other: b"-%02x" % other[0][0], database.encode()).decode()
+    return unit_file.with_name(f"{unit_file.stem}-runner-{name}.service")
+
+
+def runner_unit(dsn: str, server: system.Account) -> str:
+    command = [sys.executable, "-m", "pg_automl.admin", "runner", "--dsn", dsn]
+    return _RUNNER_UNIT.format(command=" ".join(map(_quoted, command)), user=server.name)
 
 
 def unit(socket: Path, server: system.Account, allow_pretrained: Sequence[str] = ()) -> str:

@@ -139,6 +139,12 @@ class AutoML:
         with self._session(model if progress else None) as db:
             db.call("automl_run", arguments, "CALL")
 
+    def wait(self, model: str, timeout: float | datetime.timedelta | None = None) -> str:
+        """The state of a job once it has ended, or after `timeout`, which may be in seconds."""
+        if isinstance(timeout, int | float):
+            timeout = datetime.timedelta(seconds=timeout)
+        return str(self._call("automl_wait", model_table=model, timeout=timeout)[0][0])
+
     def stop(self, model: str) -> bool:
         return bool(self._call("automl_stop", model_table=model)[0][0])
 

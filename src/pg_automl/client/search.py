@@ -32,6 +32,7 @@ class Progress(NamedTuple):
     objective: str | None
     leaders: list[Trial]
     """Of a fit that is training now, whose tables may not be committed yet."""
+    error: str | None = None
 
 
 class Search:

@@ -57,7 +57,7 @@ def watch(db: ClientConnection, model: str, console: Console, top: int, once: bo
             earlier, fit = fit, _progress_of(db, model)
             if earlier and not fit:
                 _await_commit(db, model, earlier.pid)
-            ending = once or fit is None or fit.state not in _UNDER_WAY
+            ending = once or fit is None or fit.state not in (*_UNDER_WAY, "queued")
             if console.is_terminal or ending:
                 live.update(_screen(db, model, fit, top), refresh=True)
             elif fit and said != (said := (fit.state, fit.diagonal, fit.best_score)):

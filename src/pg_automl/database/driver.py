@@ -45,6 +45,9 @@ class Driver:
         self._stop_requested = False
         self._commit: Callable[[], None] | None = None
         self._next_commit = 0.0
+        self._for_good = True
+        self.abandoned = False
+        """Its unfinished trials have been given up, so only its ending is left."""
 
     @property
     def elapsed(self) -> float:
@@ -55,22 +58,27 @@ class Driver:
         while isinstance(step := self._policy.explore(self.ledger), Propose | AddTrial):
             self._take(step)
 
-    def run(self, budget: Budget, commit: Callable[[], None] | None = None) -> State:
+    def run(
+        self, budget: Budget, commit: Callable[[], None] | None = None, for_good: bool = False
+    ) -> State:
         """Search until finished or stopped, then make the winner.
 
-        Without `commit` the search will never be resumed.
+        Without `commit` the search will never be resumed. With it and `for_good`, it will not
+        be once its budget is spent, which then finishes it.
         """
         ledger, self._budget, self._commit = self.ledger, budget, commit
+        self._for_good = for_good or not commit
         if ledger.reopen():
             self._save()
-        explored = self._follow(self._policy.explore)
-        will_resume = bool(commit) and not explored
+        explored = not self.abandoned and self._follow(self._policy.explore)
+        will_resume = not (explored or self.abandoned)
         refit = bool(ledger.plan.search.get("refit")) and not will_resume
         self._reserve, earlier = 0.0, ledger.ensemble()
         ended = self._follow(lambda ledger: ending.next_step(ledger, refit))
         if (ensemble := ledger.ensemble()) and ensemble is not earlier:
             ensemble.provisional = will_resume
-        return "finished" if explored and ended else "stopped"
+        spent = commit and self.abandoned and not self._stop_requested
+        return "finished" if spent or (explored and ended) else "stopped"
 
     def _follow(self, next_step: Callable[[Ledger], Step | None]) -> bool:
         """Take steps until there are none. False if it was stopped before that."""
@@ -78,8 +86,9 @@ class Driver:
             self._db.check_interrupts()
             # Never before something has a score: there would be no model to keep.
             if not isinstance(step, Close | Weigh) and self._stopping and self.ledger.leaders(1):
-                if not self._commit:
+                if self._for_good and not (self._commit and self._stop_requested):
                     self.ledger.abandon()
+                    self.abandoned = True
                 return False
             self._take(step)
         return True
@@ -178,7 +187,7 @@ class Driver:
                 release, progress = self._blobs - ledger.needed_blobs(), self.progress()
                 progress |= {"objective": ledger.plan.objective, "leaders": self._leaders()}
                 self._blobs -= release
-                if searching and not self._commit and not self._stopping:
+                if searching and self._for_good and not self._stopping:
                     self._reserve = self._budget.for_refit(ledger)
                 next_tidy = time.monotonic() + _TIDY_SECONDS
                 if time.monotonic() > self._next_commit:

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from tests.support.sql import create_base
@@ -20,3 +22,19 @@ def login(db, connect, new_role):
         return connect(role)
 
     return create
+
+
+@pytest.fixture
+def paused_runner(sandbox):
+    """In its block, the shared sandbox's runner starts nothing."""
+
+    @contextlib.contextmanager
+    def paused():
+        runner = sandbox.runner.daemon.process
+        runner.suspend()
+        try:
+            yield
+        finally:
+            runner.resume()
+
+    return paused

@@ -74,6 +74,7 @@ def status() -> None:
         print(f"server:  PostgreSQL {sandbox.installation.version}, pid {pid}")
     else:
         print("server:  stopped")
+    print(f"runner:  pid {sandbox.runner_pid}" if sandbox.runner_pid else "runner:  stopped")
     try:
         report = service.status(sandbox.socket)
     except AutomlError:

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from pg_automl.admin import check as checks
-from pg_automl.admin import installer, requirements
+from pg_automl.admin import installer, requirements, system
+from pg_automl.admin import systemd as units
 from pg_automl.admin.cli import common
 from pg_automl.admin.release import Release
 from pg_automl.common.errors import InvalidParameter
@@ -36,7 +37,7 @@ def install(
     socket: common.Socket = None,
     systemd: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Also write a systemd unit for the service."),
+        typer.Option(metavar="FILE", help="Also write systemd units: FILE, and the runner's."),
     ] = None,
     allow_pretrained: common.AllowPretrained = None,
 ) -> None:
@@ -57,10 +58,21 @@ def install(
             print(f"Predictions need a service here. {site.start_hint}")
             return
         print(f"Database {db.info.dbname} has pg_automl {release.version}.")
+        runner = system.command_line("runner", "--dsn", installer.runner_dsn(db))
+        if systemd:
+            runner_file = units.runner_file(systemd, db.info.dbname)
+            runner = f"sudo systemctl enable --now {runner_file.absolute()}"
+        account = installer.Host.of(db, pg_config).user.name
+        rules = installer.runner_rules(db, account)
     print(f"Fits need the service. {site.start_hint}")
     if systemd:
         print(f"To start it at boot too: `sudo systemctl enable {systemd.absolute()}`.")
     print("To let a role train: `GRANT automl_user TO name`.")
+    print(f"Background jobs need a runner. Start it with `{runner}`.")
+    print(f"It logs in as each job's owner. If it runs as {account}, these lines allow that:")
+    for name, lines in rules.items():
+        for line in lines:
+            print(f"    {name + ':':15}{line}")
 
 
 @commands.command(rich_help_panel=_PANEL)

@@ -1,4 +1,4 @@
-"""The sandbox: a private server and service in one folder, on Unix sockets only."""
+"""The sandbox: a private server, service and runner in one folder, on Unix sockets only."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ import psycopg
 from pg_automl.admin import extension, provision, system
 from pg_automl.admin.postgres import Installation
 from pg_automl.admin.release import Release, Site
+from pg_automl.admin.sandbox.runner import SandboxRunner
 from pg_automl.admin.sandbox.server import PORT, SUPERUSER, SandboxServer
 from pg_automl.admin.sandbox.service import SandboxService
 from pg_automl.admin.service import ServiceOptions
@@ -45,6 +46,7 @@ class Sandbox:
         self._pg_config = pg_config or os.environ.get("PG_AUTOML_PG_CONFIG")
         self._settings = settings or {}
         self.server, self.service = SandboxServer(self.home), SandboxService(self.home)
+        self.runner = SandboxRunner(self.home, self.server)
 
     @property
     def dsn(self) -> str:
@@ -61,6 +63,10 @@ class Sandbox:
     @property
     def service_pid(self) -> int | None:
         return self.service.daemon.pid
+
+    @property
+    def runner_pid(self) -> int | None:
+        return self.runner.daemon.pid
 
     @property
     def socket(self) -> Path:
@@ -115,13 +121,16 @@ class Sandbox:
                 self._remember(service={"options": before.get("options", {})})
                 self.service.start(self.server.user.uid, ServiceOptions(**wanted["options"]))
                 self._remember(service=wanted)
+            if wanted != before or not self.runner.responds():
+                self.runner.start()
         return self
 
     def down(self) -> None:
-        """Stop the server and the service. The data stays."""
+        """Stop the runner, the server and the service. The data stays."""
         if not (self.home / _LOCK).exists():
             return
         with system.locked(self.home / _LOCK):
+            self.runner.stop()
             self.server.stop()
             self.service.stop()
             self._remember(service={})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import subprocess
 import threading
@@ -96,6 +97,14 @@ class Daemon:
                 )
             time.sleep(_POLL_SECONDS)
         return False
+
+
+def python_environment() -> dict[str, str]:
+    """Ours, for a Python that starts in another folder."""
+    environment = dict(os.environ)
+    if paths := environment.get("PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return environment
 
 
 def end(processes: Iterable[psutil.Process], how: signal.Signals) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from pathlib import Path
 
@@ -39,10 +38,7 @@ class SandboxService:
         command = service.service_command(
             self.socket, self._home / "scratch", self._home / "state", [server_uid], options
         )
-        environment = {**os.environ, _MARK: str(self._home)}
-        if paths := environment.get("PYTHONPATH"):
-            absolute = map(os.path.abspath, paths.split(os.pathsep))
-            environment["PYTHONPATH"] = os.pathsep.join(absolute)
+        environment = {**daemon.python_environment(), _MARK: str(self._home)}
         self.daemon.start(command, lambda: self.fits() is not None, env=environment, cwd=self._home)
         if trouble := self._trouble():
             raise Unavailable(

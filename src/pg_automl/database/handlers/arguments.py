@@ -40,6 +40,7 @@ class FitArguments(DataArguments):
     keep_models: int | None = None
     run: bool | None = None
     replace: bool | None = None
+    background: bool | None = None
 
 
 def search_options(given: FitArguments, method: str, functions: Functions) -> SearchOptions:

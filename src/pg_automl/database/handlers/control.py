@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import contextlib
 
-from pg_automl.common import serial
-from pg_automl.common.errors import Corrupt, Unavailable
-from pg_automl.common.jobs import LOCK_CLASS
+from pg_automl.common.errors import Unavailable
+from pg_automl.common.jobs import JOBS, holder
 from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.lifecycle import replacing
-from pg_automl.database.lifecycle.fits import inert, read_if_there
+from pg_automl.database.lifecycle import jobs, replacing
+from pg_automl.database.lifecycle.fits import acts_for, inert, stored_state, try_to_hold
 from pg_automl.database.names import display, table_parts
+from pg_automl.database.relation import Relation
 from pg_automl.protocol.control import GetStatus, ListFits, Scope, StopFit
 
 _DURABLE_SEARCHES = f"""
-SELECT n.nspname, m.relname,
-       (SELECT pg_catalog.min(l.pid) FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_database d
-          ON d.oid = l.database AND d.datname = pg_catalog.current_database()
-        WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 2
-          AND l.classid = {LOCK_CLASS}::pg_catalog.oid AND l.objid = m.oid) AS pid
+SELECT n.nspname, m.relname, {holder("m.oid")} AS pid, job.owner, job.obstacle, job.refused
 FROM pg_catalog.pg_attribute a
 JOIN pg_catalog.pg_class s ON s.oid = a.attrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = s.relnamespace
@@ -26,6 +22,7 @@ JOIN pg_catalog.pg_class m ON m.relnamespace = n.oid
  AND m.relname = pg_catalog.left(s.relname::pg_catalog.text, -8)::pg_catalog.name
 JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid
  AND c.relname = pg_catalog.concat(m.relname, '_checkpoint')::pg_catalog.name
+LEFT JOIN ({JOBS}) job ON job.oid = m.oid::pg_catalog.int8
 WHERE a.attname = 'bookkeeping'
   AND a.atttypid = 'pg_catalog.jsonb'::pg_catalog.regtype::pg_catalog.oid
   AND EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = s.oid AND attname = 'state')
@@ -60,24 +57,15 @@ def progress(db: Database) -> list[Row]:
     listed_already = {table for table, _ in fits}
     for search in db.query(_DURABLE_SEARCHES):  # a draft comes before the fit that it replaces
         table = Table(search["nspname"], search["relname"])
-        query = f"SELECT state, bookkeeping FROM ONLY {table.sibling('_summary')} LIMIT 1"
-        summary = read_if_there(db, query)
-        bookkeeping = _parsed(summary.get("bookkeeping"))
-        table, state = replacing.final_name(table, bookkeeping), str(summary.get("state"))
-        if search["pid"] or state == "running":
-            state = "running" if search["pid"] else "interrupted"
-        if summary and state != "finished" and table not in listed_already:
+        stored, bookkeeping = stored_state(db, table)
+        job, pid = search if search["owner"] else None, search["pid"]
+        state, error = jobs.standing(str(stored), bookkeeping, job, bool(pid))
+        table = replacing.final_name(table, bookkeeping)
+        if stored and state != "finished" and table not in listed_already:
             listed_already.add(table)
             known = _stored_progress(bookkeeping)
-            fits.append((table, known | {"state": state, "pid": search["pid"]}))
+            fits.append((table, known | {"state": state, "pid": pid, "error": error}))
     return [_in_range(fit) | {"model_table": display(db, table)} for table, fit in fits]
-
-
-def _parsed(bookkeeping: str | None) -> Row:
-    with contextlib.suppress(Corrupt):
-        if isinstance(found := serial.parse("bookkeeping", bookkeeping), dict):
-            return found
-    return {}
 
 
 def _stored_progress(bookkeeping: Row) -> Row:
@@ -100,8 +88,24 @@ def automl_stop(db: Database, model_table: str | None) -> bool:
     """The fit's table may not be committed yet, so its name is resolved by hand."""
     *schemas, name = table_parts(model_table, "input")
     schemas = schemas or db.value("SELECT pg_catalog.current_schemas(false)::pg_catalog.text[]")
+    if any(_dequeue(db, Table(schema, name)) for schema in schemas):
+        return True
     with db.connect() as connection:
         return any(connection.call(StopFit(_scope(db), schema, name)) for schema in schemas)
+
+
+def _dequeue(db: Database, named: Table) -> bool:
+    """Stop a job of the caller's that is waiting for a runner."""
+    for job in db.query(f"SELECT * FROM ({JOBS}) job WHERE nspname = $1", named.schema):
+        table = Table(named.schema, job["relname"])
+        if not table.name.startswith(named.name) or not acts_for(db, job["owner_oid"]):
+            continue
+        model = Relation(db, table)
+        known_as = replacing.final_name(table, stored_state(db, table)[1])
+        if named in (table, known_as) and try_to_hold(db, model) and jobs.withdraw(db, model):
+            jobs.announce_end(db, known_as, "stopped")
+            return True
+    return False
 
 
 def _scope(db: Database) -> Scope:

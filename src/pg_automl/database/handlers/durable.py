@@ -6,11 +6,17 @@ import time
 from dataclasses import dataclass, replace
 
 from pg_automl.common import serial
-from pg_automl.common.errors import CannotCommit, InvalidParameter, NotPermitted, WrongState
+from pg_automl.common.errors import (
+    AutomlError,
+    CannotCommit,
+    InvalidParameter,
+    NotPermitted,
+    WrongState,
+)
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS
 from pg_automl.database.interface import Database
-from pg_automl.database.lifecycle import fits, replacing
+from pg_automl.database.lifecycle import fits, jobs, replacing
 from pg_automl.database.names import locate
 from pg_automl.database.preparing import prepare
 from pg_automl.database.relation import Relation
@@ -53,40 +59,73 @@ def automl_run(
             return
         if more_sweeps:
             _extend(db, outputs, ledger, more_sweeps)
-        _search(
-            db, outputs, ledger, ledger.plan.max_seconds if max_seconds is None else max_seconds
-        )
+        was_job = outputs.bookkeeping.pop("job", None) is not None and state != "finished"
+        jobs.withdraw(db, relation)  # whoever runs a job by hand takes it over
+        seconds = ledger.plan.max_seconds if max_seconds is None else max_seconds
+        state = search(db, outputs, ledger, seconds)
+    if was_job:
+        jobs.announce_end(db, replacing.final_name(model, outputs.bookkeeping), state)
 
 
-def _search(db: Database, outputs: Outputs, ledger: Ledger, max_seconds: float | None) -> None:
-    model, started = outputs.model, time.monotonic()
+def search(
+    db: Database,
+    outputs: Outputs,
+    ledger: Ledger,
+    max_seconds: float | None,
+    job: jobs.Job | None = None,
+) -> State:
+    """The caller holds it. A `job` has one budget over all its starts, and ends with it."""
+    model, bookkeeping, started = outputs.model, outputs.bookkeeping, time.monotonic()
+    earlier = serial.load(_Progress, bookkeeping.get("progress", {})).seconds
     with db.connect() as connection:
-        announce(db, connection, replacing.final_name(model, outputs.bookkeeping))
-        db.update(outputs.summary, {"state": "running", "end_training_time": None})
+        announce(db, connection, replacing.final_name(model, bookkeeping))
+        if job:
+            bookkeeping["job"] = serial.dump(replace(job, starts=job.starts + 1))
+            max_seconds = max_seconds and max(max_seconds - earlier, 0)
+        values = {"state": "running", "end_training_time": None, "bookkeeping": bookkeeping}
+        db.update(outputs.summary, values)
         _commit(db)
         Functions.of_model(db, model).send(connection)
         _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
         outputs.place(facts)
-        checkpoints = Checkpoints(db, model)
-        checkpoints.upload(connection, ledger.needed_blobs())
-        earlier = serial.load(_Progress, outputs.bookkeeping.get("progress", {})).seconds
+        checkpoints, at_the_start = Checkpoints(db, model), ledger.needed_blobs()
+        checkpoints.upload(connection, at_the_start)
         driver = Driver(db, connection, ledger, earlier)
+        driver.abandoned = bool(bookkeeping.get("abandoned"))
 
-        def save(state: State = "running") -> None:
+        def save(state: State = "running", error: str | None = None) -> None:
+            if job and (error or ledger.needed_blobs() - at_the_start):
+                bookkeeping["job"] = serial.dump(jobs.Job(error=error))
+            bookkeeping["abandoned"] = driver.abandoned
             checkpoints.keep(connection, ledger.needed_blobs())
             outputs.save(ledger, state, driver.progress(), connection)
+            if job and state != "running":
+                jobs.unmark(db, model)
             if state != "running" and ledger.winner():
                 replacing.swap(db, outputs)
             _commit(db)
 
-        state = driver.run(Budget(max_seconds, started), save)
+        state = driver.run(Budget(max_seconds, started), save, for_good=job is not None)
+        try:
+            if state == "finished":
+                driver.require_winner()
+        except AutomlError as error:
+            if job:
+                save("failed", error.message)
+                return "failed"
+            save(state)
+            raise
         save(state)
-        if state == "finished":
-            driver.require_winner()
+        return state
 
 
 def _extend(db: Database, outputs: Outputs, ledger: Ledger, more: int) -> None:
     search = ledger.plan.search
+    if outputs.bookkeeping.get("abandoned"):
+        raise WrongState(
+            f'"{outputs.model.name}" was ended by its max_seconds, and cannot be extended',
+            f"Its rows can serve a new fit, whose source is {outputs.model.name}_data.",
+        )
     if "sweeps" not in search:
         raise InvalidParameter(f"more_sweeps is for hyperband, and this is {ledger.plan.method}")
     # With no patience, a search has had its portfolio and no sweep.

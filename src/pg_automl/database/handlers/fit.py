@@ -11,7 +11,7 @@ from pg_automl.database import trust
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS, FitArguments, search_options
 from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.lifecycle import replacing
+from pg_automl.database.lifecycle import jobs, replacing
 from pg_automl.database.names import output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.reminders import remind_if_long
@@ -47,12 +47,14 @@ def search(
     architectures = library.architectures(given.model_id_list) if library else ()
     method = choose("automl_method", given.automl_method or "hyperband", SEARCH_METHODS)
     options = search_options(given, method, functions)
-    durable = given.run is False
+    durable = given.run is False or bool(given.background)
     if not durable:
         remind_if_long(db)
     suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband" and schedule_table)
     suffixes += ["_data", "_checkpoint"] * durable
     outputs = _outputs(db, given, suffixes, durable)
+    if given.background:
+        jobs.check(db, given.run, outputs)
     data = open_source(db, given, architectures)
     source, preparation = data.source, data.preparation
     options = replace(
@@ -96,6 +98,8 @@ def search(
         state = "planned" if durable else driver.run(Budget(plan.max_seconds, started))
         winner = None if durable else driver.require_winner()
         outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
+        if given.background:
+            jobs.queue(db, outputs)
         if not durable:
             replacing.swap(db, outputs)
     trials = driver.ledger.of_kind("trial")

@@ -15,6 +15,7 @@ import struct
 from typing import Any
 
 from pg_automl.common import checksum
+from pg_automl.common.jobs import JOBS
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import fits
 from pg_automl.hyperparameters.metrics import spelt
@@ -81,7 +82,15 @@ _DAMAGED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, 
 
 def models(db: Database) -> list[Row]:
     """Rows of `COLUMNS`, as JSON values. What the caller may not read is None."""
-    return [_described(db, found) for found in db.query(_MODEL_TABLES)][::-1]
+    barred = {_place(job) for job in db.query(JOBS) if job["obstacle"]}
+    return [
+        _described(db, found) | ({"state": "failed"} if _place(found) in barred else {})
+        for found in db.query(_MODEL_TABLES)
+    ][::-1]
+
+
+def _place(found: Row) -> tuple[str, str]:
+    return found["nspname"], found["relname"]
 
 
 def provenance(db: Database, model: Table, mst_key: int | None) -> Row:
@@ -93,7 +102,7 @@ def provenance(db: Database, model: Table, mst_key: int | None) -> Row:
 
 
 def _described(db: Database, found: Row, mst_key: int | None = None, weights: bool = True) -> Row:
-    table = Table(found["nspname"], found["relname"])
+    table = Table(*_place(found))
     own, summary, info = (json.loads(found[name] or "{}") for name in ("own", "summary", "info"))
     row = dict.fromkeys(COLUMNS) | {name: found[name] for name in ("model_table", "owner")}
     stored = _of_weights(db, table, _winner(own)) if weights and own else {}

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from pg_automl.common import serial
-from pg_automl.common.errors import InUse
+from pg_automl.common.errors import Corrupt, InUse
 from pg_automl.common.jobs import LOCK_CLASS
 from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.names import locate
@@ -41,6 +41,16 @@ def read_if_there(db: Database, query: str) -> Row:
         if getattr(error, "sqlstate", None) != "42P01":
             raise
         return {}
+
+
+def stored_state(db: Database, model: Table) -> tuple[str | None, Row]:
+    """The `state` and `bookkeeping` of a summary, as far as they are there and whole."""
+    summary = model.sibling("_summary")
+    found = read_if_there(db, f"SELECT state, bookkeeping FROM ONLY {summary} LIMIT 1")
+    with contextlib.suppress(Corrupt):
+        if isinstance(bookkeeping := serial.parse("bookkeeping", found.get("bookkeeping")), dict):
+            return found.get("state"), bookkeeping
+    return found.get("state"), {}
 
 
 def bookkeeping_of(db: Database, model: Table) -> Row | None:

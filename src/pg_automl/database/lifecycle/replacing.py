@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pg_automl.common.errors import NotPermitted, WrongType
 from pg_automl.database.interface import Database, Row, Table, quote
-from pg_automl.database.lifecycle import fits
+from pg_automl.database.lifecycle import fits, jobs
 from pg_automl.database.names import display, locate, require_new, require_short
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import refilling
@@ -33,6 +33,7 @@ def outputs_for(
         return Outputs(db, model, selection)
     earlier = _earlier(db, model)
     own = fits.tables_of(db, earlier)
+    jobs.withdraw(db, earlier)
     if waiting := successor(db, earlier):
         fits.hold(db, waiting)
         if durable:

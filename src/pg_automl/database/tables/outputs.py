@@ -21,7 +21,7 @@ from pg_automl.search.policies.hyperband import Hyperband
 from pg_automl.search.restoring import restore_ledger, restore_plan
 from pg_automl.search.trial import Trial
 
-State = Literal["planned", "running", "stopped", "finished"]
+State = Literal["planned", "queued", "running", "stopped", "failed", "finished"]
 EXTRA_SUFFIXES = {"stages": "_stages", "keep_checkpoints": "_recent"}
 """The fit keys that add a table to the fit of a single model."""
 
@@ -136,7 +136,7 @@ class Outputs:
         self._save_models(ledger, state, connection)
         self._save_selection(ledger, state)
         self.bookkeeping["progress"] = progress
-        ended = self._db.now() if state in ("stopped", "finished") else None
+        ended = self._db.now() if state in ("stopped", "failed", "finished") else None
         values = {"state": state, "best_mst_key": best, "end_training_time": ended}
         self._db.update(self.summary, values | {"bookkeeping": self.bookkeeping})
 

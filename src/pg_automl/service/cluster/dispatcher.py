@@ -179,8 +179,9 @@ class Dispatcher:
         except Exception as error:
             outcome = Failure(repr(error), disk_full(error, "the service"))
         with self.changed:
+            sharing = sum(w.busy and w.owner == workload.owner for w in self._workloads)
+            workload.served += (time.monotonic() - started) * sharing
             workload.running -= 1
-            workload.served += time.monotonic() - started
             try:
                 workload.pending += [] if workload.closed else _follow(work, outcome)
             except AutomlError as error:

@@ -71,6 +71,8 @@ class Workload:
         self.running = 0
         self.served = 0.0
         """Seconds of segment time that it has had, for sharing the segments fairly."""
+        self.owner: object = self
+        """The workloads of one owner divide one share between them."""
         self.error: AutomlError | None = None
         self.closed = False
         self.news: list[Any] = []

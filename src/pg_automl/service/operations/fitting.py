@@ -53,6 +53,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
             plan, notices = planning.complete(draft, request.options, preparer)
         manifest = preparer.write(session.store.folder, session.check)
     workload = session.put(Workload(session.store, manifest, plan, gpus, proxies))
+    if fit := session.find(RunningFit):
+        workload.owner = fit.owner
     session.put(Training(plan, workload))
     encoder = manifest.encoder
     facts = Prepared(
