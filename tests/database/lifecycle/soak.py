@@ -37,7 +37,7 @@ SEARCHES = {
     "seq_autoencoder": _WINDOWS | {"family": "seq_autoencoder"} | _ONE_SWEEP,
     "gmvae": _WINDOWS | {"family": "gmvae"} | _ONE_SWEEP,
     "module": _TABLE | {"family": "module", "model_params_grid": {"module": MODULE}},
-    "keras": _TABLE | {"model_arch_table": "library", "model_id_list": "{1}"},
+    "madlib_keras": _TABLE | {"model_arch_table": "library", "model_id_list": "{1}"},
     "auto": _TABLE | {"automl_params": None},
 }
 _SHAPE = {"automl_params": "R=3, sweeps=3, refit=true, ensemble=2", "keep_models": 3}
