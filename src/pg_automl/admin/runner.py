@@ -143,11 +143,11 @@ class Runner:
                 attempts.thread = threading.Thread(target=self._attempt, args=[attempts])
                 attempts.thread.start()
         refused = {attempts.job.owner_oid for attempts in known.values() if attempts.refused}
-        key = f"{jobs.REFUSED_CLASS}, %s::oid::int4"
+        lock = f"{jobs.REFUSED_CLASS}, %s::oid::int4"
         for owner in refused - watch.refused:
-            watch.db.execute(f"SELECT pg_try_advisory_lock_shared({key})", [owner])
+            watch.db.execute(f"SELECT pg_try_advisory_lock_shared({lock})", [owner])
         for owner in watch.refused - refused:
-            watch.db.execute(f"SELECT pg_advisory_unlock_shared({key})", [owner])
+            watch.db.execute(f"SELECT pg_advisory_unlock_shared({lock})", [owner])
         watch.refused = refused
 
     def _due(self, watch: _Watch) -> Iterator[tuple[str, Any]]:
@@ -158,7 +158,7 @@ class Runner:
             return
         visits, watch.visits = watch.visits, {}
         for name, inserted, ringing in watch.db.execute(_DATABASES).fetchall():
-            before, when = visits.get(name, (None, 0.0))
+            before, when = visits.get(name, (-1, 0.0))
             if before == inserted and not ringing and time.monotonic() < when + _REVISIT_SECONDS:
                 watch.visits[name] = before, when
                 continue
