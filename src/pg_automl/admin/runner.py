@@ -110,9 +110,9 @@ class Runner:
                     while not self._stopping:
                         self._look(watch)
                         time.sleep(_POLL_SECONDS)
-            except psycopg.OperationalError as error:
+            except psycopg.Error as error:
                 if str(error) != said:
-                    log.warning("Cannot reach the server; trying again: %s", said := str(error))
+                    log.warning("Cannot look for jobs; trying again: %s", said := str(error))
                 time.sleep(_POLL_SECONDS)
         self._cancel_all()
 
@@ -162,7 +162,7 @@ class Runner:
             if before == inserted and not ringing and time.monotonic() < when + _REVISIT_SECONDS:
                 watch.visits[name] = before, when
                 continue
-            with contextlib.suppress(psycopg.OperationalError), self._watcher(dbname=name) as db:
+            with contextlib.suppress(psycopg.Error), self._watcher(dbname=name) as db:
                 marked = _rows(db, _JOBS)
                 yield from ((name, job) for job in marked if job.runnable)
                 if not marked:

@@ -57,8 +57,12 @@ JOIN pg_catalog.pg_class m ON m.relnamespace = n.oid AND m.relowner = r.oid
 WHERE mark.objsubid > 0 AND pg_catalog.starts_with(mark.description, '{MARK}')
   AND a.attname = 'state' AND s.relkind = 'r' AND s.relpersistence <> 't'
   AND pg_catalog.right(s.relname::pg_catalog.text, 8) = '_summary'
+  AND EXISTS (SELECT FROM pg_catalog.pg_index WHERE indrelid = m.oid AND indisprimary)
 """
-"""The jobs of this database. An `obstacle` says of the owner why one cannot run."""
+"""The jobs of this database. An `obstacle` says of the owner why one cannot run.
+
+A restore writes comments before the rows, and primary keys after them.
+"""
 
 HAS_RUNNER = f"""
 SELECT EXISTS (SELECT FROM pg_catalog.pg_stat_activity WHERE application_name = '{RUNNER_OF_ALL}'

@@ -69,7 +69,7 @@ def test_a_forged_summary_runs_as_the_forger_or_not_at_all(db, owner, login):
     for forger, name in ((owner, "forged"), (guest, "guests")):
         with forger.transaction():
             forger.execute(
-                f"CREATE TABLE {name} (model_weights bytea, model_arch json);"
+                f"CREATE TABLE {name} (mst_key int PRIMARY KEY);"
                 f"CREATE TABLE {name}_checkpoint ();"
                 f"CREATE TABLE {name}_summary AS TABLE admins_summary;"
                 f"UPDATE {name}_summary SET state = 'queued', source_table = 'secret';"

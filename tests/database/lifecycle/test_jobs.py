@@ -1,6 +1,9 @@
 """`automl_fit(..., background => true)` and `automl_wait`, with the sandbox's own runner."""
 
 import json
+import subprocess
+
+import psycopg
 
 from pg_automl.client import AutoML
 from pg_automl.database.lifecycle.jobs import MOST_FAILURES, MOST_STARTS
@@ -153,6 +156,27 @@ def test_a_job_with_no_good_trial_fails_and_replaces_nothing(db):
     assert ("no trial succeeded" in progress(db).error, outcome(db)) == (True, earlier)
     queue(db, source="sums", replace=True)
     assert (wait(db), outcome(db)) == ("finished", earlier)
+
+
+def test_a_restored_job_starts_once_its_rows_are_there(
+    db, dsn, sandbox, new_database, paused_runner, tmp_path
+):
+    def tool(name, *arguments):
+        installation = sandbox.installation
+        command = [installation.bindir / name, *arguments]
+        subprocess.run(command, env=installation.environment(), check=True)
+
+    with paused_runner():
+        queue(db)
+        tool("pg_dump", "-Fc", "-f", tmp_path / "dump", dsn)
+    with new_database(False) as other, psycopg.connect(other, autocommit=True) as new:
+        tool("pg_restore", "--section=pre-data", "-d", other, tmp_path / "dump")
+        new.execute("CREATE VIEW few AS SELECT x1, x1 > 0 AS y FROM generate_series(-20, 20) x1")
+        queue(new, "later", source="few")
+        assert wait(new, "later") == "finished"
+        tool("pg_restore", "--section=data", "--section=post-data", "-d", other, tmp_path / "dump")
+        assert (wait(new), wait(db)) == ("finished", "finished")
+        assert outcome(new) == outcome(db)
 
 
 def test_what_is_refused_and_what_needs_no_waiting(db):
