@@ -13,7 +13,7 @@ import os
 for _variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ[_variable] = "1"  # both sides use every core, with a process on each
 
-from timing import digits, growth, memory, segments, signals, transfer  # noqa: E402
+from timing import digits, growth, memory, segments, signals, streams, transfer  # noqa: E402
 
 BENCHMARKS = {
     "digits": digits.run,
@@ -24,6 +24,7 @@ BENCHMARKS = {
     "prediction": transfer.prediction,
     "large-table": memory.large_table,
     "long-signals": memory.long_signals,
+    "long-streams": streams.long_streams,
 }
 
 

@@ -58,6 +58,10 @@ CREATE OR REPLACE FUNCTION automl_fit(
     max_seconds float8 DEFAULT NULL,
     keep_models integer DEFAULT NULL,
     run boolean DEFAULT true,
+    time_col text DEFAULT NULL,
+    series_col text DEFAULT NULL,
+    horizon integer DEFAULT NULL,
+    time_step text DEFAULT NULL,
     pretrained text DEFAULT NULL,
     replace boolean DEFAULT NULL,
     background boolean DEFAULT NULL)
@@ -79,6 +83,7 @@ LANGUAGE sql AS $$
         'signal_channels', signal_channels, 'window_size', window_size,
         'window_step', window_step, 'validation_split', validation_split, 'group_col', group_col,
         'weight_col', weight_col, 'objective', objective, 'max_seconds', max_seconds,
+        'time_col', time_col, 'series_col', series_col, 'horizon', horizon, 'time_step', time_step,
         'keep_models', keep_models, 'run', run, 'pretrained', pretrained,
         'replace', replace, 'background', background)) reply,
     pg_catalog.jsonb_to_record(reply.result)

@@ -18,7 +18,7 @@ CREATE FUNCTION automl_fit(
     text, text, text, text, integer[], text, text, text, text, integer, text, boolean, text,
     integer, text, text, boolean, text, text, text, text, text, text, text, text, text, text,
     text, integer, integer, float8, text, text, text, float8, integer, boolean,
-    text, boolean, boolean)
+    text, text, integer, text, text, boolean, boolean)
 RETURNS TABLE(
     mst_key integer, objective text, score float8, trials integer, failed integer, seconds float8)
 LANGUAGE plpgsql AS 'BEGIN END';

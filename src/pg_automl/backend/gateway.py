@@ -19,6 +19,8 @@ ENTRIES = {
     "automl_predict": "database.handlers.predict.automl_predict",
     "automl_embed": "database.handlers.predict.automl_embed",
     "automl_evaluate": "database.handlers.predict.automl_evaluate",
+    "automl_forecast": "database.handlers.streams.automl_forecast",
+    "automl_detect": "database.handlers.streams.automl_detect",
     "automl_importance": "database.handlers.importance.automl_importance",
     "automl_feature_importance": "database.handlers.understanding.automl_feature_importance",
     "automl_drift": "database.handlers.understanding.automl_drift",

@@ -20,6 +20,7 @@ from pg_automl.client import database, search, terminal
 from pg_automl.client.database import ClientConnection, Rows, quote
 from pg_automl.client.report import page
 from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.common.schema import Task
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
 
@@ -31,6 +32,9 @@ Columns = str | Sequence[str]
 Grid = str | Mapping[str, Any]
 Input = Mapping[str, Any] | Sequence[Any]
 """One row by its columns' names, or an array of numbers."""
+
+_ORDERED_COLUMNS = 4
+"""Enough for an id, a window, or a series and a time."""
 
 log = logging.getLogger("pg_automl.client")
 
@@ -87,7 +91,8 @@ class AutoML:
         target: Columns | None = None,
         features: Columns | None = None,
         exclude: Columns | None = None,
-        task: Literal["classification", "regression", "embedding"] | None = None,
+        task: Task | None = None,
+        series_col: Columns | None = None,
         family: str | None = None,
         automl_params: Grid | None = None,
         model_params_grid: Grid | None = None,
@@ -104,6 +109,8 @@ class AutoML:
         """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
         if isinstance(automl_params, Mapping):
             automl_params = write_assignments(dict(automl_params))
+        if (step := arguments.get("time_step")) is not None:
+            arguments["time_step"] = str(_plain(step))
         if pretrained is not None:
             names = [pretrained] if isinstance(pretrained, str) else pretrained
             arguments["pretrained"] = ", ".join(names)
@@ -113,6 +120,7 @@ class AutoML:
             "target": _listed(target),
             "features": _listed(features),
             "exclude": _listed(exclude),
+            "series_col": _listed(series_col),
             "signal_channels": _listed(signal_channels),
             "model_params_grid": _grid(model_params_grid),
             "compile_params_grid": _grid(compile_params_grid),
@@ -172,6 +180,14 @@ class AutoML:
     def embed(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
         """The rows of `automl_embed`; no table is left."""
         return self._applied("automl_embed", model, source, arguments)
+
+    def forecast(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+        """The rows of `automl_forecast`; no table is left."""
+        return self._applied("automl_forecast", model, source, arguments)
+
+    def detect(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+        """The rows of `automl_detect`; no table is left."""
+        return self._applied("automl_detect", model, source, arguments)
 
     def evaluate(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
         """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
@@ -266,7 +282,8 @@ class AutoML:
     def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
         with self._session() as db, db.rolled_back():
             table = db.apply(routine, model, source, more)
-            order = "1, 2" if routine == "automl_embed" else "1"
+            names = db.query(f"SELECT * FROM {table} LIMIT 0").columns
+            order = ", ".join(map(str, range(1, min(len(names), _ORDERED_COLUMNS) + 1)))
             return db.query(f"SELECT * FROM {table} ORDER BY {order}")
 
     @contextlib.contextmanager

@@ -18,6 +18,7 @@ class Registration:
 
 
 KINDS = {
+    "history": Registration("vectors"),
     "pretrained": Registration("vectors"),
     "boolean": Registration("scalars"),
     "time": Registration("scalars"),

@@ -11,6 +11,7 @@ from typing import Literal
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.kinds import JSON_TYPES
 from pg_automl.common.schema import Task
+from pg_automl.common.streams import Step
 
 Form = Literal["number", "integer", "boolean", "time", "text", "array", "document"]
 """What a column's SQL type holds. A document has a type that some column kind has registered."""
@@ -122,6 +123,8 @@ class Layout:
     """Set for a packed table, whose features have been divided by it."""
     zone: Zone | None = None
     """Of the session that planned the fit, if a feature could hold instants."""
+    series: Column | None = None
+    time: Column | None = None
 
     @property
     def packed(self) -> bool:
@@ -129,6 +132,7 @@ class Layout:
 
     def slots(self) -> dict[str, Column]:
         roles = {"id": self.id, "group": self.group, "weight": self.weight}
+        roles |= {"series": self.series, "time": self.time}
         return {
             **{f"feature {index}": column for index, column in enumerate(self.features)},
             **{f"target {index}": column for index, column in enumerate(self.targets)},
@@ -155,6 +159,10 @@ class Preparation:
     pretrained_digests: tuple[str, ...] = ()
     """With `pretrained_rows`: what the service found and had time for, kept for resuming."""
     pretrained_rows: int | None = None
+    horizon: int | None = None
+    time_step: Step | None = None
+    shaped: bool = False
+    """The caller has said what to search, so a search there must be."""
 
     @property
     def families(self) -> tuple[str, ...]:

@@ -31,6 +31,11 @@ MAX_ROW_VALUES = 10_000_000
 """Inputs or targets of one row, its signal aside."""
 MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, MAX_IMAGE_BYTES = 64_000_000, 65_535, 100_000_000
 """Of a PNG or JPEG file."""
+MAX_WINDOW, MAX_HORIZON = 10_000, 1_000
+"""In steps of a stream."""
+MAX_FORECASTS = 20_000_000
+"""Origins x steps x targets, in one forecast or backtest."""
+MAX_ANOMALY_COLUMNS = 300
 MAX_HEADER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 1 << 30
 

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-Task = Literal["classification", "regression", "embedding"]
+Task = Literal["classification", "regression", "embedding", "forecast", "anomaly"]
+"""To a network the last two are regressions, on rows that `data.streams` computes."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Schema:
     """Channels, height, width."""
     tensors: tuple[tuple[int, ...], ...] = ()
     """Shapes of `Batch.tensors`. Only unscaled, packed data has them."""
+    baselines: int | None = None
+    """Of a forecast: the column of `Batch.numbers` where the naive forecasts begin."""
 
     @property
     def outputs(self) -> int:

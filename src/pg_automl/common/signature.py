@@ -11,6 +11,14 @@ from pg_automl.common.schema import Task
 
 SIGNAL = "signal"
 """The name under which any model's whole signal may be given."""
+FUNCTIONS = {
+    "classification": "automl_predict",
+    "regression": "automl_predict",
+    "embedding": "automl_embed",
+    "forecast": "automl_forecast",
+    "anomaly": "automl_detect",
+}
+"""What applies a model for each task to a table."""
 
 
 @dataclass(frozen=True)

@@ -200,6 +200,10 @@ class Texts(Spooled):
         self._uncoded = self._uncoded or Documents(self.column, self.disk.path.with_suffix(".json"))
         self._uncoded.append(buffer, rows)
 
+    def append_codes(self, codes: np.ndarray) -> None:
+        self.disk.append(codes)
+        self._coded_rows += len(codes)
+
     @property
     def fully_coded(self) -> bool:
         return not self.overflow and not self._uncoded
@@ -254,6 +258,12 @@ class Arrays(Spooled):
         self._codes.append(np.array(codes, np.int32))
         self._offsets = None
         self.disk.append(values)
+
+    def append_matrix(self, rows: np.ndarray) -> None:
+        code = self.shapes.setdefault(rows.shape[1:], len(self.shapes))
+        self._codes.append(np.full(len(rows), code, np.int32))
+        self._offsets = None
+        self.disk.append(rows)
 
     @property
     def shape_codes(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from pg_automl.common.errors import Corrupt, shown
 from pg_automl.common.kinds import KINDS, Field
 from pg_automl.common.layout import Column, Layout, Zone
 from pg_automl.common.schema import Head, Schema, SignalShape, Task
+from pg_automl.common.streams import Forecaster, Normal, Stream
 
 Cycle = Literal["day", "week", "month", "year"]
 
@@ -183,6 +184,10 @@ class Encoder:
     rows: int = 0
     tensors: bool = False
     """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""
+    stream: Stream | None = None
+    forecaster: Forecaster | None = None
+    normal: Normal | None = None
+    """With this or a `forecaster`, the inputs and the target are of rows that we compute."""
 
     def __post_init__(self) -> None:
         times = sum(item.kind == "time" for item in self.inputs)
@@ -194,12 +199,23 @@ class Encoder:
             raise Corrupt("a feature has an impossible cycle or gap")
 
     @property
+    def purpose(self) -> Task:
+        """The task as the caller knows it."""
+        return "forecast" if self.forecaster else "anomaly" if self.normal else self.task
+
+    @property
+    def is_derived(self) -> bool:
+        return self.purpose != self.task
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The names of those that the inputs are made of."""
         return tuple(dict.fromkeys(item.name for item in self.inputs))
 
     def features_of(self, layout: Layout) -> tuple[Column, ...]:
         """Those of the fit's `layout` that a model takes. They are never all optional."""
+        if self.is_derived:
+            return layout.features
         used = set(self.columns)
         optional = {item.name for item in self.inputs if item.optional and not layout.chosen}
         optional |= {column.name for column in layout.features if column.optional}
@@ -238,4 +254,5 @@ class Encoder:
             self.signal.shape if self.signal else None,
             images[0].image_shape if images else None,
             tuple(item.shape for item in self.inputs) if self.tensors else (),
+            sum(item.size for item in self.in_field("scalars")) if self.forecaster else None,
         )

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,10 +24,10 @@ from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.probe import Probe
 from pg_automl.data.rows.copies import find_copies
 from pg_automl.data.rows.extraction import Backbones, extract
-from pg_automl.data.rows.holdout import Holdout
+from pg_automl.data.rows.holdout import Holdout, Splitter
 from pg_automl.data.rows.selection import select_for_fit, select_for_model
 from pg_automl.data.scaling import signal_range, signal_scaling
-from pg_automl.data.shards import Manifest, ShardWriter, signal_source, window_counts
+from pg_automl.data.shards import Manifest, SelectedRows, ShardWriter, signal_source, window_counts
 from pg_automl.data.splitting import TRAINING
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets.reading import split_targets
@@ -42,6 +43,11 @@ _SCORED_BYTES = 16 << 20
 class Preparer:
     """Prepares a fit's data. `describe` may be called again with other folds before `write`."""
 
+    _task: Task
+    _targets: tuple[Target, ...]
+    _rows: SelectedRows
+    _holdout: Splitter
+
     def __init__(
         self,
         spool: Spool,
@@ -54,6 +60,8 @@ class Preparer:
         self._spool, self._how, self._seed = spool, how, seed
         self._first_notices: list[Notice] = []
         self.notices: list[Notice] = []
+        self.resolved: dict[str, Any] = {}
+        """What it has decided of the `Preparation`, for the plan to keep."""
         if spool.rows == spool.validation_rows:
             raise BadData("the source table has no rows")
         if spool.layout.validation and not spool.validation_rows:
@@ -63,15 +71,13 @@ class Preparer:
             trained = adopted(trained, spool.layout, how, self._first_notices)
             self._how, self._tensors = replace(how, task=trained.task), trained.tensors
         self._trained = trained
-        self._task, self._targets, self._rows = select_for_fit(
-            spool, self._how, self._first_notices, trained
-        )
+        self._select()
         for column in spool.features.values():
             if isinstance(column, Arrays) and not how.legacy:  # its shapes decide its kind
                 column.keep_shapes_of(self._rows.index)
         if backbones and backbones.by_name:
             self._extract(backbones)
-        self._holdout = Holdout(spool, self._rows, self._task, how, derive(seed, "split"))
+        self._plan_holdout()
 
     @property
     def row_count(self) -> int:
@@ -82,9 +88,7 @@ class Preparer:
         spool, rows = self._spool, self._rows
         inputs = self._split(folds, None)
         # What counts as a copy depends on which columns turn out to be features.
-        self._originals = None
-        if not self._how.legacy and not self._tensors:
-            self._originals = find_copies(spool, inputs, rows.index, rows.targets)
+        self._originals = self._copies(inputs)
         if self._originals is not None:
             inputs = self._split(folds, self._originals)
         training = self._training
@@ -101,8 +105,8 @@ class Preparer:
             raise InvalidParameter(
                 "task 'embedding' needs a signal", "Give a signal_table, or an array column."
             )
-        self._encoder = encoder
-        return encoder
+        self._encoder = self._completed(encoder)
+        return self._encoder
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         encoder, rows, training = self._encoder, self._rows, self._training
@@ -139,6 +143,24 @@ class Preparer:
         # Scoring all of a large training set would cost a third of an iteration.
         stride = min(encoder.rows // held, manifest.bytes // _SCORED_BYTES)
         return replace(manifest, score_stride=max(stride, 1))
+
+    def _select(self) -> None:
+        self._task, self._targets, self._rows = select_for_fit(
+            self._spool, self._how, self._first_notices, self._trained
+        )
+
+    def _plan_holdout(self) -> None:
+        seed = derive(self._seed, "split")
+        self._holdout = Holdout(self._spool, self._rows, self._task, self._how, seed)
+
+    def _copies(self, inputs: tuple[Input, ...]) -> np.ndarray | None:
+        if self._how.legacy or self._tensors:
+            return None
+        return find_copies(self._spool, inputs, self._rows.index, self._rows.targets)
+
+    def _completed(self, encoder: Encoder) -> Encoder:
+        """With whatever a subclass has learnt."""
+        return encoder
 
     def _extract(self, backbones: Backbones) -> None:
         spool, rows, seed = self._spool, self._rows, derive(self._seed, "pretrained")
@@ -215,12 +237,17 @@ class Preparer:
 
 
 def prepare_for_model(
-    spool: Spool, encoder: Encoder, folder: Path, check: Callable[[], None], notices: list[Notice]
+    spool: Spool,
+    encoder: Encoder,
+    folder: Path,
+    check: Callable[[], None],
+    notices: list[Notice],
+    wanted: np.ndarray | None = None,
 ) -> Manifest:
-    """Shards in the source's own order. Where it has targets, rows without any are skipped."""
+    """Shards of the `wanted` rows, in their order. Given targets, rows without any are skipped."""
     if not spool.rows:
         return Manifest(encoder, ())
-    rows = select_for_model(spool, encoder.targets, notices)
+    rows = select_for_model(spool, encoder.targets, notices, wanted)
     writer = ShardWriter(spool, encoder, rows, check)
     shards = writer.write(folder, None, all_new=True)
     notices += writer.warnings("the rows", encoder.signal)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -28,6 +28,22 @@ def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
+def out_of_fold(
+    features: np.ndarray, folds: np.ndarray, targets: Collection[np.ndarray], **settings: float
+) -> np.ndarray:
+    """(targets, rows): each fold as small boosted trees predict it from the others."""
+    import lightgbm  # takes a second, and most fits need no probe
+
+    predictions, params = np.empty((len(targets), len(folds))), _TREES | settings
+    for fold in range(folds.max() + 1):
+        held = folds == fold
+        for target, predicted in zip(targets, predictions, strict=True):
+            data = lightgbm.Dataset(features[~held], target[~held], params=params)
+            trees = lightgbm.train(params, data, _ROUNDS)
+            predicted[held] = trees.predict(features[held], num_threads=1)
+    return predictions
+
+
 class Probe:
     def __init__(
         self, spool: Spool, further: Callable[[np.ndarray], np.ndarray] | None = None
@@ -37,18 +53,8 @@ class Probe:
 
     def held_out_predictions(self, rows: np.ndarray, *targets: np.ndarray) -> np.ndarray:
         """(targets, rows): what small boosted trees predict for rows that they did not see."""
-        import lightgbm  # takes a second, and most fits need no probe
-
-        features = self._features(rows)
         folds = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
-        predictions = np.empty((len(targets), len(rows)))
-        for fold in range(_FOLDS):
-            held = folds == fold
-            for target, predicted in zip(targets, predictions, strict=True):
-                data = lightgbm.Dataset(features[~held], target[~held], params=_TREES)
-                trees = lightgbm.train(_TREES, data, _ROUNDS)
-                predicted[held] = trees.predict(features[held], num_threads=1)
-        return predictions
+        return out_of_fold(self._features(rows), folds, targets)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         spool = self._spool

@@ -18,6 +18,9 @@ class Contract:
 
     signature: Signature
     targets: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+    """Of a stream: its series and time columns."""
+    horizon: int = 0
 
 
 def breaches(old: Contract, new: Contract) -> list[str]:
@@ -25,6 +28,11 @@ def breaches(old: Contract, new: Contract) -> list[str]:
     before, after = old.signature, new.signature
     if before.task != after.task:
         return [f"It is for {after.task}, and the published one for {before.task}."]
+    if old.keys != new.keys:
+        own, earlier = (_listed(contract.keys) or "nothing" for contract in (new, old))
+        return [f"It orders readings by {own}, and the published one by {earlier}."]
+    if new.horizon < old.horizon:
+        return [f"It forecasts {new.horizon} steps, not {old.horizon}."]
     return [*_of_inputs(before.features, after.features), *_of_outputs(old, new)]
 
 

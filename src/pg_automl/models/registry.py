@@ -11,6 +11,7 @@ from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family
 
 FAMILIES = {
+    "baseline": "baseline.Baseline",
     "linear": "linear.Linear",
     "trees": "trees.family.TreesFamily",
     "mlp": "mlp.Mlp",

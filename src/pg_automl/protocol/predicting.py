@@ -18,6 +18,7 @@ class ModelDescription:
     classes: list[str]
     """The targets that are classes."""
     custom_loss: bool
+    horizon: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Evaluate(Request[Evaluated]):
     threshold: float | None = None
     positive: str | None = None
     """The class that `threshold` is about."""
+    since: float | None = None
+    """Of a stream, the first time to score."""
 
 
 @dataclass(frozen=True)

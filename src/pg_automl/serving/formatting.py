@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from pg_automl.common.layout import Column
+from pg_automl.common.layout import Column, distinct_names
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import OutputColumn
@@ -17,6 +18,8 @@ from pg_automl.serving.model import Model
 
 _NAME_BYTES = 63
 """PostgreSQL would cut a longer name, suffix and all."""
+_ROUNDING = 1e-4
+"""A row just like the one that set a threshold must not pass it by a rounding."""
 
 
 class Output(NamedTuple):
@@ -51,9 +54,44 @@ def prediction_outputs(model: Model, predictions: np.ndarray, level: float | Non
             continue
         outputs.append(_number_output(target, target.name, predictions[:, span]))
         for suffix, values in zip(("_lower", "_upper"), bounds, strict=False):
-            stem = target.name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore")
-            ends.append(_number_output(target, stem + suffix, values[:, span]))
+            ends.append(_number_output(target, _suffixed(target.name, suffix), values[:, span]))
     return outputs + ends
+
+
+def time_output(column: Column, times: np.ndarray, digits: int | None = None) -> Output:
+    """A date is in microseconds since 1970. NaN is NULL."""
+    known = ~np.isnan(times)
+    if column.kind == "time":
+        moments = np.rint(np.where(known, times, 0)).astype(np.int64).astype("M8[us]")
+        texts = np.datetime_as_string(moments, timezone="UTC").tolist()
+    else:
+        form = "%.0f" if column.kind == "integer" else f"%.{digits}g" if digits else "%r"
+        texts = [form % time for time in times.tolist()]
+    return _text_output(column.name, column.type, np.where(known, texts, "NULL").tolist())
+
+
+def forecast_outputs(
+    keys: list[Output], targets: Sequence[Column], steps: np.ndarray, *numbers: np.ndarray
+) -> list[Output]:
+    """`numbers` are the forecasts and the two ends of their bands, each (rows, targets)."""
+    step = distinct_names([*(key.name for key in keys), *(t.name for t in targets), "step"])[-1]
+    outputs = [*keys, Output(step, "integer", _repeat("%d", steps))]
+    for at, target in enumerate(targets):
+        for suffix, values in zip(("", "_lower", "_upper"), numbers, strict=True):
+            texts = ("NULL" if math.isnan(x) else repr(x) for x in values[:, at].tolist())
+            outputs.append(_text_output(_suffixed(target.name, suffix), "float8", texts))
+    return outputs
+
+
+def alarm_outputs(
+    scores: np.ndarray, threshold: float, channels: Sequence[str], causes: np.ndarray
+) -> list[Output]:
+    names = np.array(list(map(_quoted, channels)), dtype=object)
+    return [
+        Output("score", "float8", _repeat("%.9g", scores)),
+        Output("is_anomaly", "boolean", _repeat("%d", scores > threshold * (1 + _ROUNDING))),
+        _text_output("cause", "text", names[causes]),
+    ]
 
 
 def embedding_outputs(model: Model, starts: np.ndarray, predictions: np.ndarray) -> list[Output]:
@@ -103,6 +141,10 @@ def ranked_outputs(
         Output("prob", "float8", _repeat("%r", values[rows, places])),
         Output("rank", "integer", _repeat("%d", np.concatenate(ranks)[places])),
     ]
+
+
+def _suffixed(name: str, suffix: str) -> str:
+    return name.encode()[: _NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 
 
 def _number_output(target: Target, name: str, values: np.ndarray) -> Output:

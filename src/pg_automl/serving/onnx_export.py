@@ -70,6 +70,8 @@ class _Columns(nn.Module):
 
 
 def to_onnx(predictor: Predictor) -> bytes:
+    if predictor.encoder.stream:
+        raise NotSupported("a model of a stream cannot be exported to ONNX")
     columns = _Columns(predictor).eval()
     model = _traced(columns)
     write_forests(model)

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, NotSupported
 from pg_automl.common.layout import distinct_names
-from pg_automl.common.signature import Signature
+from pg_automl.common.signature import FUNCTIONS, Feature, Signature
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record, RecordReader
 from pg_automl.data.preprocessor import Preprocessor
@@ -35,11 +35,24 @@ class Predictor(nn.Module):
         single = self.encoder.task == "classification" and len(self.encoder.targets) == 1
         labels = self.encoder.targets[0].labels if single else ()
         self.signature = Signature(self.encoder.task, self.reader.features, outputs, labels)
+        if self.encoder.is_derived:
+            layout = model.card.layout
+            features = (
+                Feature(c, "category" if c.kind == "text" else "number") for c in layout.features
+            )
+            outputs = tuple(target.name for target in layout.targets)
+            self.signature = Signature(self.encoder.purpose, tuple(features), outputs)
         self.eval()
 
     @staticmethod
     def load(blob: bytes) -> Predictor:
-        return Predictor(Model.load(blob))
+        model = Model.load(blob)
+        if model.encoder.is_derived:
+            raise NotSupported(
+                f"a model for task '{model.encoder.purpose}' runs only on a table",
+                f"Use {FUNCTIONS[model.encoder.purpose]}.",
+            )
+        return Predictor(model)
 
     def encode(self, rows: Iterable[Record]) -> RawInputs:
         """Rows that map each feature's name to its value, as the input of `forward`."""

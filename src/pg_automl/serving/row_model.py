@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
-from pg_automl.serving.model import seconds_per_row
+from pg_automl.serving.model import Model, seconds_per_row
 from pg_automl.serving.predictor import Predictor
 
 _TRACED_FAMILIES = {"linear", "trees", "mlp", "gaussian_process"}
@@ -21,7 +21,7 @@ warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 
 class RowModel:
     def __init__(self, blob: bytes) -> None:
-        self.predictor = predictor = Predictor.load(blob)
+        self.predictor = predictor = Predictor(Model.load(blob))
         weights = [network.state_dict() for network in predictor.model.networks]
         self.seconds = seconds_per_row(predictor.model.card, weights)
         predictor.model.join()
@@ -32,7 +32,8 @@ class RowModel:
         families = {member.architecture.family for member in predictor.model.card.members}
         # On one row, two thirds of a small network's time is Python's. A trace has none of that,
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
-        if families <= _TRACED_FAMILIES and hasattr(torch.jit, "trace"):
+        traced = families <= _TRACED_FAMILIES and not predictor.encoder.stream
+        if traced and not predictor.encoder.is_derived and hasattr(torch.jit, "trace"):
             blank = self._tensors({feature.name: None for feature in self.signature.features})
             self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
 

@@ -18,6 +18,7 @@ from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder, own_values
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Kind
+from pg_automl.data.kinds.history import History
 from pg_automl.data.kinds.signal import Signal
 from pg_automl.data.scaling import moments
 
@@ -107,7 +108,7 @@ def _feature(kind: Kind, columns: dict[str, Column]) -> Feature:
     item = kind.item
     if item.path is not None:
         return Feature(columns.get(item.name) or Column(item.name, "document"), "json")
-    return Feature(kind.column, item.kind, 1 if isinstance(kind, Bagged) else item.size)
+    return Feature(kind.column, item.kind, 1 if isinstance(kind, Bagged | History) else item.size)
 
 
 def _signal_named(name: str, channels: int) -> Signal:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import numpy as np
 
 from pg_automl.common.errors import InvalidParameter
@@ -15,12 +17,26 @@ _DEFAULT_SHARE = 0.2
 _FLATTERING_SHARE = 0.25
 
 
+def share_of(how: Preparation) -> float:
+    return _DEFAULT_SHARE if how.validation_split is None else how.validation_split
+
+
+class Splitter(Protocol):
+    """What a fit asks of a `Holdout`."""
+
+    def folds(
+        self, count: int, originals: np.ndarray | None, notices: list[Notice]
+    ) -> np.ndarray: ...
+
+    def related(self, originals: np.ndarray | None) -> np.ndarray: ...
+
+
 class Holdout:
     def __init__(
         self, spool: Spool, rows: SelectedRows, task: Task, how: Preparation, seed: int
     ) -> None:
         self._spool, self._rows, self._seed = spool, rows, seed
-        self._share = _DEFAULT_SHARE if how.validation_split is None else how.validation_split
+        self._share = share_of(how)
         self._strata = np.zeros(len(rows.index), np.int64)
         if task == "classification":
             self._strata = rows.targets[:, 0].astype(np.int64)

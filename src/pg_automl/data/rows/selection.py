@@ -63,10 +63,10 @@ def select_for_fit(
 
 
 def select_for_model(
-    spool: Spool, targets: tuple[Target, ...], notices: list[Notice]
+    spool: Spool, targets: tuple[Target, ...], notices: list[Notice], wanted: np.ndarray | None
 ) -> SelectedRows:
     """In the source's own order. Where it has targets, rows without any are skipped."""
-    index = np.arange(spool.rows)
+    index = np.arange(spool.rows) if wanted is None else np.flatnonzero(wanted)
     values = target_matrix(targets, spool.targets, index)
     if spool.targets:
         counted = _labelled(~np.isnan(values).all(axis=1), notices)

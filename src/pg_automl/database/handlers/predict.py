@@ -8,6 +8,7 @@ from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice, distinct_names
+from pg_automl.common.signature import FUNCTIONS
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import type_sql
@@ -15,18 +16,29 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
+from pg_automl.database.sources.streams import as_trained, moment
 from pg_automl.database.tables import feeding, models
 from pg_automl.database.tables.destination import destination
 from pg_automl.database.tables.functions import Functions
+from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
     Evaluate,
+    Evaluated,
     ModelDescription,
     NextPredictions,
     OpenModel,
     OutputColumn,
     Predict,
 )
+from pg_automl.protocol.request import Request
+from pg_automl.protocol.streams import Backtest
+
+_STREAM_OPTIONS = {
+    "since": Parameter(object),
+    "stride": Parameter(int, low=1),
+    "level": Parameter(float),
+}
 
 
 def automl_predict(db: Database, **arguments: Any) -> int:
@@ -51,17 +63,38 @@ def measures(
     options: Any,
     **signal: str | None,
 ) -> list[Row]:
-    given = read_options(options, THRESHOLD)
+    given = read_options(options, THRESHOLD | _STREAM_OPTIONS)
     if given["class"] is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
     model = models.model_table(db, model_table)
     blob, source = models.read_model(db, model, mst_key), Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
+        request = _evaluation(db, model_table, opened, given)
         send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model)
-        reply = connection.call(Evaluate(given["threshold"], given["class"]))
+        reply = connection.call(request)
     db.notify(*reply.notices)
     return [{"metric": v.metric, "class": v.part, "value": v.value} for v in reply.values]
+
+
+def _evaluation(
+    db: Database, model_table: str | None, opened: ModelDescription, given: dict[str, Any]
+) -> Request[Evaluated]:
+    if opened.task == "anomaly":
+        require_task(model_table, opened, "automl_evaluate")
+    time, forecasts = opened.layout.time, opened.task == "forecast"
+    unsuited = [*(THRESHOLD if forecasts else ("stride", "level")), *["since"] * (time is None)]
+    if key := next((key for key in unsuited if given[key] is not None), None):
+        raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
+    since = moment(db, time, given["since"]) if time and given["since"] is not None else None
+    if forecasts:
+        return Backtest(since, given["stride"], checked_level(given["level"]))
+    return Evaluate(given["threshold"], given["class"], since)
+
+
+def require_task(model_table: str | None, opened: ModelDescription, function: str) -> None:
+    if (suited := FUNCTIONS[opened.task]) != function:
+        raise WrongType(f"'{model_table}' holds a model for {opened.task}", f"Use {suited}.")
 
 
 def send_rows(
@@ -76,6 +109,7 @@ def send_rows(
     """The model's features. Given the table of a model to be `scored`, its targets too."""
     trained = opened.layout
     layout, signals = prediction_layout(db, source, trained, id_col, signal)
+    layout = as_trained(source, layout, trained, id_col)
     if scored and opened.custom_loss:
         Functions.of_model(db, scored.table).send(connection)
     if scored and opened.task != "embedding":
@@ -108,12 +142,11 @@ def _write(
     source = Relation.named(db, source_table)
     with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
-        if (opened.task == "embedding") != embedding:
-            other = "automl_predict" if embedding else "automl_embed"
-            raise WrongType(f"'{model_table}' holds a model for {opened.task}", f"Use {other}.")
+        require_task(model_table, opened, "automl_embed" if embedding else "automl_predict")
         trained = opened.layout
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
-        if layout.id is None:
+        layout = as_trained(source, layout, trained, id_col)
+        if layout.id is None and layout.time is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
         packing.send(connection, TableSource(db, layout, source, None, signals))
         return write_predictions(db, connection, output, connection.call(Predict(level)))

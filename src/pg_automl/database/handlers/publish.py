@@ -118,9 +118,11 @@ def check_successor(db: Database, serving: Table, blob: bytes) -> bool:
 def _contract(db: Database, blob: bytes) -> Contract:
     """This also leaves the model in the service's cache, ready for its first reader."""
     with db.connect() as connection:
-        targets = connection.call(OpenModel(blob)).layout.targets
+        opened = connection.call(OpenModel(blob))
         signature = connection.call(CacheModel(blob)).signature
-    return Contract(signature, tuple(target.name for target in targets))
+    layout = opened.layout
+    keys = tuple(name for key in (layout.series, layout.time) if key for name in key.names)
+    return Contract(signature, tuple(t.name for t in layout.targets), keys, opened.horizon or 0)
 
 
 def automl_export(

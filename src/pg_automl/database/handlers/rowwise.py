@@ -21,7 +21,7 @@ from pg_automl.common.errors import (
     shown,
     suggest,
 )
-from pg_automl.common.signature import Signature, place_of_class
+from pg_automl.common.signature import FUNCTIONS, Signature, place_of_class
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
@@ -186,11 +186,10 @@ def _options(wanted: str, text: str | None) -> tuple[dict[str, Any], Patience]:
 def _check_task(wanted: str, model: _Model) -> None:
     task = model.signature.task
     suits = "regression" if wanted in ("value", "interval") else "classification"
-    if task == "embedding" or (task != suits and wanted != "explain"):
-        functions = {
+    if FUNCTIONS[task] != "automl_predict" or (task != suits and wanted != "explain"):
+        functions = FUNCTIONS | {
             "classification": "automl_predict_label or automl_predict_proba",
             "regression": "automl_predict_value",
-            "embedding": "automl_embed",
         }
         raise WrongType(f"'{model.table}' holds a model for {task}", f"Use {functions[task]}.")
     if task == "classification" and not model.signature.labels:

@@ -184,8 +184,10 @@ def _of_weights(db: Database, table: Table, which: str) -> Row:
         (size,) = struct.unpack("<Q", first["start"])
         header = json.loads(start(8 + min(size, _LONGEST_HEADER))["start"][8:])
         card = json.loads(header["__metadata__"][checksum.METADATA])["card"]
+        encoder = dict(card["encoder"])
+        own = "forecast" if encoder.get("forecaster") else encoder.get("normal") and "anomaly"
         row |= {
-            "task": _listed([card["encoder"]["task"]]),
+            "task": _listed([own or encoder["task"]]),
             "target": _listed([target["name"] for target in card["layout"]["targets"]]),
             "family": _listed([member["architecture"]["family"] for member in card["members"]]),
         }

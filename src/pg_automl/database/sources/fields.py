@@ -75,6 +75,8 @@ def field_of(slot: str, column: Column, table: Relation) -> PackedField:
         encoding: Encoding = "documents" if column.kind == "document" else "json"
         return PackedField((), encoding, "NULL::pg_catalog.text")
     attribute = table.attribute(column.name)
+    if role == "time":
+        return _time(column, attribute)
     if column.kind == "array":
         return _array(attribute, role)
     if column.kind == "document" and column.base == "bytea":
@@ -151,6 +153,20 @@ def seconds(name: str, value: str, own: str, trained: str | None) -> str:
         wanted = own if "interval" in (own, wanted) else wanted
     wanted = "timestamp" if wanted == "date" else wanted
     return f"""pg_catalog.date_part('epoch', {value}::pg_catalog."{wanted}")"""
+
+
+def _time(column: Column, attribute: Attribute) -> PackedField:
+    """Of a stream. A date travels as a timestamp's microseconds."""
+    if column.kind == "time":
+        require_kind(attribute, "time_col", ("time",), column.type)
+        base = "timestamptz" if column.base == "timestamptz" else "timestamp"
+        value = f"COALESCE({_of(attribute)}::pg_catalog.{base}, '-infinity')"
+        return PackedField((attribute,), "integers", value)
+    if column.kind == "integer":
+        require_kind(attribute, "time_col", ("integer",), column.type)
+        return _identity(column, attribute, "time_col")
+    require_kind(attribute, "time_col", ("integer", "number"), column.type)
+    return number_field(attribute)
 
 
 def _array(attribute: Attribute, role: str) -> PackedField:

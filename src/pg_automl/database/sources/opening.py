@@ -15,8 +15,9 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.sources.packing import Source, TableSource
-from pg_automl.database.sources.roles import RoleArguments, training_layout
+from pg_automl.database.sources.roles import training_layout
 from pg_automl.database.sources.snapshot import Snapshot
+from pg_automl.database.sources.streams import StreamArguments, with_stream
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.hyperparameters.parameters import Parameter
 
@@ -24,7 +25,7 @@ _COUNT = Parameter(int, low=1)
 
 
 @dataclass(frozen=True)
-class DataArguments(RoleArguments):
+class DataArguments(StreamArguments):
     source_table: str | None = None
     validation_table: str | None = None
     validation_split: float | None = None
@@ -84,10 +85,13 @@ def open_source(
     if Snapshot.recognises(db, relation):
         _refuse_with_packed(given, relation, "validation_table")
         snapshot = Snapshot(db, relation.table)
+        if {how.task, snapshot.preparation.task} & {"forecast", "anomaly"}:
+            _refuse_with_packed(given, relation, "task")
         changes = {name: value for name, value in vars(how).items() if value is not None}
         defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
         return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
     layout, signals = training_layout(db, relation, given, how.task)
+    layout, how = with_stream(db, relation, given, layout, how)
     if trained:
         layout = aligned(layout, trained)
     validation = None
@@ -100,7 +104,7 @@ def open_source(
 
 
 def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
-    for name in (*(field.name for field in fields(RoleArguments)), other):
+    for name in (*(field.name for field in fields(StreamArguments)), other):
         if getattr(given, name) is not None:
             raise InvalidParameter(
                 f'{name} cannot be given with "{relation.table.name}"',
@@ -115,8 +119,12 @@ def _preparation(given: DataArguments) -> Preparation:
     share = Parameter(float, low=0, high=0.99).check("validation_split", given.validation_split)
     if share is not None and given.validation_table is not None:
         raise InvalidParameter("give validation_table or validation_split, not both")
-    if task != "embedding" and (given.window_size, given.window_step) != (None, None):
-        raise InvalidParameter("window_size and window_step are for task => 'embedding'")
+    untimed = given.window_size if given.time_col is None else None
+    if task != "embedding" and (untimed, given.window_step) != (None, None):
+        raise InvalidParameter(
+            "window_size and window_step are for task => 'embedding'",
+            "A stream takes window_size too, with time_col.",
+        )
     size = _COUNT.check("window_size", given.window_size)
     step = _COUNT.check("window_step", given.window_step)
     return Preparation(task, family, share, size, step, pretrained=given.pretrained)

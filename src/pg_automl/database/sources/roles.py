@@ -40,7 +40,7 @@ def training_layout(
 ) -> tuple[Layout, Relation | None]:
     """The layout, and the table of readings if there is one."""
     targets = source.listed("target", given.target)
-    if not targets and task != "embedding":
+    if not targets and task not in ("embedding", "anomaly"):
         raise InvalidParameter("target is required", "Name the column to predict: target => '...'.")
     id_ = source.listed("id_col", given.id_col)
     never_features = id_
@@ -76,7 +76,7 @@ def training_layout(
     layout = Layout(
         tuple(columns),
         tuple(_target(target, task) for target in targets),
-        _key(id_),
+        key_of(id_),
         _identifying(group) if group else None,
         weight.column if weight else None,
         readings,
@@ -102,7 +102,7 @@ def prediction_layout(
     readings, signals = find_readings(db, given, id_, trained.readings)
     if signals and trained.readings and given.signal_table is trained.readings.table:
         db.notify(f"reading signals from {display(db, signals.table)}, as in training")
-    return Layout(trained.features, id=_key(id_), readings=readings), signals
+    return Layout(trained.features, id=key_of(id_), readings=readings), signals
 
 
 def find_readings(
@@ -184,7 +184,7 @@ def _default_id(source: Relation, given: SignalArguments) -> list[Attribute]:
     return key if all(attribute.readable for attribute in key) else []
 
 
-def _key(attributes: list[Attribute]) -> Column | None:
+def key_of(attributes: list[Attribute]) -> Column | None:
     return _compound(list(map(_identifying, attributes))) if attributes else None
 
 

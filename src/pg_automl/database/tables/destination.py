@@ -22,7 +22,7 @@ WHERE attrelid = $1::pg_catalog.oid AND (atthasdef OR attidentity IN ('a', 'd'))
 
 @contextlib.contextmanager
 def destination(
-    db: Database, name: str | None, if_exists: str | None, source: Relation
+    db: Database, name: str | None, if_exists: str | None, *sources: Relation | None
 ) -> Iterator[Table]:
     """A table for the block to create. After the block, its rows are in the table `name`."""
     modes = ("error", "replace", "append")
@@ -34,16 +34,16 @@ def destination(
         yield table
         return
     existing = Relation(db, found)
-    _check(db, existing, source)
+    _check(db, existing, {source.oid for source in sources if source})
     draft = Table("pg_temp", f"automl_{secrets.token_hex(8)}")
     yield draft
     (_replace if mode == "replace" else _append)(db, existing, Relation(db, draft))
     db.query(f"DROP TABLE {draft}")
 
 
-def _check(db: Database, existing: Relation, source: Relation) -> None:
+def _check(db: Database, existing: Relation, sources: set[int]) -> None:
     name, hint = existing.table.name, "Choose another output table."
-    if existing.oid == source.oid:
+    if existing.oid in sources:
         raise InvalidParameter(f'"{name}" is the source, so it cannot be the output too', hint)
     if not db.value(_IS_TABLE, existing.oid):
         raise WrongType(f'"{name}" exists, and is not a table', hint)

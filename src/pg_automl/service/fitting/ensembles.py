@@ -101,9 +101,13 @@ def _select(
     return blend, sum(len(fold.targets) for fold in folds) == rows
 
 
+def common_places(runs: list[dict[str, Any]]) -> np.ndarray:
+    return np.asarray(functools.reduce(np.intersect1d, (run["places"] for run in runs)))
+
+
 def common_rows(trials: list[list[dict[str, Any]]]) -> HeldOut:
     """One split's rows that every run has predicted. A trial's replicas are averaged."""
-    places = functools.reduce(np.intersect1d, (run["places"] for runs in trials for run in runs))
+    places = common_places([run for runs in trials for run in runs])
 
     def common(run: dict[str, Any], name: str) -> torch.Tensor:
         column: torch.Tensor = run[name][np.isin(run["places"], places)]
@@ -140,4 +144,5 @@ def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard
         )
     features = encoder.features_of(plan.layout)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
+    layout = layout if encoder.stream else replace(layout, time=None)
     return ModelCard(encoder, layout, tuple(members))

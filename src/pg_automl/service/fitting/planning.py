@@ -34,7 +34,9 @@ def with_preparation(draft: Plan, options: SearchOptions) -> Plan:
             named += value if isinstance(value, list) else [value]
     losses = [LOSSES.get(str(name).lower(), str(name)) for name in named if name is not None]
     objective = log_objective(metric_named(options.objective or "loss"), losses)
-    return replace(draft, preparation=replace(draft.preparation, objective=objective))
+    shaped = options.has_grid or bool(draft.architectures or draft.space.arms)
+    how = replace(draft.preparation, objective=objective, shaped=shaped)
+    return replace(draft, preparation=how)
 
 
 def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[Plan, list[Notice]]:

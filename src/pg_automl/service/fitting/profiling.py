@@ -18,7 +18,7 @@ from pg_automl.common.findings import Findings
 from pg_automl.data.splitting import TRAINING
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
-from pg_automl.service.fitting import ensembles
+from pg_automl.service.fitting import ensembles, streams
 from pg_automl.service.fitting.held_out import HeldOutPredictions
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
@@ -57,7 +57,14 @@ class _OfTrainingRows:
 def profiled_model(session: Session, request: Assemble) -> bytes:
     card, weights = ensembles.gather(session, request.runs, request.temperature)
     profile = (session.find(_OfTrainingRows) or session.put(_describe_rows(session))).profile
-    if held_out := _held_out(session, request):
+    found, facts = _held_out(session, request), session.find(streams.Facts)
+    if found and facts:
+        profile = streams.measured(profile, card.encoder, facts.rows[found[0]], found[1].numpy())
+        if request.effort and card.encoder.forecaster and card.layout.features:
+            findings = _with_importance(session, request, profile.findings, card.decision)
+            profile = replace(profile, findings=streams.of_own_columns(findings, card.layout))
+    elif found:
+        held_out = HeldOutPredictions(card.encoder, *found[1:])
         card = replace(card, decision=held_out.decision(profile.findings))
         findings = held_out.added_to(profile.findings, card.decision)
         profile = replace(profile, findings=findings, intervals=held_out.intervals())
@@ -93,8 +100,8 @@ def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
     return {split: [run for run in runs if run.split == split] for split in splits}
 
 
-def _held_out(session: Session, request: Assemble) -> HeldOutPredictions | None:
-    """Each row is predicted by the runs that did not train on it."""
+def _held_out(session: Session, request: Assemble) -> tuple[Any, ...] | None:
+    """Places, predictions, targets and weights. No row is predicted by a run that saw it."""
     manifest, folds = session.workload.manifest, []
     if not manifest.validates(0):
         return None
@@ -108,11 +115,12 @@ def _held_out(session: Session, request: Assemble) -> HeldOutPredictions | None:
         fold = ensembles.common_rows([[own] for own in kept])
         shares = torch.tensor([run.weight for run in runs], dtype=torch.float64)
         blended = torch.tensordot(shares / shares.sum(), fold.predictions, 1)
-        folds.append((tempered(blended, request.temperature), fold.targets, fold.weights))
-    predictions, targets, weights = map(torch.cat, zip(*folds, strict=True))
+        places = torch.from_numpy(ensembles.common_places(kept))
+        folds.append((places, tempered(blended, request.temperature), fold.targets, fold.weights))
+    places, predictions, targets, weights = map(torch.cat, zip(*folds, strict=True))
     if not len(targets) or not predictions.isfinite().all():
         return None
-    return HeldOutPredictions(manifest.encoder, predictions, targets, weights)
+    return places.numpy(), predictions, targets, weights
 
 
 def _with_importance(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Encoder
-from pg_automl.data.preparing import Preparer
+from pg_automl.data.streams.preparing import DerivedPreparer, preparer_for
 from pg_automl.protocol.fitting import (
     Assemble,
     Planned,
@@ -22,6 +22,7 @@ from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.fitting import ensembles, planning, profiling
 from pg_automl.service.fitting.backbones import backbones_of
 from pg_automl.service.fitting.rounds import Training
+from pg_automl.service.fitting.streams import Facts
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.progress import RunningFit
 from pg_automl.service.session import Session, handles
@@ -39,7 +40,11 @@ def prepare(session: Session, request: Prepare) -> Planned:
     with session.spool() as spool:
         how = replace(plan.preparation, legacy=plan.format_version == 1)
         backbones = session.put(backbones_of(session, plan, resuming=request.options is None))
-        preparer = Preparer(spool, how, plan.seed, session.find(Encoder), backbones)
+        preparer = preparer_for(spool, how, plan.seed, session.find(Encoder), backbones)
+        how = replace(how, **preparer.resolved)
+        plan = replace(plan, preparation=replace(plan.preparation, **preparer.resolved))
+        if isinstance(preparer, DerivedPreparer):
+            session.put(Facts(preparer.facts))
         if digests := tuple(backbone.digest for backbone in backbones.by_name.values()):
             how = replace(how, pretrained_digests=digests, pretrained_rows=preparer.row_count)
             plan = replace(plan, preparation=how)
@@ -58,7 +63,9 @@ def prepare(session: Session, request: Prepare) -> Planned:
     session.put(Training(plan, workload))
     encoder = manifest.encoder
     facts = Prepared(
-        encoder.columns,
+        tuple(column.name for column in plan.layout.features)
+        if encoder.is_derived
+        else encoder.columns,
         {target.name: target.labels for target in encoder.targets if target.labels},
         tuple(proxy.facts["device"] if gpus else "cpu" for proxy in proxies),
         workload.placement,

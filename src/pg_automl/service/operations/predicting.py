@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, WrongType
 from pg_automl.common.layout import Column, Notice, distinct_names
+from pg_automl.common.signature import FUNCTIONS
 from pg_automl.data.columns import Integers
 from pg_automl.data.decoding import NULL_INTEGER
 from pg_automl.data.preparing import prepare_for_model
 from pg_automl.data.spool import Spool
+from pg_automl.data.streams import applying
+from pg_automl.data.streams.timeline import times_of
 from pg_automl.hyperparameters.metrics import (
     CLASS_METRICS,
     CUSTOM,
@@ -58,7 +61,7 @@ class Predictions:
 
 
 @dataclass
-class _Notices:
+class Notices:
     """About the rows received. They go with the end of the predictions."""
 
     notices: list[Notice]
@@ -72,7 +75,8 @@ def open_model(session: Session, request: OpenModel) -> ModelDescription:
         model.profile_for(request.needs_profile)
     classes = [target.name for target in model.encoder.targets if target.kind == "class"]
     custom = (model.card.members[0].loss or "").startswith(CUSTOM)
-    return ModelDescription(model.card.layout, model.encoder.task, classes, custom)
+    horizon = model.encoder.forecaster.horizon if model.encoder.forecaster else None
+    return ModelDescription(model.card.layout, model.encoder.purpose, classes, custom, horizon)
 
 
 @handles(Predict)
@@ -88,7 +92,7 @@ def predict(session: Session, request: Predict) -> list[OutputColumn]:
 def predictions(session: Session, request: NextPredictions) -> PredictedRows:
     rows, outputs = next(session.get(Predictions).chunks, (0, []))
     if not rows:
-        notices = session.get(_Notices).notices + _repeated_ids(session.get(Spool))
+        notices = session.get(Notices).notices + _repeated_ids(session.get(Spool))
         return PredictedRows(0, [], tuple(notices))
     return PredictedRows(rows, [output.text.encode() for output in outputs])
 
@@ -99,7 +103,7 @@ def evaluate(session: Session, request: Evaluate) -> Evaluated:
     targets = opened.model.encoder.targets
     classes = targets[0].parts if len(targets) == 1 and targets[0].labels else []
     decision = opened.model.card.decision.overridden(classes, request.threshold, request.positive)
-    notices = shard(session, None)
+    notices = shard(session, None, request.since)
     manifest, schema = session.workload.manifest, opened.model.encoder.schema
     if not manifest.shards:
         raise BadData("the source table has no rows")
@@ -142,14 +146,29 @@ def _constant_guess(session: Session, model: Model) -> tuple[float, ...]:
     return rows.constant_guess()
 
 
-def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
+def shard(session: Session, use_gpus: bool | None, since: float | None = None) -> list[Notice]:
     """Make the rows received into the session's workload."""
     notices: list[Notice] = []
+    encoder, spool, wanted = session.get(Opened).model.encoder, session.get(Spool), None
+    if encoder.is_derived or (encoder.stream and not spool.layout.time):
+        what = f"for task '{encoder.purpose}'" if encoder.is_derived else "of a stream"
+        raise WrongType(
+            f"this call cannot use a model {what}", f"Use {FUNCTIONS[encoder.purpose]}."
+        )
+    if encoder.stream and spool.rows:
+        wanted = applying.summarise(spool, encoder, since, notices)
+    make_workload(session, spool, use_gpus, notices, wanted)
+    return session.put(Notices(notices)).notices
+
+
+def make_workload(
+    session: Session, spool: Spool, use_gpus: bool | None, notices: list[Notice],
+    wanted: np.ndarray | None = None,
+) -> None:  # fmt: skip
     encoder, store = session.get(Opened).model.encoder, session.store
     proxies, gpus = session.service.dispatcher.segments_for(use_gpus, session.check)
-    manifest = prepare_for_model(session.get(Spool), encoder, store.folder, session.check, notices)
+    manifest = prepare_for_model(spool, encoder, store.folder, session.check, notices, wanted)
     session.put(Workload(store, manifest, None, gpus, proxies))
-    return session.put(_Notices(notices)).notices
 
 
 def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator[np.ndarray]:
@@ -188,15 +207,37 @@ def _outputs(
         outputs = formatting.embedding_outputs(model, starts, block[:, 2:])
     else:
         outputs = formatting.prediction_outputs(model, block[:, 2:], level)
-    id_ = spool.layout.id
-    if id_ is None:
-        name = distinct_names([*(output.name for output in outputs), "row_number"])[-1]
-        return [formatting.id_output(Column(name, "integer", "bigint"), rows + 1), *outputs]
-    if not id_.parts:
-        return [formatting.id_output(id_, ids_of(spool, rows)), *outputs]
-    keys = json.loads(f"[{','.join(map(str, ids_of(spool, rows)))}]")
-    parts = (formatting.id_output(c, [key[at] for key in keys]) for at, c in enumerate(id_.parts))
-    return [*parts, *outputs]
+    return [*identity_outputs(spool, rows, outputs), *outputs]
+
+
+def identity_outputs(
+    spool: Spool, rows: np.ndarray, others: list[formatting.Output]
+) -> list[formatting.Output]:
+    """What tells some ascending rows apart, ahead of the `others` of their table."""
+    if time := spool.layout.time:
+        found = key_outputs(spool, "series", rows)
+        first, stop = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
+        if time.kind == "integer":
+            found += key_outputs(spool, "time", rows)
+        else:
+            times = times_of(spool.columns["time"], first, stop) if stop else np.empty(0)
+            found.append(formatting.time_output(time, times[rows - first]))
+        names = {output.name for output in found}
+        return found + [o for o in key_outputs(spool, "id", rows) if o.name not in names]
+    if spool.layout.id:
+        return key_outputs(spool, "id", rows)
+    name = distinct_names([*(output.name for output in others), "row_number"])[-1]
+    return [formatting.id_output(Column(name, "integer", "bigint"), rows + 1)]
+
+
+def key_outputs(spool: Spool, slot: str, rows: np.ndarray) -> list[formatting.Output]:
+    """An output for each column of a key, if the rows have that key."""
+    if (key := spool.layout.slots().get(slot)) is None:
+        return []
+    if not key.parts:
+        return [formatting.id_output(key, ids_of(spool, rows, slot))]
+    keys = json.loads(f"[{','.join(map(str, ids_of(spool, rows, slot)))}]")
+    return [formatting.id_output(c, [key[at] for key in keys]) for at, c in enumerate(key.parts)]
 
 
 def _repeated_ids(spool: Spool) -> list[Notice]:
@@ -216,11 +257,11 @@ def _repeated_ids(spool: Spool) -> list[Notice]:
     return [Notice(text, warning=True)]
 
 
-def ids_of(spool: Spool, rows: np.ndarray) -> np.ndarray | list[str | None]:
-    """The ids of some ascending rows: as an array where they are all whole numbers."""
+def ids_of(spool: Spool, rows: np.ndarray, slot: str = "id") -> np.ndarray | list[str | None]:
+    """The ids of some rows: as an array where they are all whole numbers."""
     if not len(rows):
         return []
-    ids, first, stop = spool.columns["id"], int(rows[0]), int(rows[-1]) + 1
+    ids, first, stop = spool.columns[slot], int(rows.min()), int(rows.max()) + 1
     if isinstance(ids, Integers) and NULL_INTEGER not in (values := ids.disk.read(first, stop)):
         return values[rows - first]
     texts = ids.texts(first, stop)

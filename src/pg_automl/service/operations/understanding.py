@@ -66,6 +66,11 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
 def stored_importance(session: Session, request: StoredImportance) -> Importances:
     profile = _supervised(session).profile
     if not profile or not profile.findings.importance:
+        if session.get(predicting.Opened).model.encoder.is_derived:
+            raise WrongType(
+                "of forecasts and detectors, only features known ahead have an importance",
+                "automl_detect gives each row's cause.",
+            )
         raise WrongState(
             "the fit did not measure this model's features",
             "Pass a source_table of rows with known targets.",

@@ -10,6 +10,7 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.findings import Findings
 from pg_automl.data.encoder import Encoder
+from pg_automl.serving.understanding.alarms import Alarms
 from pg_automl.serving.understanding.background import Typical, check_typical
 from pg_automl.serving.understanding.intervals import Intervals
 from pg_automl.serving.understanding.summaries import Summary
@@ -21,6 +22,7 @@ class Profile:
     summaries: tuple[Summary, ...]
     typical: Typical
     intervals: Intervals | None = None
+    alarms: Alarms | None = None
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -28,6 +30,7 @@ class Profile:
             "summaries": serial.dump(self.summaries),
             "typical": self.typical,
             "intervals": self.intervals and self.intervals._asdict(),
+            "alarms": self.alarms and self.alarms._asdict(),
         }
 
     @staticmethod
@@ -40,5 +43,7 @@ class Profile:
         intervals = Intervals(**tree["intervals"]) if tree["intervals"] else None
         if intervals:
             intervals.check(outputs)
+        if alarms := Alarms(**tree["alarms"]) if tree.get("alarms") else None:
+            alarms.check(outputs)
         summaries = tuple(serial.load(Summary, summary) for summary in tree["summaries"])
-        return Profile(findings, summaries, tree["typical"], intervals)
+        return Profile(findings, summaries, tree["typical"], intervals, alarms)

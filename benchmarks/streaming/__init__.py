@@ -1,0 +1,1 @@
+"""The suite's streams: their protocols, our calls and the peers'."""

@@ -1,0 +1,38 @@
+"""Long streams: memory should follow the readings, and not the window's length."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from timing.harness import bench, report
+
+_SERIES, _CHANNELS, _BLOCK = 100, 4, 250_000
+_QUICK = {"series_col": "machine", "time_col": "t", "family": "linear"}
+
+
+def long_streams(sizes: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
+    for readings in sizes:
+        with bench() as here:
+            channels = ", ".join(f"c{at} real" for at in range(_CHANNELS))
+            blocks = (_block(start) for start in range(0, readings, _BLOCK))
+            here.load("readings", f"machine int, t int, {channels}, y real", blocks)
+            calls = [
+                ("window of 16", {"window_size": 16}, "automl_predict"),
+                ("window of 4096", {"window_size": 4096}, "automl_predict"),
+                ("forecast", {"task": "forecast", "horizon": 24}, "automl_forecast"),
+                ("anomaly", {"task": "anomaly", "target": None, "exclude": "y"}, "automl_detect"),
+            ]
+            for what, arguments, function in calls:
+                here.restart()
+                with here.peaks() as peaks:
+                    fit = here.fit("readings", **_QUICK | arguments)
+                report(f"{readings:,} readings, {what}", fit.seconds, note=f"peak MB {peaks}")
+                with here.peaks() as peaks:
+                    seconds = here.timed(f"SELECT {function}('m', 'readings', 'p'); DROP TABLE p")
+                report(f"{function} on the same", seconds, note=f"peak MB {peaks}")
+
+
+def _block(start: int) -> list[np.ndarray]:
+    times, machines = np.divmod(np.arange(start, start + _BLOCK, dtype=np.int32), _SERIES)
+    noise = np.random.default_rng(start).normal(size=(_CHANNELS + 1, _BLOCK))
+    return [machines, times, *(np.sin(times / 4 + machines) + noise / 4).astype(np.float32)]

@@ -1,0 +1,75 @@
+"""`automl_forecast` and `automl_detect`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.database.handlers.options import checked_level
+from pg_automl.database.handlers.predict import require_task, send_rows, write_predictions
+from pg_automl.database.interface import Database
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources import packing
+from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.sources.streams import HORIZON, as_trained
+from pg_automl.database.tables import models
+from pg_automl.database.tables.destination import destination
+from pg_automl.protocol.predicting import OpenModel
+from pg_automl.protocol.streams import Detect, Forecast
+
+
+def automl_forecast(
+    db: Database,
+    model_table: str | None,
+    source_table: str | None,
+    output_table: str | None,
+    horizon: int | None,
+    level: float | None,
+    future_table: str | None,
+    if_exists: str | None = None,
+) -> int:
+    db.require_writable("automl_forecast")
+    request = Forecast(HORIZON.check("horizon", horizon), checked_level(level))
+    blob = models.read_model(db, models.model_table(db, model_table), None)
+    source = Relation.named(db, source_table)
+    future = None if future_table is None else Relation.named(db, future_table)
+    with (
+        destination(db, output_table, if_exists, source, future) as output,
+        db.connect() as connection,
+    ):
+        opened = connection.call(OpenModel(blob))
+        require_task(model_table, opened, "automl_forecast")
+        trained = opened.layout
+        if names := ", ".join(f'"{feature.name}"' for feature in trained.features):
+            if future is None:
+                raise InvalidParameter(
+                    f"the model needs {names} for the steps ahead", "Give them in a future_table."
+                )
+        elif future:
+            raise InvalidParameter("the model has no features, so it takes no future_table")
+        for target in trained.targets:
+            source.attribute(target.name)
+        targets = tuple(replace(target, optional=True) for target in trained.targets)
+        layout = as_trained(source, replace(trained, targets=targets), trained, None)
+        packing.send(connection, packing.TableSource(db, layout, source, future))
+        return write_predictions(db, connection, output, connection.call(request))
+
+
+def automl_detect(
+    db: Database,
+    model_table: str | None,
+    source_table: str | None,
+    output_table: str | None,
+    level: float | None,
+    id_col: str | None,
+    if_exists: str | None = None,
+) -> int:
+    db.require_writable("automl_detect")
+    request = Detect(None if level is None else checked_level(level))
+    blob = models.read_model(db, models.model_table(db, model_table), None)
+    source = Relation.named(db, source_table)
+    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        require_task(model_table, opened, "automl_detect")
+        send_rows(db, connection, opened, source, id_col, SignalArguments())
+        return write_predictions(db, connection, output, connection.call(request))
