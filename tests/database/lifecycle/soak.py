@@ -25,6 +25,7 @@ MODULE = "torch.nn:Linear"
 _TABLE = {"source": "base", "target": "label", "features": "x1, x2"}
 _ARRAYS = {"source": "waves", "target": "pace", "features": "a, b"}
 _WINDOWS = {"source": "waves", "target": None, "features": "a, b", "window_size": 16}
+_WINDOWS |= {"window_step": 64, "fit_params_grid": {"batch_size": 64, "epochs": 1}}
 _ONE_SWEEP = {"automl_params": "R=3"}
 SEARCHES = {
     "mlp": _TABLE | {"family": "mlp", "model_params_grid": TINY_MLP},
