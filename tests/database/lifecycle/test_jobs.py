@@ -7,6 +7,7 @@ import psycopg
 
 from pg_automl.client import AutoML
 from pg_automl.database.lifecycle.jobs import MOST_FAILURES, MOST_STARTS
+from tests.support import madlib
 from tests.support.searches import (
     ENDLESS,
     PATIENCE,
@@ -20,7 +21,7 @@ from tests.support.searches import (
     until,
     wait,
 )
-from tests.support.sql import evaluate, refused, rows, tables, value
+from tests.support.sql import call, evaluate, fit, refused, rows, tables, value
 
 ELABORATE = {"automl_params": "R=3, sweeps=2, folds=2, refit=true, ensemble=2"}
 
@@ -42,6 +43,14 @@ def test_a_job_outlives_its_client_and_equals_a_foreground_fit(db, connect):
     assert heard(db) == ("public.m", "finished")
     assert (wait(db), state(db)) == ("finished", None)
     assert outcome(db) == outcome(db, "foreground")
+
+
+def test_a_stored_architecture_gives_the_same_bytes_too(db):
+    call(db, "load_model", "library", madlib.dense(8, 2, inputs=2))
+    for name, background in (("foreground", False), ("m", True)):
+        stored = {"model_arch_table": "library", "model_id_list": "{1}"}
+        fit(db, out=name, features="x1, x2", background=background, **stored)
+    assert (wait(db), outcome(db)) == ("finished", outcome(db, "foreground"))
 
 
 def test_a_job_that_is_rolled_back_leaves_nothing(db):

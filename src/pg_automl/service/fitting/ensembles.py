@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -137,6 +138,10 @@ def _score(
 
 def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard:
     members = []
+    # A stored plan is jsonb, which reorders keys, and must give the same bytes as a fresh one.
+    ordered = (json.loads(json.dumps(a.params, sort_keys=True)) for a in plan.architectures)
+    bases = (replace(a, params=p) for a, p in zip(plan.architectures, ordered, strict=True))
+    plan = replace(plan, architectures=tuple(bases))
     for run in runs:
         settings, architecture = run.config.settings(), plan.architecture(run.config)
         members.append(
