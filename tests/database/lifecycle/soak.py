@@ -26,6 +26,7 @@ _TABLE = {"source": "base", "target": "label", "features": "x1, x2"}
 _ARRAYS = {"source": "waves", "target": "pace", "features": "a, b"}
 _WINDOWS = {"source": "waves", "target": None, "features": "a, b", "window_size": 16}
 _WINDOWS |= {"window_step": 64, "fit_params_grid": {"batch_size": 64, "epochs": 1}}
+_STREAM = {"source": "readings", "series_col": "sample", "time_col": "t", "target": "a"}
 _ONE_SWEEP = {"automl_params": "R=3"}
 SEARCHES = {
     "mlp": _TABLE | {"family": "mlp", "model_params_grid": TINY_MLP},
@@ -39,6 +40,8 @@ SEARCHES = {
     "gmvae": _WINDOWS | {"family": "gmvae"} | _ONE_SWEEP,
     "module": _TABLE | {"family": "module", "model_params_grid": {"module": MODULE}},
     "madlib_keras": _TABLE | {"model_arch_table": "library", "model_id_list": "{1}"},
+    "baseline": _STREAM | {"family": "baseline", "task": "forecast", "horizon": 4},
+    "anomaly": _STREAM | {"family": "linear", "task": "anomaly", "target": None, "features": "a"},
     "auto": _TABLE | {"automl_params": None},
 }
 _SHAPE = {"automl_params": "R=3, sweeps=3, refit=true, ensemble=2", "keep_models": 3}
@@ -52,6 +55,7 @@ class JobSoak:
         with self._connect() as db:
             db.execute(zoo.TABLES)
             call(db, "load_model", "library", madlib.dense(8, 2, inputs=2))
+            fit(db, out="m", **_TABLE, family="linear")
 
     def job(self, family, blows):
         """One job, struck by each of `blows` in turn. Returns those that came too late.
@@ -64,7 +68,6 @@ class JobSoak:
             if family not in self._expected:
                 self._seconds[family] = fit(db, out=family, **arguments).seconds
                 self._expected[family] = outcome(db, family)
-                fit(db, out="m", replace=True, **_TABLE, family="linear", automl_params="R=3")
             earlier = outcome(db)
             fit(db, out="m", replace=True, background=True, **arguments)
         while blows and self._strike(blows[0], self._seconds[family] / len(blows)):

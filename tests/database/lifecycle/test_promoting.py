@@ -61,6 +61,18 @@ def test_a_class_that_the_incumbent_lacks_counts_against_it(db):
     assert verdict[:2] == (True, "accuracy")
 
 
+def test_a_forecast_is_backtested(db):
+    db.execute("CREATE VIEW meter AS SELECT t, sin(t / 3.0) AS kw FROM generate_series(1, 300) t")
+    for method, promoted in (("last", True), ("linear_map", True), ("last", False)):
+        shape = {"task": "forecast", "time_col": "t", "horizon": 4, "family": "baseline"}
+        grid = {"method": method}
+        fit(db, "meter", "ahead", target="kw", model_params_grid=grid, replace=True, **shape)
+        assert promote(db, "ahead", "meter", metric="MASE")[:2] == (promoted, "mase")
+    assert not promote(db, "ahead", "meter").promoted
+    listed = "SELECT task, family FROM automl_models WHERE model_table = 'live'"
+    assert rows(db, listed) == [("forecast", "baseline")]
+
+
 def test_what_cannot_be_judged_is_not_published(db):
     db.execute("CREATE VIEW one_class AS SELECT * FROM base WHERE y")
     with refused(db, "22000", "auc has no value", "one_class"):

@@ -14,6 +14,8 @@ from pg_automl.database.tables import models
 from pg_automl.hyperparameters.metrics import direction, metric_named
 
 _WEIGHTED = "weighted_"
+_MASE = "mase"
+"""Of a backtest, and no objective of a search."""
 _COMPARABLE = ("log_loss", "rmse", "reconstruction_error")
 """In place of `loss`, which is on a scale of each fit's own."""
 Scores = dict[str, float | None]
@@ -45,7 +47,7 @@ def automl_promote(
     metric = metric or _default_metric(db, source.table, candidate, incumbent or candidate)
     new = _score(candidate, metric, test)
     old = None if incumbent is None else _score(incumbent, metric, test)
-    better = direction(metric.removeprefix(_WEIGHTED))
+    better = 1 if metric.startswith(_MASE) else direction(metric.removeprefix(_WEIGHTED))
     promoted = old is None or better * (old - new) > (min_gain or 0)
     if promoted:
         publish.put(db, source, None, blob, as_table, force=False)
@@ -65,6 +67,8 @@ def automl_rollback(db: Database, as_table: str | None) -> None:
 
 
 def _canonical(metric: str) -> str:
+    if metric.lower().partition(":")[0] == _MASE:
+        return _MASE + metric[len(_MASE) :]
     prefix = _WEIGHTED * metric.lower().startswith(_WEIGHTED)
     return prefix + metric_named(metric[len(prefix) :])
 
