@@ -13,8 +13,8 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Family, Grids, Network, Params, RowSample, Solvable
 
-_METHODS = {"linear_map": (0.0, 0.0), "seasonal": (0.0, 1.0), "last": (1.0, 0.0)}
-"""A network's output is a correction to the linear map, and so are the two numbers weighed here."""
+_METHODS = {"linear_map": (0, 0, 0), "theta": (0, 0, 1), "seasonal": (0, 1, 0), "last": (1, 0, 0)}
+"""A network's output is a correction to the linear map, and so are the numbers weighed here."""
 
 
 class BaselineNetwork(Solvable):
@@ -23,8 +23,8 @@ class BaselineNetwork(Solvable):
 
     def __init__(self, params: Params, first: int) -> None:
         super().__init__()
-        self._columns = slice(first, first + 2)
-        self.register_buffer("weight", torch.tensor(_METHODS[params["method"]])[:, None])
+        self._columns = slice(first, first + 3)
+        self.register_buffer("weight", torch.tensor(_METHODS[params["method"]]).float()[:, None])
 
     def forward(self, batch: Batch) -> Tensor:
         return batch.numbers[:, self._columns] @ self.weight

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pg_automl.common.limits import MAX_WINDOW
 from pg_automl.common.streams import Forecaster
 from pg_automl.data.probe import evenly
 from pg_automl.data.streams.clock import calendar_seasons
@@ -19,7 +20,7 @@ from pg_automl.data.streams.matrices import packed
 from pg_automl.data.streams.past import Past
 
 _LONGEST_SEASON, _LONGEST_FOUND = 2016, 1000
-_SHORTEST_WINDOW, _MOST_LAGS = 32, 720
+_SHORTEST_WINDOW, _CYCLES, _MOST_LAGS = 32, 10, 720
 _MOST_PAIRS, _MOST_VALUES, _FEWEST_PAIRS = 60_000, 25_000_000, 8
 _BLOCK_VALUES = 1 << 20
 _PENALTIES = 10.0 ** np.arange(-6, 2.1, 0.5)
@@ -57,8 +58,9 @@ def choose_seasons(series: Series) -> tuple[int, ...]:
 
 
 def default_window(series: Series, seasons: tuple[int, ...], horizon: int) -> int:
-    wanted = max(4 * seasons[0], 2 * seasons[-1], min(4 * horizon, _MOST_LAGS), _SHORTEST_WINDOW)
-    return max(min(wanted, series.length // 2), seasons[-1] + 3)
+    cycles = max(_CYCLES * seasons[0], 2 * seasons[-1])
+    wanted = max(cycles, min(4 * horizon, _MOST_LAGS), _SHORTEST_WINDOW)
+    return max(min(wanted, series.length, MAX_WINDOW), seasons[-1] + 3)
 
 
 def learn_forecaster(
@@ -96,7 +98,7 @@ class _Pairs:
         check: Callable[[], None],
     ) -> None:  # fmt: skip
         grid, known, self._season, self._horizon = series.grid, series.known, season, horizon
-        lags = min(window, _MOST_LAGS)
+        lags = min(window, _MOST_LAGS, max(series.length // 3, season + 1))
         most = min(_MOST_PAIRS, _MOST_VALUES // (window + 2 * horizon)) // len(scales) + 1
         firsts, lasts = grid.bounds(known)
         cells = np.flatnonzero(known)

@@ -20,6 +20,7 @@ from pg_automl.data.streams.derived import Derived
 from pg_automl.data.streams.grid import Grid, looked_up, row_means
 from pg_automl.data.streams.matrices import unpacked
 from pg_automl.data.streams.past import Past
+from pg_automl.data.streams.theta import Theta
 
 FACTS = np.dtype(
     [
@@ -120,13 +121,15 @@ class ForecastRows:
     def _history(
         self, past: Past, ahead: np.ndarray, facts: np.ndarray, unit: np.ndarray, usual: float
     ) -> np.ndarray:
-        """(origins, steps, features). The first two are what `models.baseline` reads."""
+        """(origins, steps, features). The first three are what `models.baseline` reads."""
         seasons, window = self._forecaster.seasons, self._window
         cycle = seasons[0] if seasons[0] > 1 else max(window // 8, 2)
         same, longer = (past.seasons_back(season, ahead) for season in (seasons[0], seasons[-1]))
+        theta, last = Theta(past.carried, seasons[0]), past.last[:, None]
+        baselines = [last, facts["naive"], theta.forecast(ahead)]
         levels = [
-            past.last[:, None],
-            past.last[:, None] if self._forecaster.steady else facts["naive"],
+            *([last] * 3 if self._forecaster.steady else baselines),
+            *theta.levels(ahead),
             same[..., 1], row_means(same), longer[..., 0],
             *(past.mean(1, before)[:, None] for before in (1, 2)),
             *(past.mean(count)[:, None] for count in (4, cycle, window)),
@@ -137,6 +140,7 @@ class ForecastRows:
         columns += [
             np.arcsinh(facts["base"] / unit),
             np.log(unit / usual),
+            theta.rate[:, None],
             row_means(np.where(np.isnan(past.values), np.nan, past.values == 0))[:, None],
         ]
         return np.stack(np.broadcast_arrays(*columns), -1).clip(-FURTHEST, FURTHEST)

@@ -13,7 +13,8 @@ _MOST_CYCLES = 8
 class Past:
     def __init__(self, values: np.ndarray, season: int, usual_scale: float) -> None:
         """`values` are (origins, window), the latest last, with NaN for what is missing."""
-        self.values, filled = values, carried_forward(values)
+        self.values = values
+        self.carried = filled = carried_forward(values)
         self.last = filled[:, -1]
         """NaN only where the window is empty."""
         self.filled = np.where(np.isnan(filled), row_means(values)[:, None], filled)

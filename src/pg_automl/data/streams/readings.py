@@ -56,7 +56,7 @@ def choose_window(
 ) -> int:  # fmt: skip
     """By how well small boosted trees predict stretches of these training rows from the others.
 
-    The rows are in the timeline's order. A longer window must earn its place.
+    The rows are in the timeline's order. A longer window must gain in every stretch.
     """
     length = np.median(np.diff(np.flatnonzero(timeline.first), append=len(timeline.first)))
     windows = [window for window in _WINDOWS if window < 4 * length]
@@ -68,13 +68,14 @@ def choose_window(
         return 1
     folds = np.arange(len(rows)) * _PROBE_FOLDS // len(rows)
     targets = targets.T[:_PROBED_TARGETS]
-    best, least = 0, np.inf
+    best, least = 0, np.full(_PROBE_FOLDS, np.inf)
     for index in range(len(windows)):
         spool.check()
         features = np.hstack([part[:, : 1 + 3 * index] for part in parts])
         predictions = out_of_fold(features, folds, targets, max_bin=31, feature_fraction=0.5)
-        if (error := np.square(predictions - targets).mean()) < _LEAST_GAIN * least:
-            best, least = index, error
+        errors = np.bincount(folds, np.square(predictions - targets).sum(0))
+        if errors.sum() < _LEAST_GAIN * least.sum() and (errors <= least).all():
+            best, least = index, errors
         elif index > best + 2:
             break
     return windows[best]

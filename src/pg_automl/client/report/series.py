@@ -1,0 +1,176 @@
+"""Some series of a stream, drawn with what the winner makes of them."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from pg_automl.client.database import ClientConnection, identifier
+from pg_automl.client.report.axes import ChartAxis, Plot
+from pg_automl.client.report.markup import section, table, tag
+from pg_automl.client.wording import brief
+from pg_automl.common.errors import AutomlError, UndefinedTable, counted
+from pg_automl.common.layout import distinct_names
+
+NUMBER = "$row"
+_MOST_SERIES, _COPIED_ROWS, _DRAWN_ROWS, _LISTED_ROWS = 4, 50_000, 600, 8
+_UNITS = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+_SIZE = 520, 220
+Points = list[tuple[float, float]]
+
+
+class Streams:
+    def __init__(self, db: ClientConnection, model: str, plan: Mapping[str, Any]) -> None:
+        self._db, self._model, self._layout = db, model, plan["layout"]
+        self._how, series = plan["preparation"], self._layout.get("series")
+        self.task = self._how["task"] if self._how["task"] in ("forecast", "anomaly") else None
+        self._time = self._layout.get("time")
+        self.is_stream = bool(self._time and (series or self.task or self._how["window_size"]))
+        self.series = [part["name"] for part in series["parts"] or [series]] if series else []
+        self.keys = [*self.series, self._time["name"]] if self._time else []
+
+    def copy(self, source: str) -> str:
+        """A temporary table of the latest readings of the first few series, numbered in `NUMBER`.
+
+        A reading needs those before it, so no sample of rows would do.
+        """
+        if (place := self._db.locate(source)) is None:
+            raise UndefinedTable(f"table '{source}' does not exist")
+        copy, whole = f"pg_temp.automl_{uuid.uuid4().hex}", identifier(*place)
+        rows = f"SELECT * FROM {whole} LIMIT {_COPIED_ROWS}"
+        if self._time:
+            time = "t." + identifier(self._time["name"])
+            first = f"SELECT DISTINCT {self._name} FROM {whole} t ORDER BY 1 LIMIT {_MOST_SERIES}"
+            rows = (
+                f"SELECT t.* FROM ({first}) chosen(name), LATERAL (SELECT * FROM {whole} t"
+                f" WHERE {self._name} = chosen.name AND {time} IS NOT NULL"
+                f" ORDER BY {time} DESC LIMIT {_COPIED_ROWS}) t"
+            )
+        number = f'pg_catalog.row_number() OVER () AS "{NUMBER}"'
+        self._db.query(f"CREATE TABLE {copy} AS SELECT *, {number} FROM ({rows}) t")
+        return copy
+
+    def section(self, source: str, named: bool) -> Element:
+        """`named` says that the reader chose the table, and should hear if it will not do."""
+        title, draw = {
+            "forecast": ("Forecasts", self._forecasts),
+            "anomaly": ("Alarms", self._alarms if self._time else self._strangest),
+            None: ("Predictions over time", self._predictions),
+        }[self.task]
+        try:
+            with self._db.rolled_back():
+                note, content = draw(self.copy(source))
+        except AutomlError as error:
+            if named:
+                raise
+            note = f"Not available from {source}: {error.message}. Name other rows with --table."
+            return section("series", title, note)
+        note += f" The rows are from {source}." + " The search has seen them." * (not named)
+        return section("series", title, note, tag("div.grid", *content))
+
+    def _forecasts(self, copy: str) -> tuple[str, list[Element]]:
+        name, horizon = self._layout["targets"][0]["name"], self._how["horizon"]
+        target, time = (f"t.{identifier(each)}" for each in (name, self.keys[-1]))
+        age = f"pg_catalog.dense_rank() OVER (PARTITION BY {self._name} ORDER BY {time} DESC)"
+        self._db.query(
+            f'CREATE TABLE {copy}_past AS SELECT * FROM (SELECT *, {age} AS "$age" FROM {copy} t'
+            f' WHERE {target} IS NOT NULL) t WHERE "$age" > {int(horizon)}'
+        )
+        given = {"future_table": copy if self._layout["features"] else None}
+        made = self._db.apply("automl_forecast", self._model, f"{copy}_past", given)
+        columns = self._db.query(f"TABLE {made} LIMIT 0").columns[len(self.keys) + 1 :][:3]
+        actual, plots = self._traces(copy, [target]), []
+        for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in columns]).items():
+            middle, lower, upper = (_points(rows, at) for at in (1, 2, 3))
+            since = rows[0][0] - 3 * (rows[-1][0] - rows[0][0]) if len(rows) > 1 else -math.inf
+            truth = [point for point in _points(actual[series], 1) if point[0] >= since]
+            plot, placed = self._plot(name, series, [truth[-_DRAWN_ROWS:], middle, lower, upper])
+            plot.band("promoted", placed[2], placed[3], "90% band")
+            plot.line("completed", placed[0], "actual")
+            plot.line("winner", placed[1], "forecast")
+            plots.append(plot.drawn())
+        note = f"The last {counted(horizon, 'reading')} of some series, as forecast from those"
+        return f"{note} before: the forecast in orange, its 90% band, and the truth in blue.", plots
+
+    def _predictions(self, copy: str) -> tuple[str, list[Element]]:
+        name = self._layout["targets"][0]["name"]
+        made = self._db.apply("automl_predict", self._model, copy, {})
+        actual, plots = self._traces(copy, [f"t.{identifier(name)}"]), []
+        for series, rows in self._traces(made, [f"t.{identifier(name)}"]).items():
+            lines = [_points(each[-_DRAWN_ROWS:], 1) for each in (actual[series], rows)]
+            if lines[1]:
+                plot, placed = self._plot(name, series, lines)
+                plot.line("completed", placed[0], "actual")
+                plot.line("winner", placed[1], "predicted")
+                plots.append(plot.drawn())
+        return "The latest readings of some series: predicted in orange, and actual in blue.", plots
+
+    def _alarms(self, copy: str) -> tuple[str, list[Element]]:
+        made = self._db.apply("automl_detect", self._model, copy, {})
+        channels = [feature["name"] for feature in self._layout["features"]]
+        own = distinct_names([*self.keys, "score", "is_anomaly", "cause"])[-3:]
+        readings, plots = self._traces(copy, [f"t.{identifier(c)}" for c in channels]), []
+        for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in own]).items():
+            alarms = {row[0]: row for row in rows[-_DRAWN_ROWS:] if row[2]}
+            causes = collections.Counter(row[3] for row in alarms.values() or rows)
+            cause = causes.most_common(1)[0][0]
+            if trace := _points(readings[series][-_DRAWN_ROWS:], 1 + channels.index(cause)):
+                plot, (placed,) = self._plot(cause, series, [trace])
+                plot.line("completed", placed, cause)
+                for (time, _), point in zip(trace, placed, strict=True):
+                    if alarm := alarms.get(time):
+                        plot.dot("failed", *point, f"score {brief(alarm[1], 3)}, for {alarm[3]}")
+                plots.append(plot.drawn())
+        note = "The latest readings of some series, with alarms in red."
+        return f"{note} Each shows the channel that was most often the cause.", plots
+
+    def _strangest(self, copy: str) -> tuple[str, list[Element]]:
+        made = self._db.apply("automl_detect", self._model, copy, {})
+        count = len(self._db.query(f"TABLE {made} LIMIT 0").columns)
+        found = self._db.query(f"TABLE {made} ORDER BY {count - 2} DESC LIMIT {_LISTED_ROWS}")
+        rows = (tag("tr", *(tag("td", _cell(cell)) for cell in row)) for row in found)
+        note = f"The highest scores among the first {_COPIED_ROWS:,} rows."
+        return note, [table(found.columns, rows)]
+
+    @property
+    def _name(self) -> str:
+        """SQL for the name of the series of `t`."""
+        parts = "".join(f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in self.series)
+        return f"pg_catalog.concat_ws(', ', NULL{parts})"
+
+    def _traces(self, source: str, values: Sequence[str]) -> dict[str, list[list[Any]]]:
+        """By series, each row's time as a number and then its values, in order."""
+        time = f"t.{identifier(self.keys[-1])}"
+        dated = self._time["kind"] == "time"
+        time = f"pg_catalog.date_part('epoch', {time})" if dated else f"{time}::pg_catalog.float8"
+        listed = ", ".join(f"pg_catalog.to_json({value})" for value in values)
+        rows = self._db.query(f"SELECT {self._name}, {time}, {listed} FROM {source} t ORDER BY 1, 2")
+        groups = itertools.groupby(rows, lambda row: row[0])
+        return {series: [list(row[1:]) for row in own] for series, own in groups}
+
+    def _plot(self, name: str, series: str, lines: list[Points]) -> tuple[Plot, list[Points]]:
+        """With the lines as they lie on it. A date is counted back from the last one drawn."""
+        times, title = [time for line in lines for time, _ in line], self.keys[-1]
+        if self._time["kind"] == "time":
+            last, span = max(times), max(times) - min(times)
+            unit = next((unit for unit in _UNITS if span >= 3 * _UNITS[unit]), "seconds")
+            lines = [[((time - last) / _UNITS[unit], y) for time, y in line] for line in lines]
+            title = f"{unit} from the last"
+        xs, ys = zip(*itertools.chain(*lines), strict=True)
+        heading = f"{name} of {series}" if series else name
+        return Plot(ChartAxis.around(title, xs), ChartAxis.around(heading, ys), *_SIZE), lines
+
+
+def _points(rows: Sequence[Sequence[Any]], column: int) -> Points:
+    """JSON gives NaN and the infinities as text, so they are left out with the NULLs."""
+    pairs = ((row[0], row[column]) for row in rows if math.isfinite(row[0]))
+    return [(time, float(value)) for time, value in pairs if isinstance(value, int | float)]
+
+
+def _cell(value: Any) -> str:
+    return brief(value, 3) if isinstance(value, float) else str(value)
