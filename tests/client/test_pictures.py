@@ -1,5 +1,6 @@
 """`pg-automl watch`, `report` and the TensorBoard logs."""
 
+import html
 import json
 import os
 import re
@@ -41,8 +42,8 @@ onload = () => {
 };</script>"""
 
 
-def rendered(folder):
-    (folder / "probe.html").write_text(PROBE)
+def rendered(folder, width):
+    (folder / "probe.html").write_text(PROBE.replace("1200", str(width)))
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
     flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
     flags += " no-sandbox" * (os.geteuid() == 0)
@@ -54,13 +55,15 @@ def rendered(folder):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_report_in_a_browser(searched_dsn, automl, tmp_path):
+@pytest.mark.parametrize("width", [1200, 375])
+def test_the_report_in_a_browser(searched_dsn, automl, tmp_path, width):
     cli("report", MODEL, "-o", tmp_path / "report.html", "--dsn", searched_dsn)
-    page = rendered(tmp_path)
+    page = rendered(tmp_path, width)
     assert page["heading"] == MODEL.strip('"') and page["title"].startswith(page["heading"])
     assert HOSTILE.partition("\x1b")[0] in page["text"]
     assert (page["foreign"], page["overflows"], page["cut"]) == (0, False, [])
-    assert page["pictures"] == ["brackets", "curves", "predictions", "parameters", "importance"]
+    opening, search = ["drivers", "predictions", "calibration"], ["curves", "importance"]
+    assert page["pictures"] == [*opening, *search, "brackets", "parameters"]
     assert page["lanes"] == sum(rung.n_i for rung in automl.schedule(9))
     assert (page["curves"], page["counted"]) == (15, 40)
     assert page["gold"] != "rgb(0, 0, 0)"
@@ -81,6 +84,44 @@ def test_a_regression_says_which_rows_it_shows_and_what_failed(automl, searched)
         automl.report("gaps", "missing")
 
 
+def text_of(page, name):
+    inside = re.search(f'<section id="{name}">(.*?)</section>', page, re.DOTALL)[1]
+    return html.unescape(re.sub("(<[^>]*>)+", "|", inside))
+
+
+def test_the_report_opens_with_what_a_user_asks(automl, searched):
+    searched.execute(
+        """CREATE TABLE asked AS SELECT id, x2 AS "<b>x", "X 1", 7 AS same, point(1, 1) AS spot,
+            gap, CASE WHEN id > 3 THEN x2 + 50 * (id = 77)::int END AS y FROM base"""
+    )
+    automl.fit("asked", "answers", target="y", exclude="gap", family="linear", random_state=0)
+    page = automl.report("answers")
+    order = ["quality", "drivers", "predictions", "residuals", "worst", "left-out", "leaderboard"]
+    assert [name for name in re.findall('<section id="(.*?)"', page) if name in order] == order
+    assert "|this model|constant guess|rmse|" in text_of(page, "quality")
+    assert "held-out rows.|<b>x|" in text_of(page, "drivers") and "<b>" not in page
+    assert "|id|actual|predicted|error|77|" in text_of(page, "worst")
+    for reason in (
+        "same (constant)",
+        "spot (type point)",
+        "3 rows with no target",
+        "gap (not among",
+    ):
+        assert reason in text_of(page, "left-out")
+    rmse = next(row.value for row in automl.evaluate("answers", "asked") if row.metric == "rmse")
+    assert f"|{rmse:.3g}|" in text_of(automl.report("answers", "asked"), "quality")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_long_names_fit_a_phone(automl, searched, tmp_path):
+    name = "required_car_parking_spaces_when_the_guest_made_the_booking"
+    searched.execute(f"CREATE VIEW wordy AS SELECT id, x2 AS {name}, gap AS {name}_gap FROM base")
+    automl.fit("wordy", "words", target=f"{name}_gap", family="mlp", automl_params="R=3")
+    (tmp_path / "report.html").write_text(automl.report("words", "wordy"))
+    page = rendered(tmp_path, 375)
+    assert "drivers" in page["pictures"] and (page["overflows"], page["cut"]) == (False, [])
+
+
 def test_a_reader_of_the_model_alone_gets_a_page(searched, searched_dsn, new_role):
     role = new_role()
     searched.execute(f"GRANT SELECT ON gaps, gaps_info, gaps_summary TO {role}")
@@ -90,6 +131,13 @@ def test_a_reader_of_the_model_alone_gets_a_page(searched, searched_dsn, new_rol
     finally:
         searched.execute(f"DROP OWNED BY {role}")
     assert "Not available from base: permission denied" in page and "<polyline" in page
+
+
+def test_a_damaged_model_leaves_the_search_to_be_read(automl, searched):
+    automl.fit("base", "spoilt", target="gap", features="x2", family="linear")
+    searched.execute("UPDATE spoilt SET model_weights = substr(model_weights, 1, 50)")
+    page = automl.report("spoilt")
+    assert "this model is damaged" in text_of(page, "worst") and 'id="leaderboard"' in page
 
 
 def test_a_planned_search_has_a_page(automl):
@@ -134,7 +182,7 @@ def test_watch_follows_a_fit_that_has_not_committed(automl, searched_dsn):
 def test_tensorboard_reads_the_logs(automl, searched_dsn, tmp_path):
     command = ["export", MODEL, "-o", tmp_path, "--format", "tensorboard", "--dsn", searched_dsn]
     assert "15 runs" in cli(*command)
-    best = automl.leaderboard(MODEL)[0]
+    best = next(t for t in automl.leaderboard(MODEL, None) if "lr" in t.params)
     (file,) = (tmp_path / f"trial-{best.mst_key:04}").iterdir()
     values = {v.tag: v for event in EventFileLoader(str(file)).Load() for v in event.summary.value}
     for tag in ("score", "validation/accuracy"):

@@ -45,7 +45,7 @@ class Search:
                 f"table '{model}' does not exist", "A fit's tables appear when it commits."
             )
         self._db, (schema, self.name) = db, place
-        self.info = identifier(schema, f"{self.name}_info")
+        self.table, self.info = identifier(*place), identifier(schema, f"{self.name}_info")
         found: list[Any] = []
         if all(db.locate(f"{quote(schema)}.{quote(self.name + s)}") for s in ("_info", "_summary")):
             table = identifier(schema, f"{self.name}_summary")

@@ -54,6 +54,7 @@ class Database(ABC):
     Error: type[Exception]
     """What PostgreSQL's own errors are raised as. They have a `sqlstate`."""
     _reminder: tuple[float, str] | None = None
+    _kept_notices: list[str] | None = None
 
     @abstractmethod
     def query(self, sql: str, *values: Any) -> Sequence[Row]:
@@ -163,7 +164,15 @@ class Database(ABC):
 
     def notify(self, *notices: Notice | str) -> None:
         for notice in notices:
-            self.send_notice(notice if isinstance(notice, Notice) else Notice(notice))
+            notice = notice if isinstance(notice, Notice) else Notice(notice)
+            self.send_notice(notice)
+            if self._kept_notices is not None:
+                self._kept_notices.append(notice.text)
+
+    def keep_notices(self) -> list[str]:
+        """A list that gains the text of each notice from now on."""
+        self._kept_notices = []
+        return self._kept_notices
 
     @functools.cached_property
     def extension_schema(self) -> str:

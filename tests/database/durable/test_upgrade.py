@@ -5,6 +5,7 @@ import pytest
 
 from pg_automl import __version__
 from pg_automl.admin.release import python_literal
+from pg_automl.client import AutoML
 from tests.database.durable.make_stored import FOLDER, MODELS, SEARCHES
 from tests.support.madlib import COMPILE, FIT, Script
 from tests.support.searches import run, state
@@ -100,6 +101,13 @@ def test_a_madlib_model_and_its_packed_table(upgraded):
 
     madlib.madlib_keras_fit("packed", "keras", "library", 1, COMPILE, FIT, 3, warm_start=True)
     assert madlib.row("keras_summary")["training_loss_final"] < loss
+
+
+def test_an_earlier_search_has_a_report(upgraded):
+    with AutoML(f"{upgraded.info.dsn} options=-csearch_path=stored") as automl:
+        alone, compared = automl.report("classes"), automl.report("classes", "samples")
+    assert "The fit did not measure it" in alone and "The confusion matrix" in alone
+    assert "on samples" in compared and "when a column is shuffled" in compared
 
 
 def test_an_earlier_model_gets_what_needs_nothing_more_stored(upgraded):

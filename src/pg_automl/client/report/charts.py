@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -13,13 +13,14 @@ from pg_automl.client.report.axes import ChartAxis, Plot
 from pg_automl.client.report.markup import label, svg, tag
 from pg_automl.client.wording import brief
 from pg_automl.common.errors import counted
+from pg_automl.common.findings import CalibrationBin
 from pg_automl.hyperparameters.metrics import direction
 
 InfoRow = Mapping[str, Any]
 """A row of `_info`, with the `role` that colours it: winner, completed, pruned or failed."""
 
 _LAYERS = ("failed", "pruned", "completed", "winner")
-_MOST_CHOICES = 6
+_MOST_CHOICES, _BAR_CHARACTERS = 6, 28
 _GOLDEN = 0.618
 
 
@@ -56,7 +57,7 @@ def brackets(trials: Sequence[InfoRow], rounds: Sequence[int], objective: str) -
 def learning_curves(trials: Sequence[InfoRow], objective: str) -> Element | None:
     curves = [(trial, _curve(trial, objective)) for trial in trials]
     curves = [(trial, points) for trial, points in curves if points]
-    if not curves:
+    if all(len(points) < 2 for _, points in curves):
         return None
     epochs = [epoch for _, points in curves for epoch, _ in points]
     scores = [score for _, points in curves for _, score in points]
@@ -100,14 +101,20 @@ def score_axis(objective: str, scores: Sequence[float]) -> ChartAxis:
     return ChartAxis.around(objective, near)
 
 
-def bars(shares: Sequence[tuple[str, float]], title: str) -> Element:
-    left, length, step = 150, 230, 28
-    most, parts = max(share for _, share in shares) or 1, []
+def bars(
+    shares: Sequence[tuple[str, float]],
+    title: str,
+    written: Callable[[float], str] = "{:.0%}".format,
+) -> Element:
+    longest = min(max(len(name) for name, _ in shares), _BAR_CHARACTERS)
+    left, step = 14 + round(7.2 * longest), 26
+    length = 360 - left
+    most, parts = max(0, *(share for _, share in shares)) or 1, []
     for index, (name, share) in enumerate(shares):
         y, width = 6 + index * step, max(length * share / most, 1.0)
-        parts.append(label("title.end", name, left - 10, y + 13, 22))
+        parts.append(label("title.end", name, left - 10, y + 13, _BAR_CHARACTERS))
         parts.append(tag("rect.completed", x=left, y=y, width=width, height=18, rx=2))
-        parts.append(label("start", f"{share:.0%}", left + width + 6, y + 13))
+        parts.append(label("start", written(share), left + width + 6, y + 13))
     return svg(420, 6 + step * len(shares), title, *parts)
 
 
@@ -149,6 +156,31 @@ def predicted_against_actual(name: str, pairs: Sequence[tuple[float, float]]) ->
     for actual, predicted in pairs:
         tip = f"actual {brief(actual)}, predicted {brief(predicted)}"
         plot.dot("completed.faint", actual, predicted, tip, 2.5)
+    return plot.drawn()
+
+
+def calibration(subject: str, bins: Sequence[CalibrationBin]) -> Element:
+    values = [value for one in bins for value in (one.predicted, one.actual)]
+    x = ChartAxis.around(f"probability of {subject}", values)
+    plot = Plot(x, ChartAxis.around("share of rows where it was so", values), 336, 320)
+    plot.line("ideal", [(x.low, x.low), (x.high, x.high)], "calibrated")
+    plot.line("completed", [(one.predicted, one.actual) for one in bins], subject)
+    for one in bins:
+        tip = f"{counted(one.rows, 'row')}: predicted {one.predicted:.1%}, actual {one.actual:.1%}"
+        plot.dot("completed", one.predicted, one.actual, tip, 3.5)
+    return plot.drawn()
+
+
+def residuals(name: str, bins: Sequence[CalibrationBin]) -> Element:
+    x = ChartAxis.around(f"predicted {name}", [one.predicted for one in bins])
+    errors = [e for one in bins for e in (one.low, one.high, one.actual - one.predicted)]
+    plot = Plot(x, ChartAxis.around("actual less predicted", [0, *errors]), 336, 320)
+    plot.line("ideal", [(x.low, 0), (x.high, 0)], "no error")
+    for one in bins:
+        mean, ends = one.actual - one.predicted, f"{brief(one.low)} to {brief(one.high)}"
+        tip = f"{counted(one.rows, 'row')} about {brief(one.predicted)}: {brief(mean)}, {ends}"
+        plot.line("promoted.range", [(one.predicted, one.low), (one.predicted, one.high)], tip)
+        plot.dot("completed", one.predicted, mean, tip, 3.5)
     return plot.drawn()
 
 

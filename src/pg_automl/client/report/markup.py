@@ -47,5 +47,9 @@ def table(headings: Sequence[str], rows: Iterable[Element], numeric: Iterable[in
     return tag("div.scrolls", tag("table", tag("thead", head), body))
 
 
+def section(name: str, title: str, note: str | None, *content: Child) -> Element:
+    return tag("section", tag("h2", title), tag("p", note) if note else None, *content, id=name)
+
+
 def document(root: Element) -> str:
     return "<!DOCTYPE html>\n" + ElementTree.tostring(root, "unicode", method="html") + "\n"

@@ -5,14 +5,23 @@ from __future__ import annotations
 import math
 import uuid
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pg_automl.client.database import ClientConnection, identifier, quote
 from pg_automl.client.search import Search
 from pg_automl.common.errors import UndefinedTable
+from pg_automl.common.layout import distinct_names
 
 MOST_ROWS = 1000
 _NUMBER = "$row"
+
+
+class Mistake(NamedTuple):
+    key: list[Any]
+    actual: Any
+    predicted: Any
+    size: float
+    """Actual less predicted, or the confidence in a wrong class."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,10 @@ class Outcomes:
     total: int
     pairs: dict[str, list[tuple[Any, Any]]]
     """Actual and predicted, for each target or element of one: numbers, or classes as text."""
+    key: list[str]
+    """The names of the id's columns, where the table has them."""
+    mistakes: list[Mistake]
+    """In the first target, the worst first."""
 
 
 def sample(db: ClientConnection, search: Search, model: str, table: str, classes: bool) -> Outcomes:
@@ -29,8 +42,9 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
         raise UndefinedTable(f"table '{table}' does not exist")
     layout = search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
-    parts = layout["id"].get("parts") or [layout["id"]] if layout["readings"] else []
-    key = [part["name"] for part in parts] or [_NUMBER]
+    parts = layout["id"].get("parts") or [layout["id"]] if layout["id"] else []
+    ids = [part["name"] for part in parts]
+    key = ids if layout["readings"] else [_NUMBER]
     id_col, using = (", ".join(map(spelt, key)) for spelt in (quote, identifier))
     copy = f"pg_temp.automl_{uuid.uuid4().hex}"
     cast = "::pg_catalog.text" if classes else ""
@@ -42,15 +56,32 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
             f' ORDER BY pg_catalog.hashint8("{_NUMBER}") LIMIT {MOST_ROWS}'
         )
         predictions = db.apply("automl_predict", model, copy, {"id_col": id_col})
-        rows = db.query(f"SELECT {listed} FROM {copy} t JOIN {predictions} p USING ({using})")
+        ids = [name for name in ids if name in db.query(f"TABLE {copy} LIMIT 0").columns]
+        named = ", ".join(f"t.{identifier(name)}::pg_catalog.text" for name in ids)
+        sure = "p." + identifier(_confidence(key, layout)) if classes else "NULL"
+        rows = db.query(
+            f"SELECT pg_catalog.json_build_array({named}), {sure}, {listed}"
+            f" FROM {copy} t JOIN {predictions} p USING ({using})"
+        )
     count = f"SELECT pg_catalog.count(*) FROM {identifier(*place)} t WHERE {_labelled(targets)}"
     pairs: dict[str, list[tuple[Any, Any]]] = {}
-    for row in rows:
+    mistakes = []
+    for id_, confidence, *row in rows:
         for target, (actual, predicted) in zip(layout["targets"], row, strict=True):
             for name, pair in _elements(target["name"], actual, predicted):
                 if classes or (isinstance(pair[0], int | float) and math.isfinite(pair[0])):
                     pairs.setdefault(name, []).append(pair)
-    return Outcomes(len(rows), db.query(count)[0][0], pairs)
+                    if name == layout["targets"][0]["name"] and actual not in (predicted, None):
+                        size = confidence if classes else actual - predicted
+                        mistakes.append(Mistake(id_, actual, predicted, size))
+    mistakes.sort(key=lambda mistake: -abs(mistake.size))
+    return Outcomes(len(rows), db.query(count)[0][0], pairs, ids, mistakes)
+
+
+def _confidence(key: list[str], layout: dict[str, Any]) -> str:
+    """What `automl_predict` calls the first target's confidence."""
+    first, *others = (target["name"] for target in layout["targets"])
+    return distinct_names([*key, first, f"{first}_" * bool(others) + "confidence"])[-1]
 
 
 def _labelled(targets: list[str]) -> str:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import collections
 from importlib import resources
 from typing import Any
 from xml.etree.ElementTree import Element
 
 from pg_automl import __version__
 from pg_automl.client.database import ClientConnection
-from pg_automl.client.report import charts, outcomes
-from pg_automl.client.report.markup import Child, document, table, tag
+from pg_automl.client.report import charts
+from pg_automl.client.report.markup import Child, document, section, table, tag
+from pg_automl.client.report.winner import WinnerSections, left_out
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief, duration, varying
 from pg_automl.common.errors import AutomlError, counted
-from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS, direction
+from pg_automl.common.findings import Findings
+from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
 
-_LEADERS, _MOST_DRAWN, _MOST_PLOTS, _MOST_CLASSES, _MOST_FAILURES = 8, 500, 12, 40, 50
+_LEADERS, _MOST_DRAWN, _MOST_PLOTS, _MOST_FAILURES = 8, 500, 12, 50
+_HEADLINES = ("accuracy", "auc", "balanced_accuracy", "rmse", "mae", "r2")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _ROLES = {"completed": "completed", "failed": "failed", "diverged": "failed"}
 
 
 def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
     """`rows` names a table with known targets, to set the winner's predictions against."""
-    page = _Page(db, model)
+    page = _Page(db, model, rows)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -35,10 +37,11 @@ def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
     )
     sections = (
         page.header(),
-        page.ensemble(),
+        *page.opening(),
+        page.search_header(),
+        tag("div.pair", page.curves(), tag("div.stack", page.ensemble(), page.importance())),
         page.brackets(),
-        tag("div.pair", page.curves(), page.predictions(rows)),
-        tag("div.pair", page.parameters(), page.importance()),
+        page.parameters(),
         page.leaderboard(),
         page.failures(),
         page.footer(),
@@ -47,7 +50,7 @@ def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
 
 
 class _Page:
-    def __init__(self, db: ClientConnection, model: str) -> None:
+    def __init__(self, db: ClientConnection, model: str, rows: str | None) -> None:
         self._db, self._model, self.search = db, model, Search(db, model)
         self._summary, self._objective = self.search.summary, self.search.objective
         sign = direction(self._objective)
@@ -66,6 +69,9 @@ class _Page:
         self._mixed = len({trial["model_type"] for trial in self._trials}) > 1
         self._validated = bool(self._winner and self._winner["metrics"]["validation"])
         self._side = "held-out" if self._validated else "training"
+        self._sections = None
+        if self._winner and self._summary["dependent_varname"]:
+            self._sections = WinnerSections(db, model, self.search, self._winner, rows)
 
     def _origins_of(self, trial: dict[str, Any]) -> list[int]:
         parents = [other for other in self._all if other["mst_key"] in (trial["parents"] or ())]
@@ -75,37 +81,58 @@ class _Page:
         summary, winner = self._summary, self._winner
         targets = ", ".join(summary["dependent_varname"] or ())
         purpose = f"Predicts {targets} in" if targets else "Embeds the signals of"
-        lead = f"{purpose} {summary['source_table']}. "
-        figures = {}
+        lead = f"{purpose} {summary['source_table']}."
+        if summary["state"] not in ("finished", "stopped"):
+            lead += f" The search is {summary['state']}."
+        findings = self._sections.findings if self._sections else Findings(self._objective)
+        scores = findings.scores
+        if winner and not scores:
+            scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
+        cards = []
+        for name in [n for n in dict.fromkeys([self._objective, *_HEADLINES]) if n in scores][:3]:
+            guess = brief(findings.baseline.get(name), 3)
+            aside = guess and tag("small", f"a constant guess gets {guess}")
+            cards.append(_card(brief(scores[name], 3), f"{self._side} {name}", aside))
+        notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
+        title = tag("h1", self.search.name)
+        return tag("header", title, *notes, tag("p", lead), tag("dl", *cards))
+
+    def opening(self) -> list[Child]:
+        """What a user asks of the winner."""
+        found: list[Child] = []
+        if winner := self._sections:
+            wrong = winner.predictions(), winner.calibration(), winner.worst_rows()
+            found += [tag("div.even", winner.quality(), winner.drivers())]
+            found += [tag("h2.part", "Where it is wrong"), tag("div.even", *wrong)]
+        return [*found, left_out(self._db, self._summary)]
+
+    def search_header(self) -> Element:
+        summary, winner, lead = self._summary, self._winner, ""
         if winner:
             keys = ", ".join(map(str, self._origins))
             won = (t["model_type"] for t in self._all if t["role"] == "winner")
             families = ", ".join(dict.fromkeys(won))
             made = {"refit": f", a refit of trial {keys}", "ensemble": f", an ensemble of {keys}"}
-            lead += f"The winner is model {winner['mst_key']} ({families})"
-            lead += f"{made.get(winner['kind'], '')}."
-            scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
-            names = [name for name in (*CLASS_METRICS, *NUMBER_METRICS) if name in scores]
-            for name in [self._objective, *names[:2]]:
-                figures[f"{self._side} {name}"] = brief(scores.get(name))
-        if summary["state"] != "finished":
-            lead += f" The search is {summary['state']}."
+            kind = made.get(winner["kind"], "")
+            lead = f"The winner is model {winner['mst_key']} ({families}){kind}."
+        lead += " The search ran out of time, or was stopped." * (summary["state"] == "stopped")
         failed = sum(trial["role"] == "failed" for trial in self._trials)
-        figures["trials" + f", {failed} failed" * bool(failed)] = f"{len(self._trials):,}"
+        figures = {"trials" + f", {failed} failed" * bool(failed): f"{len(self._trials):,}"}
         figures["iterations"] = f"{sum(trial['iterations'] for trial in self._trials):,}"
         if seconds := summary["bookkeeping"].get("progress", {}).get("seconds"):
             figures[f"on {counted(summary['segments'], 'segment')}"] = duration(seconds)
-        cards = (tag("div", tag("dt", name), tag("dd", text)) for name, text in figures.items())
-        notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
-        return tag("header", tag("h1", self.search.name), *notes, tag("p", lead), tag("dl", *cards))
+        cards = tag("dl", *(_card(figure, caption) for caption, figure in figures.items()))
+        return tag("div", tag("h2.part", "The search"), lead and tag("p", lead), cards)
 
     def ensemble(self) -> Child:
         parts = sorted((t for t in self._all if t["weight"]), key=lambda trial: -trial["weight"])
         if len(parts) < 2:
             return None
-        shares = [(f"{t['model_type']}, model {t['mst_key']}", t["weight"]) for t in parts]
-        note = "Each model's share of the winner's prediction."
-        return _section("ensemble", "Ensemble", note, charts.bars(shares, note))
+        shares = [
+            (f"{t['model_type']}, trial {self._origins_of(t)[0]}", t["weight"]) for t in parts
+        ]
+        note = "Each trial's share of the winner's prediction."
+        return section("ensemble", "Ensemble", note, charts.bars(shares, note))
 
     def brackets(self) -> Child:
         plan = self._summary["plan"]
@@ -120,26 +147,28 @@ class _Page:
         note += f" This is sweep {sweep} of {sweeps}, which did best." * (sweeps > 1)
         picture = tag("div.scrolls.wide", charts.brackets(trials, lengths, self._objective))
         legend = _legend("winner", "promoted", "completed", "pruned", "failed")
-        return _section("brackets", "Brackets", note, picture, legend)
+        return section("brackets", "Brackets", note, picture, legend)
 
     def curves(self) -> Element:
         picture = charts.learning_curves(self._trials[:_MOST_DRAWN], self._objective)
         better = "Lower" if direction(self._objective) > 0 else "Higher"
         note = f"The {self._side} {self._objective} of {self._drawn()}. {better} is better."
         if picture is None:
-            return _section("curves", "Learning curves", "No trial has a score yet.")
+            note = "Each trial was scored once." if self._scored else "No trial has a score yet."
+            return section("curves", "Learning curves", note)
         legend = _legend("winner", "completed", "pruned")
-        return _section("curves", "Learning curves", note, picture, legend)
+        return section("curves", "Learning curves", note, picture, legend)
 
     def importance(self) -> Element:
+        title = "Which parameters mattered"
         try:
             shares = self._db.call("automl_importance", {"model_table": self._model})
         except AutomlError as error:
-            return _section("importance", "Importance", f"Not available: {error.message}.")
+            return section("importance", title, f"Not available: {error.message}.")
         if not shares:
-            return _section("importance", "Importance", "No parameter can be judged yet.")
+            return section("importance", title, "No parameter can be judged yet.")
         note = "How much each parameter mattered to reaching the best scores."
-        return _section("importance", "Importance", note, charts.bars(shares[:_MOST_PLOTS], note))
+        return section("importance", title, note, charts.bars(shares[:_MOST_PLOTS], note))
 
     def parameters(self) -> Child:
         family = self._scored[0]["model_type"] if self._scored else None
@@ -148,44 +177,10 @@ class _Page:
         if not names:
             return None
         axis = charts.score_axis(self._objective, [trial["score"] for trial in trials])
-        plots = (charts.against_parameter(trials, name, axis) for name in names)
+        plots = (charts.against_parameter(trials, name, axis) for name in names[:_MOST_PLOTS])
         note = f"The last score of the {family} trials; pruned ones had less training."
         note += " A hollow dot lies beyond the axis."
-        return _section("parameters", "Score against each parameter", note, tag("div.grid", *plots))
-
-    def predictions(self, rows: str | None) -> Child:
-        summary = self._summary
-        if not self._winner or summary["plan"]["preparation"]["task"] == "embedding":
-            return None
-        classes = next((v for key, v in summary.items() if key.endswith("_class_values")), None)
-        title = "Confusion matrix" if summary["num_classes"] else "Predicted against actual"
-        counts = self._winner["metrics"]["confusion"]
-        if counts and classes and len(counts) == len(classes) and rows is None:
-            note = f"The {self._side} rows, as they were scored in the search."
-            note += " The winner has since been refitted on all rows." * any(
-                trial["kind"] == "refit" for trial in self._all
-            )
-            picture = charts.confusion(counts, [brief(name) or "NULL" for name in classes])
-            return _section("predictions", title, note, picture)
-        source = rows or summary["validation_table"] or summary["source_table"]
-        try:
-            found = outcomes.sample(
-                self._db, self.search, self._model, source, bool(summary["num_classes"])
-            )
-        except AutomlError as error:
-            if rows is not None:
-                raise
-            note = f"Not available from {source}: {error.message}. Name other rows with --table."
-            return _section("predictions", title, note)
-        share = "All" if found.rows >= found.total else f"A sample of {found.rows:,} of the"
-        note = f"{share} {counted(found.total, 'row')} of {source} that have a target."
-        if rows is None:
-            note += " The search has seen these rows, so new ones will do worse."
-        pictures = [
-            _tallied(pairs) if summary["num_classes"] else charts.predicted_against_actual(n, pairs)
-            for n, pairs in list(found.pairs.items())[:_MOST_PLOTS]
-        ]
-        return _section("predictions", title, note, tag("div.grid", *pictures))
+        return section("parameters", "Score against each parameter", note, tag("div.grid", *plots))
 
     def leaderboard(self) -> Child:
         leaders = [t for t in self._all if t["is_best"] and t["kind"] != "trial"] + self._scored
@@ -207,12 +202,12 @@ class _Page:
         headings = ["mst_key", self._objective, "iterations", "status"]
         headings += ["family", "parameters"] if self._mixed else self._varying
         listed = table(headings, map(row, leaders[:_LEADERS]), numeric=(0, 1, 2))
-        return _section("leaderboard", "Leaderboard", None, listed)
+        return section("leaderboard", "Leaderboard", None, listed)
 
     def failures(self) -> Element:
         failed = [trial for trial in self._all if trial["role"] == "failed"]
         if not failed:
-            return _section("failures", "Failures", "No trial failed or diverged.")
+            return section("failures", "Failures", "No trial failed or diverged.")
 
         def row(trial: dict[str, Any]) -> Element:
             settings = self._settings(trial)
@@ -225,7 +220,7 @@ class _Page:
         note += f" These are the first {_MOST_FAILURES}." * (len(failed) > _MOST_FAILURES)
         headings = ["mst_key", "status", "cause", "parameters"]
         listed = table(headings, map(row, failed[:_MOST_FAILURES]), numeric=(0,))
-        return _section("failures", "Failures", note, listed)
+        return section("failures", "Failures", note, listed)
 
     def footer(self) -> Element:
         summary = self._summary
@@ -246,20 +241,8 @@ class _Page:
         )
 
 
-def _tallied(pairs: list[tuple[str, str]]) -> Element:
-    """Past `_MOST_CLASSES`, the rarest classes share a last row and column."""
-    seen = collections.Counter(name for pair in pairs for name in pair)
-    names = sorted(name for name, _ in seen.most_common(_MOST_CLASSES))
-    places = {name: index for index, name in enumerate(names)}
-    names += ["(others)"] * (len(seen) > len(names))
-    counts = [[0.0] * len(names) for _ in names]
-    for actual, predicted in pairs:
-        counts[places.get(actual, -1)][places.get(predicted, -1)] += 1
-    return charts.confusion(counts, names)
-
-
-def _section(name: str, title: str, note: str | None, *content: Child) -> Element:
-    return tag("section", tag("h2", title), tag("p", note) if note else None, *content, id=name)
+def _card(figure: str, *caption: Child) -> Element:
+    return tag("div", tag("dt", *caption), tag("dd", figure))
 
 
 def _legend(*roles: str) -> Element:

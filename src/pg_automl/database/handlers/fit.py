@@ -29,6 +29,8 @@ from pg_automl.search.plan import Plan
 from pg_automl.search.policies import SEARCH_METHODS
 
 _COUNT = Parameter(int, low=1)
+_LEFT_OUT = ("left out", "skipped")
+"""The notices that are stored for the report. Others may quote a row."""
 
 
 def automl_fit(db: Database, **arguments: Any) -> Row:
@@ -55,6 +57,7 @@ def search(
     outputs = _outputs(db, given, suffixes, durable)
     if given.background:
         jobs.check(db, given.run, outputs)
+    said = db.keep_notices()
     data = open_source(db, given, architectures)
     source, preparation = data.source, data.preparation
     options = replace(
@@ -91,6 +94,7 @@ def search(
             plan = replace(plan, starting=library.send_weights(connection, architectures))
         outputs.create(plan, facts, record, suffixes)
         replacing.check(db, outputs)
+        outputs.bookkeeping["left_out"] = [text for text in said if text.startswith(_LEFT_OUT)]
         driver = Driver(db, connection, Ledger(plan))
         driver.add_first_trials()
         if durable:

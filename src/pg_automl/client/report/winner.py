@@ -1,0 +1,231 @@
+"""The report's opening: how good the winner is, what drives it, and where it is wrong."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from pg_automl.client.database import ClientConnection, identifier
+from pg_automl.client.report import charts, outcomes
+from pg_automl.client.report.markup import Child, section, table, tag
+from pg_automl.client.search import Search
+from pg_automl.client.wording import brief
+from pg_automl.common import checksum, serial
+from pg_automl.common.errors import AutomlError, counted
+from pg_automl.common.findings import FeatureImportance, Findings
+
+_MOST_PLOTS, _MOST_FEATURES, _MOST_CLASSES, _WORST_ROWS = 12, 12, 40, 8
+_MEANINGS = {
+    "accuracy": "share of rows right",
+    "balanced_accuracy": "the same, each class counting alike",
+    "f1_macro": "precision and recall, over the classes",
+    "auc": "how well it ranks; 1 is perfect",
+    "log_loss": "of its probabilities; lower is better",
+    "rmse": "root mean squared error",
+    "mae": "mean error",
+    "r2": "share of the variance explained",
+}
+
+
+class WinnerSections:
+    def __init__(
+        self, db: ClientConnection, model: str, search: Search, winner: Mapping[str, Any],
+        rows: str | None,
+    ) -> None:  # fmt: skip
+        """`rows` names a table with known targets, to set the winner's predictions against."""
+        self._db, self._model, self._search, self._rows = db, model, search, rows
+        self._summary, self._metrics = search.summary, winner["metrics"]
+        self._classifies = bool(self._summary["num_classes"])
+        self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
+        self.findings, self._decision = _stored(db, search)
+
+    def quality(self) -> Element:
+        findings, parts = self.findings, list[Child]()
+        if findings.rows:
+            note = f"On {counted(findings.rows, 'held-out row')}."
+            note += " The search chose by these rows, so new ones may do a little worse."
+            parts.append(self._scores("metric", findings.scores, findings.baseline))
+        else:
+            note = "The fit stored no held-out scores."
+            note += " Name new rows with --table." * (self._rows is None)
+        if self._rows:
+            parts.append(self._scores(f"on {self._rows}", *self._evaluated()))
+        return section("quality", "How good it is", note + self._threshold(), *parts)
+
+    def _scores(self, heading: str, own: dict[str, float], guessed: dict[str, float]) -> Element:
+        def row(name: str) -> Element:
+            meaning = tag("small", _MEANINGS.get(name, "the objective"))
+            cells = (tag("td", brief(scores.get(name), 3)) for scores in (own, guessed))
+            return tag("tr", tag("td", name, meaning), *cells)
+
+        names = [name for name in dict.fromkeys([self.findings.metric, *_MEANINGS]) if name in own]
+        return table([heading, "this model", "constant guess"], map(row, names), numeric=(1, 2))
+
+    def drivers(self) -> Element:
+        title, findings = "What drives it", self.findings
+        features, rows = findings.importance, counted(findings.importance_rows, "held-out row")
+        metric = findings.metric
+        if not features and self._rows:
+            tables = {"model_table": self._model, "source_table": self._rows}
+            found = self._db.call("automl_feature_importance", tables)
+            features = tuple(FeatureImportance(*row) for row in found)
+            metric, rows = "the score", f"the rows of {self._rows}"
+        known = [(f.feature, f.importance) for f in features if f.importance is not None]
+        if not known:
+            return section("drivers", title, "The fit did not measure it. Name rows with --table.")
+        note = f"How much worse {metric} gets when a column is shuffled, on {rows}."
+        note += f" These are the first {_MOST_FEATURES} of {len(known):,}." * (
+            len(known) > _MOST_FEATURES
+        )
+        picture = charts.bars(known[:_MOST_FEATURES], note, lambda loss: brief(loss, 3))
+        return section("drivers", title, note, picture)
+
+    def predictions(self) -> Element:
+        title = "Confusion matrix" if self._classifies else "Predicted against actual"
+        counts, classes = self.findings.confusion or self._metrics["confusion"], self._classes
+        if counts and len(counts) == len(classes) and self._rows is None:
+            note = "The training rows."
+            if self._metrics["validation"]:
+                note = "The held-out rows, each predicted by models that had not trained on it."
+            return section("predictions", title, note, charts.confusion(counts, classes))
+        found, note = self._outcomes
+        pictures = [
+            _tallied(pairs) if self._classifies else charts.predicted_against_actual(name, pairs)
+            for name, pairs in list(found.pairs.items() if found else ())[:_MOST_PLOTS]
+        ]
+        return section("predictions", title, note, tag("div.grid", *pictures))
+
+    def calibration(self) -> Child:
+        bins = self.findings.calibration
+        if len(bins) < 2:
+            return None
+        note = f"Held-out rows in {len(bins)} equal groups, by "
+        if not self._classifies:
+            name = self._summary["dependent_varname"][0]
+            note += "their prediction: the mean error, and the range of eight in ten."
+            return section("residuals", "Residuals", note, charts.residuals(name, bins))
+        subject = "the likeliest class"
+        if len(self._classes) == 2:
+            subject = self._classes[1 if (at := self._decision.get("positive")) is None else at]
+        note += "probability. On the dashed line, a probability means what it says."
+        return section("calibration", "Calibration", note, charts.calibration(subject, bins))
+
+    def worst_rows(self) -> Element:
+        found, note = self._outcomes
+        if not found or not found.mistakes:
+            right = " None is wrong." + " Name new rows with --table." * (self._rows is None)
+            return section("worst", "Worst rows", note + right * bool(found))
+        last = "confidence" if self._classifies else "error"
+        headings = [*found.key, "actual", "predicted", last]
+        rows = (
+            tag("tr", *(tag("td", brief(cell)) for cell in (*map(str, key), *values)))
+            for key, *values in found.mistakes[:_WORST_ROWS]
+        )
+        numeric = range(len(headings) - (1 if self._classifies else 3), len(headings))
+        lead = "The surest mistakes" if self._classifies else "The largest errors"
+        note = f"{lead} in {self._summary['dependent_varname'][0]}. {note}"
+        return section("worst", "Worst rows", note, table(headings, rows, numeric))
+
+    @functools.cached_property
+    def _outcomes(self) -> tuple[outcomes.Outcomes | None, str]:
+        """With a note that says which rows they are of, or why there are none."""
+        source = self._source
+        try:
+            found = outcomes.sample(self._db, self._search, self._model, source, self._classifies)
+        except AutomlError as error:
+            if self._rows is not None:
+                raise
+            return (
+                None,
+                f"Not available from {source}: {error.message}. Name other rows with --table.",
+            )
+        share = "All" if found.rows >= found.total else f"A sample of {found.rows:,} of the"
+        note = f"{share} {counted(found.total, 'row')} of {source} that have a target."
+        if self._rows is None:
+            note += " The search has seen these rows, so new ones will do worse."
+        return found, note
+
+    @property
+    def _classes(self) -> list[str]:
+        listed = (v for key, v in self._summary.items() if key.endswith("_class_values"))
+        return [brief(name) or "NULL" for name in next(listed, None) or ()]
+
+    def _threshold(self) -> str:
+        if (threshold := self._decision.get("threshold")) is not None:
+            name = self._classes[self._decision["positive"]]
+            return f" The model predicts {name} from a probability of {threshold:g}."
+        return " The model gives rare classes more weight." * bool(self._decision.get("weights"))
+
+    def _evaluated(self) -> tuple[dict[str, float], dict[str, float]]:
+        """The winner's scores on the table that was named, and the constant guess's."""
+        tables = {"model_table": self._model, "source_table": self._rows}
+        found = {
+            metric if part is None else f"{metric}:{part}": value
+            for metric, part, value in self._db.call("automl_evaluate", tables)
+        }
+        guessed = (name for name in found if name.startswith("baseline_"))
+        return found, {name.removeprefix("baseline_"): found[name] for name in guessed}
+
+
+def _stored(db: ClientConnection, search: Search) -> tuple[Findings, dict[str, Any]]:
+    """The winner's findings and decision. Only its header is fetched: the rest can be 400 MB."""
+    length = " + ".join(f"pg_catalog.get_byte(w, {at}) * {256**at}" for at in range(4))
+    nothing = Findings(search.objective)
+    try:
+        ((header,),) = db.query(
+            f"SELECT pg_catalog.substr(w, 9, {length})"
+            f" FROM (SELECT model_weights AS w FROM {search.table} WHERE is_best) winner"
+        )
+        stored = json.loads(json.loads(header)["__metadata__"][checksum.METADATA])
+        profile, decision = stored.get("profile"), stored["card"].get("decision") or {}
+        return serial.load(Findings, profile["findings"]) if profile else nothing, decision
+    except (AutomlError, ValueError, LookupError, TypeError):  # its predictions will say why
+        return nothing, {}
+
+
+def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
+    """What the fit said that it left out, and the source's other columns."""
+    said = summary["bookkeeping"].get("left_out")
+    items = [text.removeprefix("left out: ").removeprefix("skipped ") for text in said or ()]
+    layout = summary["plan"]["layout"]
+    roles = [*layout["targets"], *filter(None, (layout[r] for r in ("id", "group", "weight")))]
+    used = {part["name"] for column in roles for part in column.get("parts") or [column]}
+    used |= set(summary["independent_varname"])
+    others = [
+        name
+        for name in _columns(db, summary["source_table"])
+        if name not in used and not any(f"{name} (" in text for text in items)
+    ]
+    if others and not layout["divisor"]:
+        reason = "not among the features asked for" if said is not None else "no reason was stored"
+        items.append(f"{', '.join(others)} ({reason})")
+    note = f"The model learnt from {counted(len(summary['independent_varname']), 'column')}"
+    if not items:
+        return section("left-out", "What was left out", f"{note}. Nothing was left out.")
+    listed = tag("ul", *(tag("li", item) for item in items))
+    return section("left-out", "What was left out", f"{note}. The fit left out:", listed)
+
+
+def _columns(db: ClientConnection, table_name: str) -> list[str]:
+    """None, if the table has gone or may not be read."""
+    try:
+        place = db.locate(table_name)
+        return list(db.query(f"TABLE {identifier(*place)} LIMIT 0").columns) if place else []
+    except AutomlError:
+        return []
+
+
+def _tallied(pairs: list[tuple[str, str]]) -> Element:
+    """Past `_MOST_CLASSES`, the rarest classes share a last row and column."""
+    seen = collections.Counter(name for pair in pairs for name in pair)
+    names = sorted(name for name, _ in seen.most_common(_MOST_CLASSES))
+    places = {name: index for index, name in enumerate(names)}
+    names += ["(others)"] * (len(seen) > len(names))
+    counts = [[0.0] * len(names) for _ in names]
+    for actual, predicted in pairs:
+        counts[places.get(actual, -1)][places.get(predicted, -1)] += 1
+    return charts.confusion(counts, names)
