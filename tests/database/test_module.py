@@ -31,6 +31,10 @@ def test_its_arguments_are_searched_and_the_winner_predicts(allowing):
     call(db, "automl_predict", "m", "lopsided", "p")
     agree = "SELECT bool_and(p.y::text = automl_predict_label('m', t))"
     assert value(db, f"{agree} FROM p JOIN lopsided t USING (id)")
+    chances = call(db, "automl_predict_proba", "m", {"x1": 0.9})[0][0]
+    reasons = call(db, "automl_explain", "m", {"x1": 0.9})
+    assert sum(one.contribution for one in reasons) == pytest.approx(chances["true"], abs=1e-6)
+    assert call(db, "automl_feature_importance", "m")[0].importance > 0
 
 
 def test_others_stay_refused(allowing):

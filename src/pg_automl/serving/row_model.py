@@ -34,15 +34,19 @@ class RowModel:
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
         traced = families <= _TRACED_FAMILIES and not predictor.encoder.stream
         if traced and not predictor.encoder.is_derived and hasattr(torch.jit, "trace"):
-            blank = self._tensors({feature.name: None for feature in self.signature.features})
-            self._forward = torch.jit.trace(self._forward, blank, check_trace=False)
+            blank = predictor.reader.read([{one.name: None for one in self.signature.features}])
+            self._forward = torch.jit.trace(self._forward, _tensors(blank), check_trace=False)
 
     def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:
+        with torch.inference_mode():
+            return self.of_inputs(self.predictor.reader.read([row], drift))
+
+    def of_inputs(self, row: RawInputs) -> list[float]:
         # Optimising a trace would stall its second call, and fuse steps that then round otherwise.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
-            outputs: list[float] = self._forward(*self._tensors(row, drift)).tolist()[0]
+            outputs: list[float] = self._forward(*_tensors(row)).tolist()[0]
         return outputs
 
-    def _tensors(self, row: Record, drift: Drift | None = None) -> tuple[Tensor, ...]:
-        inputs = self.predictor.reader.read([row], drift)
-        return tuple(tensor for tensor in inputs if tensor is not None)
+
+def _tensors(inputs: RawInputs) -> tuple[Tensor, ...]:
+    return tuple(tensor for tensor in inputs if tensor is not None)

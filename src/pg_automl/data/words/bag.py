@@ -74,6 +74,11 @@ class Bag:
         bag._project(scores, offsets, _topics(matrix[:_TOPIC_ROWS, :leading], topics))
         return bag, np.hstack([crossed, matrix @ bag._projection[:, outcomes.width :]])
 
+    @staticmethod
+    def scores_in(state: dict[str, Any]) -> int:
+        """How many of a stored bag's numbers are scores."""
+        return len(base64.b64decode(state["offsets"])) // np.dtype(_STORED["offsets"]).itemsize
+
     @property
     def width(self) -> int:
         return len(self._offsets)

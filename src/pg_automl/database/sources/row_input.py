@@ -89,8 +89,11 @@ class InputReader:
         row = self._parsed(json.loads(text))
         row = _by_position(signature, row) if isinstance(row, list) else row
         texts: dict[str, str | None] = {}
+        files = {feature.name for feature in signature.features if feature.column.base == "bytea"}
         for name, value in row.items():
-            if not isinstance(value, str | None):
+            if name in files and isinstance(value, str):
+                value = "(an image)"
+            elif not isinstance(value, str | None):
                 value = json.dumps(value, ensure_ascii=False)
             texts[name] = value and value[:_SHOWN] + "..." * (len(value) > _SHOWN)
         return texts

@@ -87,11 +87,11 @@ def _describe_rows(session: Session) -> _OfTrainingRows:
     if plan.layout.validation and any(s.training(0) for s in manifest.shards[:_SAMPLED_SHARDS]):
         rows = _rows(session, TRAINING)
     most = _SUMMARISED_VALUES // max(sum(width for _, width in encoder.fields.values()), 1)
-    records = rows.sample(min(max(most, _FEWEST_SUMMARISED), _MOST_SUMMARISED)).records
+    sample = rows.sample(min(max(most, _FEWEST_SUMMARISED), _MOST_SUMMARISED))
     metric = feature_importance.default_metric(encoder, plan.objective)
     findings = Findings(metric, rows.constant_guess())
     return _OfTrainingRows(
-        Profile(findings, summarise(encoder, records), typical_values(encoder, records))
+        Profile(findings, summarise(encoder, sample.records), typical_values(encoder, sample))
     )
 
 

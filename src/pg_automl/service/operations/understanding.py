@@ -41,7 +41,8 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
         return None
     predictor, record = cached.predictor, serving.record_of(request.row)
     profile = predictor.model.profile_for("automl_explain")
-    outputs = serving.finite(cached(record))
+    row = predictor.reader.read([record])
+    outputs = serving.finite(cached.of_inputs(row))
     output = request.output
     if output is None:
         output = serving.class_of(cached, request.row, outputs)
@@ -55,7 +56,6 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
         predictions: Tensor = predictor(inputs)
         return predictions[:, output]
 
-    row = predictor.reader.read([record])
     background = background_rows(predictor.encoder, profile.typical, count)
     shares, baseline = shapley.Game(predict, features, row, background, outputs[output]).solve()
     serving.finite([*shares, baseline])

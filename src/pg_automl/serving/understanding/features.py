@@ -52,7 +52,7 @@ class FeatureMap:
     def mixed(self, kept: Tensor, own: RawInputs, other: RawInputs) -> RawInputs:
         """Rows that have `own`'s features where `kept`, (rows, features), and else `other`'s.
 
-        Either may be a single row, and `other`'s signal a single reading.
+        Either may be a single row, and `other`'s signal repeats to the length of `own`'s.
         """
         parts = [
             torch.where(kept[:, owners], mine, theirs)
@@ -60,7 +60,9 @@ class FeatureMap:
         ]
         if own.signal is not None and own.lengths is not None and other.signal is not None:
             channels = kept[:, None, self._columns :]
-            parts.append(torch.where(channels, own.signal, other.signal.to(own.signal.dtype)))
+            steps = torch.arange(own.signal.shape[1]) % other.signal.shape[1]
+            repeated = other.signal.to(own.signal.dtype)[:, steps]
+            parts.append(torch.where(channels, own.signal, repeated))
             parts.append(own.lengths.expand(len(kept)))
         return RawInputs(*parts)
 

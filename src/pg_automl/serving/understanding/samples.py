@@ -40,6 +40,13 @@ class Sample:
             parts.append(torch.from_numpy(lengths))
         return RawInputs(*parts)
 
+    def openings(self, channels: int, steps: int, most: int) -> Iterator[np.ndarray]:
+        """The first `steps` readings of up to `most` signals, less their origin."""
+        pairs = list(zip(self.signals, self.records["length"].tolist(), strict=False))
+        for (path, start), length in pairs[:: len(pairs) // most + 1]:
+            count, offset = min(length, steps) * channels, 4 * start * channels
+            yield np.fromfile(path, np.float32, count, offset=offset).reshape(-1, channels)
+
 
 class ShardRows:
     def __init__(

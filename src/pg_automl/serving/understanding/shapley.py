@@ -44,7 +44,8 @@ class Game:
         self._predict, self._features, self._prediction = predict, features, prediction
         self._row, self._background = row, background
         self._count, self._rows = len(features.names), len(background.scalars)
-        self._batch = min(max(_BATCH_VALUES // values_in_a_row(row), 1), _BATCH_ROWS)
+        values = max(values_in_a_row(row), values_in_a_row(background))
+        self._batch = min(max(_BATCH_VALUES // values, 1), _BATCH_ROWS)
 
     def solve(self) -> tuple[list[float], float]:
         """Each feature's contribution, and the baseline."""

@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_automl.common.errors import Corrupt
-from pg_automl.common.layout import DATE_TYPES, Column, Layout
+from pg_automl.common.layout import DURATION_TYPES, Column, Layout
 from pg_automl.data.encoder import Encoder, Input
+from pg_automl.data.words.bag import Bag
 from pg_automl.protocol.understanding import FeatureDrift
 from pg_automl.serving.understanding.features import FIELDS, FeatureMap, sane, spans
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
 _MOST_PARTS, _MIXTURES = 8, 4
+_PARTS = {"image": "pixels", "picture": "pixels", "pretrained": "pretrained features"}
 _MOST_CATEGORIES, _CATEGORY_ROWS = 30, 5
 _PLAINER = 0.75
 """Missing values are the plainer account of a change if they make this share of it."""
@@ -54,12 +56,14 @@ class Measure(NamedTuple):
     subject: str
     """What a sentence about it is about, where that is not simply the column."""
     values: np.ndarray
+    states: tuple[str, ...] = ()
+    """What 0 and 1 mean, where they are its only values."""
 
 
 def summarise(encoder: Encoder, records: np.ndarray) -> tuple[Summary, ...]:
     return tuple(
-        _of_numbers(values) if values.dtype.kind == "f" else _of_codes(values)
-        for *_, values in _measures(encoder, records)
+        _of_numbers(one.values) if one.values.dtype.kind == "f" else _of_codes(one.values)
+        for one in _measures(encoder, records)
     )
 
 
@@ -100,16 +104,36 @@ def _measures(encoder: Encoder, records: np.ndarray) -> Iterator[Measure]:
             subject = "" if item.label == name else item.label
             if field == "codes":
                 yield Measure(name, item, subject, values[:, 0])
+            elif item.kind in ("text", "tags"):
+                yield from _of_terms(item, f"{subject}'s" if subject else "its", sane(item, values))
             elif item.size == 1:
-                yield Measure(name, item, subject, sane(item, values)[:, 0])
+                states = ("false", "true") if item.kind == "boolean" else ()
+                yield Measure(name, item, subject, sane(item, values)[:, 0], states)
             else:
+                whole = f"its {_PARTS.get(item.kind, 'numbers')}"
                 for part, numbers in _parts(item, sane(item, values)):
-                    yield Measure(name, None, f"{part} of {subject or 'its numbers'}", numbers)
+                    yield Measure(name, None, f"{part} of {whole}", numbers)
     if signal := encoder.signal:
         levels = records["mean"].astype(np.float64) + (signal.origin or 0)
         for at, name in enumerate(FeatureMap(encoder).names[-len(signal.channels) :]):
             yield Measure(name, None, "its mean", levels[:, at])
             yield Measure(name, None, "its standard deviation", records["spread"][:, at])
+
+
+def _of_terms(item: Input, owner: str, values: np.ndarray) -> Iterator[Measure]:
+    """Of free text or tags. What was learnt from the training rows makes those differ from all
+    others, in their topics and in their scores' size. So only the scores' signs are compared."""
+    if item.kind == "text":
+        yield Measure(item.name, None, f"{owner} length", np.exp(values[:, 0]).round())
+    else:
+        yield Measure(item.name, None, f"{owner} number of tags", np.expm1(values[:, 0]).round())
+    for at, tag in enumerate(item.categories, start=1):
+        subject = f'{owner} tag "{tag}"'
+        yield Measure(item.name, None, subject, values[:, at], ("absent", "present"))
+    count = Bag.scores_in(item.state["bag"]) if "bag" in item.state else 0
+    for at, scores in enumerate(values[:, 1 + len(item.categories) :].T[:count], start=1):
+        subject = f"{owner} words' score" + f" for output {at}" * (count > 1)
+        yield Measure(item.name, None, subject, np.heaviside(scores, 0), ("low", "high"))
 
 
 def _parts(item: Input, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -203,12 +227,12 @@ def _number_set(measure: Measure, column: Column | None, summary: Summary, at: i
     above, place = divmod(at, len(summary.edges))
     edges = summary.edges
     value = edges[place] + (edges[1] - edges[0]) / 2 * (-1 if place else 1)
-    whole = column if measure.item and not measure.subject else None
-    if whole and whole.kind == "boolean":
-        held = [name for name, x in (("false", 0), ("true", 1)) if (x > edges[place]) == above]
+    if measure.states:
+        held = [name for x, name in enumerate(measure.states) if (x > edges[place]) == above]
         return " or ".join(held) or "known"
     words = ("at most", "above") if place else ("below", "at least")
-    if whole and whole.time_type in DATE_TYPES and abs(value) < 1e10:
+    is_time = measure.item is not None and measure.item.kind == "time"
+    if is_time and not (column and column.time_type in DURATION_TYPES) and abs(value) < 1e10:
         day = datetime.date(1970, 1, 1) + datetime.timedelta(seconds=round(value))
         return f"{(('up to', 'after') if place else ('before', 'from'))[above]} {day}"
     digits = 5 - math.floor(math.log10(edges[-1] - edges[0])) if edges[-1] > edges[0] else 6
