@@ -61,9 +61,9 @@ class Predictor(nn.Module):
         _warn_of(drift)
         return inputs
 
-    def text_vectors(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
-        """What the ONNX graph takes for each column of free text or tags, by its input's name."""
-        return self.reader.text_vectors(list(rows))
+    def onnx_inputs(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
+        """What the ONNX graph takes for free text, tags, image files and pretrained features."""
+        return self.reader.texts_and_pictures(list(rows))
 
     def forward(self, inputs: RawInputs) -> Tensor:
         scaling = self.preprocessor

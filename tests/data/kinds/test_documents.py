@@ -73,7 +73,7 @@ def test_onnx_takes_each_key(said, shared):
         "extra.plan": np.array([(row["extra"] or {}).get("plan", "") for row in found]),
         "extra.since": key("date_part('epoch', (extra->>'since')::date)"),
         SEATS: key("extra->'usage'->>'it''s \"a.b\"'"),
-        **load(shared, "m").text_vectors(found),
+        **load(shared, "m").onnx_inputs(found),
     }
     predicted = onnx_session(shared, "m").run(["y"], feed)[0]
     np.testing.assert_allclose(predicted, bulk(shared, "m", "few"), atol=1e-4)

@@ -54,10 +54,8 @@ def test_every_route_agrees(db, output):
 
 
 def test_onnx_takes_the_pixels(db):
-    session = routes.onnx_session(db, "m")
-    pixels = routes.load(db, "m").encode(routes.records(db, "unseen")).image.numpy()
-    (given,) = session.get_inputs()
-    (found,) = session.run(["y"], {"photo": pixels.reshape(-1, *given.shape[1:])})
+    feed = routes.load(db, "m").onnx_inputs(routes.records(db, "unseen"))
+    (found,) = routes.onnx_session(db, "m").run(["y"], feed)
     np.testing.assert_allclose(found, routes.bulk(db, "m", "unseen"), atol=1e-4)
 
 
@@ -109,7 +107,7 @@ def test_columns_that_cannot_be_used_are_left_out(db):
     with notices(db) as said:
         routes.quick_fit(db, "more", "first")
         fit(db, "more", "second", family="trees", automl_params="R=3")
-    assert "NOTICE: left out: hash (type bytea)" in said
+    assert "NOTICE: left out: hash (no PNG or JPEG)" in said
     assert "NOTICE: left out: thumb (an image; a model takes one image or one signal)" in said
     assert "NOTICE: features: photo (picture), x, side" in said
     assert value(db, "SELECT independent_varname FROM second_summary") == ["x", "side"]

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from pg_automl.admin import service
+from pg_automl.client import AutoML
 from tests.support import routes
 from tests.support.backbones import DINO, MINILM, tiny_dino
 from tests.support.pictures import bar, create_bars, saved
@@ -20,6 +21,7 @@ from tests.support.sql import call, evaluate, fit, notices, refused, rows, value
 
 HEADS = {
     "family": "linear",
+    "model_params_grid": {"penalty": [1.0, 3.0]},
     "automl_method": "hyperopt",
     "automl_params": "num_configs=2, num_iterations=1",
 }
@@ -62,7 +64,6 @@ def db(allowing):
 
 
 def test_heads_learn_from_an_image_and_a_text(db):
-    print(evaluate(db, source="unseen")["r2"])
     assert evaluate(db, source="unseen")["r2"] > 0.7  # either alone explains about half
 
 
@@ -70,12 +71,28 @@ def test_every_route_agrees(db):
     expected, *others = (route(db, "m", "few") for route in routes.ROUTES)
     for found in others:
         np.testing.assert_allclose(found, expected, atol=1e-5)
-    features = routes.load(db, "m").encode(routes.records(db, "few")).vectors.numpy()
-    x = routes.column(db, "SELECT x FROM few ORDER BY id")
-    feed = {"photo": features[:, :768], "review": features[:, 768:], "x": x}
+    feed = routes.load(db, "m").onnx_inputs(routes.records(db, "few"))
+    feed["x"] = routes.column(db, "SELECT x FROM few ORDER BY id")
     np.testing.assert_allclose(
         routes.onnx_session(db, "m").run(["y"], feed)[0], expected, atol=1e-4
     )
+
+
+def test_it_is_explained_by_the_columns_and_not_by_their_features(db):
+    found = rows(db, "SELECT e.* FROM few, automl_explain('m', few) e WHERE id = 0")
+    shown = {one.feature: one.value for one in found}
+    assert (shown["photo"], shown["review"]) == ("(an image)", "I thought the soup was superb")
+    assert {one.feature: one.contribution for one in found}["review"] > 0.05
+    (predicted,) = rows(db, "SELECT i.* FROM few, automl_predict_interval('m', few) i WHERE id = 0")
+    assert sum(one.contribution for one in found) == pytest.approx(predicted.prediction)
+    assert predicted.lower < predicted.prediction < predicted.upper
+    for source in (None, "unseen"):
+        assert call(db, "automl_feature_importance", "m", source)[-1].feature == "x"
+    upside_down = saved(bar(0.5).rotate(180))
+    db.execute("CREATE TABLE turned AS SELECT id, %s AS photo, x, review FROM known", [upside_down])
+    assert [one.feature for one in call(db, "automl_drift", "m", "turned") if one.drifted] == [
+        "photo"
+    ]
 
 
 def test_the_frozen_weights_are_stored_once_and_serve_every_trial(db):
@@ -126,13 +143,33 @@ def test_a_short_budget_takes_a_sample_that_resuming_keeps(db, tiny):
     given = {"pretrained": tiny, "features": "photo", "max_seconds": 1e-4, "run": False}
     with notices(db) as said:
         fit(db, "known", "hurried", **HEADS | given)
-    assert any("features of only 50 of the 80 rows" in text for text in routes.warned(said))
+    assert any("skipped 30 of the 80 rows" in text for text in routes.warned(said))
     tiny_dino(Path(tiny), seed=1)
     with refused(db, "55000", "have changed since this search was planned"):
         db.execute("CALL automl_run('hurried')")
     tiny_dino(Path(tiny))
     db.execute("CALL automl_run('hurried', max_seconds => 60)")
     assert routes.load(db, "hurried").encoder.rows == 40
+
+
+def test_a_default_search_that_is_resumed_published_and_loaded(db, allowing, tiny):
+    given = {"pretrained": tiny, "features": "photo, x", "automl_params": None, "run": False}
+    fit(db, "known", "long", validation_split=0.3, **given)
+    db.execute("CALL automl_run('long', max_seconds => 0.01)")
+    call(db, "automl_publish", "long", "live")
+    db.execute("CALL automl_run('long', max_seconds => 3)")
+    whole = "position('pretrained.0.weights' IN encode(model_weights, 'escape')) > 0"
+    kept = rows(db, f"SELECT mst_key, is_best, {whole} AS whole FROM long ORDER BY is_best")
+    assert len(kept) > 1 and all(row.whole == row.is_best for row in kept)
+    call(db, "automl_publish", "long", "live")
+    expected = routes.bulk(db, "long", "few")
+    np.testing.assert_allclose(routes.row_wise(db, "live", "few"), expected, atol=1e-5)
+    with AutoML(allowing.dsn) as automl:
+        module, key = automl.load("long", kept[0].mst_key), kept[0].mst_key
+        theirs = [row.y for row in automl.predict("long", "few", mst_key=key)]
+        assert "How much worse rmse gets" in automl.report("long")
+    found = module(module.encode(routes.records(db, "few")))
+    np.testing.assert_allclose(found[:, 0], theirs, atol=1e-5)
 
 
 def test_a_cancel_stops_the_computing(db, allowing):

@@ -159,7 +159,7 @@ def test_every_route_reads_a_long_text_to_its_end(expected, shared):
     for route in ROUTES[1:]:
         np.testing.assert_allclose(route(shared, "m", "base"), expected, atol=1e-4)
     rows = records(shared, "base")
-    feed = {"x": np.array([row["x"] for row in rows]), **load(shared, "m").text_vectors(rows)}
+    feed = {"x": np.array([row["x"] for row in rows]), **load(shared, "m").onnx_inputs(rows)}
     np.testing.assert_allclose(onnx_session(shared, "m").run(["y"], feed)[0], expected, atol=1e-4)
 
 

@@ -19,6 +19,8 @@ from pg_automl.data.features.encoding import RowEncoder, own_values
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Kind
 from pg_automl.data.kinds.history import History
+from pg_automl.data.kinds.picture import Picture
+from pg_automl.data.kinds.pretrained import Pretrained
 from pg_automl.data.kinds.signal import Signal
 from pg_automl.data.scaling import moments
 
@@ -67,13 +69,14 @@ class RecordReader:
             *(self._signals(rows, drift) if self._encoder.signal else ()),
         )
 
-    def text_vectors(self, rows: Sequence[Record]) -> dict[str, np.ndarray]:
+    def texts_and_pictures(self, rows: Sequence[Record]) -> dict[str, np.ndarray]:
+        """Each input of a kind whose encoding is more than arithmetic, by its label."""
         found = {}
         for kind in self.kinds:
-            if isinstance(kind, Bagged):
+            if isinstance(kind, Bagged | Picture | Pretrained):
                 name = kind.item.name
                 values = own_values(kind.item, _values(rows, name, name in self._optional))
-                found[kind.item.label] = np.asarray(kind.encode(values))
+                found[kind.item.label] = np.asarray(kind.encode(values), np.float32)
         return found
 
     def _signals(self, rows: Sequence[Record], drift: Drift | None) -> tuple[Tensor, Tensor]:

@@ -71,8 +71,8 @@ def extract(
         spool.columns[slot] = store.in_order(kinds[slot])
     if done < len(rows.index):
         text = (
-            f"max_seconds left time for the pretrained features of only {done:,} of the "
-            f"{len(rows.index):,} rows, so the others are not used"
+            f"skipped {len(rows.index) - done:,} of the {len(rows.index):,} rows, since "
+            "max_seconds left no time for their pretrained features"
         )
         notices.append(Notice(text, warning=True))
     kept = np.sort(order[:done])

@@ -169,9 +169,15 @@ def _default_features(
     if not any(attribute.readable for attribute in source.attributes.values()):
         db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
     if left := sorted(set(others).difference(usable), key=others.index):
-        reasons = (f"{a.name} ({f'type {a.type}' if a.readable else 'no privilege'})" for a in left)
+        reasons = (f"{a.name} ({_why_unusable(a)})" for a in left)
         db.notify(f"left out: {', '.join(reasons)}")
     return usable
+
+
+def _why_unusable(attribute: Attribute) -> str:
+    if not attribute.readable:
+        return "no privilege"
+    return "no PNG or JPEG" if attribute.base == "bytea" else f"type {attribute.type}"
 
 
 def _default_id(source: Relation, given: SignalArguments) -> list[Attribute]:
