@@ -100,8 +100,8 @@ $$;
 CREATE OR REPLACE FUNCTION _automl_feed() RETURNS SETOF text[]
 LANGUAGE plpython3u AS $python$
 plpy.execute('SELECT @extschema@._automl_load()')
-from pg_automl.database.tables import feeding
+from pg_automl.backend import feed
 
-return feeding.take()
+return feed.take()
 $python$;
 COMMENT ON FUNCTION _automl_feed IS 'Internal: the rows for a table that a handler is creating.';

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from pg_automl.client import AutoML, AutomlError, Rung
 from pg_automl.client import automl as module
-from pg_automl.common.errors import Unavailable, UndefinedColumn, UndefinedObject, WrongType
+from pg_automl.common.errors import Unavailable, UndefinedColumn, WrongType
 from tests.support.names import HOSTILE, MODEL
 
 
@@ -63,7 +63,7 @@ def test_predictions_as_rows_as_a_frame_and_in_torch(automl, searched):
         model.predict([{"X 1": 1}])
 
 
-def test_errors_keep_the_servers_words(automl, new_database, tmp_path):
+def test_errors_keep_the_servers_words(automl, tmp_path):
     with pytest.raises(UndefinedColumn) as caught:
         automl.fit("base", "other", target="labl")
     assert caught.value.hint == 'Did you mean "label"?'
@@ -71,12 +71,6 @@ def test_errors_keep_the_servers_words(automl, new_database, tmp_path):
         automl.fit("base", "other", target="label", no_such_argument=1)
     with pytest.raises(WrongType, match="not the model table of a search"):
         automl.leaderboard("base")
-    with (
-        new_database(with_extension=False) as dsn,
-        AutoML(dsn) as bare,
-        pytest.raises(UndefinedObject, match="does not have the pg_automl extension"),
-    ):
-        bare.schedule(9)
     with pytest.raises(Unavailable):
         AutoML(f"host={tmp_path}").schedule(9)
 

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from pg_automl.admin.sandbox.server import PORT, SUPERUSER
-from pg_automl.client import AutoML
+from pg_automl.client import AutoML, Service
 from pg_automl.common.errors import UndefinedTable, WrongType
 from tests.support.sandboxes import open_folder
 from tests.support.searches import until
@@ -54,9 +54,11 @@ def pooled(sandbox, db):
         yield dsn
 
 
-def test_every_call_works(pooled, db):
+@pytest.mark.parametrize("outside", [False, True], ids=["inside", "outside"])
+def test_every_call_works(pooled, db, sandbox, outside):
+    service = Service(socket=sandbox.socket) if outside else None
     small = {"automl_params": "R=3", "model_params_grid": TINY_MLP, "random_state": 0}
-    with AutoML(pooled) as automl:
+    with AutoML(pooled, service) as automl:
         assert automl.fit("base", "m", target="y", run=False, **small).trials
         automl.run("m")
         automl.run("m", more_sweeps=1)
@@ -77,7 +79,7 @@ def test_every_call_works(pooled, db):
 
     engine = sa.create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(pooled))
     for _ in range(8):
-        assert len(AutoML(engine).predict("m", "base")) == 200
+        assert len(AutoML(engine, service).predict("m", "base")) == 200
     engine.dispose()
     assert value(db, "SELECT count(*) FROM pg_class WHERE relpersistence = 't'") == 0
     locks = "SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database"

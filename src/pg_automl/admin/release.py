@@ -14,6 +14,7 @@ from pathlib import Path
 import pg_automl
 from pg_automl.admin import system
 from pg_automl.common.errors import NotSupported
+from pg_automl.common.routines import SCRIPTS
 
 PACKAGE = Path(pg_automl.__file__).parent
 # PostgreSQL updates only to another version, so a changed build of one version goes by way of this.
@@ -48,8 +49,7 @@ class Site:
 class Release:
     version: str = pg_automl.__version__
     package: Path = PACKAGE
-    # A wheel has the scripts inside the package; a checkout has them at its root.
-    sql: Path = PACKAGE / "sql" if (PACKAGE / "sql").is_dir() else PACKAGE.parents[1] / "sql"
+    sql: Path = SCRIPTS
 
     def library(self, libraries: Path, site: Site) -> Path:
         """The library's folder. Its name covers the code and the script, and then `site`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 from pg_automl.backend.plpython import PlPython
@@ -119,6 +120,10 @@ def _dispatch(db: Database, entry: str, arguments: dict[str, Any], blob: bytes |
         raise NotPermitted(
             f"permission denied for function {entry}", "A superuser can GRANT automl_user TO you."
         )
+    return handler_of(entry)(db, **arguments, **({} if blob is None else {"blob": blob}))
+
+
+def handler_of(entry: str) -> Callable[..., Any]:
     module, _, name = ENTRIES[entry].rpartition(".")
-    handler = getattr(importlib.import_module(f"pg_automl.{module}"), name)
-    return handler(db, **arguments, **({} if blob is None else {"blob": blob}))
+    handler: Callable[..., Any] = getattr(importlib.import_module(f"pg_automl.{module}"), name)
+    return handler

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from pg_automl.backend import feed
 from pg_automl.backend.encoding import ServerEncoding
 from pg_automl.common.errors import Unavailable
 from pg_automl.common.layout import Notice
-from pg_automl.database.interface import Database, Row, parameter_type
+from pg_automl.database.interface import Database, Row, parameter_type, quote
 from pg_automl.protocol.connection import Connection
 
 
@@ -43,6 +46,19 @@ class PlPython(Database):
         while rows := self._call(cursor.fetch, 1):
             yield rows[0]
         cursor.close()
+
+    def feed(self, chunks: Iterable[list[str]]) -> AbstractContextManager[str]:
+        query = f"SELECT {quote(self.extension_schema)}._automl_feed() AS texts"
+        return feed.offered(chunks, query)
+
+    @property
+    def array_bytes(self) -> str:
+        if sys.byteorder == "little":
+            return f"{quote(self.extension_schema)}._automl_bytes"
+        return "pg_catalog.array_send"
+
+    def insist(self, write: Callable[[], object], redo: Callable[[], object]) -> None:
+        write()  # a backend ends with its connection
 
     def commit(self) -> None:
         self._call(self._plpy.commit)

@@ -2,7 +2,18 @@
 
 from pg_automl.client.automl import AutoML, Fit, Promotion, Rung
 from pg_automl.client.database import Rows
+from pg_automl.client.outside.service import Service
 from pg_automl.client.search import Progress, Trial
 from pg_automl.common.errors import AutomlError
 
-__all__ = ["AutoML", "AutomlError", "Fit", "Progress", "Promotion", "Rows", "Rung", "Trial"]
+__all__ = [
+    "AutoML",
+    "AutomlError",
+    "Fit",
+    "Progress",
+    "Promotion",
+    "Rows",
+    "Rung",
+    "Service",
+    "Trial",
+]

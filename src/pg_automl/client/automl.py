@@ -12,14 +12,15 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import psycopg
 import sqlalchemy as sa
 from rich.console import Console
 
 from pg_automl.client import database, search, terminal
 from pg_automl.client.database import ClientConnection, Rows, quote
+from pg_automl.client.outside.service import Service, ServiceProcess
 from pg_automl.client.report import page
 from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.common.layout import Notice
 from pg_automl.common.schema import Task
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
@@ -62,9 +63,13 @@ class Promotion(NamedTuple):
 
 
 class AutoML:
-    """Each call takes a connection from the engine, and commits what it does."""
+    """Each call takes a connection from the engine, and commits what it does.
 
-    def __init__(self, url: sa.Engine | sa.URL | str) -> None:
+    Given a `service`, or a database without the extension, the work is done on this machine.
+    """
+
+    def __init__(self, url: sa.Engine | sa.URL | str, service: Service | None = None) -> None:
+        self._service = ServiceProcess(service)
         self.engine = database.engine_for(url)
         self._owns_engine = self.engine is not url
 
@@ -75,7 +80,8 @@ class AutoML:
         self.close()
 
     def close(self) -> None:
-        """Close the connections, unless the engine is the caller's."""
+        """End any segments of its own, and the connections unless the engine is the caller's."""
+        self._service.stop()
         if self._owns_engine:
             self.engine.dispose()
 
@@ -250,7 +256,7 @@ class AutoML:
     def models(self) -> Rows[Any]:
         """The rows of `automl_models`."""
         with self._session() as db:
-            return db.query(f"SELECT * FROM {database.identifier(db.schema, 'automl_models')}")
+            return db.view("automl_models")
 
     def export(
         self,
@@ -294,19 +300,19 @@ class AutoML:
         """
         console, cautions = Console(stderr=True), []
 
-        def hear(notice: psycopg.errors.Diagnostic) -> None:
-            log.info("%s", notice.message_primary)
-            if notice.severity_nonlocalized == "WARNING":
-                cautions.append(notice.message_primary)
+        def hear(notice: Notice) -> None:
+            log.info("%s", notice.text)
+            if notice.warning:
+                cautions.append(notice.text)
 
         with contextlib.ExitStack() as stack:
-            db = stack.enter_context(database.session(self.engine))
+            db = stack.enter_context(database.session(self.engine, self._service))
             stack.enter_context(db.hearing(hear))
             if watched and (console.is_terminal or console.is_jupyter):
-                stack.enter_context(terminal.progress_bar(self.engine, watched, console))
+                stack.enter_context(terminal.progress_bar(db, watched, console))
             yield db
         for caution in cautions:  # not from the handler, where psycopg would swallow an error
-            warnings.warn(str(caution), stacklevel=4)
+            warnings.warn(caution, stacklevel=4)
 
 
 def _listed(columns: Columns | None) -> str | None:

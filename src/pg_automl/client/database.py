@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,14 +12,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import psycopg
 import sqlalchemy as sa
 
-from pg_automl.common.errors import (
-    AutomlError,
-    InvalidParameter,
-    NotSupported,
-    Unavailable,
-    UndefinedObject,
-    shown,
-)
+from pg_automl.client.outside import calls
+from pg_automl.client.outside.service import ServiceProcess
+from pg_automl.common.errors import AutomlError, InvalidParameter, NotSupported, Unavailable, shown
+from pg_automl.common.layout import Notice
+from pg_automl.common.routines import routine_for, view_of
 
 if TYPE_CHECKING:
     import pandas
@@ -32,6 +30,7 @@ _SCHEMA = """
 SELECT n.nspname FROM pg_catalog.pg_extension e
 JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_automl'
 """
+_SET_ENCODING = "SELECT pg_catalog.set_config('client_encoding', :to, false)"
 _LOCATE = """
 SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -67,9 +66,45 @@ def identifier(*parts: str) -> str:
 class ClientConnection:
     """One connection in autocommit, which `automl_run` needs."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection.execution_options(isolation_level="AUTOCOMMIT")
-        self.driver: Any = connection.connection.driver_connection
+    def __init__(self, connection: sa.Connection, service: ServiceProcess) -> None:
+        self._connection, self._service = connection, service
+        self._listeners: list[Callable[[Notice], None]] = []
+        self._take()
+
+    def _take(self) -> None:
+        """The connection may be from the caller's own engine, which gets it back as it was."""
+        self._connection.execution_options(isolation_level="AUTOCOMMIT")
+        driver: Any = self._connection.connection.driver_connection
+        self.driver = driver
+        self.driver.add_notice_handler(self._hear)
+        self._threshold, self.driver.prepare_threshold = self.driver.prepare_threshold, None
+        self._encoding = self.driver.info.parameter_status("client_encoding")
+        if self._encoding != "UTF8":
+            self.query(_SET_ENCODING, to="UTF8")
+
+    def close(self) -> None:
+        with self._connection:
+            if self._connection.invalidated or self.driver.closed:
+                self._discard()
+                return
+            self.driver.remove_notice_handler(self._hear)
+            if self._encoding != "UTF8":
+                self.query(_SET_ENCODING, to=self._encoding)
+            self.driver.prepare_threshold = self._threshold
+
+    def another(self) -> contextlib.AbstractContextManager[ClientConnection]:
+        return session(self._connection.engine, self._service)
+
+    def reconnect(self) -> None:
+        self._discard()
+        with _translated():
+            self._connection = self._connection.engine.connect()
+            self._take()
+
+    def _discard(self) -> None:
+        if not self._connection.closed:
+            self._connection.invalidate()
+            self._connection.close()
 
     def query(self, sql: str, /, **values: Any) -> Rows[Any]:
         with _translated():
@@ -77,22 +112,41 @@ class ClientConnection:
         return Rows(result.keys(), result) if result.returns_rows else Rows((), ())
 
     @functools.cached_property
-    def schema(self) -> str:
-        if found := self.query(_SCHEMA):
-            return str(found[0][0])
-        raise UndefinedObject(
-            f"database {shown(self.driver.info.dbname)} does not have the pg_automl extension",
-            "Add it with `pg-automl install --dsn ...`, or connect to another database.",
-        )
+    def schema(self) -> str | None:
+        """The extension's. None where the client is to do the work itself."""
+        found = [] if self._service.chosen else self.query(_SCHEMA)
+        return str(found[0][0]) if found else None
 
     def call(
         self, routine: str, arguments: Mapping[str, Any], verb: str = "SELECT * FROM"
     ) -> Rows[Any]:
         """Run one of the extension's routines. An argument of None is left to its default."""
         given = {name: value for name, value in arguments.items() if value is not None}
+        if self.schema is None:
+            return self._call_outside(routine, given, verb)
         named = ", ".join(f"{identifier(name)} => :a{index}" for index, name in enumerate(given))
         values = {f"a{index}": value for index, value in enumerate(given.values())}
         return self.query(f"{verb} {identifier(self.schema, routine)}({named})", **values)
+
+    def view(self, name: str) -> Rows[Any]:
+        """One of the extension's views, which is made of the routine `_<name>`."""
+        if self.schema is not None:
+            return self.query(f"SELECT * FROM {identifier(self.schema, name)}")
+        query = view_of(name, "CAST(:rows AS pg_catalog.jsonb)")
+        return self.query(query, rows=json.dumps(self.call(f"_{name}", {})[0][0]))
+
+    def _call_outside(self, name: str, given: dict[str, Any], verb: str) -> Rows[Any]:
+        """The server types the result, so the rows are those that the routine would give."""
+        with _translated():
+            routine = routine_for(name, given)
+            result = calls.call(self, self._service, routine, given)
+        if not routine.returns.startswith("TABLE"):
+            return Rows([name], [(result,)])
+        rows = "pg_catalog.jsonb_to_recordset(CAST(:rows AS pg_catalog.jsonb))"
+        return self.query(
+            f"{verb} {rows} AS r{routine.returns.removeprefix('TABLE')}",
+            rows=json.dumps(result if isinstance(result, list) else [result]),
+        )
 
     @contextlib.contextmanager
     def rolled_back(self) -> Iterator[None]:
@@ -117,27 +171,19 @@ class ClientConnection:
         return next(((schema, name) for schema, name in self.query(_LOCATE, name=table)), None)
 
     @contextlib.contextmanager
-    def with_our_options(self) -> Iterator[None]:
-        """For a connection from the caller's own engine, which gets it back as it was."""
-        driver, change = self.driver, "SELECT pg_catalog.set_config('client_encoding', :to, false)"
-        threshold, driver.prepare_threshold = driver.prepare_threshold, None
-        encoding = driver.info.parameter_status("client_encoding")
+    def hearing(self, listener: Callable[[Notice], None]) -> Iterator[None]:
+        self._listeners.append(listener)
         try:
-            if encoding != "UTF8":
-                self.query(change, to="UTF8")
             yield
         finally:
-            if encoding != "UTF8" and not self._connection.invalidated:
-                self.query(change, to=encoding)
-            driver.prepare_threshold = threshold
+            self._listeners.remove(listener)
 
-    @contextlib.contextmanager
-    def hearing(self, listener: Callable[[psycopg.errors.Diagnostic], None]) -> Iterator[None]:
-        self.driver.add_notice_handler(listener)
-        try:
-            yield
-        finally:
-            self.driver.remove_notice_handler(listener)
+    def tell(self, notice: Notice) -> None:
+        for listener in self._listeners:
+            listener(notice)
+
+    def _hear(self, found: psycopg.errors.Diagnostic) -> None:
+        self.tell(Notice(str(found.message_primary), found.severity_nonlocalized == "WARNING"))
 
 
 def engine_for(database: sa.Engine | sa.URL | str) -> sa.Engine:
@@ -157,13 +203,12 @@ def engine_for(database: sa.Engine | sa.URL | str) -> sa.Engine:
 
 
 @contextlib.contextmanager
-def session(engine: sa.Engine) -> Iterator[ClientConnection]:
+def session(engine: sa.Engine, service: ServiceProcess) -> Iterator[ClientConnection]:
+    """`service` does the work that the database cannot."""
     with _translated():
         connection = engine.connect()
-    with connection:
-        db = ClientConnection(connection)
-        with db.with_our_options():
-            yield db
+    with connection, contextlib.closing(ClientConnection(connection, service)) as db:
+        yield db
 
 
 @contextlib.contextmanager
@@ -171,8 +216,8 @@ def _translated() -> Iterator[None]:
     """The server's error with its own words, and without the statement that SQLAlchemy adds."""
     try:
         yield
-    except sa.exc.DBAPIError as error:
-        cause: Any = error.orig
+    except (sa.exc.DBAPIError, psycopg.Error) as error:
+        cause: Any = getattr(error, "orig", error)
         if cause.sqlstate is None:
             kind = Unavailable if isinstance(cause, psycopg.OperationalError) else InvalidParameter
             raise kind(str(cause).strip()) from None
@@ -181,6 +226,13 @@ def _translated() -> Iterator[None]:
         ours = AutomlError.from_json(
             fields | {"sqlstate": cause.sqlstate, "detail": found.message_detail}
         )
-        for note in filter(None, (ours.detail, ours.hint)):
-            ours.add_note(note)
-        raise ours from None
+        raise _with_notes(ours) from None
+    except AutomlError as error:
+        _with_notes(error)
+        raise
+
+
+def _with_notes(error: AutomlError) -> AutomlError:
+    """So that a traceback shows them."""
+    error.__notes__ = [note for note in (error.detail, error.hint) if note]
+    return error

@@ -15,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from pg_automl.client import database, search
+from pg_automl.client import search
 from pg_automl.client.database import ClientConnection
 from pg_automl.client.search import Progress, Search, Trial
 from pg_automl.client.wording import brief, duration, printable, varying
@@ -26,19 +26,18 @@ _UNDER_WAY = ("packing", "running", "stopping")
 
 
 @contextlib.contextmanager
-def progress_bar(engine: sa.Engine, model: str, console: Console) -> Iterator[None]:
+def progress_bar(first: ClientConnection, model: str, console: Console) -> Iterator[None]:
     """Follow the fit of `model` from a second connection, while the caller waits for it."""
     over = threading.Event()
 
     def follow() -> None:
         # A bar is not worth failing a fit for, as when the pool has no connection to spare.
-        with (
-            contextlib.suppress(AutomlError, sa.exc.SQLAlchemyError),
-            database.session(engine) as db,
-        ):
-            while not over.wait(_POLL_SECONDS):
-                if fit := _progress_of(db, model):
-                    live.update(_bar(fit))
+        while not over.wait(_POLL_SECONDS):
+            with contextlib.suppress(AutomlError, sa.exc.SQLAlchemyError), first.another() as db:
+                while not over.is_set():
+                    if fit := _progress_of(db, model):
+                        live.update(_bar(fit))
+                    over.wait(_POLL_SECONDS)
 
     with Live(Text("starting"), console=console, transient=True, refresh_per_second=4) as live:
         threading.Thread(target=follow, daemon=True).start()

@@ -9,7 +9,8 @@ import functools
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +70,15 @@ class Database(ABC):
         """Large rows, one at a time and all from one snapshot."""
 
     @abstractmethod
+    def feed(self, chunks: Iterable[list[str]]) -> AbstractContextManager[str]:
+        """A query to run once, which has a row for each of `chunks`, as the text[] `texts`."""
+
+    @property
+    @abstractmethod
+    def array_bytes(self) -> str:
+        """The SQL function that turns an array into bytes that the service can read."""
+
+    @abstractmethod
     def commit(self) -> None: ...
 
     @abstractmethod
@@ -81,6 +91,11 @@ class Database(ABC):
     @abstractmethod
     def connect(self, greet: bool = True) -> Connection:
         """A new connection to the service."""
+
+    @abstractmethod
+    def insist(self, write: Callable[[], object], redo: Callable[[], object]) -> None:
+        """Call `write`. Where the caller outlives a lost connection, and has lost it, first `redo`
+        what the transaction had done, on a new one."""
 
     def check_interrupts(self) -> None:
         """Call this during any long wait. It raises on a cancel, and sends a notice that is due."""

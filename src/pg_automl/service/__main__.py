@@ -41,6 +41,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--operations", help="a module that answers the requests of a layer above")
     parser.add_argument("--bundle", type=Path)
     parser.add_argument("--task-timeout", type=float, default=1800)
+    parser.add_argument("--until-stdin-closes", action="store_true", help="end with the parent")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--listen")
     where.add_argument("--scheduler")
@@ -93,6 +94,12 @@ def _await_segments(dispatcher: Dispatcher, count: int) -> None:
     raise Unavailable(f"the segments did not start in {_START_SECONDS} s")
 
 
+def _end_with_stdin() -> None:
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def main() -> None:
     options = _arguments()
     logging.basicConfig(format="%(asctime)s %(name)s: %(message)s")
@@ -107,6 +114,8 @@ def main() -> None:
     status = 0
     try:
         with contextlib.ExitStack() as stack:
+            if options.until_stdin_closes:
+                threading.Thread(target=_end_with_stdin, name="stdin", daemon=True).start()
             _serve(options, stack)
     except KeyboardInterrupt:
         log.info("stopped")

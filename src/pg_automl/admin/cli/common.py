@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import psycopg
 import typer
@@ -16,6 +17,9 @@ from rich.table import Table
 
 from pg_automl.admin import installer
 from pg_automl.admin.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from pg_automl.client.database import ClientConnection
 
 # Names and messages come from users, so nothing printed is read as markup.
 console = Console(markup=False, highlight=False, emoji=False)
@@ -69,6 +73,24 @@ def resolve_dsn(dsn: str | None) -> str:
 def connect(dsn: str | None) -> psycopg.Connection:
     """An autocommit connection to `dsn`, or to the sandbox."""
     return installer.connect(resolve_dsn(dsn), fallback_application_name="pg-automl")
+
+
+@contextlib.contextmanager
+def session(dsn: str | None, **service: Any) -> Iterator[ClientConnection]:
+    """The client's connection. `service` has the fields of its `Service`, None where not given."""
+    # Imported here, or SQLAlchemy would slow the start of every command.
+    from pg_automl.client import database
+    from pg_automl.client.outside.service import Service, ServiceProcess
+
+    given = {name: value for name, value in service.items() if value not in (None, [])}
+    process = ServiceProcess(Service(**given) if given else None)
+    engine = database.engine_for(resolve_dsn(dsn))
+    try:
+        with database.session(engine, process) as db:
+            yield db
+    finally:
+        process.stop()
+        engine.dispose()
 
 
 def print_notices(db: psycopg.Connection) -> None:

@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from pg_automl.admin.cli import common
 from pg_automl.common.errors import InvalidParameter, choose, shown
-
-if TYPE_CHECKING:
-    from pg_automl.client.database import ClientConnection
 
 # The client is imported inside each command, or SQLAlchemy would slow the start of all the others.
 
@@ -33,7 +29,7 @@ def watch(
     """Show a search's progress and leaderboard until it ends. Ctrl-C leaves it running."""
     from pg_automl.client import terminal
 
-    with _session(dsn) as db, contextlib.suppress(KeyboardInterrupt):
+    with common.session(dsn) as db, contextlib.suppress(KeyboardInterrupt):
         terminal.watch(db, model, common.console, top, once)
 
 
@@ -49,7 +45,7 @@ def report(
     """Write one self-contained HTML page about a search."""
     from pg_automl.client.report import page
 
-    with _session(dsn) as db:
+    with common.session(dsn) as db:
         output.write_text(page.write(db, model, table), encoding="utf-8")
     print(f"Wrote {output}")
 
@@ -78,7 +74,7 @@ def export(
     format = choose("export format", format or output.suffix[1:], _FORMATS)
     if format == "tensorboard" and mst_key is not None:
         raise InvalidParameter("TensorBoard logs hold every trial, so they take no --mst-key")
-    with _session(dsn) as db:
+    with common.session(dsn) as db:
         if format == "tensorboard":
             runs = tensorboard.write(search.Search(db, model), output)
             print(f"Wrote {runs} runs. See them with: tensorboard --logdir {output}")
@@ -86,15 +82,3 @@ def export(
             arguments = {"model_table": model, "format": format, "mst_key": mst_key}
             size = output.write_bytes(db.call("automl_export", arguments)[0][0])
             print(f"Wrote {output} ({size:,} bytes)")
-
-
-@contextlib.contextmanager
-def _session(dsn: str | None) -> Iterator[ClientConnection]:
-    from pg_automl.client import database
-
-    engine = database.engine_for(common.resolve_dsn(dsn))
-    try:
-        with database.session(engine) as db:
-            yield db
-    finally:
-        engine.dispose()

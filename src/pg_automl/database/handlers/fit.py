@@ -101,11 +101,24 @@ def search(
             Checkpoints(db, outputs.model).keep(connection, driver.ledger.needed_blobs())
         state = "planned" if durable else driver.run(Budget(plan.max_seconds, started))
         winner = None if durable else driver.require_winner()
-        outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
-        if given.background:
-            jobs.queue(db, outputs)
-        if not durable:
-            replacing.swap(db, outputs)
+
+        def save() -> None:
+            outputs.save(driver.ledger, state, driver.progress(), connection)  # type: ignore[arg-type]
+            if given.background:
+                jobs.queue(db, outputs)
+            if not durable:
+                replacing.swap(db, outputs)
+
+        def create_again() -> None:
+            nonlocal outputs
+            outputs = _outputs(db, given, suffixes, durable)
+            outputs.create(plan, facts, record, suffixes)
+            driver.ledger.changed.update(driver.ledger.trials)
+
+        if durable:  # nothing has been trained, so little would be lost
+            save()
+        else:
+            db.insist(save, create_again)
     trials = driver.ledger.of_kind("trial")
     return {
         "mst_key": winner and winner.key,

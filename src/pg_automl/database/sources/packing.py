@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -95,9 +94,7 @@ class TableSource:
         self, part: Part, table: Relation, fields: list[PackedField], condition: str | None = None
     ) -> None:
         self._encodings[part] = [field.encoding for field in fields]
-        as_bytes = f"{quote(self._db.extension_schema)}._automl_bytes"
-        as_bytes = as_bytes if sys.byteorder == "little" else "pg_catalog.array_send"
-        buffers = ", ".join(field.aggregate(as_bytes) for field in fields)
+        buffers = ", ".join(field.aggregate(self._db.array_bytes) for field in fields)
         packed = (
             f"SELECT '{part}'::pg_catalog.text AS part, pg_catalog.count(*) AS rows,"
             f" ARRAY[{buffers}]::bytea[] AS buffers"
