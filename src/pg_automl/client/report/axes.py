@@ -12,6 +12,7 @@ from pg_automl.client.wording import brief
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 14, 20, 38
 _MARGIN = 0.05
+Points = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,12 @@ class Plot:
         # An inner svg clips what strays outside the axes.
         self._area = tag("svg", x=self._left, y=_TOP, width=self._width, height=self._height)
 
-    def line(self, kind: str, points: Sequence[tuple[float, float]], tip: str) -> None:
-        listed = " ".join("{:.1f},{:.1f}".format(*self._place(*point)) for point in points)
-        self._area.append(tag(f"polyline.{kind}", tag("title", tip), points=listed))
+    def line(self, kind: str, points: Points, tip: str) -> None:
+        self._area.append(tag(f"polyline.{kind}", tag("title", tip), points=self._listed(points)))
+
+    def band(self, kind: str, lower: Points, upper: Points, tip: str) -> None:
+        outline = self._listed([*lower, *reversed(upper)])
+        self._area.append(tag(f"polygon.{kind}", tag("title", tip), points=outline))
 
     def dot(self, kind: str, x: float, y: float, tip: str, radius: float = 3.0) -> None:
         """One that lies above or below the axes is drawn hollow, at their edge."""
@@ -97,6 +101,9 @@ class Plot:
         parts.append(tag("line.axis", x1=left, x2=right, y1=bottom, y2=bottom))
         parts.append(label("title.middle", self.x.title, (left + right) / 2, bottom + 34))
         return svg(*self._size, f"{self.y.title} against {self.x.title}", *parts, self._area)
+
+    def _listed(self, points: Points) -> str:
+        return " ".join("{:.1f},{:.1f}".format(*self._place(*point)) for point in points)
 
     def _place(self, x: float, y: float) -> tuple[float, float]:
         down = min(max(1 - self.y.share(y), -50), 50)  # browsers drop a line that runs far away

@@ -70,7 +70,8 @@ class _Page:
         self._validated = bool(self._winner and self._winner["metrics"]["validation"])
         self._side = "held-out" if self._validated else "training"
         self._sections = None
-        if self._winner and self._summary["dependent_varname"]:
+        self._task = self._summary["plan"]["preparation"]["task"]
+        if self._winner and (self._summary["dependent_varname"] or self._task == "anomaly"):
             self._sections = WinnerSections(db, model, self.search, self._winner, rows)
 
     def _origins_of(self, trial: dict[str, Any]) -> list[int]:
@@ -81,6 +82,8 @@ class _Page:
         summary, winner = self._summary, self._winner
         targets = ", ".join(summary["dependent_varname"] or ())
         purpose = f"Predicts {targets} in" if targets else "Embeds the signals of"
+        purposes = {"forecast": f"Forecasts {targets} in", "anomaly": "Finds rows unlike those of"}
+        purpose = purposes.get(self._task, purpose)
         lead = f"{purpose} {summary['source_table']}."
         if summary["state"] not in ("finished", "stopped"):
             lead += f" The search is {summary['state']}."
@@ -88,10 +91,12 @@ class _Page:
         scores = findings.scores
         if winner and not scores:
             scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
-        cards = []
+        cards, guesser = [], "seasonal naive" if self._task == "forecast" else "a constant guess"
+        if self._task == "anomaly":  # its scores are those of an inner task
+            scores = {}
         for name in [n for n in dict.fromkeys([self._objective, *_HEADLINES]) if n in scores][:3]:
             guess = brief(findings.baseline.get(name), 3)
-            aside = guess and tag("small", f"a constant guess gets {guess}")
+            aside = guess and tag("small", f"{guesser} gets {guess}")
             cards.append(_card(brief(scores[name], 3), f"{self._side} {name}", aside))
         notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
         title = tag("h1", self.search.name)
@@ -99,11 +104,7 @@ class _Page:
 
     def opening(self) -> list[Child]:
         """What a user asks of the winner."""
-        found: list[Child] = []
-        if winner := self._sections:
-            wrong = winner.predictions(), winner.calibration(), winner.worst_rows()
-            found += [tag("div.even", winner.quality(), winner.drivers())]
-            found += [tag("h2.part", "Where it is wrong"), tag("div.even", *wrong)]
+        found = self._sections.opening() if self._sections else []
         return [*found, left_out(self._db, self._summary)]
 
     def search_header(self) -> Element:

@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from pg_automl.client.database import ClientConnection, identifier
-from pg_automl.client.report.axes import ChartAxis, Plot
+from pg_automl.client.report.axes import ChartAxis, Plot, Points
 from pg_automl.client.report.markup import section, table, tag
 from pg_automl.client.wording import brief
 from pg_automl.common.errors import AutomlError, UndefinedTable, counted
@@ -20,11 +20,10 @@ from pg_automl.common.layout import distinct_names
 NUMBER = "$row"
 _MOST_SERIES, _COPIED_ROWS, _DRAWN_ROWS, _LISTED_ROWS = 4, 50_000, 600, 8
 _UNITS = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
-_SIZE = 520, 220
-Points = list[tuple[float, float]]
+_SIZE = 510, 220
 
 
-class Streams:
+class SeriesSection:
     def __init__(self, db: ClientConnection, model: str, plan: Mapping[str, Any]) -> None:
         self._db, self._model, self._layout = db, model, plan["layout"]
         self._how, series = plan["preparation"], self._layout.get("series")
@@ -140,8 +139,8 @@ class Streams:
     @property
     def _name(self) -> str:
         """SQL for the name of the series of `t`."""
-        parts = "".join(f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in self.series)
-        return f"pg_catalog.concat_ws(', ', NULL{parts})"
+        parts = (f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in self.series)
+        return f"pg_catalog.concat_ws(', ', NULL{''.join(parts)})"
 
     def _traces(self, source: str, values: Sequence[str]) -> dict[str, list[list[Any]]]:
         """By series, each row's time as a number and then its values, in order."""
@@ -149,7 +148,9 @@ class Streams:
         dated = self._time["kind"] == "time"
         time = f"pg_catalog.date_part('epoch', {time})" if dated else f"{time}::pg_catalog.float8"
         listed = ", ".join(f"pg_catalog.to_json({value})" for value in values)
-        rows = self._db.query(f"SELECT {self._name}, {time}, {listed} FROM {source} t ORDER BY 1, 2")
+        rows = self._db.query(
+            f"SELECT {self._name}, {time}, {listed} FROM {source} t ORDER BY 1, 2"
+        )
         groups = itertools.groupby(rows, lambda row: row[0])
         return {series: [list(row[1:]) for row in own] for series, own in groups}
 

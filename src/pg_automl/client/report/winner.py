@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element
 from pg_automl.client.database import ClientConnection, identifier
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, section, table, tag
+from pg_automl.client.report.series import SeriesSection
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief
 from pg_automl.common import checksum, serial
@@ -27,6 +28,7 @@ _MEANINGS = {
     "log_loss": "of its probabilities; lower is better",
     "rmse": "root mean squared error",
     "mae": "mean error",
+    "mase": "mean error, over seasonal naive's in the past",
     "r2": "share of the variance explained",
 }
 
@@ -42,6 +44,21 @@ class WinnerSections:
         self._classifies = bool(self._summary["num_classes"])
         self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
         self.findings, self._decision = _stored(db, search)
+        self._series = SeriesSection(db, model, self._summary["plan"])
+        self.guess = "seasonal naive" if self._series.task == "forecast" else "constant guess"
+
+    def opening(self) -> list[Child]:
+        series = self._series
+        drawn = series.is_stream or series.task
+        pictures = series.section(self._source, self._rows is not None) if drawn else None
+        if series.task == "anomaly":
+            return [pictures]
+        if series.task == "forecast":
+            known_ahead = self.drivers() if self.findings.importance else None
+            return [tag("div.even", self.quality(), known_ahead), pictures]
+        wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
+        good = tag("div.even", self.quality(), self.drivers())
+        return [good, pictures, tag("h2.part", "Where it is wrong"), wrong]
 
     def quality(self) -> Element:
         findings, parts = self.findings, list[Child]()
@@ -63,7 +80,7 @@ class WinnerSections:
             return tag("tr", tag("td", name, meaning), *cells)
 
         names = [name for name in dict.fromkeys([self.findings.metric, *_MEANINGS]) if name in own]
-        return table([heading, "this model", "constant guess"], map(row, names), numeric=(1, 2))
+        return table([heading, "this model", self.guess], map(row, names), numeric=(1, 2))
 
     def drivers(self) -> Element:
         title, findings = "What drives it", self.findings
@@ -192,7 +209,8 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
     said = summary["bookkeeping"].get("left_out")
     items = [text.removeprefix("left out: ").removeprefix("skipped ") for text in said or ()]
     layout = summary["plan"]["layout"]
-    roles = [*layout["targets"], *filter(None, (layout[r] for r in ("id", "group", "weight")))]
+    named = (layout.get(role) for role in ("id", "group", "weight", "series", "time"))
+    roles = [*layout["targets"], *filter(None, named)]
     used = {part["name"] for column in roles for part in column.get("parts") or [column]}
     used |= set(summary["independent_varname"])
     others = [
@@ -203,7 +221,9 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
     if others and not layout["divisor"]:
         reason = "not among the features asked for" if said is not None else "no reason was stored"
         items.append(f"{', '.join(others)} ({reason})")
-    note = f"The model learnt from {counted(len(summary['independent_varname']), 'column')}"
+    forecast = summary["plan"]["preparation"]["task"] == "forecast"
+    columns = len(summary["independent_varname"]) + len(layout["targets"]) * forecast
+    note = f"The model learnt from {counted(columns, 'column')}"
     if not items:
         return section("left-out", "What was left out", f"{note}. Nothing was left out.")
     listed = tag("ul", *(tag("li", item) for item in items))
