@@ -109,18 +109,18 @@ def _naive(trains: list, windows: list, season: int, horizon: int) -> list[np.nd
 
 
 def _ets(trains: list, windows: list, season: int, horizon: int) -> list[np.ndarray]:
-    """statsforecast's AutoETS: fitted to the last 2,000 values, and then run over each window."""
+    """statsforecast's AutoETS: fitted to the last 2,000 values, and then run on to each origin.
+
+    Its first states are those of where the fit began, so every run has to begin there.
+    """
     from statsforecast.models import AutoETS
 
     found = []
     for train, own in zip(trains, windows, strict=True):
-        model = AutoETS(season_length=season).fit(train[-2000:])
-        if len(own) == 1:
-            found.append(model.predict(horizon)["mean"][None])
-        else:
-            found.append(
-                np.array([model.forward(window.copy(), horizon)["mean"] for window in own])
-            )
+        fitted = train[-2000:]
+        model, history = AutoETS(season_length=season).fit(fitted), np.append(fitted, own[1:, -1])
+        ends = range(len(fitted), len(history) + 1)
+        found.append(np.array([model.forward(history[:end], horizon)["mean"] for end in ends]))
     return found
 
 

@@ -105,8 +105,9 @@ def test_a_mixed_ensemble_predicts_alike_on_every_route(fitted):
 
 def test_the_report_shows_the_ensemble(fitted):
     page = AutoML(fitted[1]).report("m")
-    for part in rows(fitted[0], "SELECT family, mst_key FROM m_info WHERE weight > 0"):
-        assert f"{part.family}, model {part.mst_key}" in page
+    parts = "SELECT family, COALESCE(parents[1], mst_key) AS trial FROM m_info WHERE weight > 0"
+    for part in rows(fitted[0], parts):
+        assert f"{part.family}, trial {part.trial}" in page
 
 
 def test_the_selection_table_can_be_fitted_again(fitted):
