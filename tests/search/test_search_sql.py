@@ -91,12 +91,12 @@ def test_an_ensemble_of_refits(db):
 
 
 def test_an_ensembles_score_is_that_of_its_stored_model(db):
-    db.execute(NOISY)
+    db.execute(NOISY.replace("x1 + x2", "3 * x1 + sign(x2)"))
     db.execute("CREATE VIEW early AS SELECT * FROM noisy WHERE id <= 120")
     db.execute("CREATE VIEW late AS SELECT * FROM noisy WHERE id > 120")
     arguments = {"source": "early", "validation_table": "late", "objective": "mae"}
-    quick = [ADAM | {"lr": [0.03, 0.1, "log"]}]
-    winner = fit(db, "R=9, ensemble=3, replicas=2", optimizers=quick, **arguments)
+    arguments |= {"family": "mlp, trees", "model_params_grid": {"mlp": TINY_MLP}}
+    winner = sql.fit(db, automl_params="R=9, ensemble=3, replicas=2", **arguments)
     assert info(db)[-1].is_best and len(info(db)[-1].parents) > 1
     assert evaluate(db, source="late")["mae"] == pytest.approx(winner.score, rel=1e-4)
 
