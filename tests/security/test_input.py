@@ -102,15 +102,15 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
         with cheaply(), refused(user, sqlstate):
             run(user)
         user.execute(restore)
-    # A network that may not be built is its trial's failure.
+    # A network that may not be built is its trial's failure, and is never stored as the winner.
     as_module = edit("summary", "plan", "architectures,0", module)
     of_module = edit("info", "ledger", "config,family", "module")
-    for text, statement in [
-        ("the limit is", edit("info", "ledger", "config,model,width", 10**9)),
-        ("not been made available", f"{as_module}; {of_module}"),
+    for sqlstate, text, statement in [
+        ("38000", "the limit is", edit("info", "ledger", "config,model,width", 10**9)),
+        (DENIED, "not been made available", f"{as_module}; {of_module}"),
     ]:
         user.execute(statement)
-        with cheaply():
+        with cheaply(), refused(user, sqlstate, text):
             run(user)
         errors = rows(user, "SELECT error FROM m_info WHERE status = 'failed'")
         assert errors and all(text in row.error for row in errors)

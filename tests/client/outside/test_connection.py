@@ -14,6 +14,7 @@ from tests.support.searches import ENDLESS, outcome, until
 from tests.support.sql import TINY_MLP, tables, value
 
 SEARCH = {"target": "y", "automl_params": "R=9", "model_params_grid": TINY_MLP, "random_state": 0}
+TRAINED = "SELECT count(*) FROM m_info WHERE iterations > 0"
 LOCKS = """
 SELECT count(*) FROM pg_locks JOIN pg_database d ON d.oid = database
 WHERE locktype = 'advisory' AND datname = current_database()
@@ -79,7 +80,7 @@ def test_a_durable_search_goes_on_and_is_extended_once(distant, network, bare, o
 
 def test_ctrl_c_is_obeyed_when_the_network_is_down(distant, network, bare):
     def interrupt():
-        until(lambda: value(bare, "SELECT count(*) FROM m_info WHERE iterations > 0"))
+        until(lambda: value(bare, TRAINED))
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     distant.fit("base", "m", run=False, **SEARCH | ENDLESS)
@@ -87,6 +88,24 @@ def test_ctrl_c_is_obeyed_when_the_network_is_down(distant, network, bare):
     with interrupted(interrupt):
         distant.run("m", max_seconds=60)
     assert network.cut_at is None
+
+
+def test_ctrl_c_between_two_statements_leaves_no_lock(distant, bare, monkeypatch):
+    execute, struck = database.Psycopg._execute, []
+
+    def cancelled(self, sql, *values):
+        if sql.startswith("RELEASE statement") and not struck and value(bare, TRAINED):
+            struck.append(sql)
+            with pytest.raises(psycopg.DataError):
+                execute(self, "RELEASE statement; SELECT 1 / 0")
+            raise KeyboardInterrupt
+        return execute(self, sql, *values)
+
+    distant.fit("base", "m", run=False, **SEARCH | ENDLESS)
+    monkeypatch.setattr(database.Psycopg, "_execute", cancelled)
+    with pytest.raises(KeyboardInterrupt):
+        distant.run("m", max_seconds=60)
+    assert value(bare, LOCKS) == 0
 
 
 def test_a_name_taken_meanwhile_is_not_overwritten(distant, network, bare, on_notice):

@@ -26,7 +26,8 @@ def test_the_guide(bare, bare_dsn, running, monkeypatch):
         if language == "python":
             exec(code, {})
         for line in re.findall("^pg-automl (.*)", code, re.MULTILINE):
-            said += cli(*shlex.split(line), "--socket", running.socket)
+            service = () if line == "models" else ("--socket", running.socket)
+            said += cli(*shlex.split(line), *service)
     assert "accuracy" in said and "Wrote 200 rows to churn_risk" in said
     assert value(bare, "SELECT count(*) FROM churn_risk JOIN customers USING (id, churned)") > 170
     assert value(bare, "SELECT state FROM churn_long_summary") in ("stopped", "finished")

@@ -61,12 +61,12 @@ class Psycopg(Database):
         self._cursor = cursor_of(link.driver)
         self._stream: Stream | None = None
         self._transaction: Row = {}
-        self._next_ping, self._losses = 0.0, 0
+        self._next_ping, self._losses, self._nested = 0.0, 0, False
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """All else happens inside one. Within the caller's own, it is a savepoint."""
-        nested = self._link.driver.info.transaction_status != TransactionStatus.IDLE
+        self._nested = nested = self._link.driver.info.transaction_status != TransactionStatus.IDLE
         try:
             self._begin("SAVEPOINT call" if nested else "BEGIN")
             try:
@@ -135,7 +135,7 @@ class Psycopg(Database):
             return
         self._next_ping = time.monotonic() + _PING_SECONDS
         try:
-            self._execute("SELECT")
+            self._between_statements("SELECT")
         except ConnectionLost as lost:
             self.notify(f"{lost.message}; the work goes on")
 
@@ -198,15 +198,25 @@ class Psycopg(Database):
         )
 
     def _begin(self, command: str) -> None:
-        self._execute(command)
-        self._transaction = self._execute(_BEGUN)[0]
-        self._execute("SAVEPOINT statement")
+        self._between_statements(command)
+        self._transaction = self._between_statements(_BEGUN)[0]
+        self._between_statements("SAVEPOINT statement")
+
+    def _between_statements(self, sql: str) -> Sequence[Row]:
+        """No savepoint guards it. If Ctrl-C cancels it, the call must still release its locks."""
+        try:
+            return self._execute(sql)
+        except KeyboardInterrupt:
+            if self._link.driver.info.transaction_status == TransactionStatus.INERROR:
+                undo = "ROLLBACK TO call" if self._nested else "ROLLBACK AND CHAIN"
+                self._execute(f"{undo}; SAVEPOINT statement")
+            raise
 
     @contextlib.contextmanager
     def _statement(self) -> Iterator[None]:
         if self._stream:
             self._stream.set_aside()
-        self._execute("RELEASE statement; SAVEPOINT statement")
+        self._between_statements("RELEASE statement; SAVEPOINT statement")
         try:
             with self._noticing_loss():
                 yield
