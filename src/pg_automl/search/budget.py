@@ -9,7 +9,7 @@ from pg_automl.search.ledger import Ledger
 
 _ENDING_SHARE, _LONGEST_ENDING = 0.08, 20.0
 """Kept for halting the segments, weighing the ensemble and storing the models."""
-_FIXED_ENDING, _ENDING_PER_PACKING, _LARGEST_EXTRA_SHARE = 1.0, 0.3, 0.1
+_FIXED_ENDING, _ENDING_PER_PACKING, _LARGEST_EXTRA_SHARE = 1.0, 0.9, 0.15
 """More is kept for that where the rows took long to pack, since they take long to score too."""
 _LEAST_TRAINING_SHARE = 0.15
 """Training gets this much however long packing took, so that every call makes progress."""
