@@ -8,6 +8,7 @@ import pytest
 
 from pg_automl.client import AutoML
 from pg_automl.common.errors import AutomlError
+from tests.support.cli import cli
 from tests.support.names import HOSTILE, MODEL
 from tests.support.searches import outcome
 from tests.support.sql import TINY_MLP, create_base, rows, tables, value
@@ -198,3 +199,27 @@ def test_a_database_that_is_not_utf8_and_rounds_its_floats(managed, running):
             client.predict_into("modèle", "é", "prévu")
         assert value(db, "SELECT count(*) FROM prévu JOIN é USING (id)") == 200
         assert value(db, "SELECT count(*) FROM prévu JOIN é USING (id, à)") > 150
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        ("forecast", {"task": "forecast", "target": "heat", "horizon": 3}),
+        ("detect", {"task": "anomaly"}),
+        ("predict", {"target": "wear"}),
+    ],
+)
+def test_a_stream_on_the_command_line(inside, db, bare, bare_dsn, running, command, told):
+    told |= {"series_col": "id", "time_col": "at", "family": "linear", "random_state": 0}
+    for database in (db, bare):
+        database.execute(
+            """CREATE TABLE stream AS SELECT id, date '2026-01-01' + t AS at, sin(t * id) AS heat,
+                sin((t - 1) * id) AS wear FROM generate_series(1, 3) id, generate_series(1, 90) t"""
+        )
+    inside.fit("stream", "m", **told)
+    db.execute(f"SELECT automl_{command}('m', 'stream', 'made')")
+    where = "--dsn", bare_dsn, "--socket", running.socket
+    cli("fit", "stream", "m", *(f"--{k.replace('_', '-')}={v}" for k, v in told.items()), *where)
+    assert "rows to made" in cli(command, "m", "stream", "made", *where)
+    made = "SELECT * FROM made ORDER BY 1, 2"
+    assert rows(bare, made) == rows(db, made) != []

@@ -43,6 +43,7 @@ _HELP = {
     "run": "With --no-run, only plan a durable search, for `pg-automl run`.",
     "more_sweeps": "Sweeps to add to the search.",
     "id_col": "The columns that identify a row. Default: the primary key.",
+    "horizon": "The steps to forecast.",
     "mst_key": "The model. Default: the winner.",
 }
 """The rest are listed without help, and docs/sql.md describes them."""
@@ -150,6 +151,18 @@ def run(db: ClientConnection, given: dict[str, Any]) -> None:
 def predict(db: ClientConnection, given: dict[str, Any]) -> None:
     """Write a prediction for each row into a table."""
     _write(db, "automl_predict", given)
+
+
+@_calls("automl_forecast")
+def forecast(db: ClientConnection, given: dict[str, Any]) -> None:
+    """Write the next steps of each series into a table."""
+    _write(db, "automl_forecast", given)
+
+
+@_calls("automl_detect")
+def detect(db: ClientConnection, given: dict[str, Any]) -> None:
+    """Write an anomaly score for each row into a table."""
+    _write(db, "automl_detect", given)
 
 
 @_calls("automl_evaluate")
