@@ -11,7 +11,7 @@ def madlib_dsn(new_database):
     with new_database(with_extension=False) as dsn:
         with psycopg.connect(dsn, autocommit=True) as db:
             extension.create(db, "madlib")
-            db.execute("SELECT setseed(0.5)")
+            db.execute("SELECT setseed(0.25)")
             load_iris_rows(db)
             script = Script(db)
             script.training_preprocessor_dl("iris_data", "packed", "class_text", "attributes")
@@ -27,5 +27,5 @@ def madlib_dsn(new_database):
 def madlib(madlib_dsn):
     """A script whose work is rolled back. It has iris_data, packed, held and library."""
     with psycopg.connect(madlib_dsn) as db, db.transaction(force_rollback=True):
-        db.execute("SELECT setseed(0.5)")
+        db.execute("SELECT setseed(0.25)")
         yield Script(db)

@@ -99,6 +99,7 @@ def test_a_madlib_model_and_its_packed_table(upgraded):
     loss = madlib.row("keras_evaluated")["loss"]
     assert madlib.row("evaluated_now")["loss"] == pytest.approx(loss, rel=1e-5)
 
+    upgraded.execute("SELECT setseed(0.25)")
     madlib.madlib_keras_fit("packed", "keras", "library", 1, COMPILE, FIT, 3, warm_start=True)
     assert madlib.row("keras_summary")["training_loss_final"] < loss
 
