@@ -1,4 +1,4 @@
-"""Giving memory back to the system once a fit is over."""
+"""Giving freed memory back to the system."""
 
 from __future__ import annotations
 

@@ -38,6 +38,7 @@ HALT = "halt"
 """A file that ends the slices under way, on segments that share the service's folder."""
 _COLLECTED_KIBIBYTES = 1024
 _TORCH_BYTES = 450_000_000
+_CROWDED_SHARE = 0.5
 _NICENESS = 5
 
 log = logging.getLogger(__name__)
@@ -155,6 +156,9 @@ def train(context: Context, time_slice: TimeSlice) -> SliceResult:
         result = loop.run()
     context.parked = loop if result.parked else None
     del loop
+    limit = get_worker().memory_manager.memory_limit
+    if limit and psutil.Process().memory_info().rss > _CROWDED_SHARE * limit:
+        return_memory()  # Dask restarts a segment by its resident size, freed heap included
     if sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
     return result

@@ -27,7 +27,7 @@ _RELEVANCE_ROWS = 640
 _CALIBRATION_ROWS = 64
 _GROUP_VALUES = 2**19
 _SCALAR_VIEWS = 12
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 128
 _FEWEST_HURRIED_ROWS, _MOST_HURRIED_ROWS = 48, 384
 
 
@@ -171,21 +171,23 @@ class Bank(Solvable):
         relevance, noise = yield from self._relevance(
             features[known[:_RELEVANCE_ROWS]].float(), wanted[:_RELEVANCE_ROWS]
         )
-        anchors, parts = features[: len(self.anchors)].double(), []
+        anchors, done = features[: len(self.anchors)].double(), 0
+        # Filled in place: pieces kept between large temporaries would fragment the heap.
+        among = anchors.new_empty(len(anchors), len(anchors))
+        table = anchors.new_empty(len(known), len(anchors))
 
         def likeness(some: Tensor) -> Tensor:
             return (-process.distances(some.double(), anchors, relevance.double())).exp()
 
-        for block in anchors.split(_BLOCK_ROWS):
-            parts.append(likeness(block))
+        for block, part in zip(anchors.split(_BLOCK_ROWS), among.split(_BLOCK_ROWS), strict=True):
+            part.copy_(likeness(block))
             yield
-        among, parts = torch.cat(parts), []
         for block in known.split(_BLOCK_ROWS):
-            if parts and rows.hurried:
+            if done >= _MOST_HURRIED_ROWS and rows.hurried:
                 break
-            parts.append(likeness(features[block]))
+            table[done : (done := done + len(block))] = likeness(features[block])
             yield
-        table, anchors, parts = torch.cat(parts), anchors[:0], []
+        table, anchors = table[:done], anchors[:0].clone()
         wanted, target, weights = (each[: len(table)] for each in (wanted, target, weights))
         fit = yield from process.ridge(table, among, wanted, weights / weights.mean(), noise)
         if head.kind != "class":

@@ -91,8 +91,9 @@ def ridge(
     solved = torch.cholesky_solve(basis.T * weights, torch.linalg.cholesky(gram))
     yield
     slopes = solved @ (targets - mean)
-    leverage = (basis * solved.T).sum(1) + weights / weights.sum()
-    residual = (targets - mean - basis @ slopes) / (1 - leverage).clamp(min=1e-9)[:, None]
+    unexplained = targets - mean - basis @ slopes
+    leverage = basis.mul_(solved.T).sum(1) + weights / weights.sum()
+    residual = unexplained / (1 - leverage).clamp(min=1e-9)[:, None]
     coefficients = torch.linalg.solve_triangular(root.T, slopes, upper=True)
     return Solution(
         coefficients.float(), (mean - centre @ slopes).float(), (targets - residual).float()
