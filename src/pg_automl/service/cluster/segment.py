@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import json
 import logging
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -83,15 +84,18 @@ class Context:
 
 _contexts: dict[Path, Context] = {}
 _caches: dict[str, ShardCache] = {}
+_crowded_bytes = math.inf
 
 
 def greet(service_scratch: str) -> dict[str, Any]:
     """Get ready, and say what this segment is. Plain values, since versions may differ."""
+    global _crowded_bytes
     worker, shared = get_worker(), Path(service_scratch)
     device = os.environ.get(DEVICE_VARIABLE) or ("cuda:0" if torch.cuda.is_available() else "cpu")
     if DEVICE_VARIABLE in os.environ and not _caches:
         os.nice(_NICENESS)  # our own process: let the server and predictions go first
     memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
+    _crowded_bytes = _CROWDED_SHARE * memory
     _caches["cpu"] = ShardCache(_cache_budget(max(memory - _TORCH_BYTES, 0)))
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
@@ -156,8 +160,7 @@ def train(context: Context, time_slice: TimeSlice) -> SliceResult:
         result = loop.run()
     context.parked = loop if result.parked else None
     del loop
-    limit = get_worker().memory_manager.memory_limit
-    if limit and psutil.Process().memory_info().rss > _CROWDED_SHARE * limit:
+    if psutil.Process().memory_info().rss > _crowded_bytes:
         return_memory()  # Dask restarts a segment by its resident size, freed heap included
     if sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
