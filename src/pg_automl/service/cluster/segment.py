@@ -162,7 +162,7 @@ def train(context: Context, time_slice: TimeSlice) -> SliceResult:
     del loop
     if psutil.Process().memory_info().rss > _crowded_bytes:
         return_memory()  # Dask restarts a segment by its resident size, freed heap included
-    if sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
+    elif sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
     return result
 
