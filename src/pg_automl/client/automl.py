@@ -288,7 +288,7 @@ class AutoML:
     def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
         with self._session() as db, db.rolled_back():
             table = db.apply(routine, model, source, more)
-            names = db.query(f"SELECT * FROM {table} LIMIT 0").columns
+            names = db.columns(table)
             order = ", ".join(map(str, range(1, min(len(names), _ORDERED_COLUMNS) + 1)))
             return db.query(f"SELECT * FROM {table} ORDER BY {order}")
 

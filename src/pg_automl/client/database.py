@@ -63,6 +63,10 @@ def identifier(*parts: str) -> str:
     return ".".join(map(quote, parts)).replace(":", r"\:")
 
 
+def temporary_name() -> str:
+    return f"pg_temp.automl_{uuid.uuid4().hex}"
+
+
 class ClientConnection:
     """One connection in autocommit, which `automl_run` needs."""
 
@@ -161,10 +165,14 @@ class ClientConnection:
 
     def apply(self, routine: str, model: str, source: str, arguments: Mapping[str, Any]) -> str:
         """Have `automl_predict` or `automl_embed` write a temporary table, and return its name."""
-        table = f"pg_temp.automl_{uuid.uuid4().hex}"
+        table = temporary_name()
         tables = {"model_table": model, "source_table": source, "output_table": table}
         self.call(routine, {**arguments, **tables})
         return table
+
+    def columns(self, table: str) -> list[str]:
+        """`table` is SQL."""
+        return list(self.query(f"TABLE {table} LIMIT 0").columns)
 
     def locate(self, table: str) -> tuple[str, str] | None:
         """The schema and the name of a table, found as SQL would find it."""

@@ -66,9 +66,9 @@ class Psycopg(Database):
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
         """All else happens inside one. Within the caller's own, it is a savepoint."""
-        self._nested = nested = self._link.driver.info.transaction_status != TransactionStatus.IDLE
+        self._nested = self._link.driver.info.transaction_status != TransactionStatus.IDLE
         try:
-            self._begin("SAVEPOINT call" if nested else "BEGIN")
+            self._begin("SAVEPOINT call" if self._nested else "BEGIN")
             try:
                 yield
             finally:
@@ -76,10 +76,10 @@ class Psycopg(Database):
                     self._stream.close()
         except BaseException:
             with contextlib.suppress(ConnectionLost):
-                self._execute("ROLLBACK TO call" if nested else "ROLLBACK")
+                self._execute("ROLLBACK TO call" if self._nested else "ROLLBACK")
             raise
         try:
-            self._execute("RELEASE call" if nested else "COMMIT")
+            self._execute("RELEASE call" if self._nested else "COMMIT")
         except ConnectionLost as lost:
             lost.hint = "It was committing. See whether the call's tables are there."
             raise

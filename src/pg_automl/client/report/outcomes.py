@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import uuid
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pg_automl.client.database import ClientConnection, identifier, quote
-from pg_automl.client.report.series import NUMBER, SeriesSection
+from pg_automl.client.database import ClientConnection, identifier, quote, temporary_name
+from pg_automl.client.report.sources import NUMBER, Readings, located, names_in
 from pg_automl.client.search import Search
-from pg_automl.common.errors import UndefinedTable
 from pg_automl.common.layout import distinct_names
 
 MOST_ROWS = 1000
@@ -37,31 +35,28 @@ class Outcomes:
 
 
 def sample(db: ClientConnection, search: Search, model: str, table: str, classes: bool) -> Outcomes:
-    place = db.locate(table)
-    if place is None:
-        raise UndefinedTable(f"table '{table}' does not exist")
-    layout = search.summary["plan"]["layout"]
+    whole, layout = located(db, table), search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
-    parts = layout["id"].get("parts") or [layout["id"]] if layout["id"] else []
-    ids = [part["name"] for part in parts]
+    ids = names_in(layout["id"])
     key = ids if layout["readings"] else [NUMBER]
     id_col, using = (", ".join(map(spelt, key)) for spelt in (quote, identifier))
     cast = "::pg_catalog.text" if classes else ""
     listed = ", ".join(f"pg_catalog.json_build_array(t.{t}{cast}, p.{t}{cast})" for t in targets)
-    stream = SeriesSection(db, model, search.summary["plan"])
+    stream = Readings(search.summary["plan"])
     shuffled = f'ORDER BY pg_catalog.hashint8(t."{NUMBER}") LIMIT {MOST_ROWS}'
     with db.rolled_back():
         if stream.is_stream:
-            copy, ids = stream.copy(table), list(dict.fromkeys([*stream.keys, *ids]))
+            copy, ids = stream.copy(db, whole), list(dict.fromkeys([*stream.keys, *ids]))
         else:
-            copy = f"pg_temp.automl_{uuid.uuid4().hex}"
+            copy = temporary_name()
             db.query(
                 f"CREATE TABLE {copy} AS SELECT * FROM (SELECT t.*, pg_catalog.row_number() OVER ()"
-                f' AS "{NUMBER}" FROM {identifier(*place)} t WHERE {_labelled(targets)}) t'
+                f' AS "{NUMBER}" FROM {whole} t WHERE {_labelled(targets)}) t'
                 f" {shuffled}"
             )
         predictions = db.apply("automl_predict", model, copy, {"id_col": id_col})
-        ids = [name for name in ids if name in db.query(f"TABLE {copy} LIMIT 0").columns]
+        present = db.columns(copy)
+        ids = [name for name in ids if name in present]
         named = ", ".join(f"t.{identifier(name)}::pg_catalog.text" for name in ids)
         leading = [*stream.keys, *key] if stream.is_stream else key
         sure = "p." + identifier(_confidence(leading, layout)) if classes else "NULL"
@@ -70,7 +65,7 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
             f" FROM {copy} t JOIN {predictions} p USING ({using})"
             f" WHERE {_labelled(targets)} {shuffled}"
         )
-    count = f"SELECT pg_catalog.count(*) FROM {identifier(*place)} t WHERE {_labelled(targets)}"
+    count = f"SELECT pg_catalog.count(*) FROM {whole} t WHERE {_labelled(targets)}"
     pairs: dict[str, list[tuple[Any, Any]]] = {}
     mistakes = []
     for id_, confidence, *row in rows:

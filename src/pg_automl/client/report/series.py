@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import itertools
 import math
-import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -13,12 +12,12 @@ from xml.etree.ElementTree import Element
 from pg_automl.client.database import ClientConnection, identifier
 from pg_automl.client.report.axes import ChartAxis, Plot, Points
 from pg_automl.client.report.markup import section, table, tag
+from pg_automl.client.report.sources import COPIED_ROWS, Readings, located, unavailable
 from pg_automl.client.wording import brief
-from pg_automl.common.errors import AutomlError, UndefinedTable, counted
+from pg_automl.common.errors import AutomlError, counted
 from pg_automl.common.layout import distinct_names
 
-NUMBER = "$row"
-_MOST_SERIES, _COPIED_ROWS, _DRAWN_ROWS, _LISTED_ROWS = 4, 50_000, 600, 8
+_DRAWN_ROWS, _LISTED_ROWS = 600, 8
 _UNITS = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 _SIZE = 510, 220
 
@@ -26,63 +25,37 @@ _SIZE = 510, 220
 class SeriesSection:
     def __init__(self, db: ClientConnection, model: str, plan: Mapping[str, Any]) -> None:
         self._db, self._model, self._layout = db, model, plan["layout"]
-        self._how, series = plan["preparation"], self._layout.get("series")
-        self.task = self._how["task"] if self._how["task"] in ("forecast", "anomaly") else None
-        self._time = self._layout.get("time")
-        self.is_stream = bool(self._time and (series or self.task or self._how["window_size"]))
-        self.series = [part["name"] for part in series["parts"] or [series]] if series else []
-        self.keys = [*self.series, self._time["name"]] if self._time else []
-
-    def copy(self, source: str) -> str:
-        """A temporary table of the latest readings of the first few series, numbered in `NUMBER`.
-
-        A reading needs those before it, so no sample of rows would do.
-        """
-        if (place := self._db.locate(source)) is None:
-            raise UndefinedTable(f"table '{source}' does not exist")
-        copy, whole = f"pg_temp.automl_{uuid.uuid4().hex}", identifier(*place)
-        rows = f"SELECT * FROM {whole} LIMIT {_COPIED_ROWS}"
-        if self._time:
-            time = "t." + identifier(self._time["name"])
-            first = f"SELECT DISTINCT {self._name} FROM {whole} t ORDER BY 1 LIMIT {_MOST_SERIES}"
-            rows = (
-                f"SELECT t.* FROM ({first}) chosen(name), LATERAL (SELECT * FROM {whole} t"
-                f" WHERE {self._name} = chosen.name AND {time} IS NOT NULL"
-                f" ORDER BY {time} DESC LIMIT {_COPIED_ROWS}) t"
-            )
-        number = f'pg_catalog.row_number() OVER () AS "{NUMBER}"'
-        self._db.query(f"CREATE TABLE {copy} AS SELECT *, {number} FROM ({rows}) t")
-        return copy
+        self._how, self._readings = plan["preparation"], Readings(plan)
 
     def section(self, source: str, named: bool) -> Element:
         """`named` says that the reader chose the table, and should hear if it will not do."""
         title, draw = {
             "forecast": ("Forecasts", self._forecasts),
-            "anomaly": ("Alarms", self._alarms if self._time else self._strangest),
+            "anomaly": ("Alarms", self._alarms if self._readings.time else self._strangest),
             None: ("Predictions over time", self._predictions),
-        }[self.task]
+        }[self._readings.task]
         try:
             with self._db.rolled_back():
-                note, content = draw(self.copy(source))
+                note, content = draw(self._readings.copy(self._db, located(self._db, source)))
         except AutomlError as error:
             if named:
                 raise
-            note = f"Not available from {source}: {error.message}. Name other rows with --table."
-            return section("series", title, note)
+            return section("series", title, unavailable(source, error))
         note += f" The rows are from {source}." + " The search has seen them." * (not named)
         return section("series", title, note, tag("div.grid", *content))
 
     def _forecasts(self, copy: str) -> tuple[str, list[Element]]:
         name, horizon = self._layout["targets"][0]["name"], self._how["horizon"]
-        target, time = (f"t.{identifier(each)}" for each in (name, self.keys[-1]))
-        age = f"pg_catalog.dense_rank() OVER (PARTITION BY {self._name} ORDER BY {time} DESC)"
+        target, time = (f"t.{identifier(each)}" for each in (name, self._readings.keys[-1]))
+        window = f"PARTITION BY {self._readings.series} ORDER BY {time} DESC"
+        age = f"pg_catalog.dense_rank() OVER ({window})"
         self._db.query(
             f'CREATE TABLE {copy}_past AS SELECT * FROM (SELECT *, {age} AS "$age" FROM {copy} t'
             f' WHERE {target} IS NOT NULL) t WHERE "$age" > {int(horizon)}'
         )
         given = {"future_table": copy if self._layout["features"] else None}
         made = self._db.apply("automl_forecast", self._model, f"{copy}_past", given)
-        columns = self._db.query(f"TABLE {made} LIMIT 0").columns[len(self.keys) + 1 :][:3]
+        columns = self._db.columns(made)[len(self._readings.keys) + 1 :][:3]
         actual, plots = self._traces(copy, [target]), []
         for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in columns]).items():
             middle, lower, upper = (_points(rows, at) for at in (1, 2, 3))
@@ -112,7 +85,7 @@ class SeriesSection:
     def _alarms(self, copy: str) -> tuple[str, list[Element]]:
         made = self._db.apply("automl_detect", self._model, copy, {})
         channels = [feature["name"] for feature in self._layout["features"]]
-        own = distinct_names([*self.keys, "score", "is_anomaly", "cause"])[-3:]
+        own = distinct_names([*self._readings.keys, "score", "is_anomaly", "cause"])[-3:]
         readings, plots = self._traces(copy, [f"t.{identifier(c)}" for c in channels]), []
         for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in own]).items():
             alarms = {row[0]: row for row in rows[-_DRAWN_ROWS:] if row[2]}
@@ -130,34 +103,28 @@ class SeriesSection:
 
     def _strangest(self, copy: str) -> tuple[str, list[Element]]:
         made = self._db.apply("automl_detect", self._model, copy, {})
-        count = len(self._db.query(f"TABLE {made} LIMIT 0").columns)
+        count = len(self._db.columns(made))
         found = self._db.query(f"TABLE {made} ORDER BY {count - 2} DESC LIMIT {_LISTED_ROWS}")
         rows = (tag("tr", *(tag("td", _cell(cell)) for cell in row)) for row in found)
-        note = f"The highest scores among the first {_COPIED_ROWS:,} rows."
+        note = f"The highest scores among the first {COPIED_ROWS:,} rows."
         return note, [table(found.columns, rows)]
-
-    @property
-    def _name(self) -> str:
-        """SQL for the name of the series of `t`."""
-        parts = (f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in self.series)
-        return f"pg_catalog.concat_ws(', ', NULL{''.join(parts)})"
 
     def _traces(self, source: str, values: Sequence[str]) -> dict[str, list[list[Any]]]:
         """By series, each row's time as a number and then its values, in order."""
-        time = f"t.{identifier(self.keys[-1])}"
-        dated = self._time["kind"] == "time"
+        time = f"t.{identifier(self._readings.keys[-1])}"
+        dated = self._readings.time["kind"] == "time"
         time = f"pg_catalog.date_part('epoch', {time})" if dated else f"{time}::pg_catalog.float8"
         listed = ", ".join(f"pg_catalog.to_json({value})" for value in values)
         rows = self._db.query(
-            f"SELECT {self._name}, {time}, {listed} FROM {source} t ORDER BY 1, 2"
+            f"SELECT {self._readings.series}, {time}, {listed} FROM {source} t ORDER BY 1, 2"
         )
         groups = itertools.groupby(rows, lambda row: row[0])
         return {series: [list(row[1:]) for row in own] for series, own in groups}
 
     def _plot(self, name: str, series: str, lines: list[Points]) -> tuple[Plot, list[Points]]:
         """With the lines as they lie on it. A date is counted back from the last one drawn."""
-        times, title = [time for line in lines for time, _ in line], self.keys[-1]
-        if self._time["kind"] == "time":
+        times, title = [time for line in lines for time, _ in line], self._readings.keys[-1]
+        if self._readings.time["kind"] == "time":
             last, span = max(times), max(times) - min(times)
             unit = next((unit for unit in _UNITS if span >= 3 * _UNITS[unit]), "seconds")
             lines = [[((time - last) / _UNITS[unit], y) for time, y in line] for line in lines]

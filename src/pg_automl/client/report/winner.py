@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from pg_automl.client.database import ClientConnection, identifier
+from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, section, table, tag
 from pg_automl.client.report.series import SeriesSection
+from pg_automl.client.report.sources import Readings, located, names_in, unavailable
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief
 from pg_automl.common import checksum, serial
@@ -44,16 +45,17 @@ class WinnerSections:
         self._classifies = bool(self._summary["num_classes"])
         self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
         self.findings, self._decision = _stored(db, search)
-        self._series = SeriesSection(db, model, self._summary["plan"])
-        self.guess = "seasonal naive" if self._series.task == "forecast" else "constant guess"
+        self._readings = Readings(self._summary["plan"])
+        self._guess = "seasonal naive" if self._readings.task == "forecast" else "constant guess"
 
     def opening(self) -> list[Child]:
-        series = self._series
-        drawn = series.is_stream or series.task
-        pictures = series.section(self._source, self._rows is not None) if drawn else None
-        if series.task == "anomaly":
+        task, pictures = self._readings.task, None
+        if self._readings.is_stream or task:
+            series = SeriesSection(self._db, self._model, self._summary["plan"])
+            pictures = series.section(self._source, self._rows is not None)
+        if task == "anomaly":
             return [pictures]
-        if series.task == "forecast":
+        if task == "forecast":
             known_ahead = self.drivers() if self.findings.importance else None
             return [tag("div.even", self.quality(), known_ahead), pictures]
         wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
@@ -80,7 +82,7 @@ class WinnerSections:
             return tag("tr", tag("td", name, meaning), *cells)
 
         names = [name for name in dict.fromkeys([self.findings.metric, *_MEANINGS]) if name in own]
-        return table([heading, "this model", self.guess], map(row, names), numeric=(1, 2))
+        return table([heading, "this model", self._guess], map(row, names), numeric=(1, 2))
 
     def drivers(self) -> Element:
         title, findings = "What drives it", self.findings
@@ -156,10 +158,7 @@ class WinnerSections:
         except AutomlError as error:
             if self._rows is not None:
                 raise
-            return (
-                None,
-                f"Not available from {source}: {error.message}. Name other rows with --table.",
-            )
+            return None, unavailable(source, error)
         share = "All" if found.rows >= found.total else f"A sample of {found.rows:,} of the"
         note = f"{share} {counted(found.total, 'row')} of {source} that have a target."
         if self._rows is None:
@@ -210,8 +209,7 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
     items = [text.removeprefix("left out: ").removeprefix("skipped ") for text in said or ()]
     layout = summary["plan"]["layout"]
     named = (layout.get(role) for role in ("id", "group", "weight", "series", "time"))
-    roles = [*layout["targets"], *filter(None, named)]
-    used = {part["name"] for column in roles for part in column.get("parts") or [column]}
+    used = {name for role in (*layout["targets"], *named) for name in names_in(role)}
     used |= set(summary["independent_varname"])
     others = [
         name
@@ -233,8 +231,7 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
 def _columns(db: ClientConnection, table_name: str) -> list[str]:
     """None, if the table has gone or may not be read."""
     try:
-        place = db.locate(table_name)
-        return list(db.query(f"TABLE {identifier(*place)} LIMIT 0").columns) if place else []
+        return db.columns(located(db, table_name))
     except AutomlError:
         return []
 

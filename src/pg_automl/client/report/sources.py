@@ -1,0 +1,60 @@
+"""The table that the report applies the winner to, and what a fit's plan says of its columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pg_automl.client.database import ClientConnection, identifier, temporary_name
+from pg_automl.common.errors import AutomlError, UndefinedTable
+
+NUMBER = "$row"
+COPIED_ROWS, _MOST_SERIES = 50_000, 4
+
+
+def located(db: ClientConnection, table: str) -> str:
+    """As SQL."""
+    if (place := db.locate(table)) is None:
+        raise UndefinedTable(f"table '{table}' does not exist")
+    return identifier(*place)
+
+
+def unavailable(table: str, error: AutomlError) -> str:
+    return f"Not available from {table}: {error.message}. Name other rows with --table."
+
+
+def names_in(role: Mapping[str, Any] | None) -> list[str]:
+    """The columns that make up a role of the layout, such as its id."""
+    return [part["name"] for part in role.get("parts") or [role]] if role else []
+
+
+class Readings:
+    """How a fit reads its rows as a stream, if it does."""
+
+    def __init__(self, plan: Mapping[str, Any]) -> None:
+        layout, how = plan["layout"], plan["preparation"]
+        self.task = how["task"] if how["task"] in ("forecast", "anomaly") else None
+        self.time, series = layout.get("time"), names_in(layout.get("series"))
+        self.is_stream = bool(self.time and (series or self.task or how["window_size"]))
+        self.keys = [*series, self.time["name"]] if self.time else []
+        parts = "".join(f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in series)
+        self.series = f"pg_catalog.concat_ws(', ', NULL{parts})"
+        """SQL for the name of the series of the row `t`."""
+
+    def copy(self, db: ClientConnection, whole: str) -> str:
+        """A temporary table of the latest readings of the first few series, numbered in `NUMBER`.
+
+        A reading needs those before it, so no sample of rows would do.
+        """
+        copy, rows = temporary_name(), f"SELECT * FROM {whole} LIMIT {COPIED_ROWS}"
+        if self.time:
+            time = "t." + identifier(self.time["name"])
+            first = f"SELECT DISTINCT {self.series} FROM {whole} t ORDER BY 1 LIMIT {_MOST_SERIES}"
+            rows = (
+                f"SELECT t.* FROM ({first}) chosen(name), LATERAL (SELECT * FROM {whole} t"
+                f" WHERE {self.series} = chosen.name AND {time} IS NOT NULL"
+                f" ORDER BY {time} DESC LIMIT {COPIED_ROWS}) t"
+            )
+        number = f'pg_catalog.row_number() OVER () AS "{NUMBER}"'
+        db.query(f"CREATE TABLE {copy} AS SELECT *, {number} FROM ({rows}) t")
+        return copy
