@@ -84,7 +84,7 @@ def measure(db: psycopg.Connection, options: argparse.Namespace, network: str | 
 
 
 def print_warning(notice: psycopg.errors.Diagnostic) -> None:
-    if notice.severity_nonlocalized == "WARNING":
+    if notice.severity_nonlocalized == "WARNING" or "fine-tun" in (notice.message_primary or ""):
         print(f"    {notice.message_primary}")
 
 

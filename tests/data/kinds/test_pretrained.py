@@ -172,6 +172,37 @@ def test_a_default_search_that_is_resumed_published_and_loaded(db, allowing, tin
     np.testing.assert_allclose(found[:, 0], theirs, atol=1e-5)
 
 
+def test_with_time_to_spare_it_is_fine_tuned_and_resuming_keeps_those_weights(db):
+    """The label turns on the order of three words, of which MiniLM's features say little."""
+    db.execute("CREATE TABLE orders (id serial PRIMARY KEY, note text, y boolean)")
+    random = np.random.default_rng(0)
+    for at in range(200):
+        words = list(random.permutation(DISHES)[:6])
+        words.insert(random.integers(7), "no sugar with" if at % 2 else "sugar with no")
+        db.execute("INSERT INTO orders VALUES (DEFAULT, %s, %s)", [" ".join(words), at % 2 == 1])
+    given = HEADS | {"pretrained": MINILM, "random_state": 0}
+    frozen = fit(db, "orders", "frozen", **given)
+    with notices(db) as said:
+        fit(db, "orders", "tuned", max_seconds=600, run=False, **given)
+    assert any(f"fine-tuned {MINILM}" in text for text in said)
+    db.execute("CALL automl_run('tuned')")
+    assert value(db, "SELECT score FROM tuned_info WHERE is_best") < 0.8 * frozen.score
+    right = "SELECT avg((automl_predict_label('tuned', o)::boolean = y)::int)::float8 FROM orders o"
+    assert value(db, right) == pytest.approx(evaluate(db, "tuned", "orders")["accuracy"])
+    assert value(db, right) > 0.9
+
+
+def test_fine_tuning_sees_no_held_out_row_and_is_dropped_where_it_does_not_help(db):
+    db.execute("SELECT setseed(0)")
+    db.execute(
+        "CREATE TABLE noise AS SELECT id, 'the guest in seat ' || id || ' has paid for it' AS note,"
+        " random() < 0.5 AS y FROM generate_series(1, 110) id"
+    )
+    with notices(db) as said:
+        found = fit(db, "noise", "guess", pretrained=MINILM, max_seconds=600, **HEADS)
+    assert any("fine-tuning did not help" in text for text in said) and found.score > 0.6
+
+
 def test_a_cancel_stops_the_computing(db, allowing):
     db.execute(
         "CREATE TABLE many AS SELECT id, %s AS photo, id AS y FROM generate_series(1, 5000) id",

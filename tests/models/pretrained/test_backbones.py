@@ -33,7 +33,7 @@ def test_an_image_has_the_features_that_transformers_gives(name):
         torch.tensor(scaled).float().permute(2, 0, 1)[None]
     )
     expected = output.pooler_output.ravel()  # for DINOv2, our first half
-    assert_alike(fetch(name).of_pixels(pixels)[: len(expected)], expected)
+    assert_alike(fetch(name).features(pixels)[: len(expected)], expected)
 
 
 @torch.no_grad()
@@ -42,7 +42,7 @@ def test_a_text_has_the_features_that_transformers_gives():
     network, backbone = transformers.AutoModel.from_pretrained(MINILM), fetch(MINILM)
     for text in ("The Café's crème brûlée was UNBELIEVABLE!", "東京 🙂\t[SEP]", "so long " * 900):
         tokens = tokenizer(text, truncation=True, max_length=256, return_tensors="pt")
-        assert_alike(backbone.of_text(text), network(**tokens).last_hidden_state[0].mean(0))
+        assert_alike(backbone.features(text), network(**tokens).last_hidden_state[0].mean(0))
 
 
 def test_only_an_allowed_name_is_fetched(tmp_path):

@@ -1,11 +1,11 @@
-"""An image or a text, as the features that a frozen backbone gives it."""
+"""An image or a text, as the features that a backbone gives it."""
 
 from __future__ import annotations
 
 import collections
 import concurrent.futures
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,10 @@ def use_threads(count: int) -> None:
     """Compute so many rows at once, over all callers. Otherwise each caller computes its own."""
     global _pool, _ahead
     _pool, _ahead = concurrent.futures.ThreadPoolExecutor(count, "backbone"), 2 * count
+
+
+def on_threads(function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
+    return _pool.map(function, parts)
 
 
 @dataclass(frozen=True)
@@ -97,13 +101,10 @@ class Pretrained(Kind):
 
     def features(self, values: Iterable[Any], many: bool = True) -> Iterator[np.ndarray | None]:
         """In order, with None for NULL. A single row does not queue behind those of a fit."""
-        backbone = Backbone.in_use(self.extraction.digest)
-        is_text = backbone.type.modality == "text"
-        network: Any = backbone.of_text if is_text else backbone.of_pixels
-        inputs = map(self._text if is_text else self._pixels, values)
+        backbone, inputs = Backbone.in_use(self.extraction.digest), map(self.read, values)
 
         def compute(given: Any) -> np.ndarray | None:
-            return None if given is None else network(given)
+            return None if given is None else backbone.features(given)
 
         if not (many and _ahead):
             yield from map(compute, inputs)
@@ -114,6 +115,10 @@ class Pretrained(Kind):
             if len(pending) > _ahead:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+    def read(self, value: Any) -> np.ndarray | str | None:
+        """What the backbone takes, or None for NULL."""
+        return self._pixels(value) if self.extraction.side else self._text(value)
 
     def _text(self, value: Any) -> str | None:
         if isinstance(value, str):

@@ -27,7 +27,7 @@ class BackboneType:
     """The name of its class in transformers."""
     keys: Registry
     pooled: Callable[[Any], Tensor]
-    """From the network's output for one row to its features."""
+    """From the network's output for rows of one shape to their features."""
     options: dict[str, Any]
 
 
@@ -42,8 +42,8 @@ def _four(name: str, most: int) -> Parameter:
 
 def _class_and_patches(output: Any) -> Tensor:
     """As DINOv2's own linear classifiers take them."""
-    tokens = output.last_hidden_state[0]
-    return torch.cat([tokens[0], tokens[1:].mean(0)])
+    tokens = output.last_hidden_state
+    return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
 
 _ACTIVATION = Parameter(str, choices=("gelu", "gelu_new", "relu", "silu"))
@@ -79,12 +79,14 @@ _BERT = {
 
 BACKBONE_TYPES = {
     "dinov2": BackboneType("image", "Dinov2Model", _TRANSFORMER | _DINOV2, _class_and_patches, {}),
-    "resnet": BackboneType("image", "ResNetModel", _RESNET, lambda o: o.pooler_output.ravel(), {}),
+    "resnet": BackboneType(
+        "image", "ResNetModel", _RESNET, lambda o: o.pooler_output.flatten(1), {}
+    ),
     "bert": BackboneType(
         "text",
         "BertModel",
         _TRANSFORMER | _BERT,
-        lambda output: output.last_hidden_state[0].mean(0),
+        lambda output: output.last_hidden_state.mean(1),
         {"add_pooling_layer": False},
     ),
 }

@@ -83,17 +83,20 @@ class Backbone:
             _recent.append(self)
         return self
 
-    def of_pixels(self, pixels: np.ndarray) -> np.ndarray:
-        """From (height, width, 3), from 0 to 255."""
-        scaled = (pixels / 255 - self.card.mean) / self.card.std
-        return self._features(torch.tensor(scaled, dtype=torch.float32).permute(2, 0, 1))
+    @property
+    def network(self) -> Any:
+        return self.ready()._network
 
-    def of_text(self, text: str) -> np.ndarray:
-        return self._features(torch.tensor(self.ready()._tokenizer.encode(text).ids))
+    def input_of(self, value: np.ndarray | str) -> Tensor:
+        """From a text; or from (height, width, 3) pixels, from 0 to 255."""
+        if isinstance(value, str):
+            return torch.tensor(self.ready()._tokenizer.encode(value).ids)
+        scaled = (value / 255 - self.card.mean) / self.card.std
+        return torch.tensor(scaled, dtype=torch.float32).permute(2, 0, 1)
 
-    def _features(self, row: Tensor) -> np.ndarray:
+    def features(self, value: np.ndarray | str) -> np.ndarray:
         with torch.inference_mode():
-            return self.type.pooled(self.ready()._network(row[None])).numpy()
+            return self.type.pooled(self.network(self.input_of(value)[None]))[0].numpy()
 
     def _built(self) -> Any:
         kind = getattr(import_transformers(), self.type.network)
@@ -118,6 +121,13 @@ class Backbone:
         except Exception as error:
             raise Corrupt("this pretrained network is damaged", detail=repr(error)[:200]) from None
         return network.eval()
+
+
+def narrowed(tensor: Tensor) -> Tensor:
+    """Matrices are rounded to float16, which halves a stored model. The fit uses them so too."""
+    if not tensor.is_floating_point():
+        return tensor.clone()
+    return tensor.to(torch.float16 if tensor.ndim > 1 else torch.float32, copy=True)
 
 
 def check_pretrained_size(values: int) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
-import torch
 from torch import Tensor
 
 from pg_automl.common.errors import AutomlError, NotPermitted, NotSupported, Unavailable, shown
@@ -20,6 +19,7 @@ from pg_automl.models.pretrained.backbone import (
     BackboneCard,
     check_pretrained_size,
     import_transformers,
+    narrowed,
 )
 
 _POLL_SECONDS = 0.1
@@ -92,17 +92,10 @@ def _card(name: str) -> BackboneCard:
 
 
 def _weights(path: Path) -> dict[str, Tensor]:
-    """Matrices are rounded to float16, which halves a stored model. The fit uses them so too."""
     with safetensors.safe_open(path, "pt") as file:
         names = file.keys()
         check_pretrained_size(sum(math.prod(file.get_slice(name).get_shape()) for name in names))
-        return {name: _narrowed(file.get_tensor(name)) for name in names}
-
-
-def _narrowed(tensor: Tensor) -> Tensor:
-    if not tensor.is_floating_point():
-        return tensor.clone()
-    return tensor.to(torch.float16 if tensor.ndim > 1 else torch.float32, copy=True)
+        return {name: narrowed(file.get_tensor(name)) for name in names}
 
 
 def _file(name: str, file: str) -> Path:
