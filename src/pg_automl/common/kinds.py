@@ -19,6 +19,7 @@ class Registration:
 
 KINDS = {
     "history": Registration("vectors"),
+    "window": Registration("signal"),
     "pretrained": Registration("vectors"),
     "boolean": Registration("scalars"),
     "time": Registration("scalars"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.data.preprocessor import Preprocessor
-from pg_automl.data.shards import Manifest, ShardInfo, record_type, window_counts
+from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts, window_counts
 from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
 
@@ -19,6 +20,8 @@ _BLOCK_BYTES = 1 << 20
 _GATHERED_BYTES = 1 << 17
 _SCORED_VALUES = 1 << 17
 _SCORED_ROWS = 2048
+_GPU_FACTOR = 32
+"""A GPU takes so many times more at once: it has no small cache to fit, and launches are dear."""
 
 
 class Shard:
@@ -27,7 +30,7 @@ class Shard:
     def __init__(self, dataset: Dataset, info: ShardInfo, resident: bool) -> None:
         encoder, scaling, device = dataset.manifest.encoder, dataset.preprocessor, dataset.device
         columns = _read(dataset, info)
-        self._device, self._signal = device, encoder.signal
+        self._device, self._signal, self._forward = device, encoder.signal, info.forward
         self._numbers = columns["numbers"].to(device)
         self._tensors = [columns[name].to(device) for name in columns if name.startswith("tensor")]
         self._categories = columns["categories"].to(device)
@@ -45,13 +48,17 @@ class Shard:
         if encoder.signal and info.signal_name:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)
-            self._starts = np.cumsum(self._lengths) - self._lengths
+            self._starts = signal_starts(
+                self._lengths, columns["start"].numpy() if encoder.stream else None
+            )
             self._mean = scaling.signal.multiplying(columns["mean"]).to(device)
             self._spread = (columns["spread"] / scaling.signal.scale).to(device)
             nth = np.arange(len(self._row_of)) - (np.cumsum(counts) - counts)[self._row_of]
             self.offsets = nth * (encoder.signal.window_step or 0)
 
     def training(self, split: int | None) -> np.ndarray:
+        if self._forward and split is not None:
+            return np.flatnonzero(self.folds < split)
         return np.flatnonzero(self.folds != (-2 if split is None else split))
 
     def held_out(self, split: int | None) -> np.ndarray:
@@ -62,7 +69,7 @@ class Shard:
 
     def batches(self, units: np.ndarray, size: int, training: bool = False) -> Iterator[Batch]:
         rows = self._row_of[units]
-        on_device = torch.from_numpy(rows).to(self._device)  # once, not at every step
+        on_device = torch.from_numpy(rows).to(self._device, non_blocking=True)
         columns = [self._numbers, self._categories, self._targets, self._weights, self._image]
         parts = [_gathered(column, on_device, size) for column in (*columns, *self._tensors)]
         for start, part in zip(range(0, len(units), size), zip(*parts, strict=True), strict=True):
@@ -88,7 +95,7 @@ class Shard:
         if training:
             goes_on = offsets + 2 * size <= self._lengths[rows]
             following = self._file.windows(starts + size * goes_on, size)
-            ends = torch.from_numpy(~goes_on).to(self._device)
+            ends = torch.from_numpy(~goes_on).to(self._device, non_blocking=True)
             batch.following = following.masked_fill(ends[:, None, None], torch.nan)
 
 
@@ -98,7 +105,8 @@ def _gathered(column: Tensor | None, rows: Tensor, size: int) -> Iterator[Any]:
         yield from (None for _ in range(0, len(rows), size))
         return
     batch_bytes = size * column.shape[1:].numel() * column.element_size()
-    step = size * max(_GATHERED_BYTES // max(batch_bytes, 1), 1)
+    most = _GATHERED_BYTES * (1 if column.is_cpu else _GPU_FACTOR)
+    step = size * max(most // max(batch_bytes, 1), 1)
     for start in range(0, len(rows), step):
         yield from column.index_select(0, rows[start : start + step]).split(size)
 
@@ -161,6 +169,11 @@ class Dataset:
         self.schema = manifest.encoder.schema
         rows = _SCORED_VALUES // max(self.schema.row_values, 1)
         self.scoring_batch = min(max(rows, 1), _SCORED_ROWS)
+
+    def batch_within(self, multiply_adds: float, cost: float) -> int:
+        """The rows to score at once, given what a CPU may spend on them and what one costs."""
+        factor = 1 if self.device.type == "cpu" else _GPU_FACTOR
+        return factor * min(self.scoring_batch, math.ceil(multiply_adds / cost))
 
     def shard(self, index: int) -> Shard:
         return self._cache.get(self, self.manifest.shards[index])

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.layout import Notice, Preparation
@@ -21,11 +22,13 @@ from pg_automl.data.features.derived import derived_numbers
 from pg_automl.data.features.leaks import warn_of_leaks
 from pg_automl.data.features.learning import complete_inputs, describe_inputs
 from pg_automl.data.kinds.vector import tensor_input
+from pg_automl.data.kinds.window import WindowSignals
 from pg_automl.data.probe import Probe
 from pg_automl.data.rows.copies import find_copies
-from pg_automl.data.rows.extraction import Backbones, extract
+from pg_automl.data.rows.extraction import Backbones, Extractor
 from pg_automl.data.rows.holdout import Holdout, Splitter
 from pg_automl.data.rows.selection import select_for_fit, select_for_model
+from pg_automl.data.rows.tuning import Tuner
 from pg_automl.data.scaling import signal_range, signal_scaling
 from pg_automl.data.shards import Manifest, SelectedRows, ShardWriter, signal_source, window_counts
 from pg_automl.data.splitting import TRAINING
@@ -34,6 +37,7 @@ from pg_automl.data.targets.reading import split_targets
 from pg_automl.data.targets.skew import scaled_target, with_log
 from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.hyperparameters.config import KERAS
+from pg_automl.models.pretrained.backbone import Backbone
 
 _DEFAULT_WINDOW = 64
 _LEAK_SAMPLE = 20_000
@@ -47,6 +51,7 @@ class Preparer:
     _targets: tuple[Target, ...]
     _rows: SelectedRows
     _holdout: Splitter
+    _tuned = False
 
     def __init__(
         self,
@@ -80,11 +85,25 @@ class Preparer:
         self._plan_holdout()
 
     @property
-    def row_count(self) -> int:
-        return len(self._rows.index)
+    def forward(self) -> bool:
+        """`describe` made several folds, and the run of each learns only from earlier ones."""
+        return False
+
+    def fine_tune(self, device: torch.device) -> dict[str, Backbone]:
+        """By name, the backbones that there was time to improve, on the training side alone."""
+        self.describe(1)
+        tuner = Tuner(
+            self._spool, self._extractor, self._outcomes(None, all_rows=True), ~self._training
+        )
+        tuned = tuner.tune(device, derive(self._seed, "fine-tuning"))
+        self._first_notices += tuner.notices
+        self._tuned = bool(tuned)
+        return tuned
 
     def describe(self, folds: int) -> Encoder:
         """Split the rows, and learn from the training side all but the signal's scaling."""
+        if folds > 1 and self._tuned:
+            raise BadData("a fine-tuned backbone has seen the rows that folds would hold out")
         spool, rows = self._spool, self._rows
         inputs = self._split(folds, None)
         # What counts as a copy depends on which columns turn out to be features.
@@ -123,6 +142,8 @@ class Preparer:
             encoder = replace(encoder, targets=self._scaled_targets(probe))
         writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy, completed)
         shards = writer.write(folder, derive(self._seed, "shards"), all_new=not learning)
+        if self.forward:
+            shards = tuple(replace(shard, forward=True) for shard in shards)
         if encoder.signal and learning:
             scaling = signal_scaling(
                 writer.lengths[training], writer.means[training], writer.spreads[training]
@@ -166,15 +187,16 @@ class Preparer:
         spool, rows, seed = self._spool, self._rows, derive(self._seed, "pretrained")
         held = rows.index >= spool.rows - spool.validation_rows
         strata = held + 2 * (rows.targets[:, 0] if self._task == "classification" else 0)
-        self._rows = extract(spool, self._how, backbones, rows, strata, seed, self._first_notices)
+        self._extractor = Extractor(spool, self._how, backbones, rows)
+        self._rows = self._extractor.extract(rows, strata, seed, self._first_notices)
+        self.resolved["pretrained_rows"] = len(self._rows.index)
 
     def _split(self, folds: int, originals: np.ndarray | None) -> tuple[Input, ...]:
         """Assign the folds, and learn the inputs from the training side."""
         spool, rows, layout = self._spool, self._rows, self._spool.layout
         self.notices = list(self._first_notices)
         rows.folds = self._holdout.folds(folds, originals, self.notices)
-        # With folds every row trains in most of them, and they share one scaling.
-        self._training = (rows.folds == TRAINING) | (folds > 1)
+        self._training = self._encoded_from(folds)
         if self._trained:
             return self._trained.inputs
         if self._tensors:
@@ -182,8 +204,12 @@ class Preparer:
             return tuple(tensor_input(c.name, c.shape, divisor) for c in layout.features)
         return describe_inputs(spool, self._how, self._outcomes(originals), self.notices)
 
-    def _outcomes(self, originals: np.ndarray | None) -> Outcomes:
-        rows, training = self._rows, self._training
+    def _encoded_from(self, folds: int) -> np.ndarray:
+        """The rows that the encoder learns from. Folds share one, which also serves their refit."""
+        return (self._rows.folds == TRAINING) | (folds > 1)
+
+    def _outcomes(self, originals: np.ndarray | None, all_rows: bool = False) -> Outcomes:
+        rows, training = self._rows, self._training | all_rows
         return Outcomes(
             () if self._task == "embedding" else self._targets,
             rows.index[training],
@@ -191,6 +217,7 @@ class Preparer:
             None if rows.weights is None else rows.weights[training],
             rows.folds[training],
             lambda: self._holdout.related(originals)[training],
+            self.forward,
         )
 
     def _scaled_targets(self, probe: Probe | None) -> tuple[Target, ...]:
@@ -211,6 +238,8 @@ class Preparer:
         rows = self._rows.index[self._training]
         source = signal_source(self._spool, self._encoder.inputs, rows)
         assert source
+        if isinstance(source, WindowSignals):  # each channel has a range of its own
+            return signal
 
         def readings() -> Iterator[np.ndarray]:
             for row in rows.tolist():

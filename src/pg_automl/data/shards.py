@@ -10,10 +10,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, WrongType
+from pg_automl.common.errors import BadData, InvalidParameter, WrongType
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays, DiskArray, Values
 from pg_automl.data.encoder import Encoder, Input, SignalInput
@@ -21,6 +22,7 @@ from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.pretrained import Extracted, Pretrained
+from pg_automl.data.kinds.window import WindowSignals
 from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
 from pg_automl.data.spool import Spool
 
@@ -40,6 +42,8 @@ class ShardInfo:
     held: tuple[int, ...] = ()
     """Units in each fold."""
     signal_name: str | None = None
+    forward: bool = False
+    """A fold's run learns only from the rows of earlier folds, and those of none."""
 
     @property
     def files(self) -> list[str]:
@@ -49,6 +53,8 @@ class ShardInfo:
         return self.held[split] if split is not None and split < len(self.held) else 0
 
     def training(self, split: int | None) -> int:
+        if self.forward and split is not None:
+            return self.units - sum(self.held[split:])
         return self.units - self.held_out(split)
 
 
@@ -79,6 +85,11 @@ class SelectedRows:
     weights: np.ndarray | None
     folds: np.ndarray
 
+    def at(self, places: np.ndarray) -> SelectedRows:
+        """Only those rows. Their folds must not have been assigned yet."""
+        weights = None if self.weights is None else self.weights[places]
+        return SelectedRows(self.index[places], self.targets[places], weights, self.folds)
+
 
 def record_type(encoder: Encoder) -> np.dtype:
     channels = len(encoder.signal.channels) if encoder.signal else 0
@@ -90,13 +101,29 @@ def record_type(encoder: Encoder) -> np.dtype:
             *((name, dtype, (width,)) for name, (dtype, width) in encoder.fields.items()),
             ("mean", np.float32, (channels,)),
             ("spread", np.float32, (channels,)),
+            *[("start", np.int64)] * bool(encoder.signal and encoder.stream),
             ("weight", np.float32),
             ("fold", np.int32),
         ]
     )
 
 
-def signal_source(spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray) -> SignalSource | None:
+def signal_starts(lengths: np.ndarray, starts: np.ndarray | None) -> np.ndarray:
+    """In a shard's file of readings. Only the windows of a stream overlap, and record theirs."""
+    return np.cumsum(lengths) - lengths if starts is None else starts
+
+
+def signal_source(
+    spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray
+) -> SignalSource | WindowSignals | None:
+    windows: list[Any] = [spool.features[item.name] for item in inputs if item.kind == "window"]
+    if windows:
+        if arrays := [item.name for item in inputs if item.kind == "signal"]:
+            raise InvalidParameter(
+                f'"{arrays[0]}" is a signal, and so are the windows of the stream',
+                "A model takes one. Leave the column out with exclude.",
+            )
+        return WindowSignals(windows)
     if spool.layout.readings:
         return spool.readings
     columns = [(_arrays(spool, item), item.size) for item in inputs if item.field == "signal"]
@@ -134,7 +161,8 @@ class ShardWriter:
         self.lengths = np.zeros(len(rows.index), np.int64)
         self._copier = None
         if self._source and encoder.signal:
-            self._copier = SignalCopier(self._source, encoder.signal, spool.name_of)
+            if not isinstance(self._source, WindowSignals):
+                self._copier = SignalCopier(self._source, encoder.signal, spool.name_of)
             self.lengths = self._source.lengths[rows.index]
             self._check_windows()
         self.means, self.spreads = np.zeros((2, len(rows.index), *self._type["mean"].shape))
@@ -145,8 +173,10 @@ class ShardWriter:
 
         `all_new` says that the encoder was learnt from other rows.
         """
-        rows = len(self._rows.index)
-        size = rows * self._type.itemsize + self.lengths.sum() * self._type["mean"].itemsize
+        rows, readings = len(self._rows.index), self.lengths.sum()
+        if isinstance(self._source, WindowSignals):
+            readings = min(readings, self._source.readings)
+        size = rows * self._type.itemsize + readings * self._type["mean"].itemsize
         count = math.ceil(size / SHARD_BYTES)
         count = min(count if count == 1 else math.ceil(count / 4) * 4, rows)  # deals evenly
         shard_of = np.arange(rows) * count // rows
@@ -215,13 +245,10 @@ class ShardWriter:
         if unordered:
             records = _taken(records, np.argsort(records["place"]))
         size, signal_name = records.nbytes, None
-        if self._copier:
+        if self._source and self._encoder.signal:
             signal_name, places = f"{disk.path.name}-signal", records["place"]
             with disk.path.with_name(signal_name).open("wb") as file:
-                for place in places.tolist():
-                    self._check()
-                    row = int(self._rows.index[place])
-                    self.means[place], self.spreads[place] = self._copier.copy(row, file)
+                self._write_signals(records, file)
                 size += file.tell()
             records["mean"], records["spread"] = self.means[places], self.spreads[places]
         if unordered or self._source:
@@ -229,6 +256,19 @@ class ShardWriter:
         units = window_counts(records["length"], self._encoder.signal)
         held = np.bincount(records["fold"] + 1, units)[1:].astype(int)
         return ShardInfo(disk.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
+
+    def _write_signals(self, records: np.ndarray, file: BinaryIO) -> None:
+        places, rows = records["place"], self._rows.index[records["place"]]
+        if isinstance(self._source, WindowSignals):
+            written = self._source.write(rows, file)
+            records["start"], self.means[places], self.spreads[places] = written
+            return
+        assert self._copier
+        if self._encoder.stream:
+            records["start"] = signal_starts(records["length"], None)
+        for place, row in zip(places.tolist(), rows.tolist(), strict=True):
+            self._check()
+            self.means[place], self.spreads[place] = self._copier.copy(row, file)
 
     def _check_shapes(self) -> None:
         for item in self._encoder.in_field("vectors", "image"):

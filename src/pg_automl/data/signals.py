@@ -47,7 +47,7 @@ class SignalFile:
                     raise EOFError(f"{self._path.name} is cut short")
                 rest = rest[count:]
         self._buffer[:padded].view(-1, tile).sub_(self._center).mul_(self._factor)
-        return self._buffer[:size].view(-1, self.channels).to(self._device)
+        return self._buffer[:size].view(-1, self.channels).to(self._device, non_blocking=True)
 
     def gather(self, starts: list[int], sizes: list[int]) -> Tensor:
         """(len(starts), longest, channels), padded with zeros."""
@@ -59,7 +59,8 @@ class SignalFile:
     def windows(self, starts: np.ndarray, size: int) -> Tensor:
         if self._whole is None:
             return self.gather(starts.tolist(), [size] * len(starts))
-        return self._whole[torch.from_numpy(starts[:, None] + np.arange(size)).to(self._device)]
+        places = torch.from_numpy(starts[:, None] + np.arange(size))
+        return self._whole[places.to(self._device, non_blocking=True)]
 
 
 class ShardSignals(Signals):

@@ -193,8 +193,9 @@ def test_a_planned_search_resumes_and_the_client_predicts(new_database):
         ({"time_step": "1 month 2 days"}, "22023", "mixes months"),
         ({"window_size": 10**6}, "54000", "window_size"),
         ({"horizon": 3}, "22023", "go together"),
-        ({"family": "signal_net"}, "22023", "cannot read a stream"),
-        ({"automl_params": "folds=3"}, "22000", "later than its own"),
+        ({"family": "signal_net, trees"}, "22023", "beside a family that reads whole windows"),
+        ({"family": "cnn"}, "22023", "cannot do this task"),
+        ({"automl_params": "folds=30"}, "22000", "too few rows or times"),
     ],
 )
 def test_a_fit_is_refused(db, said, arguments, sqlstate, text):

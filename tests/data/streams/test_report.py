@@ -46,6 +46,21 @@ def test_a_reading_is_reported_with_its_history(automl, shared):
     assert abs(float(worst)) <= largest * 1.001
 
 
+def test_rows_without_a_time_are_among_what_was_left_out(automl, shared):
+    shared.execute("""CREATE VIEW undated AS SELECT "<b>unit", load, wear,
+        nullif(ts, '2026-01-05') AS ts FROM mill""")  # fmt: skip
+    with pytest.warns(UserWarning, match="which are skipped"):
+        automl.fit("undated", "dated_model", target="wear", **STREAM)
+    assert "is NULL in 5 rows, which are skipped" in part(automl.report("dated_model"), "left-out")
+
+
+def test_a_detector_says_that_it_learnt_from_a_sample(automl, shared):
+    shared.execute("""CREATE TABLE many AS SELECT noise() AS load, noise() AS hum
+        FROM generate_series(1, 100500)""")  # fmt: skip
+    automl.fit("many", "sampled", task="anomaly", **CHEAP)
+    assert "a sample: 100,000 of the 100,500 rows" in part(automl.report("sampled"), "left-out")
+
+
 def test_a_forecast_is_drawn_with_its_band(automl):
     automl.fit("mill", "hum_model", task="forecast", target="hum", horizon=12, **STREAM)
     page = automl.report("hum_model", "mill")

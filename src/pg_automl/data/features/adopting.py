@@ -25,7 +25,8 @@ def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[No
     used = list(trained.columns)
     given = [column.name for column in layout.features]
     if not layout.chosen and (further := [name for name in given if name not in used]):
-        notices.append(Notice(f"left out, as in the earlier fit: {', '.join(further)}"))
+        text = f"left out, as in the earlier fit: {', '.join(further)}"
+        notices.append(Notice(text, left_out=True))
         given = [name for name in given if name in used]
     if set(given) != set(used):
         raise _unlike("features", used, given)

@@ -45,7 +45,7 @@ def describe_inputs(
         left_out.append(f"{item.name} (an image; a model takes one image or one signal)")
     _check_arrays(inputs, spool)
     if left_out:
-        notices.append(Notice(f"left out: {', '.join(left_out)}"))
+        notices.append(Notice(f"left out: {', '.join(left_out)}", left_out=True))
     if not inputs and not spool.layout.readings:
         raise BadData(
             "there is no feature to learn from",

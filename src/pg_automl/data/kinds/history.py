@@ -76,12 +76,7 @@ class History(Kind):
         return values if isinstance(values, np.ndarray) else list(map(self._summarised, values))
 
     def _summarised(self, value: Any) -> np.ndarray:
-        channel, readings = channel_of(self.item), as_array(self.item.name, value)
-        if readings.ndim != 1:
-            raise WrongType(
-                f'"{self.item.name}" must be an array of its recent readings, not {shown(value)}',
-                "Give them a step apart, with the latest last.",
-            )
+        channel, readings = channel_of(self.item), recent_readings(self.item.name, value)
         readings = np.append(math.nan, readings)[-channel.window :]
         stop = np.array([len(readings)])
         starts = [np.maximum(stop - span, 0) for span in spans_of(channel.window)]
@@ -90,8 +85,18 @@ class History(Kind):
         return summaries
 
 
+def recent_readings(name: str, value: Any) -> np.ndarray:
+    if (readings := as_array(name, value)).ndim != 1:
+        raise WrongType(
+            f'"{name}" must be an array of its recent readings, not {shown(value)}',
+            "Give them a step apart, with the latest last.",
+        )
+    return readings
+
+
 def channel_of(item: Input) -> Channel:
     channel = serial.load(Channel, item.state)
     sound = 1 <= channel.window <= MAX_WINDOW and channel.unit > 0
-    require(sound and item.shape == (summary_count(channel.window),), "channel")
+    size = summary_count(channel.window) if sound and item.kind == "history" else 1
+    require(sound and item.shape == (size,), "channel")
     return channel

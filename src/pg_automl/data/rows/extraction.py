@@ -42,49 +42,58 @@ class Backbones:
     seconds: float = math.inf
 
 
-def extract(
-    spool: Spool,
-    how: Preparation,
-    backbones: Backbones,
-    rows: SelectedRows,
-    strata: np.ndarray,
-    seed: int,
-    notices: list[Notice],
-) -> SelectedRows:
-    """Put features in the place of each column that a backbone reads. Returns the rows reached.
+class Extractor:
+    """Puts features in the place of each column that a backbone reads."""
 
-    If time runs out, those are a sample with each of the `strata` in proportion.
-    """
-    deadline = time.monotonic() + backbones.seconds
-    kinds = _kinds(spool, how, backbones, rows.index)
-    order = _in_proportion(strata, np.random.default_rng(seed))[: how.pretrained_rows]
-    index, done = rows.index[order], 0
-    stores = {slot: _Store(spool, slot) for slot in kinds}
-    streams = [kind.features(_values(spool.columns[slot], index)) for slot, kind in kinds.items()]
-    for row, *found in zip(index.tolist(), *streams, strict=True):
-        spool.check()
-        for store, features in zip(stores.values(), found, strict=True):
-            store.add(row, features)
-        if (done := done + 1) >= _LEAST_ROWS and time.monotonic() > deadline:
-            break
-    for slot, store in stores.items():
-        spool.columns[slot] = store.in_order(kinds[slot])
-    if done < len(rows.index):
-        text = (
-            f"skipped {len(rows.index) - done:,} of the {len(rows.index):,} rows, since "
-            "max_seconds left no time for their pretrained features"
-        )
-        notices.append(Notice(text, warning=True))
-    kept = np.sort(order[:done])
-    weights = None if rows.weights is None else rows.weights[kept]
-    return SelectedRows(rows.index[kept], rows.targets[kept], weights, rows.folds)
+    def __init__(
+        self, spool: Spool, how: Preparation, backbones: Backbones, rows: SelectedRows
+    ) -> None:
+        self._spool, self._most_rows = spool, how.pretrained_rows
+        self.deadline = time.monotonic() + backbones.seconds
+        self.kinds = _kinds(spool, how, backbones, rows.index)
+        self.sources = {slot: spool.columns[slot] for slot in self.kinds}
+        self.seconds = 0.0
+        """That the first extraction took."""
+
+    def extract(
+        self, rows: SelectedRows, strata: np.ndarray, seed: int, notices: list[Notice]
+    ) -> SelectedRows:
+        """Returns the rows reached. If time runs out, those are a sample with each of the `strata`
+        in proportion."""
+        order = _in_proportion(strata, np.random.default_rng(seed))[: self._most_rows]
+        started = time.monotonic()
+        columns, done = self.columns(self.kinds, rows.index[order], self.deadline)
+        self._spool.columns |= columns
+        self.seconds = time.monotonic() - started
+        if done < len(rows.index):
+            text = (
+                f"skipped {len(rows.index) - done:,} of the {len(rows.index):,} rows, since "
+                "max_seconds left no time for their pretrained features"
+            )
+            notices.append(Notice(text, warning=True, left_out=True))
+        return rows.at(np.sort(order[:done]))
+
+    def columns(
+        self, kinds: Mapping[str, Pretrained], index: np.ndarray, deadline: float = math.inf
+    ) -> tuple[dict[str, Extracted], int]:
+        """By slot, the features of those rows; and how many of the rows there was time for."""
+        stores = {s: _Store(self._spool, f"{s} {k.extraction.digest}") for s, k in kinds.items()}
+        streams = [kind.features(values_of(self.sources[s], index)) for s, kind in kinds.items()]
+        done = 0
+        for row, *found in zip(index.tolist(), *streams, strict=True):
+            self._spool.check()
+            for store, features in zip(stores.values(), found, strict=True):
+                store.add(row, features)
+            if (done := done + 1) >= _LEAST_ROWS and time.monotonic() > deadline:
+                break
+        return {slot: store.in_order(kinds[slot]) for slot, store in stores.items()}, done
 
 
 class _Store:
     """One column's features on disk, in the order in which they were computed."""
 
-    def __init__(self, spool: Spool, slot: str) -> None:
-        self._path = spool.folder / f"{slot} features"
+    def __init__(self, spool: Spool, name: str) -> None:
+        self._path = spool.folder / name
         self._disk = DiskArray(self._path.with_suffix(".unordered"), np.float32)
         self._places, self._count = np.full(spool.rows, -1), 0
 
@@ -156,7 +165,7 @@ def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input |
             f'{base.name} reads 1 or 3 channels, and "{column.name}" has {channels}'
         )
     filled = rows.outcomes.rows[np.diff(column.offsets)[rows.outcomes.rows] > 0]
-    sample = np.concatenate(list(_values(column, evenly(filled, _SAMPLE_ROWS))), axis=None)
+    sample = np.concatenate(list(values_of(column, evenly(filled, _SAMPLE_ROWS))), axis=None)
     black, white = np.nanquantile(sample, [0.001, 0.999]).tolist()
     white = white if white > black else max(float(np.nanmax(sample)), black + 1e-6)
     found = replace(base, side=_side(max(height, width)), shape=shape, black=black, white=white)
@@ -167,7 +176,7 @@ def _side(longest: Any) -> int:
     return SIDES[0] if longest <= SIDES[0] else SIDES[1]
 
 
-def _values(column: Spooled, index: np.ndarray) -> Iterator[Any]:
+def values_of(column: Spooled, index: np.ndarray) -> Iterator[Any]:
     """Arrays may be large, and texts are slow to find one at a time."""
     if isinstance(column, Arrays):
         yield from (column.values(row, row + 1)[0] for row in index.tolist())

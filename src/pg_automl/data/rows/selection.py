@@ -100,7 +100,7 @@ def _labelled(labelled: np.ndarray, notices: list[Notice]) -> np.ndarray:
 
 def _tell_skipped(kept: np.ndarray, why: str, notices: list[Notice]) -> None:
     if skipped := len(kept) - int(kept.sum()):
-        notices.append(Notice(f"skipped {skipped} row{'s' * (skipped > 1)} {why}"))
+        notices.append(Notice(f"skipped {skipped} row{'s' * (skipped > 1)} {why}", left_out=True))
 
 
 def _check_sides(spool: Spool, index: np.ndarray) -> None:

@@ -17,24 +17,27 @@ from pg_automl.data.streams.forecasts import ForecastRows, target_cells
 from pg_automl.data.streams.grid import Grid
 from pg_automl.data.streams.timeline import Timeline
 
-_ALONE = "which have no history"
 _LEAST_HISTORY = 8
 
 
 def summarise(
     spool: Spool, encoder: Encoder, since: float | None, notices: list[Notice]
 ) -> np.ndarray:
-    """Give the spool its channels' summaries. Returns the rows that have them, as a mask."""
+    """Give the spool its channels' windows or summaries. Returns the rows wanted, as a mask."""
     assert encoder.stream
     timeline, wanted = Timeline(spool), np.ones(spool.rows, bool)
-    notices += timeline.remarks(_ALONE) + _spacing(timeline, encoder)
+    notices += timeline.remarks(keeps_untimed=True) + _spacing(timeline, encoder)
     if since is not None:
         wanted[timeline.order] = timeline.times >= since
         if not wanted.any():
             raise BadData("no reading is as late as since")
     slots = {column.name: slot for slot, column in readings.channel_columns(spool).items()}
-    channels = {slots[i.name]: channel_of(i) for i in encoder.inputs if i.kind == "history"}
-    readings.summarise(spool, timeline, encoder.stream, channels, np.flatnonzero(wanted))
+    items = [item for item in encoder.inputs if item.kind in ("history", "window")]
+    channels = {slots[item.name]: channel_of(item) for item in items}
+    if any(item.kind == "window" for item in items):
+        readings.lay_out(spool, timeline, encoder.stream, channels)
+    else:
+        readings.summarise(spool, timeline, encoder.stream, channels, np.flatnonzero(wanted))
     return wanted
 
 
@@ -44,7 +47,7 @@ def observe(spool: Spool, encoder: Encoder, notices: list[Notice]) -> Derived:
     timeline = Timeline(spool) if encoder.stream else None
     observed = Observed(spool, timeline, encoder.stream, np.arange(spool.rows))
     if timeline:
-        notices += timeline.remarks(_ALONE) + _spacing(timeline, encoder)
+        notices += timeline.remarks(keeps_untimed=True) + _spacing(timeline, encoder)
     notices += observed.strangers(encoder.normal)
     return observed.derive(encoder.normal)
 
@@ -109,7 +112,7 @@ def _forecast_rows(
     timeline = Timeline(spool)
     notices += _spacing(timeline, encoder)
     if not spool.validation_rows:  # a future table may repeat the past
-        notices += timeline.remarks("which are skipped")
+        notices += timeline.remarks()
     grid = Grid(timeline, encoder.stream.step)
     targets = target_cells(spool, grid, spool.rows - spool.validation_rows)
     rows = ForecastRows(spool, grid, targets, encoder.stream, encoder.forecaster)

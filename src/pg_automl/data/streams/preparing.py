@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, counted, shown
+from pg_automl.common.errors import BadData, counted
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.limits import MAX_ANOMALY_COLUMNS, check_limit
 from pg_automl.common.seeds import derive
@@ -26,17 +26,25 @@ from pg_automl.data.streams.anomalies import Observed
 from pg_automl.data.streams.derived import Derived, one_thread
 from pg_automl.data.streams.forecasts import FURTHEST, ForecastRows, corrections, target_cells
 from pg_automl.data.streams.grid import Grid
-from pg_automl.data.streams.holdout import FixedHoldout, SeriesHoldout, are_lives, latest
+from pg_automl.data.streams.holdout import (
+    FixedHoldout,
+    LatestHoldout,
+    SeriesHoldout,
+    are_lives,
+    latest,
+)
 from pg_automl.data.streams.timeline import Timeline
 from pg_automl.data.values.outcomes import Outcomes
 
 _MOST_READINGS, _MOST_SUMMARIES = 500_000, 8_000_000
 """That a fit learns from: in rows, and in rows times channels. Neighbours say much the same."""
+_FEWEST_WINDOWS, _MOST_WINDOWS, _MOST_WINDOW_VALUES = 1000, 10_000, 32_000_000
+"""Likewise, for a family that reads every step of a window."""
+_SHORTEST_SIGNAL, _USUAL_SIGNAL = 16, 256
 _MOST_FORECASTS = 60_000
 _MOST_OBSERVED, _OBSERVED_VALUES = 100_000, 1_000_000
 _ANOMALY_WINDOW = 16
 _FEWEST_NORMAL = 20
-_SKIPPED = "which are skipped"
 
 
 def preparer_for(
@@ -76,21 +84,18 @@ class TimedPreparer(Preparer):
             self._first_notices.append(Notice(text))
             return
         held = latest(timeline.times[places], share, spool.layout.time.name)
-        self._holdout = FixedHoldout(held)
-        if held.any():
-            count = counted(int(held.sum()), "row")
-            self._first_notices.append(Notice(f"held out: the latest {count}"))
-        if held.any() and classes is not None:
-            self._first_notices += _one_sided(self._targets[0], classes, held)
+        self._holdout = LatestHoldout(held, timeline.times[places], self._targets[0], classes)
+
+    @property
+    def forward(self) -> bool:
+        return isinstance(self._holdout, LatestHoldout) and bool(self._rows.folds.max() > 0)
 
     def _remark(self) -> None:
         if not self._timeline.timed.all():
-            self._first_notices.append(self._timeline.remarks(_SKIPPED)[0])
+            self._first_notices.append(self._timeline.remarks()[0])
 
     def _keep(self, places: np.ndarray) -> None:
-        rows = self._rows
-        weights = None if rows.weights is None else rows.weights[places]
-        self._rows = SelectedRows(rows.index[places], rows.targets[places], weights, rows.folds)
+        self._rows = self._rows.at(places)
 
     def _copies(self, inputs: tuple[Input, ...]) -> np.ndarray | None:
         """A row that comes again later is no leak: so will the rows to be predicted."""
@@ -118,23 +123,27 @@ class ReadingsPreparer(TimedPreparer):
             window = readings.choose_window(
                 spool, timeline, step, channels, rows.index[probed], outcomes.values(probed)
             )
-            said.append(
-                Notice(f"a window of {counted(window, 'step')} did best; window_size sets another")
-            )
-        self._stream, self.resolved = Stream(step, window), {"window_size": window}
+            found = f"a window of {counted(window, 'step')} did best"
+            if self._how.wants_signal and window < _SHORTEST_SIGNAL:
+                window, found = _SHORTEST_SIGNAL, f"the window is {_SHORTEST_SIGNAL} steps"
+            said.append(Notice(f"{found}; window_size sets another"))
+        self._stream, self.resolved["window_size"] = Stream(step, window), window
         channels = {slot: replace(channel, window=window) for slot, channel in channels.items()}
-        readings.summarise(spool, timeline, self._stream, channels, np.sort(rows.index))
+        if not self._how.wants_signal:
+            readings.summarise(spool, timeline, self._stream, channels, np.sort(rows.index))
+        else:
+            readings.lay_out(spool, timeline, self._stream, channels)
         del self._timeline
 
     def _remark(self) -> None:
-        self._first_notices += self._timeline.remarks(_SKIPPED)
+        self._first_notices += self._timeline.remarks()
 
     def _keep(self, places: np.ndarray) -> None:
         most = min(_MOST_READINGS, _MOST_SUMMARIES // max(len(self._spool.features), 1))
-        if len(places) > most:
-            text = f"the fit learns from a sample: {most:,} of the {len(places):,} readings"
-            self._first_notices.append(Notice(f"{text}, each with its whole window"))
-        super()._keep(evenly(places, most))
+        if self._how.wants_signal:
+            values = (self._how.window_size or _USUAL_SIGNAL) * max(len(self._spool.features), 1)
+            most = min(max(_MOST_WINDOW_VALUES // values, _FEWEST_WINDOWS), _MOST_WINDOWS)
+        super()._keep(_sample(places, most, True, self._first_notices))
 
     def _copies(self, inputs: tuple[Input, ...]) -> None:
         """Readings that are alike have histories that are not."""
@@ -151,6 +160,10 @@ class ReadingsPreparer(TimedPreparer):
 
     def _completed(self, encoder: Encoder) -> Encoder:
         return replace(encoder, stream=self._stream)
+
+    def _encoded_from(self, folds: int) -> np.ndarray:
+        """A stream's scaling owes nothing to its latest rows."""
+        return self._rows.folds < folds - 1 if self.forward else super()._encoded_from(folds)
 
 
 class DerivedPreparer(Preparer):
@@ -215,7 +228,7 @@ class ForecastPreparer(DerivedPreparer):
         spool, how, said = self._spool, self._how, self._first_notices
         assert how.horizon
         timeline = Timeline(spool)
-        said += timeline.remarks(_SKIPPED)
+        said += timeline.remarks()
         grid = Grid(timeline, timeline.step(how.time_step, said))
         series = self._series(grid, how.horizon)
         seasons = forecaster.choose_seasons(series)
@@ -230,7 +243,7 @@ class ForecastPreparer(DerivedPreparer):
         if self._forecaster.steady:
             text = "the past did not foretell the changes, so the forecast is the latest value"
             said.append(Notice(f"{text}; family => 'auto' searches all the same"))
-            self.resolved = {"family": "baseline"}
+            self.resolved["family"] = "baseline"
         rows = ForecastRows(spool, grid, series.targets, self._stream, self._forecaster)
         self._add_sample(rows, series, seasons[0], how.horizon)
         facts = rows.derived.facts.read()
@@ -303,14 +316,15 @@ class AnomalyPreparer(DerivedPreparer):
         rows = np.arange(spool.rows)
         if spool.layout.time:
             timeline = Timeline(spool)
-            said += timeline.remarks(_SKIPPED)
+            said += timeline.remarks()
             step = timeline.step(how.time_step, said)
             self._stream = Stream(step, how.window_size or _ANOMALY_WINDOW)
             rows = timeline.order[timeline.timed]
         if (held := self._held_as_asked()) is None:
             held = self._latest_of_each(timeline)
         most = min(_MOST_OBSERVED, _OBSERVED_VALUES // len(spool.features))
-        observed = Observed(spool, timeline, self._stream, evenly(rows, most))
+        rows = _sample(rows, most, timeline is not None, said)
+        observed = Observed(spool, timeline, self._stream, rows)
         held = held[observed.rows]
         if (few := int((~held).sum())) < _FEWEST_NORMAL:
             raise BadData(f"{counted(few, 'training row')} cannot show what is normal", "Add rows.")
@@ -333,16 +347,14 @@ class AnomalyPreparer(DerivedPreparer):
         return replace(encoder, stream=self._stream, normal=self._normal)
 
 
+def _sample(rows: np.ndarray, most: int, windowed: bool, notices: list[Notice]) -> np.ndarray:
+    if len(rows) > most:
+        what = "readings, each with its whole window" if windowed else "rows"
+        text = f"the fit learns from a sample: {most:,} of the {len(rows):,} {what}"
+        notices.append(Notice(text, left_out=True))
+    return evenly(rows, most)
+
+
 def _cycles_only(times: list[Input]) -> tuple[Input, ...]:
     """Nor is a later time unusual."""
     return tuple(replace(item, trend=False, usual=(-1e300, 1e300)) for item in times if item.cycles)
-
-
-def _one_sided(target: Target, classes: np.ndarray, held: np.ndarray) -> list[Notice]:
-    for side, rows in (("earlier", ~held), ("held-out", held)):
-        counts = np.bincount(classes[rows], minlength=len(target.labels))
-        if not counts.all():
-            label = shown(target.parts[counts.argmin()])
-            text = f'no {side} row has the class {label} of "{target.name}"'
-            return [Notice(f"{text}; group_col holds out whole groups instead", warning=True)]
-    return []

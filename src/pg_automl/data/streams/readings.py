@@ -1,4 +1,4 @@
-"""A class or a number for each reading: each channel becomes the summaries of its window."""
+"""A class or a number for each reading: each channel becomes its window, or summaries of it."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pg_automl.common.layout import Notice
 from pg_automl.common.streams import Step, Stream
 from pg_automl.data.columns import Spooled
 from pg_automl.data.kinds.history import Summaries
+from pg_automl.data.kinds.window import Readings
 from pg_automl.data.probe import out_of_fold
 from pg_automl.data.scaling import moments, scalar_scaling
 from pg_automl.data.spool import Spool
@@ -92,6 +93,24 @@ def summarise(
         for block in blocks:
             column.disk.append(block)
         spool.columns[slot] = column
+
+
+def lay_out(
+    spool: Spool, timeline: Timeline, stream: Stream, channels: Mapping[str, Channel]
+) -> None:
+    """Put `Readings` in the place of the channels, for a family that reads whole windows."""
+    windows, everywhere = Windows(timeline, stream), np.arange(spool.rows)
+    starts, stops = windows.starts(everywhere, stream.window), windows.stops(everywhere)
+    spans = np.empty((spool.rows, 2), np.int32 if spool.rows < 2**31 else np.int64)
+    spans[timeline.order, 0] = np.maximum(starts, stops - stream.window)
+    spans[timeline.order, 1] = stops
+    del windows, everywhere, stops
+    for slot, channel in channels.items():
+        spool.check()
+        values = channel.standardised(spool.columns[slot].numbers()[timeline.order])
+        path = spool.folder / f"{slot} readings"
+        column = spool.columns[slot] = Readings(spool.columns[slot].column, path, channel, spans)
+        column.disk.append(Totals(values).filled(starts))
 
 
 def _summaries(

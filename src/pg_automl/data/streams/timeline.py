@@ -66,12 +66,14 @@ class Timeline:
         earlier, later = Clock(step, self.layout).steps(self._neighbours())
         return later - earlier
 
-    def remarks(self, untimed: str) -> list[Notice]:
-        """`untimed` says what becomes of a row that has no time."""
+    def remarks(self, keeps_untimed: bool = False) -> list[Notice]:
+        """`keeps_untimed` says that the caller still uses a row that has no time."""
         assert self.layout.time
         name, found = self.layout.time.name, []
         if count := int((~self.timed).sum()):
-            found.append(Notice(f'"{name}" is NULL in {counted(count, "row")}, {untimed}', True))
+            fate = "have no history" if keeps_untimed else "are skipped"
+            text = f'"{name}" is NULL in {counted(count, "row")}, which {fate}'
+            found.append(Notice(text, warning=True, left_out=not keeps_untimed))
         if count := int(self._repeats().sum()):
             text = f'"{name}" repeats within a series in {counted(count, "row")}'
             text += "; readings of one time are taken together"

@@ -25,9 +25,12 @@ class Outcomes:
         weights: np.ndarray | None,
         folds: np.ndarray,
         related: Callable[[], np.ndarray],
+        forward: bool = False,
     ) -> None:
         """`related` gives each row a number, which those share that must stay together."""
         self._targets, self._values, self._folds, self._related = targets, values, folds, related
+        self.forward = bool(forward and folds.max() > 0)
+        """The `folds` follow the time, so what is learnt for a row must come from earlier ones."""
         self.rows = rows
         """Of the spool."""
         self.weights = np.ones(len(rows)) if weights is None else weights

@@ -71,6 +71,11 @@ class Totals:
         found[any_known] = self.values[self._known[self._counts[stops[any_known]] - 1]]
         return found
 
+    def filled(self, starts: np.ndarray) -> np.ndarray:
+        """Every reading, or else the last known one since its entry of `starts`, or else zero."""
+        found = self.last(starts, np.arange(1, len(starts) + 1))
+        return np.nan_to_num(found).clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+
     def summaries(
         self, own: np.ndarray, starts: list[np.ndarray], stops: np.ndarray, window: int
     ) -> np.ndarray:

@@ -69,7 +69,7 @@ class Bag:
         if outcomes.width:
             scores, offsets, crossed = cross_fit(
                 matrix, outcomes.values(places), outcomes.weights[places], outcomes.folds[places],
-                len(np.unique(outcomes.units[places])), check,
+                len(np.unique(outcomes.units[places])), check, outcomes.forward,
             )  # fmt: skip
         bag._project(scores, offsets, _topics(matrix[:_TOPIC_ROWS, :leading], topics))
         return bag, np.hstack([crossed, matrix @ bag._projection[:, outcomes.width :]])

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 
 from pg_automl.common.errors import InvalidParameter, WrongType
-from pg_automl.common.layout import Column, Layout, Readings
+from pg_automl.common.layout import Column, Layout, Notice, Readings
 from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
@@ -170,7 +170,7 @@ def _default_features(
         db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
     if left := sorted(set(others).difference(usable), key=others.index):
         reasons = (f"{a.name} ({_why_unusable(a)})" for a in left)
-        db.notify(f"left out: {', '.join(reasons)}")
+        db.notify(Notice(f"left out: {', '.join(reasons)}", left_out=True))
     return usable
 
 

@@ -73,7 +73,7 @@ class InputReader:
                 continue
             own = types.get(column.name)
             base = self._base(own) if own else column.base or self._base(column.type)
-            if feature.kind == "history" and not isinstance(value, list | str):
+            if feature.kind in ("history", "window") and not isinstance(value, list | str):
                 values[column.name] = value  # for its kind to refuse
             elif _is_array(feature):
                 shapes[column.name], flat = _flattened(column.name, self._parsed(value), base)
@@ -135,7 +135,7 @@ class InputReader:
 
 def _is_array(feature: Feature) -> bool:
     """A channel of a table of readings, or of a stream, is one too."""
-    return feature.column.kind == "array" or feature.kind in ("signal", "history")
+    return feature.column.kind == "array" or feature.kind in ("signal", "history", "window")
 
 
 def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:

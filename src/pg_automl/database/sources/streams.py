@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType, shown
-from pg_automl.common.layout import DATE_TYPES, Column, Layout, Preparation
+from pg_automl.common.layout import DATE_TYPES, Column, Layout, Notice, Preparation
 from pg_automl.common.limits import MAX_HORIZON, MAX_WINDOW, check_limit
 from pg_automl.common.streams import DAY, SECOND, Step
 from pg_automl.database.interface import Database
@@ -18,6 +18,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 
 HORIZON = Parameter(int, low=1)
 _NUMERIC = ("number", "integer")
+_WINDOW_FAMILIES = {"signal_net", "intervals"}
 _FAMILIES = {"auto", "baseline", "linear", "trees", "mlp", "gaussian_process", "module"}
 _INTERVAL = """
 SELECT 12 * pg_catalog.date_part('year', i) + pg_catalog.date_part('month', i) AS months,
@@ -110,10 +111,13 @@ def _check(given: StreamArguments, how: Preparation, streams: bool) -> None:
         return
     if given.signal_table is not None:
         raise InvalidParameter("signal_table cannot be given for a stream, or for anomalies")
-    if others := set(how.families) - _FAMILIES:
+    whole_windows = how.task not in ("forecast", "anomaly") and how.wants_signal
+    if others := set(how.families) - (_WINDOW_FAMILIES if whole_windows else _FAMILIES):
+        beside = " beside a family that reads whole windows" if whole_windows else ""
         raise InvalidParameter(
-            f"family {shown(min(others))} cannot read a stream, or detect anomalies",
-            "Use linear, trees, mlp or gaussian_process; or leave family out.",
+            f"family {shown(min(others))} cannot do this task{beside}",
+            "Use linear, trees, mlp or gaussian_process; or leave family out. For a class or a "
+            "number, signal_net and intervals can take their place.",
         )
 
 
@@ -144,7 +148,8 @@ def _for_task(
     if others := [feature for feature in features if feature not in usable]:
         if layout.chosen:
             require_kind(others[0], "feature", _NUMERIC, "a number or a boolean for anomalies")
-        db.notify(f"left out: {', '.join(f'{a.name} (type {a.type})' for a in others)}")
+        reasons = (f"{other.name} (type {other.type})" for other in others)
+        db.notify(Notice(f"left out: {', '.join(reasons)}", left_out=True))
     if not usable:
         raise InvalidParameter("there is no number or boolean to find anomalies in")
     return replace(layout, features=tuple(feature.column for feature in usable))
