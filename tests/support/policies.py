@@ -16,7 +16,7 @@ from pg_automl.search.jobs import Blend, Evaluation, Position, RunState, Update
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
 from pg_automl.search.policies import ending, policy_type
-from pg_automl.search.policies.steps import AddTrial, Close, Propose, Round, Weigh
+from pg_automl.search.policies.steps import AddTrial, Close, Overlap, Propose, Round, Weigh
 from pg_automl.search.trial import Trial
 from pg_automl.service.fitting import samplers
 
@@ -38,6 +38,8 @@ def own_x(job):
 
 
 class Search:
+    soonest = staticmethod(lambda rounds: rounds[0])
+
     def __init__(
         self, method, params="", *, loss=own_x, space=None, seed=0, weights=None, gain=0.1, **plan
     ):
@@ -89,6 +91,16 @@ class Search:
                 step.add(ledger, Blend(tuple(weights), 1.0, Evaluation(0, 0, {}, {"loss": loss})))
             case Round():
                 self._train(step)
+            case Overlap(rounds):
+                self._overlap(rounds)
+
+    def _overlap(self, rounds):
+        """Sends all, and ends the one that `soonest` picks."""
+        sent = [replace(step, entrants=[entrant]) for step in rounds for entrant in step.entrants]
+        for step in sent:
+            ((trial, i),) = step.entrants
+            self.ledger.send(trial, step.stop, i)
+        self._train(self.soonest(sent))
 
     def _train(self, step):
         self.rounds.append(step)

@@ -69,9 +69,9 @@ def state(db, model="m"):
     return getattr(progress(db, model), "state", None)
 
 
-def until(condition):
+def until(condition, seconds=PATIENCE):
     """Wait for `condition()` to give something true, and return that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)

@@ -16,6 +16,8 @@ _LEAST_TRAINING_SHARE = 0.15
 _LARGEST_REFIT_SHARE = 0.4
 _REFIT_SLOWDOWN = 1.5
 """A refit has more rows than a searched run, and fewer runs to share a cohort with."""
+_FORWARD_SLOWDOWN = 2.5
+"""In its place where folds follow the time, and their runs see half of the rows on average."""
 
 
 class Budget:
@@ -43,4 +45,5 @@ class Budget:
         wanted *= ledger.plan.search.get("replicas", 1)
         pace = (time.monotonic() - self._training_began) / max(done, 1)
         most = _LARGEST_REFIT_SHARE * (self._deadline - self._training_began)
-        return float(min(_REFIT_SLOWDOWN * pace * wanted, most))
+        slowdown = _FORWARD_SLOWDOWN if ledger.plan.forward else _REFIT_SLOWDOWN
+        return float(min(slowdown * pace * wanted, most))

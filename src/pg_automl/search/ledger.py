@@ -176,5 +176,5 @@ class Ledger:
         names = [run.state.weights for t in closed + made + alive for _, run in self.members(t)]
         names += [run.state.checkpoint for trial in alive for run in trial.runs]
         names += [trial.initial for trial in alive]
-        names += self.plan.starting.values()
+        names += [*self.plan.starting.values(), *self.plan.preparation.fine_tuned.values()]
         return {name for name in names if name}

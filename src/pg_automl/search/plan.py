@@ -45,6 +45,8 @@ class Plan:
     """Configurations to train in full before any others, in rounds."""
     bagged: tuple[str, ...] = ()
     """Families that are not refitted: the average of their folds' models is the better model."""
+    forward: bool = False
+    """Its folds follow the time, and each run learns only from the rows before its own."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""

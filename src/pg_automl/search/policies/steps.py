@@ -75,6 +75,13 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """Have these rounds under way side by side, until some trial ends its own."""
+
+    rounds: list[Round]
+
+
+@dataclass(frozen=True)
 class Close:
     trials: list[Trial]
     status: Status
@@ -100,4 +107,4 @@ class Weigh:
         return ensemble
 
 
-Step = Propose | AddTrial | Round | Close | Weigh
+Step = Propose | AddTrial | Round | Overlap | Close | Weigh

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pg_automl.common.errors import AutomlError
 from pg_automl.search.jobs import Job, Position, RunState, Update
 from pg_automl.search.plan import Plan
-from pg_automl.service.cluster import segment
+from pg_automl.service.cluster import segment, together
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.training.grouping import Grouper
@@ -136,6 +136,7 @@ class RunsWork(Work):
     def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
         self.training, self.jobs, self.name = training, tuple(jobs), uuid.uuid4().hex
         self.learner = learner_of(training.plan, jobs[0])
+        self.uses_gpu = self.learner.uses_gpu
 
     def _task(self, time_slice: TimeSlice) -> Task:
         training, jobs = self.training, self.jobs
@@ -166,9 +167,17 @@ class CohortWork(RunsWork):
         self.shard = next((phase.shard for phase in program[position.phase :]), None)
         seconds = training.grouper.cost(first).seconds(len(jobs))
         self.remaining = seconds * (first.stop - position.clock)
+        if self.learner.data_parallel:
+            self.team = first.config.settings()["data_parallel"]
 
     def task(self, shards: Collection[int], seconds: float) -> Task:
-        return self._task(TimeSlice(self.jobs, shards, seconds))
+        task = self._task(TimeSlice(self.jobs, shards, seconds))
+        if self.team == 1:
+            return task
+        # Every member reads every shard. Nothing is parked, since the next team may be another.
+        everything = range(len(self.training.workload.manifest.shards))
+        time_slice = replace(task.arguments[0], shards=everything, name=None)
+        return replace(task, function=together.train, arguments=(time_slice,), shards=everything)
 
     def finished(self, result: SliceResult) -> list[Work]:
         if result.parked:
