@@ -12,28 +12,17 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-import torch
 from pytest_postgresql import factories
 from pytest_postgresql.janitor import DatabaseJanitor
 
 from pg_automl.admin import extension
 from pg_automl.admin.sandbox import Sandbox
 from pg_automl.admin.sandbox.server import PORT, SUPERUSER
+from tests.support.devices import pytest_configure, pytest_runtest_setup  # noqa: F401
 from tests.support.sandboxes import temporary_sandbox
 
 _PREFIX = f"test_{secrets.token_hex(4)}"  # several runs may share one sandbox
 _numbers = itertools.count()
-
-
-def pytest_configure():
-    # As on a segment. Beside other busy processes, torch's threads take ten times as long.
-    torch.set_num_threads(1)
-
-
-def pytest_runtest_setup(item):
-    gpu = item.get_closest_marker("gpu")
-    if gpu and not (torch.cuda.is_available() or torch.backends.mps.is_available()):
-        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")

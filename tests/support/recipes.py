@@ -3,11 +3,43 @@
 import numpy as np
 import torch
 
+from pg_automl.hyperparameters.keys import COMPILE, FIT
+from pg_automl.hyperparameters.optimizers import OPTIMIZERS
 from pg_automl.training import blobs
 from tests.support.training import Rig, config
 
 SMALL = {"depth": 1, "width": 8}
 LINEAR = {"depth": 0}
+RECIPES = {
+    **{name: {"optimizer": {"name": name, "lr": 0.02}} for name in OPTIMIZERS},
+    "LBFGS": {"optimizer": {"name": "LBFGS", "max_iter": 3}, "batch_size": None, "l2": 0.01},
+    "penalties": {"l1": 0.01, "l2": 0.01},
+    "clipping": {"clip_norm": 0.1, "clip_value": 0.02},
+    "one_cycle": {"lr_schedule": "one_cycle"},
+    "cosine": {"lr_schedule": "cosine", "warmup_epochs": 0.5},
+    "exponential": {"lr_schedule": "exponential", "decay_epochs": 0.5, "staircase": True},
+    "plateau": {"lr_schedule": "plateau", "decay_epochs": 1, "decay_rate": 0.5, "min_delta": 1},
+    "average": {"ema_decay": 0.8},
+    "float16": {"amp": "float16"},
+    "smoothing": {"label_smoothing": 0.1},
+    "class_weight": {"class_weight": "balanced"},
+    "balanced_sampling": {"balanced_sampling": True},
+    "mini_epochs": {"mini_epochs": 3},
+    "cap": {"max_validation_rows": 7},
+    "patience": {"patience": 1, "min_delta": 1, "start_epoch": 1, "monitor": "auc"},
+    "convergence": {"min_movement": 10, "start_epoch": 2},
+    # So fast that the loss leaps about, and a stop often finds weights that beat the best.
+    "restore_best": {"restore_best": True, "optimizer": {"name": "Adam", "lr": 0.4}},
+    "freeze": {"freeze": ["hidden"]},
+    "recent": {"keep_checkpoints": 2},
+    "restart": {"restart_on_nan": True, "optimizer": {"name": "SGD", "lr": 0.1}},
+}
+
+
+def configured(keys):
+    keys = {"optimizer": {"name": "Adam", "lr": 0.02}, "batch_size": 20} | keys
+    compiled, fit = ({k: v for k, v in keys.items() if k in group} for group in (COMPILE, FIT))
+    return config(model=SMALL | {"dropout": 0.1}, compile=compiled, fit=fit)
 
 
 def classes_rig(folder, rows=200, noise=0.0, **options):

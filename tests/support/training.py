@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
-import pytest
 import torch
 
 from pg_automl.common.layout import Column, Layout, Preparation
@@ -24,9 +23,6 @@ from pg_automl.search.jobs import Job, Position, RunState
 from pg_automl.search.plan import Plan
 from pg_automl.training import blobs
 from pg_automl.training.loop import Loop, TimeSlice
-
-GPU = "cuda:0" if torch.cuda.is_available() else "mps"
-DEVICES = ["cpu", pytest.param(GPU, marks=pytest.mark.gpu)]
 
 
 def array_send(values, oid=701, code=">f8"):

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from pg_automl.models.mlp.stack import DERIVATIVES, PlainMlpStack
-from tests.support.training import DEVICES, Rig, config
+from tests.support.devices import DEVICES
+from tests.support.training import Rig, config
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(100, 4))

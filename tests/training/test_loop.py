@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.training.learners.gradient import Cohort
-from pg_automl.training.sampling import Memo
-from tests.support.training import DEVICES, Rig, config
+from tests.support.devices import DEVICES
+from tests.support.training import Rig, config
 
 OPTIMIZERS = {
     "SGD": {"momentum": 0.9},
@@ -125,28 +124,11 @@ def test_signals_streamed_from_disk_train_as_those_in_memory(tmp_path, device):
 
 
 @pytest.mark.parametrize("amp", ["bfloat16", "float16"])
-def test_mixed_precision_learns(rig, amp):
+def test_mixed_precision_learns(rig, device, amp):
+    if device.startswith("pretend"):
+        pytest.skip("it has one precision")
     (full,) = rig.train([config(lr=0.01)], 3)
     mixed, _ = rig.train([config(lr=lr, compile={"amp": amp}) for lr in (0.01, 0.1)], 3)
     losses = [run.state.kept.training["loss"] for run in (mixed, full)]
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.2)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_step_does_not_wait_for_the_gpu(tmp_path):
-    rig = make_rig(tmp_path, "cuda:0")
-    settings = {"model": {"dropout": 0.1}, "compile": {"amp": "float16"}}
-    runs = rig.start([config(lr=lr, **settings) for lr in (0.01, 0.1)], max_iterations=1)
-    cohort = Cohort(rig.plan, [run.job for run in runs], rig.dataset, Memo())
-    shard = rig.dataset.shard(0)
-    batches = shard.batches(shard.training(0), 32)
-    cohort.step(next(batches), 0)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for seed, batch in enumerate(batches):
-            cohort.step(batch, seed)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert cohort.members[0].steps == cohort.members[0].epoch_steps

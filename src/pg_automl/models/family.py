@@ -9,7 +9,7 @@ predict is in its `state_dict`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
@@ -45,6 +45,11 @@ class Network(nn.Module):
         `batches()` yields the training rows of the first shard: a random sample of them, or all
         when they are few. If this can take over a tenth of a second, make it a generator.
         """
+        return None
+
+    def initialised(self) -> tuple[Hashable, nn.Module] | None:
+        """A key, and the part that `initialise` sets, if that follows from the key and the rows
+        alone. A segment then works it out once for all runs."""
         return None
 
     def penalty(self) -> Tensor | None:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Params
 
@@ -47,7 +48,8 @@ class Augment(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and (self.shift or self.angle or self.zoom or self.flip)):
             return x
-        right, down, turn, zoom, mirror = 2 * torch.rand(5, len(x), device=x.device) - 1
+        draws = whole_batch.drawn(lambda rows: torch.rand(5, rows, device=x.device), len(x), dim=1)
+        right, down, turn, zoom, mirror = 2 * draws - 1
         scale = 1 + self.zoom * zoom
         cos, sin = scale * (self.angle * turn).cos(), scale * (self.angle * turn).sin()
         side = torch.where(mirror < 0, -1, 1) if self.flip else 1

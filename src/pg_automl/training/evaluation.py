@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Generator, Sequence
 
 import numpy as np
@@ -41,7 +40,7 @@ class Evaluator:
         self._validates = manifest.validates(self._split)
         self._kept_side = heads and ("validation" if self._validates else "training")
         cost = cost_of(first.plan.architecture(first.job.config), first.network, schema)
-        self._batch = min(dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
+        self._batch = dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
 
     def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:
         """A shard's units to score. `brief` spends no more on training rows than on held-out."""

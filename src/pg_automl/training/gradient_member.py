@@ -46,11 +46,14 @@ class GradientMember(Member):
         self.on_gradient = self._hooks("on_gradient")
         self._penalties = self._hooks("penalties")
 
-    def step(self, closure: Callable[[], Tensor]) -> None:
+    def rate(self) -> float:
+        """The factor on the learning rate of the coming step."""
         rate = 1.0
         for factor in self._rates:
             rate *= factor()
-        self.optimizer.step(rate, closure)
+        return rate
+
+    def stepped(self) -> None:
         self.steps += 1
         for hook in self._after_step:
             hook()

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.keys import COMPILE, FIT
 from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models.registry import family_named
@@ -25,19 +26,22 @@ class Grouper:
     def __init__(self, plan: Plan, manifest: Manifest, gpus: bool) -> None:
         self._plan, self._manifest, self._gpus = plan, manifest, gpus
         self._costs: dict[str, Cost] = {}
+        self._shapes: dict[str, str] = {}
+        """By a configuration's identity: what it must share with the others of its cohort."""
 
     def cost(self, job: Job) -> Cost:
         """Raises if the job cannot be trained."""
-        key = self._key(job)
+        key = f"{self._shape(job.config)} {job.split}"
         if key not in self._costs:
             learner = learner_of(self._plan, job)
-            self._costs[key] = learner.cost(self._plan, job, self._manifest, self._gpus)
+            gpus = self._gpus and learner.uses_gpu
+            self._costs[key] = learner.cost(self._plan, job, self._manifest, gpus)
         return self._costs[key]
 
     def cohorts(self, jobs: Sequence[Job]) -> list[list[Job]]:
         groups: dict[str, list[Job]] = defaultdict(list)
         for job in sorted(jobs, key=lambda job: (job.key, job.run)):
-            groups[self._key(job)].append(job)
+            groups[f"{self._shape(job.config)} {job.split} {job.start} {job.stop}"].append(job)
         costs = {key: self.cost(group[0]) for key, group in groups.items()}
         cuts = {key: math.ceil(len(groups[key]) / cost.widest) for key, cost in costs.items()}
 
@@ -69,12 +73,15 @@ class Grouper:
             group[i :: best_cuts[k]] for k, group in groups.items() for i in range(best_cuts[k])
         ]
 
-    def _key(self, job: Job) -> str:
-        architecture = self._plan.architecture(job.config)
+    def _shape(self, config: Config) -> str:
+        if (identity := config.identity()) in self._shapes:
+            return self._shapes[identity]
+        architecture = self._plan.architecture(config)
         family, keys = family_named(architecture.family), COMPILE | FIT
         own = {name for name, parameter in family.parameters.items() if parameter.per_member}
         model = {k: v for k, v in family.resolve(architecture.params).items() if k not in own}
-        settings = job.config.settings()
+        settings = config.settings()
         shared = {k: v for k, v in settings.items() if not keys[k].per_member}
         rhythm = checks(settings), searches_lines(settings["optimizer"])
-        return json.dumps([architecture.family, model, shared, rhythm, job.split], sort_keys=True)
+        shape = json.dumps([architecture.family, model, shared, rhythm], sort_keys=True)
+        return self._shapes.setdefault(identity, shape)

@@ -19,6 +19,7 @@ from pg_automl.training import blobs, phases
 from pg_automl.training.building import size_of
 from pg_automl.training.evaluation import Evaluator
 from pg_automl.training.learners import learner_of
+from pg_automl.training.learners.base import Learner
 from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
 from pg_automl.training.sampling import Memo
@@ -69,7 +70,7 @@ class Loop:
 
     def __init__(
         self, plan: Plan, dataset: Dataset, time_slice: TimeSlice, check: Callable[[], object],
-        memo: Memo | None = None,
+        memo: Memo | None = None, learner: type[Learner] | None = None,
     ) -> None:  # fmt: skip
         """`check` raises if the work is no longer wanted, and is true once the round is halted."""
         self._plan, self._dataset, self._check = plan, dataset, check
@@ -81,7 +82,8 @@ class Loop:
         self._begin(time_slice)
         self._job = time_slice.jobs[0]
         self._position = self._job.state.position
-        self._learner = learner_of(plan, self._job)(plan, time_slice.jobs, dataset, memo or Memo())
+        learner = learner or learner_of(plan, self._job)
+        self._learner = learner(plan, time_slice.jobs, dataset, memo or Memo())
         self._members = self._learner.members
         self._evaluator = Evaluator(dataset, self._learner)
         self._changed, self._scored, self._cut_short = True, False, False

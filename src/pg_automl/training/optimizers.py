@@ -1,4 +1,4 @@
-"""A member's optimizer. It sees the member's weights as one flat row of its cohort's."""
+"""A member's optimizer, which sees its weights as one flat row of its cohort's; and a cohort's."""
 
 from __future__ import annotations
 
@@ -148,8 +148,8 @@ class FusedAdam:
         amsgrad: bool = False,
     ) -> None:
         self._kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
-        self._lr = lr
-        self._options: dict[str, Any] = {
+        self.lr, self.decoupled = lr, decoupled
+        self.options: dict[str, Any] = {
             "beta1": betas[0],
             "beta2": betas[1],
             "weight_decay": 0.01 * decoupled if weight_decay is None else weight_decay,
@@ -159,19 +159,73 @@ class FusedAdam:
         }
         names = ["mean", "square", "largest"] if amsgrad else ["mean", "square"]
         self._moments = {name: torch.zeros_like(weights) for name in names}
-        self._steps, self._counter = 0, weights.new_zeros(())
+        self.steps, self._counter = 0, weights.new_zeros(())
         mean, square, *largest = self._moments.values()
-        self._tensors: Any = ([weights], [weights.grad], [mean], [square], largest, [self._counter])
+        self.tensors: Any = ([weights], [weights.grad], [mean], [square], largest, [self._counter])
 
     def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
-        self._steps += 1
-        self._counter.fill_(self._steps)
-        self._kernel(*self._tensors, lr=self._lr * rate, **self._options)
+        self.steps += 1
+        self._counter.fill_(self.steps)
+        self._kernel(*self.tensors, lr=self.lr * rate, **self.options)
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self._steps, **self._moments}
+        return {"steps": self.steps, **self._moments}
 
     def load(self, state: dict[str, Any]) -> None:
-        self._steps = int(state["steps"])
+        self.steps = int(state["steps"])
         for name, moment in self._moments.items():
             moment.copy_(state[name])
+
+
+class CohortAdam:
+    """Steps all members with one call of the fused kernel, where a launch costs more than the
+    arithmetic. The kernel takes one rate, so it only finds the directions. The rates and counts
+    are then on the device, where a CUDA graph reads them afresh."""
+
+    def __init__(self, own: Sequence[FusedAdam], weights: Tensor, gradient: Tensor) -> None:
+        """`weights` and `gradient` have a row for each member."""
+        self.own, self._weights, self._gradient = own, weights, gradient
+        self._options: dict[str, Any] = own[0].options | {"weight_decay": 0.0}
+        self._directions, self._rates = torch.zeros_like(weights), weights.new_zeros(len(own), 1)
+        rows, *self._tensors = (
+            [tensor for part in parts for tensor in part]
+            for parts in zip(*(adam.tensors for adam in own), strict=True)
+        )
+        self._rows = list(self._directions[:, : len(rows[0])])
+        for adam, counter in zip(own, self._tensors[-1], strict=True):
+            counter.fill_(adam.steps)
+        decays = [
+            [[adam.options["weight_decay"] * (adam.decoupled == kind)] for adam in own]
+            for kind in (False, True)
+        ]
+        self._coupled, self._decoupled = (
+            torch.tensor(decay).to(weights, non_blocking=True) if any(map(any, decay)) else None
+            for decay in decays
+        )
+
+    @staticmethod
+    def suits(own: Sequence[Optimizer]) -> bool:
+        shared = [a.options | {"weight_decay": 0} for a in own if isinstance(a, FusedAdam)]
+        return len(shared) == len(own) and all(options == shared[0] for options in shared)
+
+    @property
+    def state(self) -> list[Tensor]:
+        """All that a step changes."""
+        return [self._weights, *(tensor for part in self._tensors[1:] for tensor in part)]
+
+    def prepare(self, rates: Sequence[float]) -> None:
+        """The host's part of the coming step."""
+        for adam in self.own:
+            adam.steps += 1
+        scaled = [[adam.lr * rate] for adam, rate in zip(self.own, rates, strict=True)]
+        self._rates.copy_(torch.tensor(scaled), non_blocking=True)
+
+    def step(self) -> None:
+        if self._coupled is not None:
+            self._gradient.addcmul_(self._weights, self._coupled)
+        self._directions.zero_()
+        torch._foreach_add_(self._tensors[-1], 1)
+        torch._fused_adam_(self._rows, *self._tensors, lr=1.0, **self._options)
+        if self._decoupled is not None:
+            self._directions.addcmul_(self._weights, self._decoupled, value=-1)
+        self._weights.addcmul_(self._directions, self._rates)

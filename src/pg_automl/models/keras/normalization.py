@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from pg_automl.models import whole_batch
 from pg_automl.models.keras.basic import ANY_AXIS
 from pg_automl.models.keras.layer import Layer, Shape
 
@@ -72,7 +73,7 @@ class BatchNormalization(Normalization):
         if self.frozen or not self.training:
             return self.normalise(x, *stored)
         others = [axis for axis in range(-x.dim(), 0) if axis not in self.axes]
-        variance, mean = torch.var_mean(x.float(), others, correction=0, keepdim=True)
+        variance, mean = whole_batch.var_mean(x.float(), others)
         for moving, seen in zip(stored, (mean, variance), strict=True):
             moving.lerp_(seen.detach()[0], 1 - self.momentum)
         return self.normalise(x, mean, variance)

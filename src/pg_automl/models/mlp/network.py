@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from pg_automl.common.schema import Schema
+from pg_automl.models import whole_batch
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
@@ -79,6 +80,10 @@ class MlpNetwork(Network):
         if self.bins is not None:
             yield from self.bins.place(batches(), self.heads, self.params["fill_bins"])
 
+    def initialised(self) -> tuple[Hashable, nn.Module] | None:
+        key = "bins", self.params["bins"], self.params["fill_bins"]
+        return None if self.bins is None else (key, self.bins)
+
     def fixed_inputs(self, batch: Batch) -> Tensor:
         """The inputs that pass through no trainable weight, so that a cohort can share them."""
         numbers = flat_numbers(batch)
@@ -102,9 +107,13 @@ class MlpNetwork(Network):
 
     def kept(self, batch: Batch, rate: float | Tensor) -> Tensor:
         """Dropout's factors: (width, rows) for each rate. The draw does not depend on the rates."""
-        rows, device = len(batch), batch.numbers.device
-        if not self.params["sliding_dropout"]:
-            return (torch.rand(self.width, rows, device=device) >= rate) / (1 - rate)
-        # On a CPU, a draw for every unit of every row takes longer than the layer's product.
-        factors = (torch.rand(1, self.width + rows - 1, device=device) >= rate) / (1 - rate)
-        return factors.squeeze(-2).unfold(-1, rows, 1)
+        device = batch.numbers.device
+
+        def factors(rows: int) -> Tensor:
+            if not self.params["sliding_dropout"]:
+                return (torch.rand(self.width, rows, device=device) >= rate) / (1 - rate)
+            # On a CPU, a draw for every unit of every row takes longer than the layer's product.
+            line = (torch.rand(1, self.width + rows - 1, device=device) >= rate) / (1 - rate)
+            return line.squeeze(-2).unfold(-1, rows, 1)
+
+        return whole_batch.drawn(factors, len(batch), dim=-1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from pg_automl.models import whole_batch
 from pg_automl.models.batch import Signals
 
 
@@ -14,7 +15,9 @@ class Mixed(Signals):
     def __init__(self, signals: Signals, amount: float) -> None:
         self._signals, self.lengths, self.sizes = signals, signals.lengths, signals.sizes
         rows, channels = signals.mean.shape
-        noise = signals.mean.new_empty(rows, channels, channels).normal_()
+        noise = whole_batch.drawn(
+            lambda count: signals.mean.new_empty(count, channels, channels).normal_(), rows
+        )
         self._blend = amount * channels**-0.5 * noise
         self._blend.diagonal(dim1=1, dim2=2).add_(1)
         self.mean = _blended(signals.mean[:, None], self._blend)[:, 0]

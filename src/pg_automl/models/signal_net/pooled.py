@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.common.schema import Schema, SignalShape
+from pg_automl.models import whole_batch
 from pg_automl.models.activations import activation
 from pg_automl.models.batch import Batch, Signals
 from pg_automl.models.family import Params
@@ -111,7 +112,7 @@ class Pooled(Compressing):
         parts, lengths = None, signals.lengths
         if self.training and (self.shift or self.crop):
             parts = self._random_parts(signals.sizes)
-            lengths = lengths.new_tensor([len(part) for part in parts])
+            lengths = torch.tensor([len(part) for part in parts]).to(lengths, non_blocking=True)
         frames = inputs.ceiling(lengths, self.layout.kernel)
         if torch.compiler.is_exporting() or self._fits(signals.sizes):
             whole = self._frames(signals, parts)
@@ -136,7 +137,7 @@ class Pooled(Compressing):
     def _random_parts(self, sizes: list[int]) -> list[range]:
         """The readings of each row to train on. Cropping keeps one share of all, so that the
         batch is no more ragged than it was."""
-        share, *draws = torch.rand(1 + len(sizes)).tolist()
+        share, draws = torch.rand(1).item(), whole_batch.drawn(torch.rand, len(sizes)).tolist()
         parts = []
         for size, draw in zip(sizes, draws, strict=True):
             kept = math.ceil(size * (1 - self.crop * share))

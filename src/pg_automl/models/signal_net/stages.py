@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pg_automl.models import whole_batch
 from pg_automl.models.activations import activation
 from pg_automl.models.family import Params
 from pg_automl.models.signal_net.inputs import grouped
@@ -31,14 +32,14 @@ class BatchNorm(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         mean, variance = self.mean, self.variance
-        if self.training and len(x) >= _FEWEST_ROWS:
+        if self.training and whole_batch.rows(len(x)) >= _FEWEST_ROWS:
             values = x.flatten(0, -2).to(mean.dtype)
             counted = (
                 values.new_ones(len(values)) if mask is None else mask.flatten().to(mean.dtype)
             )
-            shares = counted / counted.sum()
-            mean = shares @ values
-            variance = shares @ (values - mean).square()
+            shares = counted / whole_batch.summed(counted.sum())
+            mean = whole_batch.summed(shares @ values)
+            variance = whole_batch.summed(shares @ (values - mean).square())
             # A plain mean at first, so that a trial is scored fairly after a few steps.
             momentum = self.batches.add_(1).reciprocal().clamp(min=_MOMENTUM)
             self.mean.lerp_(mean.detach().to(momentum.dtype), momentum)

@@ -50,6 +50,10 @@ class Cost:
 
 class Learner(ABC):
     members: Sequence[Member]
+    uses_gpu = False
+    """Otherwise it is left to the CPU segments, where there are any."""
+    data_parallel = False
+    """It heeds the fit key of that name."""
     hurried = False
     """The round is halted: reach something that predicts soon. It will never be resumed from."""
     settled = False

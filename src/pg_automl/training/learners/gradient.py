@@ -15,7 +15,9 @@ from torch import Tensor
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
 from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.metrics import custom_function
 from pg_automl.hyperparameters.optimizers import searches_lines
+from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
@@ -24,8 +26,10 @@ from pg_automl.search.plan import Plan
 from pg_automl.training import blobs, phases
 from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.gradient_member import GradientMember
+from pg_automl.training.graphs import StepGraph, can_capture
 from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
 from pg_automl.training.member import Member
+from pg_automl.training.optimizers import CohortAdam
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.recipes.registry import RECIPES
@@ -46,9 +50,10 @@ _ROW_ALIGNMENT = 16
 
 class Cohort(Learner):
     members: Sequence[GradientMember]
+    uses_gpu = data_parallel = True
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
-        self._plan, self._dataset = plan, dataset
+        self._plan, self._dataset, self._memo = plan, dataset, memo
         self.members = [GradientMember(plan, job, dataset) for job in jobs]
         first, self._device = self.members[0], dataset.device
         self.settings = first.settings
@@ -71,15 +76,20 @@ class Cohort(Learner):
             self._gradients = [g[m] for m in range(len(jobs)) for g in gradients.values()]
         postprocessor = Postprocessor(
             dataset.manifest.encoder, first.network, self.settings["loss"]
-        )
+        ).to(self._device, torch.float32)
         settings = [member.settings for member in self.members]
         self._criterion = Criterion(postprocessor, settings, dataset.manifest, self._device)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
         exact = self.settings["amp"] == "off" and not self._penalised and self._criterion.has_slopes
+        self._wants_losses = searches_lines(self.settings["optimizer"])
+        exact = exact and not self._wants_losses
         self._direct = self._stack if exact and isinstance(self._stack, Differentiable) else None
         self._named_gradients = gradients
         self._on_gradient = [hook for member in self.members for hook in member.on_gradient]
+        self._adam: CohortAdam | None = None
+        self.graphs: dict[int, StepGraph] = {}
+        """By the number of rows."""
 
     @classmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
@@ -119,10 +129,17 @@ class Cohort(Learner):
             stored = blobs.unpack("set of weights", (dataset.folder / job.initial).read_bytes())
             member.network.inherit(stored["weights"])
             return
+        key, part = member.network.initialised() or (None, None)
+        if part is not None and (known := self._memo.get((key, job.split))):
+            part.load_state_dict(known)
+            return
         shard, size = dataset.shard(0), dataset.scoring_batch
         torch.default_generator.manual_seed(derive(self._plan.seed, "initialise", job.key, job.run))
         batches = functools.partial(shard.batches, shard.training(job.split), size)
         yield from member.network.initialise(batches) or ()
+        if part is not None:
+            found = {name: value.clone() for name, value in part.state_dict().items()}
+            self._memo.put((key, job.split), found, sum(value.nbytes for value in found.values()))
 
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int]:
         if self.settled:
@@ -139,7 +156,7 @@ class Cohort(Learner):
         elif settings["shuffle"]:
             units = random.permutation(units)
         noise, steps = derive(self._plan.seed, "noise", *path), phase.steps[step:]
-        batches = shard.batches(units[steps.start * size : steps.stop * size], size, training=True)
+        batches = self._batches(phase.shard, units[steps.start * size : steps.stop * size], size)
         for index, batch in zip(steps, batches, strict=True):
             self.step(batch, noise + index)
             if index + 1 < steps.stop:
@@ -160,18 +177,49 @@ class Cohort(Learner):
 
     def step(self, batch: Batch, seed: int) -> None:
         """`seed` fixes this step's noise, which all members share."""
-        closure = functools.partial(self._backpropagate, batch, seed)
-        if self._direct is None:
-            closure()
+        if self._device.type != "cpu" and (adam := self._cohort_adam()):
+            self._step_together(adam, batch, seed)
         else:
-            _seed(self._device, seed)
-            slopes = functools.partial(self._criterion.slopes, batch=batch)
-            with torch.inference_mode():
-                self._direct.differentiate(batch, slopes, self._named_gradients)
-            for hook in self._on_gradient:
-                hook()
+            closure = functools.partial(self._backpropagate, batch, seed)
+            closure()
+            for member in self.members:
+                member.optimizer.step(member.rate(), closure)
         for member in self.members:
-            member.step(closure)
+            member.stepped()
+
+    def _batches(self, shard: int, units: np.ndarray, size: int) -> Iterator[Batch]:
+        return self._dataset.shard(shard).batches(units, size, training=True)
+
+    def _cohort_adam(self) -> CohortAdam | None:
+        own: list[Any] = [member.optimizer for member in self.members]
+        if not self._adam or self._adam.own != own:  # a member that restarts has a new one
+            self._adam = (
+                CohortAdam(own, self._flat, self._gradient) if CohortAdam.suits(own) else None
+            )
+            self.graphs = {}
+        return self._adam
+
+    def _step_together(self, adam: CohortAdam, batch: Batch, seed: int) -> None:
+        adam.prepare([member.rate() for member in self.members])
+
+        def step(rows: Batch, seed: int | None = None) -> None:
+            self._backpropagate(rows, seed)
+            adam.step()
+
+        if not self._capturable():
+            step(batch, seed)
+            return
+        if len(batch) not in self.graphs:
+            scales = [m.loss_scale for m in self.members if m.loss_scale is not None]
+            seeding = functools.partial(reseed, self._device)
+            self.graphs[len(batch)] = StepGraph(step, seeding, [*adam.state, *scales])
+        self.graphs[len(batch)](batch, seed)
+
+    def _capturable(self) -> bool:
+        """A stack of ours is the same kernels at every step. A network's own Python, a signal's
+        length or a custom loss may choose others."""
+        custom = custom_function(self.settings["loss"] or "") is not None
+        return self._stack.batched and not custom and can_capture(self._device)
 
     def _check_weights(self) -> None:
         """Find members that have diverged. This waits for the device."""
@@ -179,17 +227,29 @@ class Cohort(Learner):
             if not finite:
                 member.diverge("the weights")
 
-    def _backpropagate(self, batch: Batch, seed: int) -> Tensor:
-        """Fill in the gradients, and return the losses."""
-        _seed(self._device, seed)
+    def _backpropagate(self, batch: Batch, seed: int | None) -> Tensor:
+        """Fill in the gradients, and return the losses if an optimizer may want them."""
+        if seed is not None:
+            reseed(self._device, seed)
+        losses = self._differentiate(batch, seed)
+        for hook in self._on_gradient:
+            hook()
+        return losses
+
+    def _differentiate(self, batch: Batch, seed: int | None) -> Tensor:
+        if self._direct is not None:
+            slopes = functools.partial(self._criterion.slopes, batch=batch)
+            with torch.inference_mode():
+                self._direct.differentiate(batch, slopes, self._named_gradients)
+            return self._ones
         with self._precision():
             losses = self._losses(batch)
+        if (rows := whole_batch.rows(len(batch))) != len(batch):
+            losses = losses * (len(batch) / rows)
         scales = self._ones
         if self.members[0].loss_scale is not None:
             scales = torch.stack([m.loss_scale for m in self.members])  # type: ignore[misc]
-        torch._foreach_copy_(self._gradients, _differentiate(losses, self._leaves, scales))
-        for hook in self._on_gradient:
-            hook()
+        torch._foreach_copy_(self._gradients, _autograd(losses, self._leaves, scales))
         return losses
 
     def _losses(self, batch: Batch) -> Tensor:
@@ -205,7 +265,9 @@ class Cohort(Learner):
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
         if self.settings["amp"] == "off":
             return contextlib.nullcontext()
-        return torch.autocast(self._device.type, getattr(torch, self.settings["amp"]))
+        return torch.autocast(
+            self._device.type, getattr(torch, self.settings["amp"]), cache_enabled=False
+        )
 
     def _flatten(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Move all trainable weights into one buffer with a row per member, so that an optimizer
@@ -215,7 +277,7 @@ class Cohort(Learner):
         size = sum(shape.numel() for shape in shapes.values())
         padded = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
         self._flat = torch.zeros(len(self.members), padded, device=self._device)
-        gradient = torch.zeros_like(self._flat)
+        self._gradient = gradient = torch.zeros_like(self._flat)
         weights, gradients, start = {}, {}, 0
         for name, shape in shapes.items():
             span = slice(start, start + shape.numel())
@@ -231,7 +293,7 @@ class Cohort(Learner):
         return weights, gradients
 
 
-def _differentiate(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
+def _autograd(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
     """`torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
     found = torch.autograd.Variable._execution_engine.run_backward(
         (losses,), (scales,), False, False, tuple(leaves), True, False
@@ -240,7 +302,7 @@ def _differentiate(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list
     return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]
 
 
-def _seed(device: torch.device, seed: int) -> None:
+def reseed(device: torch.device, seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         torch.get_device_module(device).manual_seed(seed)

@@ -12,7 +12,8 @@ from torch.nn import functional
 from pg_automl.common.errors import InvalidParameter, choose
 from pg_automl.common.schema import Head
 from pg_automl.data.shards import Manifest
-from pg_automl.hyperparameters.metrics import is_row_function
+from pg_automl.hyperparameters.metrics import custom_function, is_row_function
+from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
 from pg_automl.training.scoring import functions
@@ -82,6 +83,11 @@ def by_function(
         actual = functional.one_hot(targets[:, 0].long(), postprocessor.head.width).to(predictions)
         return torch.stack([functions.call(name, actual, own) for own in predictions]), None
     whole = ~targets.isnan().any(1)
+    if custom_function(name) is None:  # it works row by row, and picking rows waits for a GPU
+        actual = postprocessor.scaler.undo(targets.nan_to_num(0.0))
+        known = (own.where(whole[:, None], actual.to(own)) for own in predictions)
+        losses = torch.stack([functions.call(name, actual, own) for own in known])
+        return losses.where(whole, 0.0), whole.to(predictions.dtype)
     actual = postprocessor.scaler.undo(targets[whole])
     losses = predictions.new_zeros(predictions.shape[:2])
     losses[:, whole] = torch.stack(
@@ -153,7 +159,7 @@ class Criterion:
     def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The slope of each member's loss in its outputs, both as (members, outputs, rows)."""
         assert batch.targets is not None
-        targets, scale = batch.targets.mT, self._weights[0] / len(batch)
+        targets, scale = batch.targets.mT, self._weights[0] / whole_batch.rows(len(batch))
         if self._classes is None:
             slopes, scale = (outputs - targets).masked_fill_(targets.isnan(), 0), 2 * scale
         else:
@@ -177,6 +183,7 @@ class Criterion:
                 losses = losses * self._class_weights[:, class_indices(target)]
             term = (losses if batch.weights is None else losses * batch.weights).mean(1)
             if present is not None and len(self._columns) + head.head.width > 2:
-                term = term / present.mean().clamp_min(1e-9)  # a mean over what is there
+                there = whole_batch.summed(present.sum()) / whole_batch.rows(len(batch))
+                term = term / there.clamp_min(1e-9)  # a mean over what is there
             terms.append(term if weight == 1 else weight * term)
         return terms[0] if len(terms) == 1 else torch.stack(terms).sum(0)

@@ -79,13 +79,17 @@ class Bank(Solvable):
                 groups = self._groups(signals, range(len(batch)))
                 described = torch.cat([self.views(_taken(signals, rows)) for rows in groups])
             features = torch.cat([described, inputs.scalars(batch, self.schema)], dim=1)
-            features, anchors = self.scaler(features), self.anchors.to(features.dtype)
-            parts = self.coefficients.split([head.width for head in self.schema.heads], dim=1)
+            features = self.scaler(features)
+            # In float32 that would also let a row's last digits depend on the rest of its batch.
+            exact = not torch.compiler.is_exporting() and features.device.type != "mps"
+            own = features.double() if exact else features
+            anchors, widths = self.anchors.to(own), [head.width for head in self.schema.heads]
+            parts = self.coefficients.to(own).split(widths, dim=1)
             outputs = [
-                (-process.distances(features, anchors, relevance)).exp() @ coefficients
-                for relevance, coefficients in zip(self.relevance, parts, strict=True)
+                (-process.distances(own, anchors, relevance)).exp() @ coefficients
+                for relevance, coefficients in zip(self.relevance.to(own), parts, strict=True)
             ]
-            return torch.cat(outputs, dim=1) + self.intercept
+            return torch.cat(outputs, dim=1).to(features) + self.intercept
 
     def solve(self, rows: RowSample) -> Iterator[None]:
         chosen = yield from self._choose(rows)
