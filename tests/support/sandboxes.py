@@ -4,7 +4,10 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from pg_automl.admin.sandbox import Sandbox
+from tests.support.searches import until
 
 
 @contextlib.contextmanager
@@ -25,3 +28,17 @@ def temporary_sandbox(pg_config=None, settings=None, **options):
             yield sandbox.up(**options)
         finally:
             sandbox.down()
+
+
+@contextlib.contextmanager
+def paused(pid):
+    """That process hangs for the length of the block."""
+    assert pid, "nothing runs"  # psutil would take None for this process
+    process = psutil.Process(pid)
+    process.suspend()
+    try:
+        # Its other threads go on answering until the one that was signalled gets a core.
+        until(lambda: process.status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        process.resume()

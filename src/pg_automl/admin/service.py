@@ -35,6 +35,8 @@ class ServiceOptions:
     allow_module: Sequence[str] | None = None
     allow_pretrained: Sequence[str] | None = None
     task_timeout: float | None = None
+    device: str | None = None
+    segments_per_gpu: int | None = None
 
     def given(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self).items()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pg_automl.common.errors import Corrupt
@@ -159,6 +159,8 @@ class Preparation:
     pretrained_digests: tuple[str, ...] = ()
     """With `pretrained_rows`: what the service found and had time for, kept for resuming."""
     pretrained_rows: int | None = None
+    fine_tuned: dict[str, str] = field(default_factory=dict)
+    """By a backbone's name, the blob of the weights that take the place of its own."""
     horizon: int | None = None
     time_step: Step | None = None
     shaped: bool = False
@@ -183,6 +185,8 @@ class Preparation:
 class Notice:
     text: str
     warning: bool = False
+    left_out: bool = False
+    """It tells of rows or columns that are not used. A fit stores it, so it quotes no value."""
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

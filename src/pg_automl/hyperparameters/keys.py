@@ -139,5 +139,6 @@ FIT: dict[str, Parameter] = {
     "callbacks": _own(str, convert=written_callbacks),
     "keep_checkpoints": _own(int, low=1, high=100),
     "freeze": Parameter(list, convert=part_names),
+    "data_parallel": Parameter(int, 1, low=1, high=256),
     "stages": Parameter(list, convert=lambda value: parse_stages(value, COMPILE | FIT)),
 }

@@ -19,6 +19,7 @@ from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable, 
 from pg_automl.data.kinds.pretrained import use_threads
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.service.cluster import launch, segment, tls
+from pg_automl.service.cluster.devices import Hardware
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.server import Server, check_free
 from pg_automl.service.session import Service
@@ -33,7 +34,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="pg-automl serve")
     for folder in ("--socket", "--scratch", "--state"):
         parser.add_argument(folder, type=Path, required=True)
-    parser.add_argument("--segments", type=int)
+    Hardware.add_arguments(parser)
     parser.add_argument("--memory-limit")
     parser.add_argument("--allow-uid", type=int, action="append", default=[])
     parser.add_argument("--allow-module", action="append", default=[])
@@ -51,13 +52,13 @@ def _arguments() -> argparse.Namespace:
 def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     check_free(options.socket)
     scratch = stack.enter_context(claim_scratch(options.scratch.resolve()))
-    authority, workers = tls.Authority(options.state), {}
+    authority, hardware, workers = tls.Authority(options.state), Hardware.of(options), {}
     if options.scheduler:
         security = tls.security(options.bundle.read_text()) if options.bundle else None
         client = Client(options.scheduler, security=security, set_as_default=False)
     else:
         security = tls.security(authority.issue())
-        workers = launch.nannies("", options.segments, options.memory_limit, scratch, security)
+        workers = launch.nannies("", hardware, options.memory_limit, scratch, security)
         if not workers and not options.listen:
             raise InvalidParameter("without --listen, the service needs at least one segment")
         client = launch.start(workers, options.listen, security)
@@ -74,9 +75,9 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     use_threads(max(len(workers), 1))
     segment.warm_up(threads=1)
     _await_segments(dispatcher, len(workers))
-    server = Server(
-        options.socket, Service(dispatcher, scratch, issue_bundle, hub), options.allow_uid
-    )
+    device = next((gpu for gpu in hardware.gpus() if gpu.startswith("cuda")), "cpu")
+    service = Service(dispatcher, scratch, issue_bundle, hub, device)
+    server = Server(options.socket, service, options.allow_uid)
     stack.callback(options.socket.unlink, missing_ok=True)
     threading.Thread(target=server.serve_forever, name="socket", daemon=True).start()
     log.info("ready at %s", options.socket)

@@ -34,6 +34,8 @@ class Service:
     issue_bundle: Callable[[], tuple[str, str]]
     """Returns the scheduler's address, and a bundle for joining it."""
     hub: Hub = field(default_factory=Hub)
+    device: str = "cpu"
+    """On which the service itself fine-tunes a backbone."""
     fits: RunningFits = field(default_factory=RunningFits)
     models: ModelCache = field(default_factory=ModelCache)
 

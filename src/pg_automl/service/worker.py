@@ -16,6 +16,7 @@ from distributed import Nanny, connect
 
 from pg_automl.common.errors import AutomlError, Unavailable
 from pg_automl.service.cluster import launch, tls
+from pg_automl.service.cluster.devices import Hardware
 from pg_automl.service.store import claim_scratch
 
 _START_SECONDS = 600
@@ -26,7 +27,7 @@ def main() -> None:
     parser.add_argument("address")
     parser.add_argument("--bundle", type=Path, required=True)
     parser.add_argument("--scratch", type=Path)
-    parser.add_argument("--segments", type=int)
+    Hardware.add_arguments(parser)
     parser.add_argument("--memory-limit")
     options = parser.parse_args()
     launch.configure()
@@ -55,7 +56,7 @@ async def _serve(options: argparse.Namespace, scratch: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     prefix = f"{socket.gethostname()}-{os.getpid()}-"
-    specs = launch.nannies(prefix, options.segments, options.memory_limit, scratch, security)
+    specs = launch.nannies(prefix, Hardware.of(options), options.memory_limit, scratch, security)
     nannies = [
         Nanny(address, name=name, death_timeout=_START_SECONDS, **spec)
         for name, spec in specs.items()

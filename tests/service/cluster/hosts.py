@@ -1,24 +1,30 @@
 """Other hosts: network namespaces on a bridge of our own."""
 
+import functools
 import os
 import secrets
 import shutil
 import subprocess
 import sys
-import time
+from pathlib import Path
 
 import pytest
+
+from tests.support.searches import until
+
+wait_until = functools.partial(until, seconds=300)
 
 
 def ip(command):
     subprocess.run(["ip", *command.split()], check=True, capture_output=True)
 
 
-def wait_until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+def in_a_group(pid):
+    """Whether a segment has the threads of a process group."""
+    try:
+        return any("gloo" in name.read_text() for name in Path(f"/proc/{pid}/task").glob("*/comm"))
+    except OSError:  # a thread has just ended
+        return in_a_group(pid)
 
 
 class Network:

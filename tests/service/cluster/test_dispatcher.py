@@ -52,6 +52,7 @@ def test_an_owner_with_many_fits_gets_no_more_than_one_with_one(tmp_path, monkey
         fit = workload.Workload(Store(tmp_path), manifest, None, False, [proxy])
         fit.owner, fit.number = owner, number
         shared.submit(fit, [Endless()])
+    monkeypatch.setattr(shared, "_usable", lambda: [proxy])
     for _ in range(600):
         taken = shared._take(proxy)
         turns[taken[0].number] += 1

@@ -13,7 +13,7 @@ import pytest
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.control import GetStatus, IssueBundle
 from pg_automl.service.cluster.tls import Authority
-from tests.service.cluster.hosts import Network, wait_until
+from tests.service.cluster.hosts import Network, in_a_group, wait_until
 from tests.support.sandboxes import temporary_sandbox
 from tests.support.sql import TINY_MLP, call, create_base, evaluate, fit, rows, value
 
@@ -97,6 +97,27 @@ def test_a_lost_segments_shards_are_sent_again(site):
         assert running.result().failed == 0
     assert losses(site.db, "disturbed") == pytest.approx(losses(site.db, "hopping"), rel=1e-6)
     wait_until(lambda: len({s["pid"] for s in site.remote()} - {victim["pid"]}) == 2)
+
+
+def test_one_model_on_three_hosts_survives_the_loss_of_one(site):
+    def given(segments):
+        """At a rate so low that rounding does not grow."""
+        slow = {"optimizer_params_list": [{"optimizer": "SGD", "lr": [2e-4, 1e-3, "log"]}]}
+        keys = {"batch_size": 256, "data_parallel": segments}
+        return SEARCH | {"fit_params_grid": keys, "compile_params_grid": slow}
+
+    shared = given(3)
+    wait_until(lambda: len(site.remote()) == 2)
+    fit(site.db, "wide", "alone", **given(1))
+    fit(site.db, "wide", "shared", **shared)
+    assert losses(site.db, "shared") == pytest.approx(losses(site.db, "alone"), rel=1e-4)
+    with ThreadPoolExecutor() as pool, psycopg.connect(site.dsn, autocommit=True) as other:
+        victim = site.remote()[0]
+        running = pool.submit(fit, other, "wide", "short", **shared)
+        wait_until(lambda: in_a_group(victim["pid"]))
+        os.kill(victim["pid"], signal.SIGKILL)
+        assert running.result().failed == 0
+    assert losses(site.db, "short") == pytest.approx(losses(site.db, "alone"), rel=1e-4)
 
 
 def test_another_services_bundle_is_refused(site, tmp_path, capfd):

@@ -34,6 +34,8 @@ def serve(
         Path | None, typer.Option(metavar="DIR", help="Folder for the TLS authority.")
     ] = None,
     segments: common.Segments = None,
+    device: common.Device = None,
+    segments_per_gpu: common.SegmentsPerGpu = None,
     memory_limit: common.MemoryLimit = None,
     listen: common.Listen = None,
     scheduler: Annotated[
@@ -58,6 +60,8 @@ def serve(
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     options = service.ServiceOptions(
         segments=segments,
+        device=device,
+        segments_per_gpu=segments_per_gpu,
         memory_limit=memory_limit,
         listen=listen,
         scheduler=scheduler,
@@ -98,6 +102,8 @@ def worker(
     ],
     scratch: Scratch = None,
     segments: common.Segments = None,
+    device: common.Device = None,
+    segments_per_gpu: common.SegmentsPerGpu = None,
     memory_limit: common.MemoryLimit = None,
     allow_pretrained: Annotated[
         list[str] | None,
@@ -105,8 +111,9 @@ def worker(
     ] = None,
 ) -> None:
     """Run segments on this host for a service on another."""
+    hardware = {"segments": segments, "device": device, "segments_per_gpu": segments_per_gpu}
     common.become(
         service.worker_command(
-            address, bundle=bundle, scratch=scratch, segments=segments, memory_limit=memory_limit
+            address, bundle=bundle, scratch=scratch, memory_limit=memory_limit, **hardware
         )
     )

@@ -27,6 +27,8 @@ class Service:
     """What trains and predicts for the client. The fields are options of `pg-automl serve`."""
 
     segments: int | None = None
+    device: str | None = None
+    segments_per_gpu: int | None = None
     memory_limit: str | None = None
     scheduler: str | None = None
     """The address of a Dask cluster to use in place of local segments."""
@@ -39,7 +41,8 @@ class Service:
 
     def __post_init__(self) -> None:
         given = {name for name, _ in self.options()}
-        clashes = {"socket": given - {"socket"}, "scheduler": given & {"segments", "memory_limit"}}
+        local = {"segments", "device", "segments_per_gpu", "memory_limit"}
+        clashes = {"socket": given - {"socket"}, "scheduler": given & local}
         for name, others in clashes.items():
             if name in given and others:
                 raise InvalidParameter(

@@ -14,6 +14,7 @@ from distributed import Client
 from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable
 from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
 from pg_automl.service.cluster.segment import Failure
+from pg_automl.service.cluster.teams import Team
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.store import disk_full
 
@@ -35,6 +36,8 @@ class Dispatcher:
         """Guards proxies, workloads and their work."""
         self._proxies: dict[str, SegmentProxy] = {}
         self._workloads: list[Workload] = []
+        self._gathering: Team | None = None
+        """One at a time, which every free segment joins, so that no two wait for each other."""
         self._last_lost = -_PATIENCE_SECONDS
         self.disconnected = threading.Event()
         threading.Thread(target=self._watch, name="membership", daemon=True).start()
@@ -137,58 +140,92 @@ class Dispatcher:
         log.info("segment %s: %s", proxy.name, proxy.state)
         while proxy.usable:
             with self.changed:
-                proxy.state = "idle"
-                if not (taken := self._take(proxy)):
+                proxy.state, taken = "idle", None
+                if (team := self._gathering) and team.wants(proxy):
+                    self._help(proxy, team)
+                elif taken := self._take(proxy):
+                    proxy.state = "busy"
+                else:
                     self.changed.wait(1)
-                    continue
-                proxy.state = "busy"
-            self._run(proxy, *taken)
+            if taken:
+                self._run(proxy, *taken)
             if proxy.state == "lost":
                 proxy.replace()
                 if proxy.alive:  # nobody supervises it, so see whether it has come round
                     proxy.greet(self._scratch)
+
+    def _help(self, proxy: SegmentProxy, team: Team) -> None:
+        """The leader's thread runs every member's task."""
+        proxy.state = "busy"
+        team.members.append(proxy)
+        self.changed.notify_all()
+        self.changed.wait_for(lambda: team.disbanded)
 
     def _take(self, proxy: SegmentProxy) -> tuple[Workload, Work, range, Task] | None:
         """The longest work that can run here, of the workload that has had the least."""
         proxies = self._usable()
         seconds = _SLICE_SECONDS if len(self._workloads) < 2 else _SHARED_SLICE_SECONDS
         for workload in sorted(self._workloads, key=lambda workload: workload.served):
-            if workload.error or proxy.has_gpu < workload.gpus:
+            if workload.error:
                 continue
-            shards = workload.shards_of(proxy, proxies)
-            if ready := [work for work in workload.pending if work.can_run(proxy, shards)]:
+            held = {gpu: workload.shards_of(proxy, proxies, gpu) for gpu in (False, True)}
+            ready = [work for work in workload.pending if work.can_run(proxy, held[work.uses_gpu])]
+            if ready := [work for work in ready if work.team == 1 or not self._gathering]:
                 work = max(ready, key=lambda work: (work.parked, work.remaining))
-                work.segment = proxy
+                work.segment, shards = proxy, held[work.uses_gpu] or range(0)
                 workload.pending.remove(work)
                 workload.running += 1
+                if work.team > 1:
+                    self._gathering = Team(proxy, work.team, workload)
+                    self.changed.notify_all()
                 return workload, work, shards, work.task(shards, seconds)
         return None
+
+    def _gather(self) -> Team:
+        """Wait for the rest of the team. It goes ahead short where segments have been lost."""
+        with self.changed:
+            team = self._gathering
+            assert team
+            while any(map(team.wants, self._usable())):
+                self.changed.wait(_WATCH_SECONDS)
+            self._gathering = None
+            self.changed.notify_all()
+            return team
 
     def _run(
         self, proxy: SegmentProxy, workload: Workload, work: Work, shards: range, task: Task
     ) -> None:
-        device = proxy.facts["device"] if workload.gpus else "cpu"
+        team = self._gather() if work.team > 1 else None
+        members = team.members if team else [proxy]
         wanted = sorted({*shards, *task.shards})
         files = [name for index in wanted for name in workload.manifest.shards[index].files]
         started = time.monotonic()
         try:
-            outcome = proxy.run(workload.store, device, files, task)
+            if team:
+                outcome = team.run(files, task, self._task_timeout)
+            else:
+                outcome = proxy.run(workload.store, workload.device_of(proxy), files, task)
         except Lost as lost:
-            log.warning("segment %s was lost: %s", proxy.name, lost)
-            outcome, proxy.state, self._last_lost = lost, "lost", time.monotonic()
+            proxy.state = proxy.state if team else "lost"
+            names = ", ".join(member.name for member in members if member.state == "lost")
+            log.warning("segment %s was lost: %s", names, lost)
+            outcome, self._last_lost = lost, time.monotonic()
         except Exception as error:
             outcome = Failure(repr(error), disk_full(error, "the service"))
         with self.changed:
             sharing = sum(w.busy and w.owner == workload.owner for w in self._workloads)
-            workload.served += (time.monotonic() - started) * sharing
+            workload.served += (time.monotonic() - started) * sharing * len(members)
             workload.running -= 1
             try:
                 workload.pending += [] if workload.closed else _follow(work, outcome)
             except AutomlError as error:
                 workload.error = error
+            if team:
+                team.disbanded = True
             self.changed.notify_all()
-        if workload.closed and proxy.usable:
-            proxy.forget(workload.store)  # again, as shipping may have made its folder anew
+        for member in members:
+            if workload.closed and member.usable:
+                member.forget(workload.store)  # again, as shipping may have made its folder anew
 
 
 def _follow(work: Work, outcome: Any) -> list[Work]:

@@ -1,4 +1,4 @@
-"""Starting Dask: a scheduler, and a supervised worker for each GPU or core."""
+"""Starting Dask: a scheduler, and a supervised worker for each segment."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import torch
-from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 from distributed.utils import get_mp_context
 
 from pg_automl.common.errors import InvalidParameter, shown
-from pg_automl.service.cluster.segment import DEVICE_VARIABLE
+from pg_automl.service.cluster.devices import Hardware
+from pg_automl.service.cluster.segment import DEVICE_VARIABLE, SHARERS_VARIABLE
 
 DEFAULT_PORT = 8786
 _MEMORY_SHARE = 0.75
 _LEAST_MEMORY = 600_000_000
+_GPU_SHARES = 4
+"""Of the host's memory, to a CPU segment's one: CUDA's libraries take gigabytes."""
 
 
 def configure() -> None:
@@ -58,31 +59,25 @@ def configure() -> None:
     logging.getLogger("distributed").setLevel(logging.WARNING)
 
 
-def local_devices(segments: int | None) -> list[str]:
-    """One segment for each GPU, or without any, for each core."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    gpus = gpus or ["mps"] * torch.backends.mps.is_available()
-    if segments is None:
-        return gpus or ["cpu"] * CPU_COUNT
-    return (gpus + ["cpu"] * segments)[:segments]
-
-
 def nannies(
-    prefix: str, segments: int | None, memory_limit: str | None, scratch: Path, security: Security
+    prefix: str, hardware: Hardware, memory_limit: str | None, scratch: Path, security: Security
 ) -> dict[str, dict[str, Any]]:
     """The options of each local segment's `Nanny`, by the segment's name."""
-    devices = local_devices(segments)
+    devices = hardware.devices()
     if sys.platform == "linux" and set(devices) == {"cpu"}:  # a GPU's driver may not survive a fork
         _fork_segments(scratch)
-    memory = int(MEMORY_LIMIT * _MEMORY_SHARE / max(len(devices), 1))
+    shares = {device: 1 if device == "cpu" else _GPU_SHARES for device in devices}
+    memory = MEMORY_LIMIT * _MEMORY_SHARE / max(sum(map(shares.__getitem__, devices)), 1)
     return {
         f"{prefix}{index}": {
             "nthreads": 1,
-            "memory_limit": _size(memory_limit) if memory_limit else max(memory, _LEAST_MEMORY),
+            "memory_limit": _size(memory_limit)
+            if memory_limit
+            else int(max(memory, _LEAST_MEMORY) * shares[device]),
             "local_directory": str(scratch),
             "security": security,
             "protocol": "tls",
-            "env": {DEVICE_VARIABLE: device},
+            "env": {DEVICE_VARIABLE: device, SHARERS_VARIABLE: str(devices.count(device))},
             "dashboard": False,
             "dashboard_address": "127.0.0.1:0",
             "silence_logs": logging.WARNING,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -79,7 +78,7 @@ def _batches(
     networks: Any = model.networks
     members, schema = zip(model.card.members, networks, strict=True), model.encoder.schema
     cost = sum(cost_of(member.architecture, network, schema) for member, network in members)
-    size = min(context.dataset.scoring_batch, math.ceil(_BATCH_MULTIPLY_ADDS / cost))
+    size = context.dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
     deadline = time.monotonic() + seconds
     for batch in shard.batches(units, size):
         context.check()

@@ -74,22 +74,29 @@ class SegmentProxy:
         mismatch = f"version mismatch: it has pg_automl {theirs}, and the service {__version__}"
         self.state = "idle" if theirs == __version__ else mismatch
 
-    def run(self, store: Store, device: str, shard_files: list[str], task: Task) -> Any:
-        """The task's result or its `Failure`. New blobs are in `store` when this returns."""
-        folder = self._folder(store)
+    def ship(self, store: Store, shard_files: list[str], task: Task) -> Failure | None:
+        """Send what the task reads, where the segment does not share the service's folder."""
         if not self.remote:
-            return self._await(segment.run, folder, device, task.function, task.arguments)
+            return None
         held = self._held.setdefault(store.name, set())
-        lasting = [segment.DESCRIPTION, *shard_files]
         if stale := [name for name in held if len(name) == 32 and name not in task.inputs]:
-            self._call(segment.release, folder, stale)
+            self.call(segment.release, self._folder(store), stale)
             held.difference_update(stale)
-        for name in lasting + task.inputs:
+        for name in [segment.DESCRIPTION, *shard_files, *task.inputs]:
             if name not in held and (failure := self._push(store, name, name in shard_files)):
                 return failure
             held.add(name)
-        result = self._await(segment.run, folder, device, task.function, task.arguments)
-        for name in () if isinstance(result, Failure) else task.outputs(result):
+        return None
+
+    def run(self, store: Store, device: str, shard_files: list[str], task: Task) -> Any:
+        """The task's result or its `Failure`. New blobs are in `store` when this returns."""
+        if failure := self.ship(store, shard_files, task):
+            return failure
+        held = self._held.get(store.name, set())
+        result = self._await(
+            segment.run, self._folder(store), device, task.function, task.arguments
+        )
+        for name in task.outputs(result) if self.remote and not isinstance(result, Failure) else ():
             if name not in held:
                 self._pull(store, name)
                 held.add(name)
@@ -99,7 +106,7 @@ class SegmentProxy:
         """Delete the fit's files there, which also stops its task."""
         self._held.pop(store.name, None)
         with contextlib.suppress(Lost):
-            self._call(segment.forget, self._folder(store))
+            self.call(segment.forget, self._folder(store))
 
     def _folder(self, store: Store) -> str:
         return f"{self.facts['root']}/{store.name}"
@@ -108,7 +115,7 @@ class SegmentProxy:
         folder, offset = self._folder(store), 0
         with (store.folder / name).open("rb") as file:
             while (piece := file.read(_PIECE_BYTES)) or not offset:
-                if failure := self._call(segment.put_piece, folder, name, offset, piece):
+                if failure := self.call(segment.put_piece, folder, name, offset, piece):
                     return failure  # type: ignore[no-any-return]
                 offset += len(piece) or 1
                 self.received += len(piece) * counted
@@ -118,11 +125,11 @@ class SegmentProxy:
         folder = self._folder(store)
         with store.path(name).open("wb") as file:
             while True:
-                piece = self._call(segment.get_piece, folder, name, file.tell(), _PIECE_BYTES)
+                piece = self.call(segment.get_piece, folder, name, file.tell(), _PIECE_BYTES)
                 if file.write(piece) < _PIECE_BYTES:
                     return
 
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run something short beside the segment's task, not after it."""
         try:
             replies = self._client.run(

@@ -32,6 +32,8 @@ from pg_automl.training.sampling import Memo
 from pg_automl.training.scoring.functions import CustomFunctions
 
 DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
+SHARERS_VARIABLE = "PG_AUTOML_DEVICE_SHARERS"
+"""How many segments have that device."""
 CACHE_VARIABLE = "PG_AUTOML_CACHE_SIZE"
 DESCRIPTION = "description"
 """The file in a fit's folder that holds its manifest, plan and custom functions."""
@@ -100,6 +102,7 @@ def greet(service_scratch: str) -> dict[str, Any]:
     if device.startswith("cuda"):
         torch.cuda.set_device(device)
         memory = torch.cuda.get_device_properties(device).total_memory
+        memory //= int(os.environ.get(SHARERS_VARIABLE, 1))
         _caches[device] = ShardCache(_cache_budget(memory))
     warm_up(worker.state.nthreads)
     # The scratch folder's name is random, so whoever sees it shares the service's files.
@@ -160,11 +163,18 @@ def train(context: Context, time_slice: TimeSlice) -> SliceResult:
         result = loop.run()
     context.parked = loop if result.parked else None
     del loop
+    tidy_after(result)
+    return result
+
+
+def tidy_after(result: SliceResult, always: bool = False) -> None:
     if psutil.Process().memory_info().rss > _crowded_bytes:
         return_memory()  # Dask restarts a segment by its resident size, freed heap included
-    elif sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES:
+    elif (
+        always
+        or sum(update.state.kibibytes or 0 for update in result.updates) > _COLLECTED_KIBIBYTES
+    ):
         gc.collect()  # members and recipes refer to each other, and their tensors would pile up
-    return result
 
 
 def put_piece(folder: str, name: str, offset: int, piece: bytes) -> Failure | None:

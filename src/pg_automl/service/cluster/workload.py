@@ -29,13 +29,18 @@ class Work(ABC):
     """Where it last ran."""
     remaining: float = 0.0
     """The longest goes first, so that a round ends on all segments together."""
+    uses_gpu: bool = True
+    """Otherwise a fit on GPUs leaves it to the CPU segments, where there are any."""
+    team: int = 1
+    """How many segments should run each of its tasks together."""
     crashes: int = 0
     """Segments lost in a row while running it."""
 
-    def can_run(self, proxy: SegmentProxy, shards: range) -> bool:
+    def can_run(self, proxy: SegmentProxy, shards: range | None) -> bool:
+        """`shards` is None for a segment that does not suit it."""
         if self.parked and self.segment and self.segment.usable:
             return proxy is self.segment
-        return self.shard is None or self.shard in shards
+        return shards is not None and (self.shard is None or self.shard in shards)
 
     @abstractmethod
     def task(self, shards: Collection[int], seconds: float) -> Task: ...
@@ -85,14 +90,21 @@ class Workload:
     def busy(self) -> bool:
         return bool(self.pending or self.running)
 
-    def shards_of(self, proxy: SegmentProxy, proxies: Sequence[SegmentProxy]) -> range:
-        """Every shard where the data fits. Otherwise each segment has one stretch of the cycle,
-        so that a cohort hops once per segment and epoch."""
-        team = [other for other in proxies if other.has_gpu or not self.gpus]
+    def device_of(self, proxy: SegmentProxy) -> str:
+        return proxy.facts["device"] if self.gpus else "cpu"
+
+    def shards_of(
+        self, proxy: SegmentProxy, proxies: Sequence[SegmentProxy], uses_gpu: bool
+    ) -> range | None:
+        """None where such work is for other segments. Every shard where the data fits. Otherwise
+        each segment has one stretch of the cycle, so that a cohort hops once per segment and epoch.
+        """
+        suited = [other for other in proxies if other.has_gpu == uses_gpu or not self.gpus]
+        suited = suited or ([] if uses_gpu else list(proxies))
         count = len(self.manifest.shards)
-        if proxy not in team:
-            return range(0)
+        if proxy not in suited:
+            return None
         if self.placement == "replicated":
             return range(count)
-        place = team.index(proxy)
-        return range(count * place // len(team), count * (place + 1) // len(team))
+        place = suited.index(proxy)
+        return range(count * place // len(suited), count * (place + 1) // len(suited))

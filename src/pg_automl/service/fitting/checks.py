@@ -41,6 +41,8 @@ def check_against_data(plan: Plan, encoder: Encoder) -> None:
         class_weights(weights, encoder)
     if any(plan.space.choices("fit", "balanced_sampling")):
         class_names("balanced_sampling", encoder)
+    if encoder.task == "embedding" and {*plan.space.choices("fit", "data_parallel")} - {None, 1}:
+        raise InvalidParameter("data_parallel cannot split an embedding, whose loss compares rows")
     for weights in plan.space.choices("compile", "loss_weights"):
         head_weights(weights, heads)
     for loss in plan.space.choices("compile", "loss"):

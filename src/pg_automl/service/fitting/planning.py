@@ -54,8 +54,11 @@ def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[P
             search["folds"], encoder = folds, preparer.describe(folds)
     if encoder.task == "embedding" and search.get("ensemble", 1) > 1:
         raise InvalidParameter("embeddings cannot be averaged, so ensemble must be 1")
+    forward = preparer.forward
+    if forward and "refit" not in options.search:
+        search["refit"] = True  # the early folds' models have seen little
     plan = replace(plan, search=search, objective=_objective(plan, options, encoder.task))
-    plan = replace(plan, bagged=bagged(plan, options))
+    plan = replace(plan, forward=forward, bagged=() if forward else bagged(plan, options))
     if plan.portfolio and encoder.signal and options.keep_models is None:
         plan = replace(plan, keep_models=_KEPT_SIGNAL_MODELS)
     if plan.method == "stages":

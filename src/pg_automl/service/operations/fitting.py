@@ -18,9 +18,10 @@ from pg_automl.protocol.fitting import (
 )
 from pg_automl.search.jobs import Blend
 from pg_automl.search.plan import Prepared
+from pg_automl.service.cluster import teams
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.fitting import ensembles, planning, profiling
-from pg_automl.service.fitting.backbones import backbones_of
+from pg_automl.service.fitting.backbones import backbones_of, settle
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.fitting.streams import Facts
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
@@ -41,13 +42,11 @@ def prepare(session: Session, request: Prepare) -> Planned:
         how = replace(plan.preparation, legacy=plan.format_version == 1)
         backbones = session.put(backbones_of(session, plan, resuming=request.options is None))
         preparer = preparer_for(spool, how, plan.seed, session.find(Encoder), backbones)
-        how = replace(how, **preparer.resolved)
         plan = replace(plan, preparation=replace(plan.preparation, **preparer.resolved))
         if isinstance(preparer, DerivedPreparer):
             session.put(Facts(preparer.facts))
-        if digests := tuple(backbone.digest for backbone in backbones.by_name.values()):
-            how = replace(how, pretrained_digests=digests, pretrained_rows=preparer.row_count)
-            plan = replace(plan, preparation=how)
+        if backbones.by_name and request.options:
+            plan = settle(session, plan, request.options, preparer)
         notices: list[Notice] = []
         if request.options is None:
             preparer.describe(plan.search.get("folds", 1))
@@ -56,6 +55,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
             room = room if gpus else _COHORT_BYTES_ON_CPU
             draft = replace(plan, parallelism=len(proxies), cohort_bytes=room)
             plan, notices = planning.complete(draft, request.options, preparer)
+            for size in filter(None, plan.space.choices("fit", "data_parallel")):
+                teams.check_size(size, proxies, gpus)
         manifest = preparer.write(session.store.folder, session.check)
     workload = session.put(Workload(session.store, manifest, plan, gpus, proxies))
     if fit := session.find(RunningFit):

@@ -1,0 +1,107 @@
+"""Several segments that run one `data_parallel` slice together."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from distributed.comm import get_address_host
+
+from pg_automl.common.errors import InvalidParameter, counted
+from pg_automl.service.cluster import together
+from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
+from pg_automl.service.cluster.segment import Failure
+from pg_automl.service.cluster.workload import Workload
+
+_GRACE_SECONDS = together.MEETING_SECONDS + 5
+"""After one has failed, the others get this long to notice. Then their processes are replaced."""
+
+
+def check_size(wanted: int, proxies: Sequence[SegmentProxy], gpus: bool) -> None:
+    if wanted > (count := len({_seat_of(proxy, gpus) for proxy in proxies})):
+        found = counted(count, "GPU" if gpus else "segment")
+        raise InvalidParameter(
+            f"data_parallel is {wanted}, and this fit has {found}",
+            "Lower it, or join more with `pg-automl worker`. See automl_segments.",
+        )
+
+
+class Team:
+    def __init__(self, leader: SegmentProxy, size: int, workload: Workload) -> None:
+        self.members, self._size, self._workload = [leader], size, workload
+        self.disbanded = False
+
+    def wants(self, proxy: SegmentProxy) -> bool:
+        gpus = self._workload.gpus
+        taken = {_seat_of(member, gpus) for member in self.members}
+        vacant = len(self.members) < self._size and not self._workload.closed
+        return vacant and proxy.has_gpu >= gpus and _seat_of(proxy, gpus) not in taken
+
+    def run(self, files: list[str], task: Task, timeout: float) -> Any:
+        """The leader's result, or the `Failure` that caused the others. Marks who was lost."""
+        store, members, leader = self._workload.store, self.members, self.members[0]
+        helping = replace(task, inputs=[], outputs=lambda _: ())
+        tasks = {member: task if member is leader else helping for member in members}
+        if failure := self._all(lambda proxy: proxy.ship(store, files, tasks[proxy]), None)[1]:
+            return failure
+        try:
+            place = leader.call(together.listen, self._towards(leader))
+        except Lost:
+            leader.state = "lost"
+            raise
+
+        def run(proxy: SegmentProxy) -> Any:
+            rank, towards = members.index(proxy), self._towards(proxy)
+            seat = together.Seat(rank, len(members), towards, place, timeout)
+            own = replace(tasks[proxy], arguments=(*task.arguments, seat))
+            return proxy.run(store, self._workload.device_of(proxy), files, own)
+
+        result, failure = self._all(run, _GRACE_SECONDS)
+        return failure or result
+
+    def _all(self, act: Callable[[SegmentProxy], Any], grace: float | None) -> tuple[Any, Any]:
+        """The leader's result, and any failure."""
+        failures: list[Failure] = []
+
+        def attempt(proxy: SegmentProxy) -> Any:
+            try:
+                result = act(proxy)
+            except Lost:
+                proxy.state = "lost"
+                raise
+            if isinstance(result, Failure):
+                failures.append(result)
+                raise _Failed
+            return result
+
+        with concurrent.futures.ThreadPoolExecutor(len(self.members)) as pool:
+            futures = {pool.submit(attempt, proxy): proxy for proxy in self.members}
+            concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_EXCEPTION)
+            stuck = concurrent.futures.wait(futures, grace).not_done
+            for future in stuck:
+                futures[future].replace()
+        for error in (future.exception() for future in futures if future not in stuck):
+            if error and not isinstance(error, _Failed):
+                raise error
+        if failures:  # the others only saw a connection close
+            return None, min(failures, key=lambda f: (not f.fatal, "Connection" in f.text))
+        return next(iter(futures)).result(), None
+
+    def _towards(self, proxy: SegmentProxy) -> str:
+        """The service's own segments listen on loopback, so go by their route to another host."""
+        hosts = {get_address_host(member.address) for member in self.members}
+        if len(hosts) == 1:
+            return together.LOOPBACK
+        own = get_address_host(proxy.address)
+        return own if own != together.LOOPBACK else min(hosts - {own})
+
+
+class _Failed(Exception):
+    pass
+
+
+def _seat_of(proxy: SegmentProxy, gpus: bool) -> object:
+    """NCCL refuses two ranks on one GPU."""
+    return (proxy.facts["host"], proxy.facts["device"]) if gpus else proxy
