@@ -1,8 +1,6 @@
 """Row-wise calls when the service hangs or is slow, or the library is gone."""
 
 import contextlib
-import os
-import signal
 import socketserver
 import threading
 import time
@@ -17,7 +15,7 @@ from pg_automl.database import row_service
 from pg_automl.protocol import wire
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.request import Request
-from tests.support.sandboxes import open_folder
+from tests.support.sandboxes import open_folder, paused
 from tests.support.searches import until
 from tests.support.sql import refused, value
 
@@ -31,16 +29,6 @@ def answered(db, options=None):
 
 
 @contextlib.contextmanager
-def paused(sandbox):
-    pid = sandbox.service_pid
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
-@contextlib.contextmanager
 def taking(least, most):
     started = time.monotonic()
     yield
@@ -51,7 +39,7 @@ def test_a_hung_service_is_waited_for_once(sandbox, db, connect, pair):
     hasty = '{"on_unavailable": "null", "timeout_ms": 200}'
     new, strict = connect(), connect()
     assert answered(db) == answered(strict) == 200
-    with paused(sandbox):
+    with paused(sandbox.service_pid):
         with taking(3, 9):
             assert answered(db, LENIENT) == 0
         with taking(0, 2.5):

@@ -1,14 +1,12 @@
 """Replacing a model, rights, and a service that comes and goes."""
 
-import os
-import signal
 import time
 
 import psycopg
 import pytest
 
 from pg_automl.serving.model_cache import ModelCache
-from tests.support.sandboxes import temporary_sandbox
+from tests.support.sandboxes import paused, temporary_sandbox
 
 
 def value(db, model="live", more=""):
@@ -120,14 +118,11 @@ def test_it_survives_a_cancel_an_outage_and_a_restart(zoo):
             assert value(idle) == expected
 
             db.execute("SET statement_timeout = '300ms'")
-            os.kill(box.service_pid, signal.SIGSTOP)
-            try:
+            with paused(box.service_pid):
                 started = time.monotonic()
                 with pytest.raises(psycopg.errors.QueryCanceled):
                     db.execute(f"SELECT automl_predict_value('live', ARRAY[-2, -9]{lenient})")
                 assert time.monotonic() - started < 2
-            finally:
-                os.kill(box.service_pid, signal.SIGCONT)
             db.execute("RESET statement_timeout")
             assert value(db) == expected  # and not the late answer to the cancelled row
 

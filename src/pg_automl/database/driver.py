@@ -18,7 +18,7 @@ from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.policies import ending, policy_type
 from pg_automl.search.policies.observations import Observation
-from pg_automl.search.policies.steps import AddTrial, Close, Propose, Round, Step, Weigh
+from pg_automl.search.policies.steps import AddTrial, Close, Overlap, Propose, Round, Step, Weigh
 from pg_automl.search.trial import Trial
 
 _COMMIT_SECONDS = 5.0
@@ -46,6 +46,12 @@ class Driver:
         self._commit: Callable[[], None] | None = None
         self._next_commit = 0.0
         self._for_good = True
+        self._under_way: dict[int, Trial] = {}
+        """By key, the trials that an `Overlap` has left with the segments."""
+        self._next_tidy = 0.0
+        self._progress: Row = {}
+        self._told: float | None = None
+        """The best score that a NOTICE has given for overlapping rounds."""
         self.abandoned = False
         """Its unfinished trials have been given up, so only its ending is left."""
 
@@ -86,6 +92,8 @@ class Driver:
             self._db.check_interrupts()
             # Never before something has a score: there would be no model to keep.
             if not isinstance(step, Close | Weigh) and self._stopping and self.ledger.leaders(1):
+                while self._under_way:
+                    self._poll()
                 if self._for_good and not (self._commit and self._stop_requested):
                     self.ledger.abandon()
                     self.abandoned = True
@@ -101,6 +109,8 @@ class Driver:
                 self.ledger.add(trial)
             case Round():
                 self._train(step)
+            case Overlap(rounds):
+                self._overlap(rounds)
             case Close(trials, status):
                 for trial in trials:
                     self.ledger.close(trial, status)
@@ -170,36 +180,68 @@ class Driver:
             raise WrongState("the grids' ranges are too narrow for more trials", "Widen one.")
 
     def _train(self, step: Round) -> None:
-        ledger, self._round = self.ledger, max(step.index, self._round)
-        searching = step.entrants[0][0].kind == "trial"
+        self._round, self._next_tidy = max(step.index, self._round), 0.0
         self._save()  # the last round, now that its promotions are decided
-        for trial, i in step.entrants:
-            ledger.send(trial, step.stop, i)
-        jobs = [job for trial, _ in step.entrants for job in trial.jobs(step.start)]
-        self._connection.call(StartRound(jobs, self.elapsed))
-        busy, next_tidy, progress = True, 0.0, {}
-        while busy:
-            self._db.check_interrupts()
-            release: set[str] = set()
-            if time.monotonic() > next_tidy:
-                for trial in step.outranked(ledger):
-                    ledger.close(trial, "pruned")
-                release, progress = self._blobs - ledger.needed_blobs(), self.progress()
-                progress |= {"objective": ledger.plan.objective, "leaders": self._leaders()}
-                self._blobs -= release
-                if searching and self._for_good and not self._stopping:
-                    self._reserve = self._budget.for_refit(ledger)
-                next_tidy = time.monotonic() + _TIDY_SECONDS
-                if time.monotonic() > self._next_commit:
-                    self._save()
-            news = self._connection.call(PollRound(progress, list(release), self._stopping))
-            for update in news.updates:
-                ledger.record(update)
-                self._blobs.update(filter(None, (update.state.checkpoint, update.state.weights)))
-            busy = news.busy
-            self._stop_requested |= news.stop
+        self._start([step])
+        while self._poll(step):
+            pass
         if not step.outstanding:
             self._report(step)
+
+    def _overlap(self, rounds: list[Round]) -> None:
+        new = [
+            replace(step, entrants=[e for e in step.entrants if e[0].key not in self._under_way])
+            for step in rounds
+        ]
+        # Starting work would undo a halt, whose last resort must first run its course.
+        if not (self._stopping and self._under_way):
+            self._start(new)
+            self._under_way |= {trial.key: trial for step in new for trial, _ in step.entrants}
+        count = len(self._under_way)
+        while self._poll() and len(self._under_way) == count:
+            pass
+        best = next(iter(self.ledger.leaders(1)), None)
+        if best and not best.open and (score := self.ledger.score(best)) != self._told:
+            self._told, tried = score, counted(len(self.ledger.of_kind("trial")), "trial")
+            self._db.notify(f"{tried} begun, best {self._score(best)} ({self.elapsed:.1f} s)")
+
+    def _start(self, rounds: list[Round]) -> None:
+        jobs = []
+        for step in rounds:
+            for trial, i in step.entrants:
+                self.ledger.send(trial, step.stop, i)
+                jobs += trial.jobs(step.start)
+        if jobs:
+            self._connection.call(StartRound(jobs, self.elapsed))
+
+    def _poll(self, step: Round | None = None) -> bool:
+        """Record what the segments have done. False once they have nothing left to do."""
+        self._db.check_interrupts()
+        release = self._tidy(step) if time.monotonic() > self._next_tidy else set()
+        news = self._connection.call(PollRound(self._progress, list(release), self._stopping))
+        for update in news.updates:
+            self.ledger.record(update)
+            self._blobs.update(filter(None, (update.state.checkpoint, update.state.weights)))
+        self._stop_requested |= news.stop
+        self._under_way = {k: t for k, t in self._under_way.items() if t.waiting and news.busy}
+        return news.busy
+
+    def _tidy(self, step: Round | None) -> set[str]:
+        """Prune, report and commit. Returns the blobs that are no longer needed."""
+        ledger = self.ledger
+        for trial in step.outranked(ledger) if step else ():
+            ledger.close(trial, "pruned")
+        release = self._blobs - ledger.needed_blobs()
+        self._blobs -= release
+        self._progress = self.progress() | {"objective": ledger.plan.objective}
+        self._progress["leaders"] = self._leaders()
+        searching = not step or step.entrants[0][0].kind == "trial"
+        if searching and self._for_good and not self._stopping:
+            self._reserve = self._budget.for_refit(ledger)
+        self._next_tidy = time.monotonic() + _TIDY_SECONDS
+        if time.monotonic() > self._next_commit:
+            self._save()
+        return release
 
     def _save(self) -> None:
         if self._commit:

@@ -55,7 +55,7 @@ class Database(ABC):
     Error: type[Exception]
     """What PostgreSQL's own errors are raised as. They have a `sqlstate`."""
     _reminder: tuple[float, str] | None = None
-    _kept_notices: list[str] | None = None
+    _kept_notices: list[Notice] | None = None
 
     @abstractmethod
     def query(self, sql: str, *values: Any) -> Sequence[Row]:
@@ -182,10 +182,10 @@ class Database(ABC):
             notice = notice if isinstance(notice, Notice) else Notice(notice)
             self.send_notice(notice)
             if self._kept_notices is not None:
-                self._kept_notices.append(notice.text)
+                self._kept_notices.append(notice)
 
-    def keep_notices(self) -> list[str]:
-        """A list that gains the text of each notice from now on."""
+    def keep_notices(self) -> list[Notice]:
+        """A list that gains each notice from now on."""
         self._kept_notices = []
         return self._kept_notices
 

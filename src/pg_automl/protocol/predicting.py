@@ -36,6 +36,8 @@ class OutputColumn:
     type: str
     lines: bool
     """Its text has a value on each line. Otherwise it is an array literal."""
+    whole: bool = False
+    """The array literal holds whole numbers, which are quicker read as such."""
 
 
 @dataclass(frozen=True)

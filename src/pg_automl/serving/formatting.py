@@ -16,6 +16,7 @@ from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import OutputColumn
 from pg_automl.serving.model import Model
 
+_ZERO = b"0.000000000"
 _NAME_BYTES = 63
 """PostgreSQL would cut a longer name, suffix and all."""
 _ROUNDING = 1e-4
@@ -28,17 +29,17 @@ class Output(NamedTuple):
     text: str
     lines: bool = True
     """A value on each line. Otherwise an array literal, which holds any text but reads slowly."""
+    whole: bool = False
 
     @property
     def description(self) -> OutputColumn:
-        return OutputColumn(self.name, self.type, self.lines)
+        return OutputColumn(self.name, self.type, self.lines, self.whole)
 
 
 def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
     """Any chunk may hold a NULL, which only a literal can."""
-    whole = isinstance(ids, np.ndarray)
-    texts = map(str, np.asarray(ids).tolist()) if whole else map(_quoted, ids)
-    return _text_output(column.name, column.type, texts)
+    texts = [str(ids.tolist())[1:-1]] if isinstance(ids, np.ndarray) else map(_quoted, ids)
+    return _text_output(column.name, column.type, texts)._replace(whole=column.kind == "integer")
 
 
 def prediction_outputs(model: Model, predictions: np.ndarray, level: float | None) -> list[Output]:
@@ -157,13 +158,13 @@ def _class_outputs(
     target: Target, probabilities: np.ndarray, best: np.ndarray, prefix: str
 ) -> list[Output]:
     labels = np.array(list(map(_quoted, target.labels)), dtype=object)
-    keys = [json.dumps(part, ensure_ascii=False).replace("%", "%%") for part in target.parts]
-    template = "{" + ",".join(f"{key}:%.9f" for key in keys) + "}"
+    keys = [json.dumps(part, ensure_ascii=False) for part in target.parts]
+    around = [*(f"{',' if at else '{'}{key}:" for at, key in enumerate(keys)), "}"]
     confidence = np.take_along_axis(probabilities, best[:, None], axis=1)
     return [
         _text_output(target.name, target.type, labels[best]),
-        Output(f"{prefix}confidence", "float8", _repeat("%.9f", confidence)),
-        Output(f"{prefix}probabilities", "jsonb", _repeat(template, probabilities)),
+        Output(f"{prefix}confidence", "float8", _shares(["", ""], confidence)),
+        Output(f"{prefix}probabilities", "jsonb", _shares(around, probabilities)),
     ]
 
 
@@ -175,6 +176,18 @@ def _array_output(name: str, kind: str, number: str, values: np.ndarray) -> Outp
 def _repeat(template: str, rows: np.ndarray) -> str:
     """One formatting call for all rows: several times faster than a call for each."""
     return "\n".join([template] * len(rows)) % tuple(rows.ravel().tolist())
+
+
+def _shares(around: Sequence[str], rows: np.ndarray) -> str:
+    """Numbers from 0 to 1 to nine places, between the texts `around` them. Every line is as long
+    as the next, so the digits are written as one array: five times faster than `_repeat`."""
+    parts = [text.encode() for text in around]
+    line = np.frombuffer(_ZERO.join(parts) + b"\n", np.uint8)
+    starts = np.cumsum([len(part) + len(_ZERO) for part in parts[:-1]]) - len(_ZERO)
+    text, left = np.tile(line, (len(rows), 1)), np.rint(rows.clip(0, 1) * 1e9).astype(np.uint32)
+    for place in (*range(len(_ZERO) - 1, 1, -1), 0):
+        text[:, starts + place] = ord("0") + left - 10 * (left := left // 10)
+    return text.tobytes()[:-1].decode()
 
 
 def _text_output(name: str, kind: str, quoted: Iterable[str]) -> Output:

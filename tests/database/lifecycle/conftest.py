@@ -1,7 +1,6 @@
-import contextlib
-
 import pytest
 
+from tests.support.sandboxes import paused
 from tests.support.sql import create_base
 
 
@@ -27,14 +26,4 @@ def login(db, connect, new_role):
 @pytest.fixture
 def paused_runner(sandbox):
     """In its block, the shared sandbox's runner starts nothing."""
-
-    @contextlib.contextmanager
-    def paused():
-        runner = sandbox.runner.daemon.process
-        runner.suspend()
-        try:
-            yield
-        finally:
-            runner.resume()
-
-    return paused
+    return lambda: paused(sandbox.runner_pid)

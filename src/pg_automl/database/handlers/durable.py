@@ -86,10 +86,10 @@ def search(
         db.update(outputs.summary, values)
         _commit(db)
         Functions.of_model(db, model).send(connection)
-        _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
-        outputs.place(facts)
         checkpoints, at_the_start = Checkpoints(db, model), ledger.needed_blobs()
         checkpoints.upload(connection, at_the_start)
+        _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
+        outputs.place(facts)
         driver = Driver(db, connection, ledger, earlier)
         driver.abandoned = bool(bookkeeping.get("abandoned"))
 
@@ -127,11 +127,14 @@ def _extend(db: Database, outputs: Outputs, ledger: Ledger, more: int) -> None:
             f"Its rows can serve a new fit, whose source is {outputs.model.name}_data.",
         )
     if "sweeps" not in search:
-        raise InvalidParameter(f"more_sweeps is for hyperband, and this is {ledger.plan.method}")
+        raise InvalidParameter(
+            f"more_sweeps is for hyperband and asha, and this is {ledger.plan.method}"
+        )
     # With no patience, a search has had its portfolio and no sweep.
     unswept = ledger.plan.portfolio and search.get("patience") == 0
     sweeps = more if unswept else search["sweeps"] and search["sweeps"] + more
-    longer = policy_type(ledger.plan.method).resolve(search | {"sweeps": sweeps, "patience": None})
+    kept = {key: value for key, value in search.items() if key != "patience"}
+    longer = policy_type(ledger.plan.method).resolve(kept | {"sweeps": sweeps})
     ledger.plan = replace(ledger.plan, search=longer)
     db.update(outputs.summary, {"plan": serial.dump(ledger.plan)})
 

@@ -29,8 +29,6 @@ from pg_automl.search.plan import Plan
 from pg_automl.search.policies import SEARCH_METHODS
 
 _COUNT = Parameter(int, low=1)
-_LEFT_OUT = ("left out", "skipped")
-"""The notices that are stored for the report. Others may quote a row."""
 
 
 def automl_fit(db: Database, **arguments: Any) -> Row:
@@ -92,9 +90,14 @@ def search(
         trust.allow_callbacks(db, connection, plan.space)
         if library:
             plan = replace(plan, starting=library.send_weights(connection, architectures))
-        outputs.create(plan, facts, record, suffixes)
-        replacing.check(db, outputs)
-        outputs.bookkeeping["left_out"] = [text for text in said if text.startswith(_LEFT_OUT)]
+        left_out = [notice.text for notice in said if notice.left_out]
+
+        def create() -> None:
+            outputs.create(plan, facts, record, suffixes)
+            replacing.check(db, outputs)
+            outputs.bookkeeping["left_out"] = left_out
+
+        create()
         driver = Driver(db, connection, Ledger(plan))
         driver.add_first_trials()
         if durable:
@@ -112,7 +115,7 @@ def search(
         def create_again() -> None:
             nonlocal outputs
             outputs = _outputs(db, given, suffixes, durable)
-            outputs.create(plan, facts, record, suffixes)
+            create()
             driver.ledger.changed.update(driver.ledger.trials)
 
         if durable:  # nothing has been trained, so little would be lost

@@ -29,6 +29,6 @@ def _values(number: int, column: OutputColumn) -> str:
     split = (
         f"pg_catalog.string_to_array({text}, E'\\n')"
         if column.lines
-        else f"{text}::pg_catalog.text[]"
+        else f"{text}::pg_catalog.{'int8' if column.whole else 'text'}[]"
     )
     return f"pg_catalog.unnest({split})::{column.type} AS {quote(column.name)}"

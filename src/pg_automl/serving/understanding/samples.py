@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
-from pg_automl.data.shards import Manifest, ShardInfo, record_type
+from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts
 from pg_automl.data.targets.reading import split_targets
 from pg_automl.serving.understanding.features import FIELDS
 
@@ -76,7 +76,9 @@ class ShardRows:
             index = index[drawn[(drawn >= end - count) & (drawn < end)] - (end - count)]
             parts.append(np.asarray(records[index]))
             if shard.signal_name:
-                starts = np.cumsum(records["length"]) - records["length"]
+                starts = signal_starts(
+                    records["length"], records["start"] if self.encoder.stream else None
+                )
                 signals += [(self._folder / shard.signal_name, int(at)) for at in starts[index]]
         return Sample(np.concatenate(parts), signals)
 
