@@ -18,9 +18,8 @@ import pandas as pd
 import psycopg
 from lightgbm import LGBMClassifier
 
+from pg_automl.admin import service
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import GetStatus
 from quality.cases import CASES
 from sandboxes import temporary_sandbox
 from suites import ours
@@ -53,8 +52,7 @@ def large(sandbox: Sandbox, db: psycopg.Connection, options: argparse.Namespace)
     train, test = rows.iloc[: options.rows], rows.iloc[options.rows :]
     load(db, "train", train)
     load(db, "test", test.drop(columns="label"))
-    with Connection(str(sandbox.socket)) as service:
-        segments = [segment.pid for segment in service.call(GetStatus()).segments]
+    segments = [segment.pid for segment in service.status(sandbox.socket).segments]
     seconds = ours.fit(
         db, {"target": "label", "max_seconds": options.max_seconds, "random_state": options.seed}
     )
@@ -156,7 +154,7 @@ def main() -> None:
     options = parser.parse_args()
     file = options.folder / ADULT.data.name / "samples.csv.gz"
     if "adult" in options.only and not file.exists():
-        parser.error(f"{file} does not exist; docs/more-cases.md says what it should hold")
+        parser.error(f"{file} does not exist; docs/figures.md says what it should hold")
     print("{processor}, {cores} cores".format_map(machine()))
     for name in options.only:
         with temporary_sandbox() as sandbox, psycopg.connect(sandbox.dsn, autocommit=True) as db:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.search
 
-Our methods are the product's policies and samplers. docs/search.md explains the method.
+Our methods are the product's policies and samplers. docs/figures.md explains the method.
 """
 
 from __future__ import annotations
@@ -104,6 +104,7 @@ METHODS = {
     "hyperopt, gp": _hyperopt("gp", SHORT, "#cc79a7"),
     "hyperband, random": _hyperband("random", BUDGET, "#56b4e9"),
     "hyperband, tpe": _hyperband("tpe", SHORT, "#0050a0"),
+    "asha, random": Method(functools.partial(ours, "asha", "R=27, sweeps=0"), BUDGET, "#e69f00"),
     "Optuna: TPE, Hyperband pruner": Method(optunas, SHORT, "#d55e00"),
 }
 
@@ -170,7 +171,7 @@ def plot(results: Results, path: Path) -> None:
         panel.xaxis.set_minor_formatter(NullFormatter())
     panels[0].set_ylabel("best held-out loss (mean ± standard error)")
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
+        *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False
     )
     figure.savefig(path, dpi=100)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 import lightgbm
@@ -34,6 +35,8 @@ def run(data: Stream, settings: Settings) -> Iterator[tuple[str, Record]]:
         peers |= {name: lambda d, f=each: _detected(d, f, 5) for name, each in smoothed.items()}
     if data.task == "forecast":
         methods = {"last": _last, "seasonal_naive": _naive, "lightgbm": _lag_trees, "ets": _ets}
+        if _SEASONS[data.name] > 1:  # judging one step ahead, AutoETS often drops the season
+            methods["ets, seasonal"] = functools.partial(_ets, form="ZZA")
         peers = {name: lambda d, f=each: _forecast(d, f) for name, each in methods.items()}
     for name, peer in peers.items():
         with stopwatch() as times:
@@ -108,8 +111,10 @@ def _naive(trains: list, windows: list, season: int, horizon: int) -> list[np.nd
     return [own[:, np.arange(horizon) % season - season] for own in windows]
 
 
-def _ets(trains: list, windows: list, season: int, horizon: int) -> list[np.ndarray]:
-    """statsforecast's AutoETS: fitted to the last 2,000 values, and then run on to each origin.
+def _ets(
+    trains: list, windows: list, season: int, horizon: int, form: str = "ZZZ"
+) -> list[np.ndarray]:
+    """statsforecast's AutoETS: fitted to the training values, and then run on to each origin.
 
     Its first states are those of where the fit began, so every run has to begin there.
     """
@@ -117,9 +122,8 @@ def _ets(trains: list, windows: list, season: int, horizon: int) -> list[np.ndar
 
     found = []
     for train, own in zip(trains, windows, strict=True):
-        fitted = train[-2000:]
-        model, history = AutoETS(season_length=season).fit(fitted), np.append(fitted, own[1:, -1])
-        ends = range(len(fitted), len(history) + 1)
+        model, history = AutoETS(season, form).fit(train), np.append(train, own[1:, -1])
+        ends = range(len(train), len(history) + 1)
         found.append(np.array([model.forward(history[:end], horizon)["mean"] for end in ends]))
     return found
 

@@ -21,34 +21,64 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from timing import data
-from timing.harness import CORES, bench, in_turns, on_every_core, report, report_ratio
+from timing.harness import CORES, Bench, bench, in_turns, on_every_core, report, report_ratio
+from timing.stock import BATCH, OPTIMIZER, network, stock, tensors
 
-_OPTIMIZER = {"optimizer": "Adam", "lr": [1e-4, 3e-2, "log"], "weight_decay": [1e-6, 1e-2, "log"]}
-_BATCH = 32
 _WARM_UP = ({"lr": 1e-3, "weight_decay": 0.0}, 1)
 
 
 def run() -> None:
-    x, y = load_digits(return_X_y=True)
+    peers = {
+        "stock loop": (stock, "10"),
+        "stock loop, fused Adam": (functools.partial(stock, fused=True), ""),
+        "Optuna with Lightning": (optuna_with_lightning, "20"),
+    }
+    seconds, trials = _against(peers, data.mlp(64, BATCH, OPTIMIZER))
+    if found := _ray_tune_apart(trials):
+        report("Ray Tune, fused Adam", *found)
+        report_ratio("faster than: Ray Tune", found[0] / seconds)
+
+
+def small() -> None:
+    """The activation is left to the search, which then also tries binned inputs. The peer follows
+    each trial's activation, and is spared the bins."""
+    arguments = data.mlp(64, BATCH, OPTIMIZER)
+    del arguments["model_params_grid"]["activation"]
+    _against({"stock loop": (stock, "6")}, arguments)
+
+
+def defaults() -> None:
+    """What most users run: no argument but the target."""
     with bench() as here:
-        ids = np.arange(len(y), dtype=np.int32)
-        for table, rows in (("training", ids % 5 > 0), ("validation", ids % 5 == 0)):
-            block = [ids[rows], x[rows], y[rows].astype(np.int32)]
-            here.load(table, "id int, x real[], y int", [block])
-        arguments = data.mlp(64, _BATCH, _OPTIMIZER) | {"validation_table": "validation"}
-        search = functools.partial(here.fit, "training", automl_params="R=27", **arguments)
+        load(here)
+        readings = data.load_signals(here, "parts", 200, 2000)
+        for what, source, given in (("a table", "training", {}), ("signals", "parts", readings)):
+            fit = here.fit(source, **given)
+            report(f"the default search on {what}", *fit.result, f"{len(fit.trials)} trials")
+
+
+def load(here: Bench) -> None:
+    x, y = load_digits(return_X_y=True)
+    ids = np.arange(len(y), dtype=np.int32)
+    for table, rows in (("training", ids % 5 > 0), ("validation", ids % 5 == 0)):
+        here.load(
+            table, "id int, x real[], y int", [[ids[rows], x[rows], y[rows].astype(np.int32)]]
+        )
+
+
+def _against(peers: dict[str, Any], arguments: dict[str, Any]) -> tuple[float, list[Any]]:
+    """Our seconds, and our trials."""
+    with bench() as here:
+        load(here)
+        arguments = arguments | {"validation_table": "validation", "automl_params": "R=27"}
+        search = functools.partial(here.fit, "training", **arguments)
         trials = search().trials
         print(f"  {len(trials)} trials, {sum(epochs for _, epochs in trials)} iterations")
-        peers = {
-            "stock loop": (stock, "4"),
-            "stock loop, fused Adam": (functools.partial(stock, fused=True), "2.5"),
-            "Optuna with Lightning": (optuna_with_lightning, "15"),
-        }
         sides = {"pg_automl": lambda: search().result} | {
             name: functools.partial(on_every_core, train, trials, _WARM_UP)
             for name, (train, _) in peers.items()
@@ -56,37 +86,7 @@ def run() -> None:
         seconds = in_turns(sides)
     for name, (_, goal) in peers.items():
         report_ratio(f"faster than: {name}", seconds[name] / seconds["pg_automl"], goal)
-    if found := _ray_tune_apart(trials):
-        report("Ray Tune, fused Adam", *found)
-        report_ratio("faster than: Ray Tune", found[0] / seconds["pg_automl"])
-
-
-@functools.cache
-def tensors() -> tuple[Tensor, ...]:
-    x, y = map(torch.tensor, load_digits(return_X_y=True))
-    held = torch.arange(len(y)) % 5 == 0
-    x = ((x - x[~held].mean(0)) / x[~held].std(0).clamp_min(2)).float()
-    return x[~held], y[~held], x[held], y[held]
-
-
-def network() -> nn.Module:
-    torch.manual_seed(0)
-    hidden = [nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
-    return nn.Sequential(*hidden, nn.Linear(64, 10))
-
-
-def stock(params: dict[str, Any], epochs: int, fused: bool | None = None) -> float:
-    torch.set_flush_denormal(True)
-    (x, y, held_x, held_y), net = tensors(), network()
-    rates = {"lr": params["lr"], "weight_decay": params["weight_decay"]}
-    optimizer = torch.optim.Adam(net.parameters(), fused=fused, **rates)
-    for _ in range(epochs):
-        for rows in torch.randperm(len(y)).split(_BATCH):
-            optimizer.zero_grad()
-            functional.cross_entropy(net(x[rows]), y[rows]).backward()
-            optimizer.step()
-    with torch.no_grad():
-        return functional.cross_entropy(net(held_x), held_y).item()
+    return seconds["pg_automl"], trials
 
 
 def optuna_with_lightning(params: dict[str, Any], epochs: int) -> float:
@@ -120,7 +120,7 @@ def optuna_with_lightning(params: dict[str, Any], epochs: int) -> float:
             num_sanity_val_steps=0, logger=False, enable_checkpointing=False,
             enable_progress_bar=False, enable_model_summary=False,
         )  # fmt: skip
-        training = DataLoader(TensorDataset(x, y), _BATCH, shuffle=True)
+        training = DataLoader(TensorDataset(x, y), BATCH, shuffle=True)
         trainer.fit(Classifier(**rates), training, DataLoader(TensorDataset(held_x, held_y), 512))
         return trainer.callback_metrics["loss"].item()
 
@@ -152,7 +152,7 @@ def _ray_tune(trials: list[Any]) -> tuple[float, float]:
     from ray import tune
 
     def trainable(config: dict[str, Any]) -> dict[str, float]:
-        from timing.digits import stock
+        from timing.stock import stock
 
         return {"loss": stock(*trials[config["trial"]], fused=True)}
 

@@ -19,9 +19,8 @@ import psutil
 import psycopg
 from psycopg import sql
 
+from pg_automl.admin import service
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.protocol.connection import Connection
-from pg_automl.protocol.control import GetStatus
 from sandboxes import temporary_sandbox
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -99,11 +98,15 @@ class Bench:
                 copy.write(b"\xff\xff")
         self.db.execute(f"ANALYZE {table}".encode())
 
+    def segment_seconds(self) -> float:
+        """The processor time that the segments have had."""
+        segments = service.status(self.sandbox.socket).segments
+        return sum(sum(psutil.Process(segment.pid).cpu_times()[:2]) for segment in segments)
+
     @contextlib.contextmanager
     def peaks(self) -> Iterator[dict[str, int]]:
         """The most private memory, in MB, that the backend, the service and any segment held."""
-        with Connection(str(self.sandbox.socket)) as service:
-            status = service.call(GetStatus())
+        status = service.status(self.sandbox.socket)
         pids = [("backend", self.db.info.backend_pid), ("service", status.pid)]
         pids += [("segment", segment.pid) for segment in status.segments]
         found, done = dict.fromkeys(dict(pids), 0), threading.Event()

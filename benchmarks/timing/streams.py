@@ -8,6 +8,12 @@ from timing.harness import bench, report
 
 _SERIES, _CHANNELS, _BLOCK = 100, 4, 250_000
 _QUICK = {"series_col": "machine", "time_col": "t", "family": "linear"}
+_WINDOWS = {
+    "family": "signal_net",
+    "model_params_grid": {"preset": "pooled", "conv_width": 4, "conv_depth": 0, "ff_width": 8},
+    "automl_method": "hyperopt",
+    "automl_params": "num_configs=1, num_iterations=1",
+}
 
 
 def long_streams(sizes: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
@@ -19,6 +25,7 @@ def long_streams(sizes: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
             calls = [
                 ("window of 16", {"window_size": 16}, "automl_predict"),
                 ("window of 4096", {"window_size": 4096}, "automl_predict"),
+                ("signal_net, 64", _WINDOWS | {"window_size": 64}, "automl_predict"),
                 ("forecast", {"task": "forecast", "horizon": 24}, "automl_forecast"),
                 ("anomaly", {"task": "anomaly", "target": None, "exclude": "y"}, "automl_detect"),
             ]

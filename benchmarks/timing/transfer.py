@@ -65,7 +65,7 @@ def prediction() -> None:
             "COPY out, torch, COPY back": lambda: afresh("theirs", by_hand),
         }
         ours, theirs = in_turns(sides).values()
-    report_ratio("of the peer's time", ours / theirs, "at most 1")
+    report_ratio("faster than the peer", theirs / ours, "2")
 
 
 def _copy_out(here: Bench, query: str) -> bytes:
@@ -92,4 +92,5 @@ def _by_hand(here: Bench, kind: np.dtype) -> float:
             labels = np.array(_CLASSES, object)[chances.argmax(1)]
             cells = np.column_stack([block["value0"], labels, chances.max(1), chances])
             copy.write(line * len(block) % tuple(cells.ravel().tolist()))
+    torch.set_num_threads(1)  # later benchmarks fork, which torch's threads do not survive
     return time.perf_counter() - started
