@@ -90,7 +90,11 @@ LANGUAGE sql AS $$
         AS winner(mst_key int, objective text, score float8, trials int, failed int, seconds float8)
 $$;
 COMMENT ON FUNCTION automl_fit IS
-    'Searches for the best model of a table, and writes its weights and all trials into new tables.';
+$help$Searches for the best model of a table, and writes its weights and all trials into new tables.
+SELECT * FROM automl_fit('customers', 'churn', target => 'churned', max_seconds => 60);
+Most calls need only target. Others often used: features, exclude, objective, group_col, replace.
+Readings over time: time_col and series_col; with task => 'forecast' also horizon.
+Signals: signal_table, signal_key and signal_order. A long search: background => true.$help$;
 
 -- Nothing on the way to a commit may have a SET clause, an EXCEPTION block or an SQL body.
 CREATE OR REPLACE PROCEDURE _automl_run(arguments jsonb, INOUT error jsonb)

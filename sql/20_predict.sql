@@ -13,7 +13,8 @@ RETURNS bigint LANGUAGE sql AS $$
         'if_exists', if_exists))
 $$;
 COMMENT ON FUNCTION automl_predict(text, text, text, text, integer, text, text, text, float8, text) IS
-    'Writes a prediction for each row into a new table, and returns their number.';
+$help$Writes a prediction for each row into a new table, and returns their number.
+SELECT automl_predict('churn', 'new_customers', 'risks', if_exists => 'replace');$help$;
 
 CREATE OR REPLACE FUNCTION automl_embed(
     model_table text, source_table text, output_table text,
@@ -42,4 +43,5 @@ RETURNS TABLE(metric text, class text, value float8) LANGUAGE sql AS $$
     pg_catalog.jsonb_to_recordset(reply.result) AS measure(metric text, class text, value float8)
 $$;
 COMMENT ON FUNCTION automl_evaluate IS
-    'Scores a model on rows whose targets are known: overall, and for each class or target.';
+$help$Scores a model on rows whose targets are known: overall, and for each class or target.
+SELECT * FROM automl_evaluate('churn', 'last_month') WHERE class IS NULL;$help$;

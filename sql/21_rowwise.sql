@@ -45,7 +45,8 @@ RETURNS text LANGUAGE sql STABLE AS $$
     SELECT @extschema@._automl_predict_row('label', model_table, input, NULL, mst_key, options)
 $$;
 COMMENT ON FUNCTION automl_predict_label(text, anyelement, integer, jsonb) IS
-    'The likeliest class for a row, a jsonb object or a numeric array.';
+$help$The likeliest class for a row, a jsonb object or a numeric array.
+SELECT automl_predict_label('churn', c) FROM customers c;$help$;
 
 CREATE OR REPLACE FUNCTION automl_predict_label(
     model_table text, input text, mst_key integer DEFAULT NULL, options jsonb DEFAULT NULL)
@@ -81,7 +82,8 @@ RETURNS float8 LANGUAGE sql STABLE AS $$
         'value', model_table, input, target, mst_key, options)::pg_catalog.float8
 $$;
 COMMENT ON FUNCTION automl_predict_value(text, anyelement, text, integer, jsonb) IS
-    'The predicted number for a row, a jsonb object or a numeric array.';
+$help$The predicted number for a row, a jsonb object or a numeric array.
+SELECT automl_predict_value('price', h) FROM houses h;$help$;
 
 CREATE OR REPLACE FUNCTION automl_predict_value(
     model_table text, input text, target text DEFAULT NULL, mst_key integer DEFAULT NULL,

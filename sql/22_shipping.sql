@@ -29,7 +29,8 @@ RETURNS TABLE(promoted boolean, metric text, candidate float8, incumbent float8)
         AS verdict(promoted bool, metric text, candidate float8, incumbent float8)
 $$;
 COMMENT ON FUNCTION automl_promote IS
-    'Publishes a model if it scores better on a test table than the one that is published.';
+$help$Publishes a model if it scores better on a test table than the one that is published.
+SELECT * FROM automl_promote('churn', 'churn_live', 'last_week');$help$;
 
 CREATE OR REPLACE FUNCTION automl_rollback(as_table text) RETURNS void LANGUAGE sql AS $$
     SELECT FROM @extschema@._automl('automl_rollback', pg_catalog.jsonb_build_object(

@@ -11,7 +11,8 @@ RETURNS TABLE(feature text, value text, contribution float8) LANGUAGE sql STABLE
     ) AS share(feature text, value text, contribution float8)
 $$;
 COMMENT ON FUNCTION automl_explain(text, anyelement, jsonb) IS
-    'Each column''s Shapley value for one row, and last the baseline. They add up to its prediction.';
+$help$Each column's Shapley value for one row, and last the baseline. They add up to its prediction.
+SELECT e.* FROM customers c, automl_explain('churn', c) e WHERE c.id = 7;$help$;
 
 CREATE OR REPLACE FUNCTION automl_explain(model_table text, input text, options jsonb DEFAULT NULL)
 RETURNS TABLE(feature text, value text, contribution float8) LANGUAGE sql STABLE AS $$

@@ -10,7 +10,9 @@ RETURNS bigint LANGUAGE sql AS $$
         'horizon', horizon, 'level', level, 'future_table', future_table, 'if_exists', if_exists))
 $$;
 COMMENT ON FUNCTION automl_forecast IS
-    'Writes the next steps of every series, with bands, into a new table, and returns their number.';
+$help$Writes the next steps of every series, with bands, into a new table, and returns their number.
+SELECT automl_forecast('demand', 'sales', 'next_week');
+The model comes from automl_fit with task => 'forecast', time_col and horizon.$help$;
 
 CREATE OR REPLACE FUNCTION automl_detect(
     model_table text, source_table text, output_table text,
@@ -21,4 +23,6 @@ RETURNS bigint LANGUAGE sql AS $$
         'level', level, 'id_col', id_col, 'if_exists', if_exists))
 $$;
 COMMENT ON FUNCTION automl_detect IS
-    'Writes how unlike normal each row is, and why, into a new table, and returns their number.';
+$help$Writes how unlike normal each row is, and why, into a new table, and returns their number.
+SELECT automl_detect('normal', 'readings', 'alarms');
+The model comes from automl_fit with task => 'anomaly'.$help$;

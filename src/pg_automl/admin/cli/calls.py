@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pg_automl.admin.cli import common
+from pg_automl.admin.cli.arguments import PANELS, POSITIONAL
 from pg_automl.common.errors import counted
 from pg_automl.common.layout import Notice
 from pg_automl.common.routines import Argument, declared
@@ -25,31 +26,11 @@ Command = Callable[["ClientConnection", dict[str, Any]], None]
 
 _INTERRUPTED = 130
 _TYPES = {"integer": int, "float8": float, "boolean": bool}
-_POSITIONAL = {
-    "source_table": ("SOURCE", "The table or view to read."),
-    "model_output_table": ("MODEL", "The model table to create."),
-    "model_table": ("MODEL", "The model table."),
-    "output_table": ("OUTPUT", "The table to create."),
-}
-_HELP = {
-    "target": "The column to predict.",
-    "features": "The columns to learn from, with commas. Default: all that suit.",
-    "exclude": "Columns to leave out.",
-    "task": "Default: by the target's type.",
-    "family": "One or more sorts of model, such as trees or mlp.",
-    "objective": "The metric to choose the winner by.",
-    "max_seconds": "Stop in good order after this long.",
-    "random_state": "The seed.",
-    "run": "With --no-run, only plan a durable search, for `pg-automl run`.",
-    "more_sweeps": "Sweeps to add to the search.",
-    "id_col": "The columns that identify a row. Default: the primary key.",
-    "horizon": "The steps to forecast.",
-    "mst_key": "The model. Default: the winner.",
-}
-"""The rest are listed without help, and docs/sql.md describes them."""
 _HERE = "Working on this machine, as it does where the database has no extension"
 _SERVICE: dict[str, tuple[Any, str, str]] = {
-    "segments": (int, "N", "Segments to start. Default: one per GPU, or else one per core."),
+    "segments": (int, "N", "Segments to start. Default: one per core, the GPUs' among them."),
+    "device": (str, "NAME", "auto; cpu, which ignores GPUs; or cuda, which insists on one."),
+    "segments_per_gpu": (int, "N", "Segments that share a GPU. Default: 2."),
     "memory_limit": (str, "SIZE", "Memory for each segment, such as 4GB."),
     "scratch": (Path, "DIR", "Folder for shards and checkpoints. Default: a temporary one."),
     "scheduler": (str, "ADDRESS", "Use this Dask cluster, and start no segments."),
@@ -63,7 +44,9 @@ _SERVICE: dict[str, tuple[Any, str, str]] = {
 def _calls(routine: str) -> Callable[[Command], Command]:
     """Register a command, with the routine's arguments. It gets a connection and their values."""
     (form,) = declared()[routine]
-    parameters = [_parameter(routine, argument) for argument in form.arguments]
+    parameters = [_parameter(argument) for argument in form.arguments]
+    order = [*POSITIONAL, *(name for texts in PANELS.values() for name in texts)]
+    parameters.sort(key=lambda p: 0 if p.name in POSITIONAL else order.index(p.name))
     parameters.append(_named("dsn", common.Dsn))
     for name, (kind, metavar, text) in _SERVICE.items():
         option = typer.Option(metavar=metavar, help=text, rich_help_panel=_HERE)
@@ -86,13 +69,13 @@ def _calls(routine: str) -> Callable[[Command], Command]:
     return register
 
 
-def _parameter(routine: str, argument: Argument) -> inspect.Parameter:
+def _parameter(argument: Argument) -> inspect.Parameter:
     if argument.default is None:
-        metavar, text = _POSITIONAL[argument.name]
+        metavar, text = POSITIONAL[argument.name]
         required = Annotated[str, typer.Argument(metavar=metavar, help=text)]
         return _named(argument.name, required, inspect.Parameter.empty)
-    panel = None if argument.name in _HELP else f"Further arguments of {routine}"
-    option = typer.Option(help=_HELP.get(argument.name), rich_help_panel=panel)
+    panel = next(panel for panel, texts in PANELS.items() if argument.name in texts)
+    option = typer.Option(help=PANELS[panel][argument.name], rich_help_panel=panel)
     return _named(argument.name, Annotated[_TYPES.get(argument.type, str) | None, option])
 
 
@@ -134,7 +117,10 @@ def _write(db: ClientConnection, routine: str, given: Mapping[str, Any]) -> None
 
 @_calls("automl_fit")
 def fit(db: ClientConnection, given: dict[str, Any]) -> None:
-    """Search for the best model of a table."""
+    """Search for the best model of a table.
+
+    For example: pg-automl fit customers churn --target churned --max-seconds 60
+    """
     with _progress_bar(db, given["model_output_table"]):
         rows = db.call("automl_fit", given)
     common.print_table(rows.columns, rows)

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import psycopg
 import typer
@@ -36,7 +36,14 @@ Socket = Annotated[
 ]
 Segments = Annotated[
     int | None,
-    typer.Option(min=0, help="Local segments. Default: one per GPU, or else one per core."),
+    typer.Option(min=0, help="Local segments. Default: one per core, the GPUs' among them."),
+]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"] | None,
+    typer.Option(help="cpu ignores GPUs, and cuda insists on one. Default: auto."),
+]
+SegmentsPerGpu = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Segments that share a GPU. Default: 2.")
 ]
 MemoryLimit = Annotated[
     str | None, typer.Option(metavar="SIZE", help="Memory for each segment, such as 4GB.")
@@ -114,6 +121,8 @@ def complain(message: str, detail: str | None = None, hint: str | None = None) -
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"  # a name that is cut short cannot be typed
     for row in rows:
         table.add_row(*map(_cell, row))
     console.print(table)

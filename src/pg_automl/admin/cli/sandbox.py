@@ -39,6 +39,8 @@ def demo() -> None:
 @commands.command(rich_help_panel=_PANEL)
 def up(
     segments: common.Segments = None,
+    device: common.Device = None,
+    segments_per_gpu: common.SegmentsPerGpu = None,
     memory_limit: common.MemoryLimit = None,
     listen: common.Listen = None,
     allow_module: common.AllowModule = None,
@@ -48,6 +50,8 @@ def up(
     """Start the sandbox, or repair it. Returns when fits can run."""
     sandbox = Sandbox().up(
         segments=segments,
+        device=device,
+        segments_per_gpu=segments_per_gpu,
         memory_limit=memory_limit,
         listen=listen,
         allow_module=allow_module or None,

@@ -1,4 +1,4 @@
-"""The demo: name a shoulder exercise from a smartwatch's accelerometer."""
+"""The demo, which names an exercise from a smartwatch's signals; and the guides' tables."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ _DATA = Path(__file__).with_name("watch")
 
 CREDIT = (
     "The signals were collected and labelled by Burns et al., Physiological Measurement 39(7),\n"
-    f"2018. Their licence and origin are in {_DATA}."
+    f"2018. Their licence and origin are in {_DATA}.\n"
+    "The table penguins, for the guides, is by Gorman, Williams and Fraser, PLoS ONE 9(3), 2014."
 )
 
 _TABLES = """
@@ -19,6 +20,12 @@ CREATE TABLE watch_samples (id int PRIMARY KEY, split text, subject int, side te
 CREATE TABLE watch_readings (sample_id int, t int, ax real, ay real, az real);
 CREATE VIEW watch_train AS SELECT * FROM watch_samples WHERE subject <= 7;
 CREATE VIEW watch_test AS SELECT * FROM watch_samples WHERE subject > 7
+"""
+
+_PENGUINS = """
+CREATE TABLE penguins (
+    id int PRIMARY KEY, island text, bill_length_mm float8, bill_depth_mm float8,
+    flipper_length_mm int, body_mass_g int, sex text, year int, species text)
 """
 
 STEPS = [
@@ -64,16 +71,27 @@ FROM watch_test t JOIN watch_predictions p USING (id) ORDER BY id LIMIT 8""",
 def load(db: psycopg.Connection) -> None:
     """Load the data if it is not there, and drop what an earlier demo made of it."""
     with db.transaction():
+        load_penguins(db)
         if not _exists(db, "watch_samples"):
             db.execute(_TABLES)
             for name in ("samples", "readings"):
-                with db.cursor().copy(f"COPY watch_{name} FROM STDIN CSV HEADER") as copy:
-                    copy.write(gzip.decompress((_DATA / f"{name}.csv.gz").read_bytes()))
+                _copy(db, f"watch_{name}", _DATA / f"{name}.csv.gz")
             db.execute("ANALYZE watch_samples, watch_readings")
         if _exists(db, "watch_model"):
             db.execute("SELECT automl_drop('watch_model')")
         if _exists(db, "watch_predictions"):
             db.execute("DROP TABLE watch_predictions")
+
+
+def load_penguins(db: psycopg.Connection) -> None:
+    if not _exists(db, "penguins"):
+        db.execute(_PENGUINS)
+        _copy(db, "penguins", _DATA.with_name("penguins") / "penguins.csv.gz")
+
+
+def _copy(db: psycopg.Connection, table: str, file: Path) -> None:
+    with db.cursor().copy(f"COPY {table} FROM STDIN CSV HEADER") as copy:
+        copy.write(gzip.decompress(file.read_bytes()))
 
 
 def _exists(db: psycopg.Connection, table: str) -> bool:
