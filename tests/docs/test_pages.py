@@ -7,18 +7,19 @@ import pytest
 from pg_automl.admin import demo
 from tests.support.manual import ROOT, sql_blocks
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install", "retraining"}
 WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and sql_blocks(p)]
 
 # Small stand-ins for the tables that the pages suppose the reader to have.
 TABLES = """
 CREATE VIEW drawn AS SELECT id, sin(id) AS a, cos(id * 3) AS b FROM generate_series(1, 80) id;
-CREATE VIEW penguins AS SELECT *, (a > b)::text AS species FROM drawn;
 CREATE VIEW payments AS SELECT *, a + b > 0.7 AS is_fraud FROM drawn;
 CREATE VIEW builds AS SELECT *, (a > b)::text AS grade, a * b AS nickel FROM drawn;
 CREATE VIEW pyrometer AS SELECT id AS part_id, t, sin(t * a) AS heat
     FROM drawn, generate_series(1, 40) t;
+CREATE VIEW engines AS SELECT unit, cycle, cycle / (24.0 + unit % 15) + sin(cycle * unit) / 9 AS s2
+    FROM generate_series(1, 100, 3) unit, generate_series(1, 24 + unit % 15) cycle;
 """
 PARTS = "CREATE VIEW parts AS SELECT id, abs(a) AS porosity FROM drawn"
 
@@ -31,10 +32,11 @@ def shortened(statement):
     return statement
 
 
-@pytest.mark.parametrize("page", WITH_SQL, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", WITH_SQL, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_sql_of_a_page(db, new_role, page):
     text = "".join(sql_blocks(page))
     db.execute(TABLES)
+    demo.load_penguins(db)
     if "CREATE TABLE parts" not in text:
         db.execute(PARTS)
     if "watch_" in text:
@@ -47,7 +49,7 @@ def test_the_sql_of_a_page(db, new_role, page):
             assert cursor.description is None or cursor.rowcount > 0, statement
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page

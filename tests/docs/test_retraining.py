@@ -2,12 +2,15 @@
 
 import re
 
+from pg_automl.admin.demo import load_penguins
 from tests.support.cron import cron_sandbox
 from tests.support.manual import sql_blocks
 from tests.support.searches import until
 from tests.support.sql import rows, value
 
 RUNS = "SELECT status, return_message FROM cron.job_run_details WHERE end_time IS NOT NULL"
+SWAPPED = """UPDATE penguins SET sex = CASE sex WHEN 'male' THEN 'female'
+    WHEN 'female' THEN 'male' END"""
 
 
 def test_the_guide():
@@ -17,6 +20,7 @@ def test_the_guide():
         sandbox.server.stop()  # pg_cron started before its database was there
         with sandbox.up().server.connect("automl") as db:
             db.execute("CREATE EXTENSION pg_cron")
+            load_penguins(db)
             for code in blocks:
                 db.execute(code)
             # Every start of the server is a night.
@@ -28,18 +32,18 @@ def test_the_guide():
             sandbox.server.stop()
             with sandbox.up().server.connect("automl") as db:
                 [(status, message)] = until(lambda: rows(db, RUNS))
-                assert value(db, "SELECT count(risk) FROM risks") == 600
-                right = "SELECT avg((s.churned = c.churned)::int) FROM churn_scores s"
-                right += " JOIN customers c USING (id)"
-                published = value(db, "SELECT published_at FROM churn_live")
+                assert value(db, "SELECT count(sex) FROM sexes") == 344
+                right = "SELECT avg((s.sex = c.sex)::int) FROM sexing_scores s"
+                right += " JOIN penguins c USING (id)"
+                published = value(db, "SELECT published_at FROM sexing_live")
                 return status, message, published, value(db, right)
 
-        status, message, first, right = night("UPDATE customers SET churned = NOT churned")
-        assert (status, right > 0.9) == ("succeeded", True), message
+        status, message, first, right = night(SWAPPED)
+        assert (status, right > 0.85) == ("succeeded", True), message
 
-        spoilt = "UPDATE customers SET churned = id % 2 = 0 WHERE seen <= current_date - 7"
+        spoilt = "UPDATE penguins SET sex = (ARRAY['male', 'female'])[1 + id % 2] WHERE year < 2009"
         assert night(spoilt)[::2] == ("succeeded", first)
 
-        status, message, published, _ = night("UPDATE customers SET churned = NULL")
+        status, message, published, _ = night("UPDATE penguins SET sex = NULL")
         assert (status, published) == ("failed", first)
         assert "no row has a target" in message

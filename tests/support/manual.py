@@ -8,8 +8,8 @@ _BLOCK = re.compile(r"^```(sql|python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def code_blocks(page):
-    """Each block's language and code. `page` is a path, or a name in docs/."""
-    path = page if isinstance(page, Path) else ROOT / "docs" / f"{page}.md"
+    """Each block's language and code. `page` is a path, or a name under docs/."""
+    path = page if isinstance(page, Path) else next(ROOT.glob(f"docs/**/{page}.md"))
     return _BLOCK.findall(path.read_text())
 
 
