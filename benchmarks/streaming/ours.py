@@ -11,7 +11,7 @@ import pandas as pd
 import psycopg
 
 from pg_automl.admin.sandbox import Sandbox
-from pg_automl.serving.model import Model
+from pg_automl.inference.model import Model
 from streaming.protocols import Stream
 from suites.ours import composition, fit
 from suites.results import OURS, Record, Settings

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pg_automl.serving.model import Model, pack_model
+from pg_automl.inference.model import Model, pack_model
 from tests.support.sql import call, create_base, fit, notices, refused, value
 
 BAD_FITS = [

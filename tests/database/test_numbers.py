@@ -4,8 +4,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from pg_automl.serving.onnx_export import to_onnx
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.onnx_export import to_onnx
+from pg_automl.inference.predictor import Predictor
 from tests.support.sql import call, evaluate, fit, notices, refused, value
 
 MLP = {"family": "mlp", "automl_params": "R=9"}

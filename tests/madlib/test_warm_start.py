@@ -2,7 +2,7 @@
 
 import pytest
 
-from pg_automl.serving.starting import model_card
+from pg_automl.inference.starting import model_card
 from tests.support.madlib import COMPILE, FIT, dense
 
 STILL = "optimizer='SGD(lr=0)'"

@@ -6,9 +6,9 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.targets import given_target
 from pg_automl.hyperparameters.config import KERAS, Architecture
-from pg_automl.serving.model import MemberCard, Model, ModelCard
-from pg_automl.serving.onnx_export import to_onnx
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.model import MemberCard, Model, ModelCard
+from pg_automl.inference.onnx_export import to_onnx
+from pg_automl.inference.predictor import Predictor
 from pg_automl.training.building import build
 
 

@@ -10,12 +10,12 @@ import torch
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models.baseline import Baseline, BaselineNetwork
 from pg_automl.models.batch import Batch
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.models.pretrained.tuning import Examples, fine_tuned
 from pg_automl.models.registry import FAMILIES
-from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.training.graphs import StepGraph, can_capture
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.gradient import Cohort, reseed

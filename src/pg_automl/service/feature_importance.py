@@ -12,14 +12,14 @@ from torch import Tensor
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
 from pg_automl.hyperparameters.metrics import direction, is_row_function
+from pg_automl.inference.model import Model
+from pg_automl.inference.predictor import Predictor
+from pg_automl.inference.understanding.features import FeatureMap
+from pg_automl.inference.understanding.samples import Sample
+from pg_automl.inference.understanding.shuffling import losses_when_shuffled
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.session import Session
-from pg_automl.serving.model import Model
-from pg_automl.serving.predictor import Predictor
-from pg_automl.serving.understanding.features import FeatureMap
-from pg_automl.serving.understanding.samples import Sample
-from pg_automl.serving.understanding.shuffling import losses_when_shuffled
 from pg_automl.training import blobs
 
 _SAMPLE_VALUES = 20_000_000

@@ -14,13 +14,13 @@ from typing import Any, TypeVar
 
 from pg_automl.common.errors import ProtocolError
 from pg_automl.data.spool import Spool
+from pg_automl.inference.model_cache import ModelCache
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.protocol.request import Reply, Request
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.progress import RunningFits
 from pg_automl.service.store import Store
-from pg_automl.serving.model_cache import ModelCache
 
 T = TypeVar("T")
 

@@ -16,6 +16,9 @@ from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.spool import Spool
 from pg_automl.data.targets import given_target, task_of
+from pg_automl.inference import formatting
+from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
+from pg_automl.inference.starting import model_card, network_with
 from pg_automl.madlib.requests import (
     Measure,
     NextBuffer,
@@ -33,9 +36,6 @@ from pg_automl.service import inference
 from pg_automl.service.operations import predicting
 from pg_automl.service.operations.predicting import Opened, Predictions
 from pg_automl.service.session import Session, handles
-from pg_automl.serving import formatting
-from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
-from pg_automl.serving.starting import model_card, network_with
 
 
 @dataclass

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 
 from pg_automl.data.dataset import Shard
+from pg_automl.inference.model import Model
+from pg_automl.inference.understanding.decision import Decision
 from pg_automl.models.batch import Batch
 from pg_automl.service.cluster.segment import Context
-from pg_automl.serving.model import Model
-from pg_automl.serving.understanding.decision import Decision
 from pg_automl.training.building import cost_of
 from pg_automl.training.scoring import metrics
 

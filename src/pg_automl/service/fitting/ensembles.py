@@ -14,6 +14,9 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.metrics import metric_named
+from pg_automl.inference import frozen
+from pg_automl.inference.ensembling import HeldOut, Selection, evaluation_of
+from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models.pretrained.backbone import check_pretrained_size
 from pg_automl.protocol.fitting import RunWeights
 from pg_automl.search.jobs import Blend, Evaluation
@@ -24,9 +27,6 @@ from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
-from pg_automl.serving import frozen
-from pg_automl.serving.ensembling import HeldOut, Selection, evaluation_of
-from pg_automl.serving.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.training import blobs
 from pg_automl.training.building import check_members, check_size, outline
 

@@ -13,9 +13,9 @@ from pg_automl.common.findings import CalibrationBin, Findings
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS
+from pg_automl.inference.understanding.decision import Decision, tuned
+from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.models.family import Network
-from pg_automl.serving.understanding.decision import Decision, tuned
-from pg_automl.serving.understanding.intervals import Intervals
 from pg_automl.training.scoring.metrics import Scorer, Sums
 from pg_automl.training.scoring.postprocessor import Postprocessor
 

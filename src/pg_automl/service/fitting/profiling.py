@@ -16,20 +16,20 @@ import torch
 
 from pg_automl.common.findings import Findings
 from pg_automl.data.splitting import TRAINING
+from pg_automl.inference.model import pack_model, seconds_per_row, tempered
+from pg_automl.inference.understanding.background import typical_values
+from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.features import FeatureMap
+from pg_automl.inference.understanding.profile import Profile
+from pg_automl.inference.understanding.samples import ShardRows
+from pg_automl.inference.understanding.shuffling import ranked
+from pg_automl.inference.understanding.summaries import summarise
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
 from pg_automl.service.fitting import ensembles, streams
 from pg_automl.service.fitting.held_out import HeldOutPredictions
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
-from pg_automl.serving.model import pack_model, seconds_per_row, tempered
-from pg_automl.serving.understanding.background import typical_values
-from pg_automl.serving.understanding.decision import Decision
-from pg_automl.serving.understanding.features import FeatureMap
-from pg_automl.serving.understanding.profile import Profile
-from pg_automl.serving.understanding.samples import ShardRows
-from pg_automl.serving.understanding.shuffling import ranked
-from pg_automl.serving.understanding.summaries import summarise
 from pg_automl.training import blobs
 
 _SAMPLED_SHARDS = 4

@@ -9,9 +9,9 @@ import numpy as np
 from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Layout
 from pg_automl.data.encoder import Encoder
-from pg_automl.serving import forecasting
-from pg_automl.serving.understanding.alarms import Alarms
-from pg_automl.serving.understanding.profile import Profile
+from pg_automl.inference import forecasting
+from pg_automl.inference.understanding.alarms import Alarms
+from pg_automl.inference.understanding.profile import Profile
 
 
 @dataclass

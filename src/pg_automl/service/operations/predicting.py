@@ -23,6 +23,10 @@ from pg_automl.hyperparameters.metrics import (
     NUMBER_METRICS,
     PER_CLASS_METRICS,
 )
+from pg_automl.inference import formatting
+from pg_automl.inference.model import Model
+from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import (
     Evaluate,
@@ -38,10 +42,6 @@ from pg_automl.protocol.predicting import (
 from pg_automl.service import inference
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.session import Session, handles
-from pg_automl.serving import formatting
-from pg_automl.serving.model import Model
-from pg_automl.serving.understanding.decision import Decision
-from pg_automl.serving.understanding.samples import ShardRows
 
 _CHUNK_VALUES = 1 << 15
 _RANKED_VALUES = 50_000_000

@@ -10,6 +10,8 @@ import numpy as np
 from pg_automl.common.errors import BadData
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import Record
+from pg_automl.inference import exporter, frozen
+from pg_automl.inference.row_model import RowModel
 from pg_automl.protocol.predicting import (
     CachedModel,
     CacheModel,
@@ -19,8 +21,6 @@ from pg_automl.protocol.predicting import (
     RowPrediction,
 )
 from pg_automl.service.session import Session, handles
-from pg_automl.serving import exporter, frozen
-from pg_automl.serving.row_model import RowModel
 
 _ROWS_BETWEEN_CHECKS = 10
 

@@ -14,15 +14,15 @@ from pg_automl.data.spool import Spool
 from pg_automl.data.streams import applying
 from pg_automl.data.streams.derived import Derived
 from pg_automl.data.streams.forecasts import FACTS, corrections
+from pg_automl.inference import forecasting, formatting
+from pg_automl.inference.formatting import Output
+from pg_automl.inference.model import Model
+from pg_automl.inference.understanding.alarms import DEFAULT_LEVEL
+from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.protocol.predicting import Evaluated, MetricValue, OutputColumn
 from pg_automl.protocol.streams import Backtest, Detect, Forecast
 from pg_automl.service.operations import predicting
 from pg_automl.service.session import Session, handles
-from pg_automl.serving import forecasting, formatting
-from pg_automl.serving.formatting import Output
-from pg_automl.serving.model import Model
-from pg_automl.serving.understanding.alarms import DEFAULT_LEVEL
-from pg_automl.serving.understanding.intervals import Intervals
 
 _UNMEASURED = "Train it again, with more time."
 

@@ -10,6 +10,12 @@ from torch import Tensor
 
 from pg_automl.common.errors import BadData, WrongState, WrongType
 from pg_automl.data.features.records import RawInputs
+from pg_automl.inference.model import Model, seconds_per_row
+from pg_automl.inference.understanding import shapley, summaries
+from pg_automl.inference.understanding.background import background_rows
+from pg_automl.inference.understanding.features import FeatureMap
+from pg_automl.inference.understanding.samples import ShardRows
+from pg_automl.inference.understanding.shuffling import ranked
 from pg_automl.protocol.understanding import (
     CompareRows,
     ExplainRow,
@@ -23,12 +29,6 @@ from pg_automl.service import feature_importance, inference
 from pg_automl.service.fitting.checks import check_metric
 from pg_automl.service.operations import predicting, serving
 from pg_automl.service.session import Session, handles
-from pg_automl.serving.model import Model, seconds_per_row
-from pg_automl.serving.understanding import shapley, summaries
-from pg_automl.serving.understanding.background import background_rows
-from pg_automl.serving.understanding.features import FeatureMap
-from pg_automl.serving.understanding.samples import ShardRows
-from pg_automl.serving.understanding.shuffling import ranked
 
 _TASK_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from pg_automl.common.errors import Corrupt
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.predictor import Predictor
 from pg_automl.training import blobs
 from tests.support.madlib import COMPILE, FIT, Script, dense, load_iris_rows
 from tests.support.searches import interrupt_after, plan, run

@@ -16,9 +16,9 @@ from pg_automl.common.signature import FUNCTIONS, Feature, Signature
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record, RecordReader
 from pg_automl.data.preprocessor import Preprocessor
+from pg_automl.inference.model import Model
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Embedder
-from pg_automl.serving.model import Model
 
 _BATCH_ROWS, _BATCH_SIGNALS = 1024, 8
 

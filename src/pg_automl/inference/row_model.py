@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
-from pg_automl.serving.model import Model, seconds_per_row
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.model import Model, seconds_per_row
+from pg_automl.inference.predictor import Predictor
 
 _TRACED_FAMILIES = {"linear", "trees", "mlp", "gaussian_process"}
 """Their steps depend on shapes alone, and one row's shapes never change."""

@@ -5,7 +5,7 @@ import time
 import psycopg
 import pytest
 
-from pg_automl.serving.model_cache import ModelCache
+from pg_automl.inference.model_cache import ModelCache
 from tests.support.sandboxes import paused, temporary_sandbox
 
 

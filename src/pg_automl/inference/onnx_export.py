@@ -20,8 +20,8 @@ from pg_automl.common.signature import SIGNAL
 from pg_automl.data.encoder import Input
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.values.matching import Vocabulary
-from pg_automl.serving.onnx_forests import ML_DOMAIN, write_forests
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.onnx_forests import ML_DOMAIN, write_forests
+from pg_automl.inference.predictor import Predictor
 
 _ROWS = 3
 """Of the example that is traced: torch takes a size of 0 or 1 for a constant."""

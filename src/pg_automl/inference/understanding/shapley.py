@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.data.features.records import RawInputs
-from pg_automl.serving.understanding.features import FeatureMap, rows_of, values_in_a_row
+from pg_automl.inference.understanding.features import FeatureMap, rows_of, values_in_a_row
 
 EXACT_FEATURES = 6
 _SECONDS, _PATIENT_SECONDS = 0.05, 1.0

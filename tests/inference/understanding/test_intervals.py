@@ -5,7 +5,7 @@ import pytest
 
 from pg_automl.client import AutoML
 from pg_automl.common.errors import InvalidParameter
-from pg_automl.serving.understanding.intervals import Intervals
+from pg_automl.inference.understanding.intervals import Intervals
 from tests.support.routes import quick_fit
 from tests.support.sql import call, refused, rows, value
 

@@ -6,8 +6,8 @@ import hashlib
 import threading
 from collections import OrderedDict
 
+from pg_automl.inference.row_model import RowModel
 from pg_automl.protocol.wire import Buffer
-from pg_automl.serving.row_model import RowModel
 
 _MOST_BYTES, _MOST_MODELS = 512_000_000, 64
 

@@ -10,7 +10,7 @@ from pg_automl.common.layout import Column, Layout
 from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.kinds.text import Text
 from pg_automl.data.shards import record_type
-from pg_automl.serving.understanding.summaries import drift, summarise
+from pg_automl.inference.understanding.summaries import drift, summarise
 from tests.support.preparing import prepare
 from tests.support.routes import quick_fit
 from tests.support.sql import call, refused

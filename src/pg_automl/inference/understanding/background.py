@@ -17,8 +17,8 @@ from torch.quasirandom import SobolEngine
 from pg_automl.common.errors import Corrupt
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
-from pg_automl.serving.understanding.features import FIELDS, sane, spans
-from pg_automl.serving.understanding.samples import Sample
+from pg_automl.inference.understanding.features import FIELDS, sane, spans
+from pg_automl.inference.understanding.samples import Sample
 
 _MOST_GROUPS, _GROUP_ROWS = 32, 10
 _STORED_VALUES = 1 << 15

@@ -10,10 +10,10 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.findings import Findings
 from pg_automl.data.encoder import Encoder
-from pg_automl.serving.understanding.alarms import Alarms
-from pg_automl.serving.understanding.background import Typical, check_typical
-from pg_automl.serving.understanding.intervals import Intervals
-from pg_automl.serving.understanding.summaries import Summary
+from pg_automl.inference.understanding.alarms import Alarms
+from pg_automl.inference.understanding.background import Typical, check_typical
+from pg_automl.inference.understanding.intervals import Intervals
+from pg_automl.inference.understanding.summaries import Summary
 
 
 @dataclass(frozen=True)

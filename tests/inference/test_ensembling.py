@@ -6,8 +6,8 @@ import torch
 from pg_automl.common.limits import MAX_MODEL_VALUES
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.hyperparameters.metrics import direction
+from pg_automl.inference.ensembling import HeldOut, Selection
 from pg_automl.models.family import Network
-from pg_automl.serving.ensembling import HeldOut, Selection
 from pg_automl.training.scoring.metrics import Scorer
 from pg_automl.training.scoring.postprocessor import Postprocessor
 

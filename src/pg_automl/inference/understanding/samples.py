@@ -14,7 +14,7 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts
 from pg_automl.data.targets.reading import split_targets
-from pg_automl.serving.understanding.features import FIELDS
+from pg_automl.inference.understanding.features import FIELDS
 
 _BLOCK_BYTES = 4 << 20
 

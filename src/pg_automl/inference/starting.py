@@ -13,8 +13,8 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt, InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import Architecture
+from pg_automl.inference.model import Model, ModelCard, check_weights
 from pg_automl.models.family import Network
-from pg_automl.serving.model import Model, ModelCard, check_weights
 from pg_automl.training import blobs
 from pg_automl.training.building import build, check_size, outline, size_of
 

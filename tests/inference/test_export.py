@@ -13,9 +13,9 @@ import safetensors.torch
 from psycopg.rows import dict_row
 
 from pg_automl.common.errors import NotSupported
-from pg_automl.serving import exporter
-from pg_automl.serving.onnx_export import to_onnx
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference import exporter
+from pg_automl.inference.onnx_export import to_onnx
+from pg_automl.inference.predictor import Predictor
 from tests.support import madlib
 from tests.support import zoo as models
 

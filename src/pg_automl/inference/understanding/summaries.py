@@ -14,8 +14,8 @@ from pg_automl.common.errors import Corrupt
 from pg_automl.common.layout import DURATION_TYPES, Column, Layout
 from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.words.bag import Bag
+from pg_automl.inference.understanding.features import FIELDS, FeatureMap, sane, spans
 from pg_automl.protocol.understanding import FeatureDrift
-from pg_automl.serving.understanding.features import FIELDS, FeatureMap, sane, spans
 
 _QUANTILES = np.linspace(0.05, 0.95, 19)
 _MOST_PARTS, _MIXTURES = 8, 4

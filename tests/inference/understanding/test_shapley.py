@@ -9,9 +9,9 @@ import torch
 
 from pg_automl.client import AutoML
 from pg_automl.data.features.records import RawInputs
-from pg_automl.serving.understanding import shapley
-from pg_automl.serving.understanding.background import background_rows
-from pg_automl.serving.understanding.features import FeatureMap
+from pg_automl.inference.understanding import shapley
+from pg_automl.inference.understanding.background import background_rows
+from pg_automl.inference.understanding.features import FeatureMap
 from tests.support.routes import SIGNAL_NET, load, quick_fit, records
 from tests.support.sql import call, fit, refused, rows, value
 

@@ -62,8 +62,8 @@ def _run(command: list[str], check: Callable[[], None]) -> int:
 def _main(model: Path) -> None:
     os.nice(_NICENESS)
     logging.disable(logging.WARNING)  # torch lists every optional package that it lacks
-    from pg_automl.serving.onnx_export import to_onnx
-    from pg_automl.serving.predictor import Predictor
+    from pg_automl.inference.onnx_export import to_onnx
+    from pg_automl.inference.predictor import Predictor
 
     try:
         model.with_suffix(".onnx").write_bytes(to_onnx(Predictor.load(model.read_bytes())))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pg_automl.common.findings import FeatureImportance
 from pg_automl.data.features.records import RawInputs
-from pg_automl.serving.understanding.features import FeatureMap, rows_of, values_in_a_row
+from pg_automl.inference.understanding.features import FeatureMap, rows_of, values_in_a_row
 
 _BATCH_VALUES, _BATCH_ROWS = 1 << 19, 2048
 

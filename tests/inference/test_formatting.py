@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from pg_automl.serving.formatting import _shares
+from pg_automl.inference.formatting import _shares
 
 
 def test_probabilities_are_written_to_nine_places_between_any_text():

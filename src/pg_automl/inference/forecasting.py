@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pg_automl.common.streams import Forecaster
-from pg_automl.serving.understanding.intervals import Intervals
+from pg_automl.inference.understanding.intervals import Intervals
 
 _MEASURES = ("mse", "rmse", "mae", "mase")
 

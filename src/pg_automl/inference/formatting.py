@@ -12,9 +12,9 @@ import torch
 
 from pg_automl.common.layout import Column, distinct_names
 from pg_automl.data.encoder import Encoder, Target
+from pg_automl.inference.model import Model
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import OutputColumn
-from pg_automl.serving.model import Model
 
 _ZERO = b"0.000000000"
 _NAME_BYTES = 63

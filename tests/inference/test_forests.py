@@ -6,8 +6,8 @@ import psycopg
 import pytest
 import torch
 
-from pg_automl.serving.onnx_export import to_onnx
-from pg_automl.serving.predictor import Predictor
+from pg_automl.inference.onnx_export import to_onnx
+from pg_automl.inference.predictor import Predictor
 from pg_automl.training import blobs
 from tests.support import zoo
 from tests.support.sql import evaluate, fit, refused, rows, value

@@ -17,14 +17,14 @@ from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.config import Architecture
+from pg_automl.inference import frozen
+from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.profile import Profile
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
 from pg_automl.models.pretrained.backbone import Backbone
 from pg_automl.models.registry import family_named
 from pg_automl.models.trees.forest import walking_steps
-from pg_automl.serving import frozen
-from pg_automl.serving.understanding.decision import Decision
-from pg_automl.serving.understanding.profile import Profile
 from pg_automl.training import blobs
 from pg_automl.training.building import (
     build,
