@@ -1,3 +1,3 @@
 """Tune and train PyTorch models from SQL."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -7,7 +7,7 @@ import pytest
 from pg_automl.admin import demo
 from tests.support.manual import ROOT, sql_blocks
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install", "retraining"}
 WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and sql_blocks(p)]
 
