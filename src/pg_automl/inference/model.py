@@ -20,6 +20,7 @@ from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference import frozen
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
+from pg_automl.migrations.model import migrate_model
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Network
 from pg_automl.models.pretrained.backbone import Backbone
@@ -130,7 +131,7 @@ class Model(nn.Module):
     @staticmethod
     def load(blob: bytes) -> Model:
         """The blob is anyone's bytes, so no memory is spent on its word alone."""
-        tree = blobs.unpack("model", blob)
+        tree = migrate_model(blobs.unpack("model", blob))
         try:
             card = serial.load(ModelCard, tree["card"])
             _check_card(card)

@@ -14,6 +14,7 @@ from pg_automl.common.errors import Corrupt, InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference.model import Model, ModelCard, check_weights
+from pg_automl.migrations.model import migrate_model
 from pg_automl.models.family import Network
 from pg_automl.training import blobs
 from pg_automl.training.building import build, check_size, outline, size_of
@@ -50,7 +51,7 @@ def model_card(blob: bytes) -> ModelCard | None:
     """None unless these are the weights of a model that we stored."""
     if not _is_ours(blob):
         return None
-    return serial.load(ModelCard, blobs.unpack("model", blob).get("card"))
+    return serial.load(ModelCard, migrate_model(blobs.unpack("model", blob)).get("card"))
 
 
 def _is_ours(blob: bytes) -> bool:

@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pg_automl.common import serial
-from pg_automl.common.errors import Corrupt, NotSupported
+from pg_automl.common.errors import Corrupt
+from pg_automl.common.formats import FORMAT_VERSION, check_format
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
 
-FORMAT_VERSION = 2
-"""Of plans, output tables, packed snapshots, checkpoints and model blobs."""
 PORTFOLIO_ITERATIONS = 9
 
 
@@ -91,13 +90,3 @@ class Prepared:
     """One for each segment."""
     placement: str
     notices: tuple[Notice, ...] = ()
-
-
-def check_format(what: str, version: object) -> None:
-    if type(version) is not int or version < 1:
-        raise Corrupt(f"this {what} has no format version")
-    if version > FORMAT_VERSION:
-        raise NotSupported(
-            f"this {what} has format {version}, and this release reads up to {FORMAT_VERSION}",
-            "Upgrade pg_automl.",
-        )

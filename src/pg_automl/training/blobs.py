@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from pg_automl.common import checksum
-from pg_automl.search.plan import FORMAT_VERSION, check_format
+from pg_automl.common.formats import FORMAT_VERSION, check_format
 
 _TENSOR = "$tensor"
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
+from pg_automl.common.formats import FORMAT_VERSION, check_format
 from pg_automl.common.layout import Encoding, Layout, Part, Preparation
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.packing import Source
 from pg_automl.protocol import wire
 from pg_automl.protocol.transfer import Chunk
-from pg_automl.search.plan import FORMAT_VERSION, check_format
 
 _COLUMNS = {"chunk": "integer PRIMARY KEY", "header": "jsonb NOT NULL", "content": "bytea"}
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from pg_automl import __version__
+from pg_automl.common.formats import FORMAT_VERSION
 from pg_automl.common.layout import Column
 from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.names import NAME_BYTES, display, type_sql
@@ -13,7 +14,7 @@ from pg_automl.database.tables import definitions
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import Assemble
-from pg_automl.search.plan import FORMAT_VERSION, Plan, Prepared
+from pg_automl.search.plan import Plan, Prepared
 
 _ROWS_AT_ONCE = 200
 
