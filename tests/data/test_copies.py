@@ -67,7 +67,8 @@ def test_a_table_without_copies_splits_as_in_the_first_release(kind):
     elif kind == "distinct":
         features["x"] = random.random(800)
     targets = {"y": list(map(str, y))}
-    found, before = prepare(features, targets), prepare(features, targets, legacy=True)
+    found = prepare(features, targets)
+    before = prepare({"distinct": random.random(800)}, targets)
     assert found.records["fold"].tolist() == before.records["fold"].tolist()
     assert "copies" not in found.notices
     assert not found.warnings

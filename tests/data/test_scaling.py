@@ -14,21 +14,20 @@ def in_blocks(values):
 @pytest.mark.parametrize("absurd", [1e12, -1e12, 1e300])
 def test_a_column_that_is_mostly_zero_is_scaled_as_without_its_absurd_value(absurd):
     clean = (np.arange(1500) % 10 == 0) * np.random.default_rng(0).random(1500)
-    found = scaling.scalar_scaling(np.append(clean, absurd), legacy=False)
+    found = scaling.scalar_scaling(np.append(clean, absurd))
     assert found.scale == (clean.std(),)
     assert found.absurd == (absurd,)
     assert not found.low[0] <= absurd <= found.high[0]
-    assert scaling.scalar_scaling(np.append(clean, 1e12), legacy=True).scale[0] > 1e10
 
 
 @pytest.mark.parametrize("rows", [200, 20_000])
 def test_a_vector_is_scaled_as_without_its_absurd_element(rows):
     values = np.random.default_rng(0).normal(size=(rows, 3)) * [1e6, 1e-3, 1] + [0, 0, 1.7e9]
     values[77, 1] = np.nan
-    clean = scaling.vector_scaling(in_blocks(values), 3, legacy=False)
+    clean = scaling.vector_scaling(in_blocks(values), 3)
     assert clean.scale == pytest.approx([1e6, 1e-3, 1], rel=0.15)
     values[77, 1] = 9999  # well within the first element's range
-    found = scaling.vector_scaling(in_blocks(values), 3, legacy=False)
+    found = scaling.vector_scaling(in_blocks(values), 3)
     assert found.scale == pytest.approx(clean.scale)
     assert (clean.absurd, found.absurd) == ((), (9999,))
 
@@ -38,7 +37,7 @@ def test_an_image_is_scaled_by_channel_as_without_its_absurd_pixel(channels_firs
     images = np.random.default_rng(0).normal(size=(100, 64, 3)) * [1, 2, 3] + [10, 20, 30]
     images[5, 9, 1] = 1e12
     flat = (images.transpose(0, 2, 1) if channels_first else images).reshape(100, -1)
-    found = scaling.image_scaling(in_blocks(flat), 192, 3, channels_first, legacy=False)
+    found = scaling.image_scaling(in_blocks(flat), 192, 3, channels_first)
     assert found.center == pytest.approx([10, 20, 30], abs=0.1)
     assert found.scale == pytest.approx([1, 2, 3], abs=0.1)
 

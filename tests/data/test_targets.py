@@ -79,14 +79,6 @@ def test_rows_of_weight_zero_change_nothing(kind):
     assert found.records.tobytes() == clean.records.tobytes()
 
 
-def test_a_search_of_the_first_release_keeps_its_rows_and_scale():
-    weight = with_values(np.ones(ROWS), 0, 1)
-    y = with_values(Y, 999999)
-    found = prepare({"z": Z}, {"y": y}, weight=weight, validation_split=0, legacy=True)
-    assert len(found.records) == ROWS
-    assert found.encoder.targets[0].scale == (y.std(),)
-
-
 @pytest.mark.parametrize(
     ("texts", "kind"),
     [

@@ -152,8 +152,6 @@ class Preparation:
     window_step: int | None = None
     objective: str | None = None
     """The error by which a log scale is chosen for a skewed target; None for no log scale."""
-    legacy: bool = False
-    """Prepare as release 0.1.0 did, to resume a search that it planned. The service sets it."""
     pretrained: str | None = None
     """The names of backbones, with commas."""
     pretrained_digests: tuple[str, ...] = ()

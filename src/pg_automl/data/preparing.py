@@ -78,7 +78,7 @@ class Preparer:
         self._trained = trained
         self._select()
         for column in spool.features.values():
-            if isinstance(column, Arrays) and not how.legacy:  # its shapes decide its kind
+            if isinstance(column, Arrays):  # its shapes decide its kind
                 column.keep_shapes_of(self._rows.index)
         if backbones and backbones.by_name:
             self._extract(backbones)
@@ -130,7 +130,7 @@ class Preparer:
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         encoder, rows, training = self._encoder, self._rows, self._training
         learning = self._trained is None
-        if encoder.signal and learning and not self._how.legacy:
+        if encoder.signal and learning:
             encoder = replace(encoder, signal=self._with_range(encoder.signal, check))
         completed = []
         if learning and not self._tensors:
@@ -140,7 +140,7 @@ class Preparer:
         if learning:
             probe = Probe(self._spool, functools.partial(derived_numbers, self._spool, completed))
             encoder = replace(encoder, targets=self._scaled_targets(probe))
-        writer = ShardWriter(self._spool, encoder, rows, check, self._how.legacy, completed)
+        writer = ShardWriter(self._spool, encoder, rows, check, completed)
         shards = writer.write(folder, derive(self._seed, "shards"), all_new=not learning)
         if self.forward:
             shards = tuple(replace(shard, forward=True) for shard in shards)
@@ -175,7 +175,7 @@ class Preparer:
         self._holdout = Holdout(self._spool, self._rows, self._task, self._how, seed)
 
     def _copies(self, inputs: tuple[Input, ...]) -> np.ndarray | None:
-        if self._how.legacy or self._tensors:
+        if self._tensors:
             return None
         return find_copies(self._spool, inputs, self._rows.index, self._rows.targets)
 
@@ -231,7 +231,7 @@ class Preparer:
                 continue
             if probe:
                 target = with_log(target, values, rows, probe, how.objective, self.notices)
-            scaled.append(scaled_target(target, values, how.legacy))
+            scaled.append(scaled_target(target, values))
         return tuple(scaled)
 
     def _with_range(self, signal: SignalInput, check: Callable[[], None]) -> SignalInput:

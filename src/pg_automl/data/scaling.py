@@ -1,8 +1,7 @@
 """The one place that learns how to scale numbers: scalars, vectors, images, signals and targets.
 
 Callers pass only the rows that count, with NaN for what is missing. Absurd values are set aside
-first, and the statistics are taken in float64. With `legacy` they are those of release 0.1.0, which
-set nothing aside: a search that it planned must find the same encoding when it resumes.
+first, and the statistics are taken in float64.
 """
 
 from __future__ import annotations
@@ -40,19 +39,18 @@ class Scaling:
     """The furthest of the values that were set aside, if any was."""
 
 
-def scalar_scaling(values: np.ndarray, legacy: bool) -> Scaling:
+def scalar_scaling(values: np.ndarray) -> Scaling:
     """By the median and the interquartile range. Some value must be known."""
     known = values[~np.isnan(values)]
     incomplete = len(known) < len(values)
-    low = high = absurd = np.empty(0)
-    if not legacy:
-        _, low, high = limits(Sketch(known[:, None], np.empty((0, 1))), len(known))
-        usual = (known >= low) & (known <= high)
-        incomplete |= bool((~usual).sum() >= _SEVERAL)
-        known, absurd = known[usual], _furthest(known[~usual])
+    _, low, high = limits(Sketch(known[:, None], np.empty((0, 1))), len(known))
+    usual = (known >= low) & (known <= high)
+    incomplete |= bool((~usual).sum() >= _SEVERAL)
+    absurd = _furthest(known[~usual])
+    known = known[usual]
     first, median, third = np.quantile(known, [0.25, 0.5, 0.75]).tolist()
     with np.errstate(over="ignore"):
-        spread = third - first or float(known.std() if legacy else moments(known)[1])
+        spread = third - first or float(moments(known)[1])
     constant = bool(known.min() == known.max())
     scale = spread if 0 < spread < math.inf and not constant else 1.0
     return Scaling(
@@ -60,9 +58,9 @@ def scalar_scaling(values: np.ndarray, legacy: bool) -> Scaling:
     )
 
 
-def vector_scaling(blocks: Blocks, size: int, legacy: bool) -> Scaling:
+def vector_scaling(blocks: Blocks, size: int, bounded: bool = True) -> Scaling:
     """Each element by its mean and standard deviation."""
-    found = None if legacy else sketch(blocks(), size)
+    found = sketch(blocks(), size) if bounded else None
     sums = _Sums(size, limits(found, len(found.sample)) if found else None)
     for block in blocks():
         sums.add(block)
@@ -74,7 +72,7 @@ def vector_scaling(blocks: Blocks, size: int, legacy: bool) -> Scaling:
 
 
 def image_scaling(
-    blocks: Blocks, size: int, channels: int, channels_first: bool, legacy: bool
+    blocks: Blocks, size: int, channels: int, channels_first: bool, bounded: bool = True
 ) -> Scaling:
     """Each channel by its mean and standard deviation. A row of a block is a flat image."""
     form, axis = ((channels, -1), 1) if channels_first else ((-1, channels), 0)
@@ -86,7 +84,7 @@ def image_scaling(
             counts.append(len(block))
             yield np.moveaxis(block.reshape(len(block), *form), 2 - axis, 2).reshape(-1, channels)
 
-    found = None if legacy else sketch(pixels(), channels)
+    found = sketch(pixels(), channels) if bounded else None
     sums = _Sums(size, limits(found, sum(counts))[:, channel_of] if found else None)
     for block in blocks():
         sums.add(block)

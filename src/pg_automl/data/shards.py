@@ -143,17 +143,14 @@ class ShardWriter:
         encoder: Encoder,
         rows: SelectedRows,
         check: Callable[[], None],
-        legacy: bool = False,
         completed: Sequence[Completed] = (),
     ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
         self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
         self._type = record_type(encoder)
         self._crossed = [each for each in completed if len(each.rows)]
-        self._features, self._row_encoder = (
-            spool.features,
-            RowEncoder(encoder, spool.layout, legacy),
-        )
+        self._features = spool.features
+        self._row_encoder = RowEncoder(encoder, spool.layout)
         self.drift = Drift(encoder)
         """Of the rows that the encoder was not learnt from, once `write` has run."""
         self._source = signal_source(spool, encoder.inputs, rows.index)

@@ -26,8 +26,6 @@ class GradientMember(Member):
         family = family_named(plan.architecture(job.config).family)
         given = {k: v for k, v in self.settings["optimizer"].items() if v is not None}
         defaults = dict(family.optimizer_defaults(given["name"]))
-        if plan.format_version == 1:  # a search of 0.1.0 ends with the decay that it began with
-            defaults.pop("decoupled_weight_decay", None)
         self.settings["optimizer"] = defaults | given
         self.epoch_steps = epoch_steps(dataset.manifest, job.split, self.settings)
         self.max_steps = job.max_iterations * self.settings["epochs"] * self.epoch_steps

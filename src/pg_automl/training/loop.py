@@ -130,12 +130,6 @@ class Loop:
         checkpoint = blobs.unpack("checkpoint", (self._dataset.folder / name).read_bytes())
         self._learner.restore(member, checkpoint)
         member.restore(checkpoint)
-        if checkpoint["format_version"] == 1 and not self._halted:
-            # Its evaluation under way has no held-out predictions, so that starts again.
-            member.clear_scores()
-            place = phases.before_scoring(self._program(), self._position.phase)
-            if place != self._position.phase:
-                self._position = Position(self._position.clock, place)
 
     def _program(self) -> list[Phase]:
         clock, settings = self._position.clock + 1, self._members[0].settings

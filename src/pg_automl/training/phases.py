@@ -76,14 +76,6 @@ def scoring(manifest: Manifest, listed: bool = True) -> list[Phase]:
     return [*phases, Phase("record", listed=listed)]
 
 
-def before_scoring(program: list[Phase], place: int) -> int:
-    """Where the evaluation that is under way at `place` began; `place` itself if none is."""
-    place = min(place, len(program) - 1)
-    while place and program[place].kind != "train" and program[place - 1].kind == "score":
-        place -= 1
-    return place
-
-
 def listed(job: Job, clock: int, frequency: int | None) -> bool:
     """Whether the iteration that ends at `clock` has its scores in `metrics_iters`."""
     return clock == job.stop or bool(frequency and (clock - job.start) % frequency == 0)

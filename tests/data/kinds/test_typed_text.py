@@ -12,10 +12,10 @@ from tests.support.training import spool_of
 NUMBERS = np.arange(1, 201) * 37.25
 
 
-def learnt(folder, texts, legacy=False):
+def learnt(folder, texts):
     """The column's kind, what it becomes, and what the user is told."""
     spool = spool_of(folder, {"x": texts}, {"y": np.sin(np.arange(len(texts)))})
-    preparer = Preparer(spool, Preparation(validation_split=0, legacy=legacy), 0)
+    preparer = Preparer(spool, Preparation(validation_split=0), 0)
     encoder = preparer.describe(1)
     column = spool.features["x"]
     fields = RowEncoder(encoder, spool.layout).encode(
@@ -73,7 +73,3 @@ def test_a_doubt_is_named(tmp_path, texts, kind, said):
     found = learnt(tmp_path, texts)
     assert found[0] == kind
     assert said in found[2][-1]
-
-
-def test_a_search_planned_by_the_first_release_keeps_its_categories(tmp_path):
-    assert learnt(tmp_path, ["1.5", "2.5"] * 9, legacy=True)[0] == "category"

@@ -95,6 +95,6 @@ def _is_seasonal(days: np.ndarray, span: float, target: np.ndarray) -> bool:
 
 
 def _gap(since: int, seconds: np.ndarray) -> Gap | None:
-    if np.isnan(seconds).all() or (scaling := scalar_scaling(seconds, legacy=False)).constant:
+    if np.isnan(seconds).all() or (scaling := scalar_scaling(seconds)).constant:
         return None
     return Gap(since, scaling.center[0], scaling.scale[0])

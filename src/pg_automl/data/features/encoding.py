@@ -19,9 +19,9 @@ Fields = dict[str, np.ndarray]
 
 
 class RowEncoder:
-    def __init__(self, encoder: Encoder, layout: Layout, legacy: bool = False) -> None:
+    def __init__(self, encoder: Encoder, layout: Layout) -> None:
         columns = {column.name: column for column in layout.features}
-        self.kinds = [kind_named(i.kind)(i, _column(i, columns), legacy) for i in encoder.inputs]
+        self.kinds = [kind_named(i.kind)(i, _column(i, columns)) for i in encoder.inputs]
         """One for each input."""
         self._fields = [
             (field, dtype, size, [(k, k.item.size) for k in self.kinds if k.item.field == field])

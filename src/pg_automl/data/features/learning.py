@@ -53,7 +53,7 @@ def describe_inputs(
             f"Left out: {', '.join(left_out)}." if left_out else None,
         )
     check_limit("the number of values in a row", sum(i.size for i in inputs), MAX_ROW_VALUES)
-    return tuple(inputs if how.legacy else with_calendar(inputs, rows))
+    return tuple(with_calendar(inputs, rows))
 
 
 def complete_inputs(

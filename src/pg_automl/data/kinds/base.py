@@ -40,7 +40,7 @@ class TrainingRows:
 
     def may_parse(self, column: Spooled) -> bool:
         """Whether to look for numbers or dates in it. An enum's labels are names by declaration."""
-        return isinstance(column, Texts) and column.column.is_string and not self.how.legacy
+        return isinstance(column, Texts) and column.column.is_string
 
     def encoded(self, column: Spooled, kind: Kind) -> Iterator[np.ndarray]:
         """(rows, size) blocks of what `kind` makes of them."""
@@ -79,9 +79,10 @@ class Completed(NamedTuple):
 class Kind(ABC):
     """Every route encodes through an instance: the fit, validation, bulk, row-wise and Python."""
 
-    def __init__(self, item: Input, column: Column, legacy: bool = False) -> None:
-        """`column` is as it was in training. With `legacy`, encode exactly as release 0.1.0 did."""
-        self.item, self.column, self.legacy = item, column, legacy
+    def __init__(self, item: Input, column: Column) -> None:
+        """`column` is as it was in training."""
+        self.item = item
+        self.column = column
 
     @classmethod
     @abstractmethod
@@ -118,7 +119,7 @@ class Kind(ABC):
         if missing.all():
             unscaled = Scaling((0.0,) * item.size, (1.0,) * item.size)
             return Learnt(rows.scaled(item, unscaled), "all NULL")
-        each = [scalar_scaling(values, rows.how.legacy) for values in numbers.T]
+        each = [scalar_scaling(values) for values in numbers.T]
         parts = ("center", "scale", "low", "high", "absurd")
         joined: Any = {part: sum((getattr(one, part) for one in each), ()) for part in parts}
         usual = np.quantile(numbers[~missing, 0], _USUAL, method="nearest")

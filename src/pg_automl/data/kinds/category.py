@@ -67,8 +67,6 @@ class Category(Kind):
                 value = value.rstrip(" ")
         elif is_null(value):
             return 0
-        if self.legacy:
-            return self.vocabulary.places.get(value, -1) + 1
         return self.vocabulary.find(value) + 1
 
 

@@ -35,7 +35,7 @@ class Image(Vector):
 
         def by_channel(blocks: Blocks) -> Scaling:
             channels = item.image_shape[0]
-            return image_scaling(blocks, item.size, channels, item.channels_first, rows.how.legacy)
+            return image_scaling(blocks, item.size, channels, item.channels_first)
 
         learnt, scaling = cls.learn_array(item, column, rows, by_channel)
         return Learnt(learnt, "constant" if scaling.constant else None)

@@ -80,8 +80,8 @@ class Pretrained(Kind):
             return Learnt(None, "all NULL")
         item = replace(column.item, shape=max(column.shapes))
         kind = cls(item, column.column)
-        # Scaled as 0.1.0 scaled vectors, with no limits: a rare feature is not absurd.
-        scaling = vector_scaling(lambda: rows.encoded(column, kind), item.size, legacy=True)
+        # A rare feature is not absurd.
+        scaling = vector_scaling(lambda: rows.encoded(column, kind), item.size, bounded=False)
         item = replace(item, flagged=not filled.all(), missing=1 - float(filled.mean()))
         return Learnt(rows.scaled(item, scaling), "constant" if scaling.constant else None)
 

@@ -37,7 +37,7 @@ class Vector(Kind):
             return Learnt(None, "all NULL")
         item = Input(column.name, "vector", max(column.shapes))
         item, scaling = cls.learn_array(
-            item, column, rows, lambda blocks: vector_scaling(blocks, item.size, rows.how.legacy)
+            item, column, rows, lambda blocks: vector_scaling(blocks, item.size)
         )
         item = replace(item, flagged=scaling.incomplete)
         return Learnt(item, "constant" if scaling.constant else None)
@@ -53,7 +53,7 @@ class Vector(Kind):
             kind = cls(replace(item, wide=wide), column.column)
             return learn(lambda: rows.encoded(column, kind))
 
-        wide = column.disk.dtype == np.float64 and not rows.how.legacy
+        wide = column.disk.dtype == np.float64
         scaling = scaling_of(wide)
         if wide and not _needs_float64(scaling):
             wide, scaling = False, scaling_of(False)

@@ -29,11 +29,11 @@ def select_for_fit(
     if supervised:
         index = index[_labelled(has_target(spool.targets, spool.rows)[index], notices)]
     weights = _weights(spool, index)
-    if weights is not None and not how.legacy:
+    if weights is not None:
         _tell_skipped(weights > 0, "of weight 0", notices)
         index = index[weights > 0]
     _check_sides(spool, index)
-    teaching = np.arange(spool.rows) if how.legacy else index[index < first_held]
+    teaching = index[index < first_held]
     if trained:
         task, targets = trained.task, trained.targets
         check_targets(targets, spool.targets, teaching)
@@ -43,7 +43,7 @@ def select_for_fit(
     if supervised:
         counted = _labelled(~np.isnan(values).all(axis=1), notices)
         index, values = index[counted], values[counted]
-    if supervised and not how.legacy:
+    if supervised:
         for target, part in zip(targets, split_targets(targets, values), strict=True):
             if target.kind == "number":
                 absurd.set_aside(target, part, index, spool, notices)
@@ -55,10 +55,9 @@ def select_for_fit(
     _check_sides(spool, index)
     weights = _weights(spool, index)
     if weights is not None:
-        if not how.legacy:
-            weights = _capped(spool, index, weights, notices)
+        weights = _capped(spool, index, weights, notices)
         # Their units must not change the learning rate.
-        weights /= weights[(index < first_held) | how.legacy].mean()
+        weights /= weights[index < first_held].mean()
     return task, targets, SelectedRows(index, values, weights, np.empty(0))
 
 

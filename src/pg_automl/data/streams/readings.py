@@ -42,7 +42,7 @@ def learn_channel(name: str, readings: np.ndarray, notices: list[Notice]) -> Cha
     """From some training rows. Its window is yet to be chosen."""
     if np.isnan(readings).all():
         return Channel(0.0, 1.0, -_LARGEST, _LARGEST, 1)
-    scaling = scalar_scaling(readings, legacy=False)
+    scaling = scalar_scaling(readings)
     for value in scaling.absurd:
         text = f'"{name}" has values as absurd as {value:g}, which count as NULL'
         notices.append(Notice(text, warning=True))

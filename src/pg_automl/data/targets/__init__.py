@@ -90,7 +90,7 @@ def _number(
     """None where the column does not hold numbers."""
     name, sql_type = column.name, column.column.type
     if isinstance(column, Texts):
-        if how.legacy or not (how.task == "regression" or column.column.is_string):
+        if not (how.task == "regression" or column.column.is_string):
             return None
         decimal, said = number_style(name, text_counts(column, rows))
         notices += said

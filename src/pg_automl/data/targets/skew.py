@@ -36,7 +36,7 @@ def log_objective(objective: str, losses: Collection[str]) -> str | None:
     return next(iter(losses)) if len({*losses}) == 1 else "mse"
 
 
-def scaled_target(target: Target, values: np.ndarray, legacy: bool) -> Target:
+def scaled_target(target: Target, values: np.ndarray) -> Target:
     """`values` are those of the training rows, as (rows, the target's columns)."""
     if np.isnan(values).all(axis=0).any():
         raise BadData(f'target "{target.name}" is NULL in every training row')
@@ -47,7 +47,7 @@ def scaled_target(target: Target, values: np.ndarray, legacy: bool) -> Target:
         target,
         center=tuple(center.tolist()),
         scale=tuple(np.where(spread > 0, spread, 1.0).tolist()),
-        nonnegative=not legacy and not (values < 0).any(),
+        nonnegative=not (values < 0).any(),
     )
 
 

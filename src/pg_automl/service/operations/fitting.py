@@ -39,9 +39,10 @@ def prepare(session: Session, request: Prepare) -> Planned:
         plan = planning.with_preparation(plan, request.options)
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
     with session.spool() as spool:
-        how = replace(plan.preparation, legacy=plan.format_version == 1)
         backbones = session.put(backbones_of(session, plan, resuming=request.options is None))
-        preparer = preparer_for(spool, how, plan.seed, session.find(Encoder), backbones)
+        preparer = preparer_for(
+            spool, plan.preparation, plan.seed, session.find(Encoder), backbones
+        )
         plan = replace(plan, preparation=replace(plan.preparation, **preparer.resolved))
         if isinstance(preparer, DerivedPreparer):
             session.put(Facts(preparer.facts))
