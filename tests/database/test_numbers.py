@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
+from pg_automl.training.predictor import Predictor
 from tests.support.sql import call, evaluate, fit, notices, refused, value
 
 MLP = {"family": "mlp", "automl_params": "R=9"}

@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 
 from pg_automl.common.errors import Corrupt
-from pg_automl.inference.predictor import Predictor
-from pg_automl.training import blobs
+from pg_automl.models import blobs
+from pg_automl.training.predictor import Predictor
 from tests.support.madlib import COMPILE, FIT, Script, dense, load_iris_rows
 from tests.support.searches import interrupt_after, plan, run
 from tests.support.sql import create_base, refused, value

@@ -8,8 +8,8 @@ from pg_automl.data.encoder import Encoder, Target
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.inference.ensembling import HeldOut, Selection
 from pg_automl.models.family import Network
-from pg_automl.training.scoring.metrics import Scorer
-from pg_automl.training.scoring.postprocessor import Postprocessor
+from pg_automl.scoring.metrics import Scorer
+from pg_automl.scoring.postprocessor import Postprocessor
 
 NUMBER = Target("y", "number", center=(0.0,), scale=(1.0,))
 CLASS = Target("y", "class", labels=("a", "b"), center=(0.0,), scale=(1.0,))

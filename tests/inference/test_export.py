@@ -15,7 +15,7 @@ from psycopg.rows import dict_row
 from pg_automl.common.errors import NotSupported
 from pg_automl.inference import exporter
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
+from pg_automl.training.predictor import Predictor
 from tests.support import madlib
 from tests.support import zoo as models
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
-from pg_automl.training import blobs
+from pg_automl.models import blobs
+from pg_automl.training.predictor import Predictor
 from tests.support import zoo
 from tests.support.sql import evaluate, fit, refused, rows, value
 

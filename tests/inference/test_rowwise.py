@@ -7,10 +7,10 @@ import pytest
 
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference.model import MemberCard, pack_model
-from pg_automl.inference.predictor import Predictor
 from pg_automl.inference.row_model import RowModel
 from pg_automl.models.activations import ACTIVATIONS
-from pg_automl.training.building import build
+from pg_automl.models.building import build
+from pg_automl.training.predictor import Predictor
 
 CLOSE = 1e-5
 

@@ -8,8 +8,8 @@ from pg_automl.data.targets import given_target
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.inference.model import MemberCard, Model, ModelCard
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
-from pg_automl.training.building import build
+from pg_automl.models.building import build
+from pg_automl.training.predictor import Predictor
 
 
 def test_a_keras_model_exports_with_any_batch_size():

@@ -11,8 +11,8 @@ from pg_automl.common.schema import Head, Schema
 from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.models.batch import Batch
 from pg_automl.models.keras import Keras, signature
+from pg_automl.scoring import functions
 from pg_automl.training.optimizers import make_optimizer
-from pg_automl.training.scoring import functions
 
 os.environ["KERAS_BACKEND"] = "torch"
 import keras

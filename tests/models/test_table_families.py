@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
+from pg_automl.training.predictor import Predictor
 from tests.support.sql import fit, rows, value
 
 MODERN = {"periodic": 2, "bins": 16, "fill_bins": True, "scale_rate": 4, "init": "he", "width": 16}

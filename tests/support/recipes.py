@@ -5,7 +5,7 @@ import torch
 
 from pg_automl.hyperparameters.keys import COMPILE, FIT
 from pg_automl.hyperparameters.optimizers import OPTIMIZERS
-from pg_automl.training import blobs
+from pg_automl.models import blobs
 from tests.support.training import Rig, config
 
 SMALL = {"depth": 1, "width": 8}

@@ -7,7 +7,7 @@ import onnxruntime
 from psycopg.rows import dict_row
 
 from pg_automl.inference.onnx_export import to_onnx
-from pg_automl.inference.predictor import Predictor
+from pg_automl.training.predictor import Predictor
 from tests.support.sql import TINY_MLP, call, fit, rows, value
 
 QUICK = {

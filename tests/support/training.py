@@ -19,9 +19,9 @@ from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.spool import Spool
 from pg_automl.hyperparameters.config import Architecture, Config
+from pg_automl.models import blobs
 from pg_automl.search.jobs import Job, Position, RunState
 from pg_automl.search.plan import Plan
-from pg_automl.training import blobs
 from pg_automl.training.loop import Loop, TimeSlice
 
 

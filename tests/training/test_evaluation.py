@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.training import blobs, evaluation
-from pg_automl.training.scoring import metrics
+from pg_automl.models import blobs
+from pg_automl.scoring import metrics
+from pg_automl.training import evaluation
 from tests.support.recipes import SMALL, classes_rig
 from tests.support.training import Rig, config
 

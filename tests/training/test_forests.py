@@ -8,11 +8,11 @@ from pg_automl.common.errors import Corrupt, InvalidParameter
 from pg_automl.common.schema import Head, Schema, SignalShape
 from pg_automl.hyperparameters.config import Config
 from pg_automl.hyperparameters.grids import Grids, arms, lookup
+from pg_automl.models import blobs
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.registry import family_named
 from pg_automl.models.trees import sizes
-from pg_automl.training import blobs
 from tests.support.training import Rig, tones
 
 RANDOM = np.random.default_rng(0)

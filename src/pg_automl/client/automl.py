@@ -26,7 +26,7 @@ from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
 
 if TYPE_CHECKING:
-    from pg_automl.inference.predictor import Predictor
+    from pg_automl.training.predictor import Predictor
 
 Columns = str | Sequence[str]
 """A list in SQL's spelling, or the columns' exact names."""
@@ -269,7 +269,7 @@ class AutoML:
 
     def load(self, model: str, mst_key: int | None = None) -> Predictor:
         """The model as a `torch.nn.Module`, with its preprocessing. This imports torch."""
-        from pg_automl.inference.predictor import Predictor
+        from pg_automl.training.predictor import Predictor
 
         return Predictor.load(self.export(model, "safetensors", mst_key))
 

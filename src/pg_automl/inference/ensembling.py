@@ -18,9 +18,9 @@ from torch import Tensor
 from pg_automl.common.limits import MAX_MODEL_VALUES
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, PER_CLASS_METRICS, direction
 from pg_automl.inference.model import tempered
+from pg_automl.scoring.metrics import Scorer, Sums
 from pg_automl.search.jobs import Blend, Evaluation
 from pg_automl.search.trial import mean_evaluation
-from pg_automl.training.scoring.metrics import Scorer, Sums
 
 _STEPS, _BAGGED_STEPS = 16, 10
 _MOST_BAGS, _BAGGED_ROWS = 6, 6000

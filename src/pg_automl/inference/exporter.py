@@ -63,10 +63,10 @@ def _main(model: Path) -> None:
     os.nice(_NICENESS)
     logging.disable(logging.WARNING)  # torch lists every optional package that it lacks
     from pg_automl.inference.onnx_export import to_onnx
-    from pg_automl.inference.predictor import Predictor
+    from pg_automl.inference.pipeline import Pipeline
 
     try:
-        model.with_suffix(".onnx").write_bytes(to_onnx(Predictor.load(model.read_bytes())))
+        model.with_suffix(".onnx").write_bytes(to_onnx(Pipeline.load(model.read_bytes())))
     except AutomlError as error:
         model.with_suffix(".error").write_text(json.dumps(error.to_json()))
     os._exit(0)  # tearing down what was traced takes a second

@@ -9,8 +9,8 @@ from pg_automl.common.checksum import IN_THE_WINNER
 from pg_automl.common.errors import Corrupt, WrongState
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.kinds.pretrained import Extraction
+from pg_automl.models import blobs
 from pg_automl.models.pretrained.backbone import Backbone, BackboneCard, check_pretrained_size
-from pg_automl.training import blobs
 
 _KEY = "pretrained"
 

@@ -21,13 +21,9 @@ from pg_automl.inference import frozen
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.migrations.model import migrate_model
+from pg_automl.models import blobs
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Network
-from pg_automl.models.pretrained.backbone import Backbone
-from pg_automl.models.registry import family_named
-from pg_automl.models.trees.forest import walking_steps
-from pg_automl.training import blobs
-from pg_automl.training.building import (
+from pg_automl.models.building import (
     build,
     check_layers,
     check_members,
@@ -36,9 +32,13 @@ from pg_automl.training.building import (
     outline,
     size_of,
 )
-from pg_automl.training.scoring.losses import head_weights
-from pg_automl.training.scoring.metrics import Scorer
-from pg_automl.training.scoring.postprocessor import Postprocessor
+from pg_automl.models.family import Network
+from pg_automl.models.pretrained.backbone import Backbone
+from pg_automl.models.registry import family_named
+from pg_automl.models.trees.forest import walking_steps
+from pg_automl.scoring.losses import head_weights
+from pg_automl.scoring.metrics import Scorer
+from pg_automl.scoring.postprocessor import Postprocessor
 
 _MULTIPLY_ADDS_PER_SECOND, _STEPS_PER_SECOND = 1.5e10, 1.5e8
 _MEMBER_SECONDS = 1e-6

@@ -21,7 +21,7 @@ from pg_automl.data.encoder import Input
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.values.matching import Vocabulary
 from pg_automl.inference.onnx_forests import ML_DOMAIN, write_forests
-from pg_automl.inference.predictor import Predictor
+from pg_automl.inference.pipeline import Pipeline
 
 _ROWS = 3
 """Of the example that is traced: torch takes a size of 0 or 1 for a constant."""
@@ -30,13 +30,13 @@ _ML_VERSION = 3
 
 
 class _Columns(nn.Module):
-    """A `Predictor` that takes a tensor for each column, then any signal and its lengths."""
+    """A `Pipeline` that takes a tensor for each column, then any signal and its lengths."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
-        self.predictor, self.signal = predictor, predictor.encoder.signal
-        self.items = [item for item in predictor.encoder.inputs if item.field != "signal"]
-        self.fields = predictor.encoder.fields
+        self.pipeline, self.signal = pipeline, pipeline.encoder.signal
+        self.items = [item for item in pipeline.encoder.inputs if item.field != "signal"]
+        self.fields = pipeline.encoder.fields
         self.windowed = bool(self.signal and self.signal.window_size)
 
     def example(self) -> list[Tensor]:
@@ -44,7 +44,7 @@ class _Columns(nn.Module):
         if self.signal and self.signal.shape:
             # Long enough that no stage of any network is left with a single step.
             steps = self.signal.window_size or max(self.signal.shape.longest, 4099)
-            dtype = self.predictor.preprocessor.readings.dtype
+            dtype = self.pipeline.preprocessor.readings.dtype
             tensors.append(torch.zeros(_ROWS, steps, len(self.signal.channels), dtype=dtype))
             tensors += [] if self.windowed else [torch.full((_ROWS,), steps)]
         return tensors
@@ -64,34 +64,34 @@ class _Columns(nn.Module):
         inputs = RawInputs(
             joined("scalars"), joined("codes"), joined("vectors"), joined("image"), *signal
         )
-        predictions = self.predictor(inputs)
-        classes = [self.predictor.classes(predictions)] if self.predictor.signature.labels else []
-        return *self.predictor.named(predictions).values(), *classes
+        predictions = self.pipeline(inputs)
+        classes = [self.pipeline.classes(predictions)] if self.pipeline.signature.labels else []
+        return *self.pipeline.named(predictions).values(), *classes
 
 
-def to_onnx(predictor: Predictor) -> bytes:
-    if predictor.encoder.stream:
+def to_onnx(pipeline: Pipeline) -> bytes:
+    if pipeline.encoder.stream:
         raise NotSupported("a model of a stream cannot be exported to ONNX")
-    columns = _Columns(predictor).eval()
+    columns = _Columns(pipeline).eval()
     model = _traced(columns)
     write_forests(model)
     graph = model.graph
     inputs = [item.label for item in columns.items] + [SIGNAL, "lengths"]
-    outputs = list(predictor.named(torch.zeros(1, _width(predictor))))
-    classifies = bool(predictor.signature.labels)
+    outputs = list(pipeline.named(torch.zeros(1, _width(pipeline))))
+    classifies = bool(pipeline.signature.labels)
     names = distinct_names([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
     _rename(graph, names[:-1] if classifies else names)
     for item, value in zip(columns.items, graph.input, strict=False):
         if item.field == "codes":
             _take_text(graph, value, Vocabulary(item.name, item.categories).respellings())
     if classifies:
-        _give_label(graph, names[-1], predictor.signature.outputs)
+        _give_label(graph, names[-1], pipeline.signature.outputs)
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, _ML_VERSION))
     model.producer_name, model.producer_version = "pg_automl", __version__
-    facts: dict[str, Any] = {"classes": predictor.signature.outputs} if classifies else {}
-    if (decision := predictor.model.card.decision).threshold is not None:
+    facts: dict[str, Any] = {"classes": pipeline.signature.outputs} if classifies else {}
+    if (decision := pipeline.model.card.decision).threshold is not None:
         facts["threshold"] = {
-            predictor.signature.outputs[decision.positive or 0]: decision.threshold
+            pipeline.signature.outputs[decision.positive or 0]: decision.threshold
         }
     facts |= {"channels": columns.signal.channels} if columns.signal else {}
     helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
@@ -118,7 +118,7 @@ def _traced(columns: _Columns) -> onnx.ModelProto:
     except torch.onnx.OnnxExporterError as error:
         if isinstance(error.__cause__, AutomlError):
             raise error.__cause__ from None
-        families = {member.architecture.family for member in columns.predictor.model.card.members}
+        families = {member.architecture.family for member in columns.pipeline.model.card.members}
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise NotSupported(
             f"this {', '.join(sorted(families))} model cannot be written as ONNX",
@@ -154,11 +154,11 @@ def _dtype(item: Input) -> torch.dtype:
     return torch.float64 if item.field == "scalars" or item.wide else torch.float32
 
 
-def _width(predictor: Predictor) -> int:
-    network: Any = predictor.model.networks[0]
-    if predictor.encoder.task == "embedding":
+def _width(pipeline: Pipeline) -> int:
+    network: Any = pipeline.model.networks[0]
+    if pipeline.encoder.task == "embedding":
         return int(1 + network.encoding + network.clusters)
-    return len(predictor.signature.outputs)
+    return len(pipeline.signature.outputs)
 
 
 def _rename(graph: onnx.GraphProto, names: list[str]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.inference.model import Model, seconds_per_row
-from pg_automl.inference.predictor import Predictor
+from pg_automl.inference.pipeline import Pipeline
 
 _TRACED_FAMILIES = {"linear", "trees", "mlp", "gaussian_process"}
 """Their steps depend on shapes alone, and one row's shapes never change."""
@@ -21,25 +21,25 @@ warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 
 class RowModel:
     def __init__(self, blob: bytes) -> None:
-        self.predictor = predictor = Predictor(Model.load(blob))
-        weights = [network.state_dict() for network in predictor.model.networks]
-        self.seconds = seconds_per_row(predictor.model.card, weights)
-        predictor.model.join()
-        for backbone in predictor.model.backbones:
+        self.pipeline = pipeline = Pipeline(Model.load(blob))
+        weights = [network.state_dict() for network in pipeline.model.networks]
+        self.seconds = seconds_per_row(pipeline.model.card, weights)
+        pipeline.model.join()
+        for backbone in pipeline.model.backbones:
             backbone.ready()
-        self.signature, self.drift = predictor.signature, Drift(predictor.encoder)
-        self._forward: Callable[..., Tensor] = lambda *tensors: predictor(RawInputs(*tensors))
-        families = {member.architecture.family for member in predictor.model.card.members}
+        self.signature, self.drift = pipeline.signature, Drift(pipeline.encoder)
+        self._forward: Callable[..., Tensor] = lambda *tensors: pipeline(RawInputs(*tensors))
+        families = {member.architecture.family for member in pipeline.model.card.members}
         # On one row, two thirds of a small network's time is Python's. A trace has none of that,
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
-        traced = families <= _TRACED_FAMILIES and not predictor.encoder.stream
-        if traced and not predictor.encoder.is_derived and hasattr(torch.jit, "trace"):
-            blank = predictor.reader.read([{one.name: None for one in self.signature.features}])
+        traced = families <= _TRACED_FAMILIES and not pipeline.encoder.stream
+        if traced and not pipeline.encoder.is_derived and hasattr(torch.jit, "trace"):
+            blank = pipeline.reader.read([{one.name: None for one in self.signature.features}])
             self._forward = torch.jit.trace(self._forward, _tensors(blank), check_trace=False)
 
     def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:
         with torch.inference_mode():
-            return self.of_inputs(self.predictor.reader.read([row], drift))
+            return self.of_inputs(self.pipeline.reader.read([row], drift))
 
     def of_inputs(self, row: RawInputs) -> list[float]:
         # Optimising a trace would stall its second call, and fuse steps that then round otherwise.

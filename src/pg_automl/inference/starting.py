@@ -15,9 +15,9 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference.model import Model, ModelCard, check_weights
 from pg_automl.migrations.model import migrate_model
+from pg_automl.models import blobs
+from pg_automl.models.building import build, check_size, outline, size_of
 from pg_automl.models.family import Network
-from pg_automl.training import blobs
-from pg_automl.training.building import build, check_size, outline, size_of
 
 
 def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Network:

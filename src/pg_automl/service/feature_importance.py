@@ -13,14 +13,14 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
 from pg_automl.hyperparameters.metrics import direction, is_row_function
 from pg_automl.inference.model import Model
-from pg_automl.inference.predictor import Predictor
+from pg_automl.inference.pipeline import Pipeline
 from pg_automl.inference.understanding.features import FeatureMap
 from pg_automl.inference.understanding.samples import Sample
 from pg_automl.inference.understanding.shuffling import losses_when_shuffled
+from pg_automl.models import blobs
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.session import Session
-from pg_automl.training import blobs
 
 _SAMPLE_VALUES = 20_000_000
 
@@ -55,12 +55,12 @@ def _shuffle(
     folder = context.dataset.folder
     model = Model.load((folder / name).read_bytes())
     stored = blobs.unpack("sample", (folder / rows).read_bytes())
-    predictor, scorer = Predictor(model), model.scorer([metric])
-    targets = predictor.preprocessor.targets(stored["targets"])
+    pipeline, scorer = Pipeline(model), model.scorer([metric])
+    targets = pipeline.preprocessor.targets(stored["targets"])
 
     def predict(inputs: RawInputs) -> Tensor:
         context.check()
-        predictions: Tensor = predictor(inputs)
+        predictions: Tensor = pipeline(inputs)
         return predictions
 
     def badness(predictions: Tensor) -> float:

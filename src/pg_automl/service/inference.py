@@ -10,12 +10,12 @@ import torch
 
 from pg_automl.common.errors import TrainingFailed
 from pg_automl.inference.understanding.decision import Decision
+from pg_automl.scoring import metrics
 from pg_automl.service.cluster import predicting
 from pg_automl.service.cluster.predicting import ShardProgress
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.session import Session
-from pg_automl.training.scoring import metrics
 
 
 class SingleTask(Work):

@@ -11,14 +11,14 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.models.batch import Batch
+from pg_automl.models.building import cost_of
+from pg_automl.scoring.losses import head_weights
+from pg_automl.scoring.metrics import Scorer, merge
+from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Evaluation
-from pg_automl.training.building import cost_of
 from pg_automl.training.learners.base import Learner
 from pg_automl.training.member import HeldOut, Member
 from pg_automl.training.phases import share_of
-from pg_automl.training.scoring.losses import head_weights
-from pg_automl.training.scoring.metrics import Scorer, merge
-from pg_automl.training.scoring.postprocessor import Postprocessor
 
 HELD_OUT_ROWS, _HELD_OUT_VALUES = 20_000, 400_000
 _BATCH_MULTIPLY_ADDS = 2e9

@@ -13,10 +13,11 @@ import numpy as np
 import torch
 
 from pg_automl.data.dataset import Dataset, Shard
+from pg_automl.models import blobs
+from pg_automl.models.building import size_of
 from pg_automl.search.jobs import Job, Position, Update
 from pg_automl.search.plan import Plan
-from pg_automl.training import blobs, phases
-from pg_automl.training.building import size_of
+from pg_automl.training import phases
 from pg_automl.training.evaluation import Evaluator
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.base import Learner

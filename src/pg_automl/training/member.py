@@ -16,10 +16,10 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import metric_named
+from pg_automl.models.building import build
+from pg_automl.scoring.metrics import Sums
 from pg_automl.search.jobs import Evaluation, Job, Outcome
 from pg_automl.search.plan import Plan
-from pg_automl.training.building import build
-from pg_automl.training.scoring.metrics import Sums
 
 HeldOut = dict[str, Any]
 """Some held-out rows: their "places", "predictions", "targets" and "weights" (or None)."""

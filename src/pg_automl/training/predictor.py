@@ -1,5 +1,74 @@
-"""The path under which users import `Predictor`."""
+"""A stored model for Python programs, which give it rows as dictionaries."""
 
-from pg_automl.inference.predictor import Predictor
+from __future__ import annotations
 
-__all__ = ["Predictor"]
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from pg_automl.common.errors import BadData
+from pg_automl.common.layout import distinct_names
+from pg_automl.data.features.drift import Drift
+from pg_automl.data.features.records import RawInputs, Record
+from pg_automl.inference.pipeline import Pipeline
+
+_BATCH_ROWS = 1024
+_BATCH_SIGNALS = 8
+"""Few, because a batch of signals is padded to its longest."""
+
+
+class Predictor(Pipeline):
+    """A `Pipeline` that also reads rows, and answers as `automl_predict` does."""
+
+    def encode(self, rows: Iterable[Record]) -> RawInputs:
+        """Rows that map each feature's name to its value, as the input of `forward`."""
+        drift = Drift(self.encoder)
+        inputs = self.reader.read(list(rows), drift)
+        _warn_of(drift)
+        return inputs
+
+    def onnx_inputs(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
+        """What the ONNX graph takes for free text, tags, image files and pretrained features."""
+        return self.reader.texts_and_pictures(list(rows))
+
+    @torch.no_grad()
+    def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
+        """What `automl_predict` would write for each row; a class is given as its text."""
+        rows, results, drift = list(rows), [], Drift(self.encoder)
+        step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
+        for start in range(0, len(rows), step):
+            inputs = self.reader.read(rows[start : start + step], drift)
+            self._check_windows(inputs)
+            predictions = self(inputs)
+            columns = {name: values.tolist() for name, values in self.named(predictions).items()}
+            if self.signature.labels:
+                columns["class"] = self.classes(predictions).tolist()
+            for values in zip(*columns.values(), strict=True):
+                results.append(self._completed(dict(zip(columns, values, strict=True))))
+        _warn_of(drift)
+        return results
+
+    def _check_windows(self, inputs: RawInputs) -> None:
+        size = self.encoder.signal and self.encoder.signal.window_size
+        if size and inputs.lengths is not None and (odd := inputs.lengths != size).any():
+            length = int(inputs.lengths[odd][0])
+            raise BadData(f"a row has {length} readings, and a window takes {size}")
+
+    def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
+        if self.encoder.task == "embedding" and (chances := result.get("cluster_probabilities")):
+            return result | {"cluster": chances.index(max(chances))}
+        if not self.signature.labels:
+            return result
+        chances, chosen = result["probabilities"], result["class"]
+        names = distinct_names([self.encoder.targets[0].name, "confidence", "probabilities"])
+        label = self.signature.labels[chosen]
+        by_class = dict(zip(self.signature.outputs, chances, strict=True))
+        return dict(zip(names, (label, chances[chosen], by_class), strict=True))
+
+
+def _warn_of(drift: Drift) -> None:
+    for notice in drift.warnings():
+        warnings.warn(notice.text, stacklevel=3)

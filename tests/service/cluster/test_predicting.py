@@ -2,8 +2,8 @@ import numpy as np
 
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference.model import MemberCard, ModelCard, pack_model
+from pg_automl.scoring.functions import CustomFunctions
 from pg_automl.service.cluster import predicting, segment
-from pg_automl.training.scoring.functions import CustomFunctions
 from tests.support.recipes import classes_rig
 from tests.support.training import config
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from pg_automl.scoring.functions import CustomFunctions
 from pg_automl.service.cluster import segment
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.store import Store
-from pg_automl.training.scoring.functions import CustomFunctions
 from tests.support.recipes import classes_rig
 from tests.support.training import Rig, config, tones
 

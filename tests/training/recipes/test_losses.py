@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.data.encoder import Encoder, Target
-from pg_automl.training.scoring.class_weights import balanced_draw, class_weights
+from pg_automl.scoring.class_weights import balanced_draw, class_weights
 from tests.support.recipes import (
     LINEAR,
     SMALL,

@@ -15,9 +15,9 @@ from pg_automl.data.dataset import Shard
 from pg_automl.inference.model import Model
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.models.batch import Batch
+from pg_automl.models.building import cost_of
+from pg_automl.scoring import metrics
 from pg_automl.service.cluster.segment import Context
-from pg_automl.training.building import cost_of
-from pg_automl.training.scoring import metrics
 
 _BATCH_MULTIPLY_ADDS = 1e10
 """Under a second's work, since a slice can only end between batches."""

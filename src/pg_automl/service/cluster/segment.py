@@ -24,12 +24,12 @@ from pg_automl.common.errors import AutomlError, Corrupt, DiskFull
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.shards import Manifest
 from pg_automl.inference.model import Model
+from pg_automl.scoring.functions import CustomFunctions
 from pg_automl.search.plan import Plan
 from pg_automl.service.cluster.memory import return_memory
 from pg_automl.service.store import disk_full, remove_folder
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
 from pg_automl.training.sampling import Memo
-from pg_automl.training.scoring.functions import CustomFunctions
 
 DEVICE_VARIABLE = "PG_AUTOML_DEVICE"
 SHARERS_VARIABLE = "PG_AUTOML_DEVICE_SHARERS"

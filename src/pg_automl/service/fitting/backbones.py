@@ -10,10 +10,10 @@ import torch
 from pg_automl.common.errors import InvalidParameter, WrongState
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.rows.extraction import Backbones
+from pg_automl.models import blobs
 from pg_automl.models.pretrained.backbone import Backbone
 from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.service.session import Session
-from pg_automl.training import blobs
 
 _BUDGET_SHARE = 2 / 3
 """Of `max_seconds`, for computing features and fine-tuning. Heads are quick to search."""

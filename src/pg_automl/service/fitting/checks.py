@@ -15,8 +15,7 @@ from pg_automl.hyperparameters.metrics import (
     metric_named,
     rankable,
 )
-from pg_automl.search.plan import Plan
-from pg_automl.training.building import (
+from pg_automl.models.building import (
     check_layers,
     check_members,
     check_size,
@@ -24,8 +23,9 @@ from pg_automl.training.building import (
     outline,
     size_of,
 )
-from pg_automl.training.scoring.class_weights import class_names, class_weights
-from pg_automl.training.scoring.losses import head_weights
+from pg_automl.scoring.class_weights import class_names, class_weights
+from pg_automl.scoring.losses import head_weights
+from pg_automl.search.plan import Plan
 
 
 def check_against_data(plan: Plan, encoder: Encoder) -> None:

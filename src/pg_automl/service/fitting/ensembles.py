@@ -17,6 +17,8 @@ from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.inference import frozen
 from pg_automl.inference.ensembling import HeldOut, Selection, evaluation_of
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
+from pg_automl.models import blobs
+from pg_automl.models.building import check_members, check_size, outline
 from pg_automl.models.pretrained.backbone import check_pretrained_size
 from pg_automl.protocol.fitting import RunWeights
 from pg_automl.search.jobs import Blend, Evaluation
@@ -27,8 +29,6 @@ from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
-from pg_automl.training import blobs
-from pg_automl.training.building import check_members, check_size, outline
 
 
 def assemble(

@@ -16,8 +16,8 @@ from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS
 from pg_automl.inference.understanding.decision import Decision, tuned
 from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.models.family import Network
-from pg_automl.training.scoring.metrics import Scorer, Sums
-from pg_automl.training.scoring.postprocessor import Postprocessor
+from pg_automl.scoring.metrics import Scorer, Sums
+from pg_automl.scoring.postprocessor import Postprocessor
 
 _MOST_BINS, _BIN_ROWS = 10, 20
 

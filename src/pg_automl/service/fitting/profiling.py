@@ -24,13 +24,13 @@ from pg_automl.inference.understanding.profile import Profile
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
 from pg_automl.inference.understanding.summaries import summarise
+from pg_automl.models import blobs
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
 from pg_automl.service.fitting import ensembles, streams
 from pg_automl.service.fitting.held_out import HeldOutPredictions
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
-from pg_automl.training import blobs
 
 _SAMPLED_SHARDS = 4
 """Rows are dealt to shards at random, so a few shards are a fair sample."""

@@ -8,10 +8,10 @@ from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.space import Arm, Space
 from pg_automl.hyperparameters.stages import option
+from pg_automl.models.building import outline
 from pg_automl.models.registry import family_named
 from pg_automl.search.plan import Plan
 from pg_automl.search.policies.stages import Stages
-from pg_automl.training.building import outline
 from pg_automl.training.recipes.freezing import check_parts
 
 

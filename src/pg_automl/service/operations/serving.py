@@ -55,7 +55,7 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     chosen = class_of(model, request, outputs) if model.signature.labels else None
     bounds = None
     if request.level is not None:
-        ends = model.predictor.model.bounds(np.array([outputs]), request.level)
+        ends = model.pipeline.model.bounds(np.array([outputs]), request.level)
         bounds = [end[0].tolist() for end in ends]
     notices = []
     if drift and not drift.rows % _ROWS_BETWEEN_CHECKS:
@@ -85,7 +85,7 @@ def finite(outputs: list[float]) -> list[float]:
 
 
 def class_of(model: RowModel, request: PredictRow, outputs: list[float]) -> int:
-    decision, classes = model.predictor.model.card.decision, model.signature.outputs
+    decision, classes = model.pipeline.model.card.decision, model.signature.outputs
     decision = decision.overridden(classes, request.threshold, request.positive)
     return decision.choose_one(outputs)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pg_automl.common.layout import Layout
 from pg_automl.data.features.adopting import differences
 from pg_automl.inference.starting import model_card, network_with
+from pg_automl.models import blobs
 from pg_automl.protocol.fitting import (
     AdoptEncoder,
     DefineFunctions,
@@ -14,7 +15,6 @@ from pg_automl.protocol.fitting import (
 )
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.session import Session, handles
-from pg_automl.training import blobs
 
 
 @handles(DefineFunctions)

@@ -39,24 +39,24 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
     cached = serving.cached_model(session, request.row)
     if cached is None:
         return None
-    predictor, record = cached.predictor, serving.record_of(request.row)
-    profile = predictor.model.profile_for("automl_explain")
-    row = predictor.reader.read([record])
+    pipeline, record = cached.pipeline, serving.record_of(request.row)
+    profile = pipeline.model.profile_for("automl_explain")
+    row = pipeline.reader.read([record])
     outputs = serving.finite(cached.of_inputs(row))
     output = request.output
     if output is None:
         output = serving.class_of(cached, request.row, outputs)
-    features = FeatureMap(predictor.encoder)
+    features = FeatureMap(pipeline.encoder)
     count = shapley.background_size(len(features.names), cached.seconds)
     if request.background_rows:
         count = 1 << (request.background_rows - 1).bit_length()
 
     def predict(inputs: RawInputs) -> Tensor:
         session.check()
-        predictions: Tensor = predictor(inputs)
+        predictions: Tensor = pipeline(inputs)
         return predictions[:, output]
 
-    background = background_rows(predictor.encoder, profile.typical, count)
+    background = background_rows(pipeline.encoder, profile.typical, count)
     shares, baseline = shapley.Game(predict, features, row, background, outputs[output]).solve()
     serving.finite([*shares, baseline])
     return Explanation(dict(zip(features.names, shares, strict=True)), baseline, output)

@@ -12,11 +12,11 @@ from pg_automl.data.dataset import Dataset
 from pg_automl.models.family import Network, Params
 from pg_automl.models.trees.family import LIGHTGBM_PARAMETERS
 from pg_automl.models.trees.sizes import round_seconds
+from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.forest import ForestLearner
 from pg_automl.training.sampling import Memo, Sample
-from pg_automl.training.scoring.postprocessor import Postprocessor
 from pg_automl.training.trees.boosted import BoostedTrees, Problem
 from pg_automl.training.trees.booster import binned
 from pg_automl.training.trees.objectives import objective_of

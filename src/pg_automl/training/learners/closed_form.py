@@ -9,15 +9,15 @@ import torch
 
 from pg_automl.common.seeds import derive
 from pg_automl.data.shards import Manifest
+from pg_automl.models import blobs
 from pg_automl.models.batch import Batch
+from pg_automl.models.building import check_size, outline, size_of
 from pg_automl.models.family import Network, RowSample, Solvable
+from pg_automl.scoring.class_weights import class_weights
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training import blobs
-from pg_automl.training.building import check_size, outline, size_of
 from pg_automl.training.learners.base import Cost, SampleLearner
 from pg_automl.training.member import Member
-from pg_automl.training.scoring.class_weights import class_weights
 
 
 class ClosedForm(SampleLearner):

@@ -17,14 +17,17 @@ from pg_automl.data.dataset import Dataset
 from pg_automl.data.shards import Manifest
 from pg_automl.hyperparameters.metrics import custom_function
 from pg_automl.hyperparameters.optimizers import searches_lines
-from pg_automl.models import whole_batch
+from pg_automl.models import blobs, whole_batch
 from pg_automl.models.batch import Batch
+from pg_automl.models.building import check_size, outline, size_of
 from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
+from pg_automl.scoring.class_weights import balanced_draw
+from pg_automl.scoring.losses import Criterion
+from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training import blobs, phases
-from pg_automl.training.building import check_size, outline, size_of
+from pg_automl.training import phases
 from pg_automl.training.gradient_member import GradientMember
 from pg_automl.training.graphs import StepGraph, can_capture
 from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
@@ -34,9 +37,6 @@ from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.recipes.registry import RECIPES
 from pg_automl.training.sampling import Memo
-from pg_automl.training.scoring.class_weights import balanced_draw
-from pg_automl.training.scoring.losses import Criterion
-from pg_automl.training.scoring.postprocessor import Postprocessor
 
 _STEP_SECONDS, _MEMBER_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from scipy.special import logit
 
-from pg_automl.training.scoring.losses import head_weights
-from pg_automl.training.scoring.postprocessor import HeadPostprocessor
+from pg_automl.scoring.losses import head_weights
+from pg_automl.scoring.postprocessor import HeadPostprocessor
 from pg_automl.training.trees.rows import Labels
 
 Heads = Sequence[HeadPostprocessor]

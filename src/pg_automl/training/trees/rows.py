@@ -13,8 +13,8 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.shards import Manifest
 from pg_automl.models.trees.categories import CategoryTables
 from pg_automl.models.trees.forest import Forest
+from pg_automl.scoring.class_weights import class_weights
 from pg_automl.training.sampling import Sample
-from pg_automl.training.scoring.class_weights import class_weights
 from pg_automl.training.trees.encoding import Encoding, centred_targets, encode_column
 
 

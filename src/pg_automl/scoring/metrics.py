@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.metrics import NUMBER_METRICS, is_row_function
-from pg_automl.training.scoring.losses import by_function, row_losses
-from pg_automl.training.scoring.postprocessor import Postprocessor
+from pg_automl.scoring.losses import by_function, row_losses
+from pg_automl.scoring.postprocessor import Postprocessor
 
 Sums = dict[str, list[Tensor]]
 """Each is one running total. "ranking" alone keeps rows, until they become a "histogram"."""

@@ -16,9 +16,9 @@ from pg_automl.hyperparameters.metrics import custom_function, is_row_function
 from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
-from pg_automl.training.scoring import functions
-from pg_automl.training.scoring.class_weights import class_indices, class_weights
-from pg_automl.training.scoring.postprocessor import HeadPostprocessor, Postprocessor, apply_link
+from pg_automl.scoring import functions
+from pg_automl.scoring.class_weights import class_indices, class_weights
+from pg_automl.scoring.postprocessor import HeadPostprocessor, Postprocessor, apply_link
 
 _LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
 

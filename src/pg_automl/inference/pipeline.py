@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable
-from typing import Any
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pg_automl.common.errors import BadData, NotSupported
-from pg_automl.common.layout import distinct_names
+from pg_automl.common.errors import NotSupported
 from pg_automl.common.signature import FUNCTIONS, Feature, Signature
-from pg_automl.data.features.drift import Drift
-from pg_automl.data.features.records import RawInputs, Record, RecordReader
+from pg_automl.data.features.records import RawInputs, RecordReader
 from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.inference.model import Model
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Embedder
 
-_BATCH_ROWS, _BATCH_SIGNALS = 1024, 8
 
-
-class Predictor(nn.Module):
+class Pipeline(nn.Module):
     """Maps `RawInputs` to (rows, outputs): probabilities, or numbers in their own units."""
 
     def __init__(self, model: Model) -> None:
@@ -44,26 +37,15 @@ class Predictor(nn.Module):
             self.signature = Signature(self.encoder.purpose, tuple(features), outputs)
         self.eval()
 
-    @staticmethod
-    def load(blob: bytes) -> Predictor:
+    @classmethod
+    def load(cls, blob: bytes) -> Self:
         model = Model.load(blob)
         if model.encoder.is_derived:
             raise NotSupported(
                 f"a model for task '{model.encoder.purpose}' runs only on a table",
                 f"Use {FUNCTIONS[model.encoder.purpose]}.",
             )
-        return Predictor(model)
-
-    def encode(self, rows: Iterable[Record]) -> RawInputs:
-        """Rows that map each feature's name to its value, as the input of `forward`."""
-        drift = Drift(self.encoder)
-        inputs = self.reader.read(list(rows), drift)
-        _warn_of(drift)
-        return inputs
-
-    def onnx_inputs(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
-        """What the ONNX graph takes for free text, tags, image files and pretrained features."""
-        return self.reader.texts_and_pictures(list(rows))
+        return cls(model)
 
     def forward(self, inputs: RawInputs) -> Tensor:
         scaling = self.preprocessor
@@ -98,45 +80,6 @@ class Predictor(nn.Module):
     def classes(self, probabilities: Tensor) -> Tensor:
         """From `forward`'s result, each row's class as its place in `signature.labels`."""
         return self.model.card.decision.choose(probabilities)
-
-    @torch.no_grad()
-    def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
-        """What `automl_predict` would write for each row; a class is given as its text."""
-        rows, results, drift = list(rows), [], Drift(self.encoder)
-        step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
-        for start in range(0, len(rows), step):
-            inputs = self.reader.read(rows[start : start + step], drift)
-            self._check_windows(inputs)
-            predictions = self(inputs)
-            columns = {name: values.tolist() for name, values in self.named(predictions).items()}
-            if self.signature.labels:
-                columns["class"] = self.classes(predictions).tolist()
-            for values in zip(*columns.values(), strict=True):
-                results.append(self._completed(dict(zip(columns, values, strict=True))))
-        _warn_of(drift)
-        return results
-
-    def _check_windows(self, inputs: RawInputs) -> None:
-        size = self.encoder.signal and self.encoder.signal.window_size
-        if size and inputs.lengths is not None and (odd := inputs.lengths != size).any():
-            length = int(inputs.lengths[odd][0])
-            raise BadData(f"a row has {length} readings, and a window takes {size}")
-
-    def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
-        if self.encoder.task == "embedding" and (chances := result.get("cluster_probabilities")):
-            return result | {"cluster": chances.index(max(chances))}
-        if not self.signature.labels:
-            return result
-        chances, chosen = result["probabilities"], result["class"]
-        names = distinct_names([self.encoder.targets[0].name, "confidence", "probabilities"])
-        label = self.signature.labels[chosen]
-        by_class = dict(zip(self.signature.outputs, chances, strict=True))
-        return dict(zip(names, (label, chances[chosen], by_class), strict=True))
-
-
-def _warn_of(drift: Drift) -> None:
-    for notice in drift.warnings():
-        warnings.warn(notice.text, stacklevel=3)
 
 
 class _RawSignals(PaddedSignals):
