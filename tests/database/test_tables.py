@@ -75,7 +75,7 @@ def test_nulls_are_imputed_and_unlabelled_rows_skipped(base):
 
 def test_what_is_used_and_left_out_is_told(base):
     base.execute(
-        "CREATE VIEW v AS SELECT *, 1 AS one, md5(id::text) AS note, point(1, 2) AS extra,"
+        "CREATE TABLE v AS SELECT *, 1 AS one, md5(id::text) AS note, point(1, 2) AS extra,"
         " CASE WHEN y THEN 'yes' ELSE 'no' END AS verdict, x1 AS unwanted FROM base"
     )
     with notices(base) as said:

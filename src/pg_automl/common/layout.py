@@ -55,6 +55,8 @@ class Column:
     """The catalog's name for its type, under any domain or array. Release 0.1.0 stored none."""
     parts: tuple[Column, ...] = ()
     """Of a key of several columns, which travels as one text: a JSON array of their texts."""
+    foreign_key: bool = False
+    """The catalog says that its values name rows of another table."""
     optional: bool = False
     """Release 0.1.0 left such a feature out, so rows that lack it are taken to have NULL."""
 

@@ -23,9 +23,7 @@ WITH RECURSIVE typed(attnum, type, dimensions) AS (
 SELECT a.attname AS name, base.typname AS base, base.typcategory AS category, typed.dimensions,
        CASE WHEN n.nspname = 'pg_catalog' THEN pg_catalog.format_type(a.atttypid, a.atttypmod)
             ELSE pg_catalog.format('%I.%I', n.nspname, own.typname) END AS type,
-       pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
-       (SELECT k FROM pg_catalog.pg_index i, pg_catalog.generate_series(0, i.indnkeyatts - 1) k
-        WHERE i.indrelid = a.attrelid AND i.indisprimary AND i.indkey[k] = a.attnum) AS key_place
+       pg_catalog.has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable, a.attnum
 FROM typed
 JOIN pg_catalog.pg_type base
   ON base.oid = typed.type AND base.typtype <> 'd' AND base.typcategory <> 'A'
@@ -59,8 +57,8 @@ class Attribute:
     base: str
     """The name of the type under any domain or array."""
     readable: bool
-    key_place: int | None
-    """Its place in the primary key."""
+    number: int
+    """Its `attnum`."""
 
     @property
     def column(self) -> Column:
@@ -79,13 +77,12 @@ class Relation:
         """It can be read a range of pages at a time."""
         self.toasted: bool = properties["toasted"]
         """Some of its values are stored out of line."""
-        self.attributes = {
-            row["name"]: Attribute(
-                row["name"], _kind(row["base"], row["category"], row["dimensions"]),
-                row["type"], row["base"], row["readable"], row["key_place"],
+        self.attributes: dict[str, Attribute] = {}
+        for row in db.query(_ATTRIBUTES, str(table)):
+            kind = _kind(row["base"], row["category"], row["dimensions"])
+            self.attributes[row["name"]] = Attribute(
+                row["name"], kind, row["type"], row["base"], row["readable"], row["attnum"]
             )
-            for row in db.query(_ATTRIBUTES, str(table))
-        }  # fmt: skip
 
     @staticmethod
     def named(db: Database, text: str | None) -> Relation:
@@ -118,11 +115,6 @@ class Relation:
         if len(found) > 1:
             raise InvalidParameter(f"{argument} takes one column, not {len(found)}")
         return found[0] if found else None
-
-    @property
-    def primary_key(self) -> list[Attribute]:
-        places = {a.key_place: a for a in self.attributes.values() if a.key_place is not None}
-        return [places[place] for place in sorted(places)]
 
 
 def _kind(base: str, category: str, dimensions: int) -> Form | None:

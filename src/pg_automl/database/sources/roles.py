@@ -11,6 +11,7 @@ from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.lineage import Lineage
 from pg_automl.database.sources.pictures import holds_other_bytes
 from pg_automl.database.sources.zone import session_zone
 
@@ -44,8 +45,9 @@ def training_layout(
         raise InvalidParameter("target is required", "Name the column to predict: target => '...'.")
     id_ = source.listed("id_col", given.id_col)
     never_features = id_
+    lineage = Lineage(db, source)
     if not id_:
-        id_ = _default_id(source, given)
+        id_ = _default_id(source, lineage, given)
         # The columns of a compound key, such as a shop and a day, also describe their row.
         never_features = [a for a in source.attributes.values() if a.name == "id"]
         never_features = id_ if len(id_) == 1 else never_features
@@ -57,7 +59,7 @@ def training_layout(
     excluded = source.listed("exclude", given.exclude)
     if given.features is None:
         taken = {*targets, *excluded, *never_features, group, weight}
-        features = _default_features(db, source, taken)
+        features = _default_features(db, source, lineage, targets, taken)
     else:
         features = [a for a in source.listed("features", given.features) if a not in excluded]
     for feature in features:
@@ -69,7 +71,7 @@ def training_layout(
                 "Cast or unpack it in a view.",
             )
     readings, signals = find_readings(db, given, id_, None)
-    columns = [feature.column for feature in features]
+    columns = [replace(a.column, foreign_key=lineage.is_foreign_key(a)) for a in features]
     if given.features is None:
         columns = [replace(column, optional=column.kind == "document") for column in columns]
     instants = any(c.is_string or c.is_json or c.base == "timestamptz" for c in columns)
@@ -94,7 +96,7 @@ def prediction_layout(
     # With readings, any other key would find those of other rows.
     if not id_ and trained.id and (trained.readings or source.has(*trained.id.names)):
         id_ = list(map(source.attribute, trained.id.names))
-    id_ = id_ or _default_id(source, given)
+    id_ = id_ or _default_id(source, Lineage(db, source), given)
     if given.signal_table and not trained.readings:
         raise InvalidParameter("the model was not trained with a signal_table")
     if trained.readings and not given.signal_table:
@@ -140,8 +142,9 @@ def find_readings(
     elif given.signal_channels is not None:
         channels = table.listed("signal_channels", given.signal_channels)
     else:
-        taken = {*key, order, *(table.primary_key if len(table.primary_key) == 1 else ())}
-        others = (attribute for attribute in table.attributes.values() if attribute not in taken)
+        lineage = Lineage(db, table)
+        others = [a for a in table.attributes.values() if a not in (*key, order)]
+        others = [attribute for attribute in others if not lineage.is_row_id(attribute)]
         channels = [attribute for attribute in others if attribute.kind in _NUMERIC]
     if not channels:
         raise InvalidParameter(f'"{table.table.name}" has no numeric column to use as a channel')
@@ -161,32 +164,76 @@ def require_kind(attribute: Attribute, role: str, kinds: tuple[str, ...], wanted
 
 
 def _default_features(
-    db: Database, source: Relation, taken: set[Attribute | None]
+    db: Database,
+    source: Relation,
+    lineage: Lineage,
+    targets: list[Attribute],
+    taken: set[Attribute | None],
 ) -> list[Attribute]:
-    others = [attribute for attribute in source.attributes.values() if attribute not in taken]
-    usable = [attribute for attribute in others if attribute.kind and attribute.readable]
-    usable = [attribute for attribute in usable if not holds_other_bytes(db, source, attribute)]
     if not any(attribute.readable for attribute in source.attributes.values()):
         db.query(f"SELECT FROM {source.table}")  # for PostgreSQL's own refusal
-    if left := sorted(set(others).difference(usable), key=others.index):
-        reasons = (f"{a.name} ({_why_unusable(a)})" for a in left)
-        db.notify(Notice(f"left out: {', '.join(reasons)}", left_out=True))
-    return usable
+    features = []
+    left_out = []
+    for attribute in source.attributes.values():
+        if attribute in taken:
+            continue
+        reason = _why_unusable(db, source, attribute) or _why_unfair(lineage, attribute, targets)
+        if reason:
+            left_out.append(f"{attribute.name} ({reason})")
+        else:
+            features.append(attribute)
+    if left_out:
+        db.notify(Notice(f"left out: {', '.join(left_out)}", left_out=True))
+    for target in targets:
+        _warn_if_determined(db, lineage, target, features)
+    return features
 
 
-def _why_unusable(attribute: Attribute) -> str:
+def _why_unusable(db: Database, source: Relation, attribute: Attribute) -> str | None:
     if not attribute.readable:
         return "no privilege"
-    return "no PNG or JPEG" if attribute.base == "bytea" else f"type {attribute.type}"
+    if holds_other_bytes(db, source, attribute):
+        return "no PNG or JPEG"
+    return None if attribute.kind else f"type {attribute.type}"
 
 
-def _default_id(source: Relation, given: SignalArguments) -> list[Attribute]:
-    """The primary key, or else a column called id."""
-    key = source.primary_key
+def _why_unfair(lineage: Lineage, attribute: Attribute, targets: list[Attribute]) -> str | None:
+    """Say why a model that learnt from the column would look better than it is."""
+    if lineage.is_row_id(attribute):
+        return "a key"
+    for target in targets:
+        if lineage.is_computed_from(attribute, target):
+            return f"computed from {target.name}"
+        inputs = lineage.generated_from(target)
+        if len(inputs) == 1 and lineage.is_computed_from(attribute, inputs[0]):
+            return f"{target.name} is generated from {inputs[0].name}"
+    return None
+
+
+def _warn_if_determined(
+    db: Database, lineage: Lineage, target: Attribute, features: list[Attribute]
+) -> None:
+    """Of a delay's two dates, only the user knows which one comes too late to predict from."""
+    inputs = lineage.generated_from(target)
+    if inputs and set(inputs) <= set(features):
+        names = ", ".join(f'"{name}"' for name in sorted(column.name for column in inputs))
+        text = (
+            f'target "{target.name}" is generated from the features {names}; '
+            "exclude those that are not known when you predict"
+        )
+        db.notify(Notice(text, warning=True))
+
+
+def _default_id(source: Relation, lineage: Lineage, given: SignalArguments) -> list[Attribute]:
+    """Return the primary key, or else a column called id, or else a serial column."""
+    key = lineage.primary_key
+    row_ids = [a for a in source.attributes.values() if lineage.is_row_id(a)]
+    if source.has("id"):
+        row_ids = [source.attribute("id")]
     # A signal_key of one column cannot refer to a compound key.
     single = given.signal_key and len(identifiers("signal_key", given.signal_key, ",")) == 1
-    if source.has("id") and (not key or (len(key) > 1 and single)):
-        key = [source.attribute("id")]
+    if row_ids and (not key or (len(key) > 1 and single)):
+        key = row_ids[:1]
     return key if all(attribute.readable for attribute in key) else []
 
 
