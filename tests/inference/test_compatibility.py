@@ -4,7 +4,7 @@ import pytest
 
 from pg_automl.common.layout import Column
 from pg_automl.common.signature import Feature, Signature
-from pg_automl.database.compatibility import Contract, breaches
+from pg_automl.tasks.compatibility import Contract, breaches
 from tests.support.searches import search
 from tests.support.sql import call, refused, value
 

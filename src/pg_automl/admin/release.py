@@ -28,7 +28,14 @@ _BACKEND_PACKAGES = (
     "hyperparameters",
     "common",
 )
-_BACKEND_MODULES = ("__init__.py", "madlib/__init__.py", "madlib/requests.py")
+_BACKEND_MODULES = (
+    "__init__.py",
+    "madlib/__init__.py",
+    "madlib/requests.py",
+    "tasks/**/__init__.py",
+    "tasks/**/task.py",
+    "tasks/compatibility.py",
+)
 _FIRST = "0.1.0"
 _GUARD = '\\echo Use "CREATE EXTENSION pg_automl CASCADE" to load this file. \\quit\n'
 
@@ -130,7 +137,7 @@ class Release:
         return {version for version in known if version_key(version) < version_key(self.version)}
 
     def _code(self) -> dict[str, bytes]:
-        sources = [self.package / name for name in _BACKEND_MODULES]
+        sources = [path for pattern in _BACKEND_MODULES for path in self.package.glob(pattern)]
         for part in _BACKEND_PACKAGES:
             sources += (self.package / part).rglob("*.py")
         return {

@@ -57,6 +57,16 @@ class Schema:
     """Of a forecast: the column of `Batch.numbers` where the naive forecasts begin."""
 
     @property
+    def embeds(self) -> bool:
+        """Whether a member describes a window of the signal, and does not predict the heads."""
+        return self.task == "embedding"
+
+    @property
+    def classifies(self) -> bool:
+        """Whether a member predicts classes."""
+        return not self.embeds and any(head.kind == "class" for head in self.heads[:1])
+
+    @property
     def outputs(self) -> int:
         return sum(head.width for head in self.heads)
 

@@ -11,7 +11,7 @@ from pg_automl.hyperparameters.metrics import LOSSES
 
 
 def require_targets(family: str, schema: Schema) -> None:
-    if schema.task == "embedding":
+    if schema.embeds:
         raise InvalidParameter(
             f"family {family} cannot learn an embedding", "Use family gmvae or seq_autoencoder."
         )
@@ -38,4 +38,4 @@ def usual_loss(schema: Schema) -> list[str]:
 
 
 def is_table(schema: Schema) -> bool:
-    return schema.task != "embedding" and not (schema.signal or schema.image or schema.tensors)
+    return not schema.embeds and not (schema.signal or schema.image or schema.tensors)

@@ -156,7 +156,7 @@ class Cnn(Family):
         return _arms(schema, ranges, _flips(schema))
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        if not schema.image or schema.signal or schema.task == "embedding":
+        if not schema.image or schema.signal or schema.embeds:
             return ()
         middle = {"lr": 4e-3, "weight_decay": 0.05}
         moved, pooled, still = _arms(schema, middle, False)

@@ -35,7 +35,7 @@ def family_named(name: str) -> Family:
 
 
 def default_family(schema: Schema) -> str:
-    if schema.task == "embedding":
+    if schema.embeds:
         return "gmvae"
     if schema.signal:
         return "signal_net"

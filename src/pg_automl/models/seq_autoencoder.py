@@ -131,7 +131,7 @@ class SeqAutoencoder(Family):
     }
 
     def check(self, schema: Schema) -> None:
-        if schema.task != "embedding":
+        if not schema.embeds:
             raise InvalidParameter(
                 f"family {self.name} learns embeddings, not {schema.task}",
                 "Set task => 'embedding', or use family signal_net.",

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from pg_automl.client.outside.binary_copy import Stream, copied, end_copy
 from pg_automl.client.outside.service import ServiceProcess
-from pg_automl.client.outside.streams import Stream, copied, end_copy
 from pg_automl.client.outside.values import cursor_of, parameter
 from pg_automl.common.errors import NotSupported, Unavailable
 from pg_automl.common.layout import Notice

@@ -17,6 +17,7 @@ from pg_automl.common.errors import AutomlError, counted
 from pg_automl.common.findings import Findings
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
+from pg_automl.tasks import task_named
 
 _LEADERS, _MOST_DRAWN, _MOST_PLOTS, _MOST_FAILURES = 8, 500, 12, 50
 _HEADLINES = ("accuracy", "auc", "balanced_accuracy", "rmse", "mae", "r2")
@@ -70,8 +71,8 @@ class _Page:
         self._validated = bool(self._winner and self._winner["metrics"]["validation"])
         self._side = "held-out" if self._validated else "training"
         self._sections = None
-        self._task = self._summary["plan"]["preparation"]["task"]
-        if self._winner and (self._summary["dependent_varname"] or self._task == "anomaly"):
+        self._task = task_named(self._summary["plan"]["preparation"]["task"])
+        if self._winner and (self._summary["dependent_varname"] or self._task.derives_rows):
             self._sections = WinnerSections(db, model, self.search, self._winner, rows)
 
     def _origins_of(self, trial: dict[str, Any]) -> list[int]:
@@ -81,22 +82,19 @@ class _Page:
     def header(self) -> Element:
         summary, winner = self._summary, self._winner
         targets = ", ".join(summary["dependent_varname"] or ())
-        purpose = f"Predicts {targets} in" if targets else "Embeds the signals of"
-        purposes = {"forecast": f"Forecasts {targets} in", "anomaly": "Finds rows unlike those of"}
-        purpose = purposes.get(self._task, purpose)
-        lead = f"{purpose} {summary['source_table']}."
+        lead = self._task.purpose.format(targets=targets, source=summary["source_table"])
         if summary["state"] not in ("finished", "stopped"):
             lead += f" The search is {summary['state']}."
         findings = self._sections.findings if self._sections else Findings(self._objective)
         scores = findings.scores
         if winner and not scores:
             scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
-        cards, guesser = [], "seasonal naive" if self._task == "forecast" else "a constant guess"
-        if self._task == "anomaly":  # its scores are those of an inner task
+        cards = []
+        if self._task.baseline is None:
             scores = {}
         for name in [n for n in dict.fromkeys([self._objective, *_HEADLINES]) if n in scores][:3]:
             guess = brief(findings.baseline.get(name), 3)
-            aside = guess and tag("small", f"{guesser} gets {guess}")
+            aside = guess and tag("small", f"{self._task.baseline} gets {guess}")
             cards.append(_card(brief(scores[name], 3), f"{self._side} {name}", aside))
         notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
         title = tag("h1", self.search.name)

@@ -29,11 +29,12 @@ class SeriesSection:
 
     def section(self, source: str, named: bool) -> Element:
         """`named` says that the reader chose the table, and should hear if it will not do."""
-        title, draw = {
-            "forecast": ("Forecasts", self._forecasts),
-            "anomaly": ("Alarms", self._alarms if self._readings.time else self._strangest),
-            None: ("Predictions over time", self._predictions),
-        }[self._readings.task]
+        by_function = {
+            "automl_forecast": ("Forecasts", self._forecasts),
+            "automl_detect": ("Alarms", self._alarms if self._readings.time else self._strangest),
+            "automl_predict": ("Predictions over time", self._predictions),
+        }
+        title, draw = by_function[self._readings.task.function]
         try:
             with self._db.rolled_back():
                 note, content = draw(self._readings.copy(self._db, located(self._db, source)))

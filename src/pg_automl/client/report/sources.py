@@ -7,6 +7,7 @@ from typing import Any
 
 from pg_automl.client.database import ClientConnection, identifier, temporary_name
 from pg_automl.common.errors import AutomlError, UndefinedTable
+from pg_automl.tasks import task_named
 
 NUMBER = "$row"
 COPIED_ROWS, _MOST_SERIES = 50_000, 4
@@ -33,9 +34,11 @@ class Readings:
 
     def __init__(self, plan: Mapping[str, Any]) -> None:
         layout, how = plan["layout"], plan["preparation"]
-        self.task = how["task"] if how["task"] in ("forecast", "anomaly") else None
+        self.task = task_named(how["task"])
         self.time, series = layout.get("time"), names_in(layout.get("series"))
-        self.is_stream = bool(self.time and (series or self.task or how["window_size"]))
+        self.is_stream = bool(
+            self.time and (series or self.task.derives_rows or how["window_size"])
+        )
         self.keys = [*series, self.time["name"]] if self.time else []
         parts = "".join(f", COALESCE(t.{identifier(n)}::pg_catalog.text, 'NULL')" for n in series)
         self.series = f"pg_catalog.concat_ws(', ', NULL{parts})"

@@ -46,16 +46,17 @@ class WinnerSections:
         self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
         self.findings, self._decision = _stored(db, search)
         self._readings = Readings(self._summary["plan"])
-        self._guess = "seasonal naive" if self._readings.task == "forecast" else "constant guess"
+        self._guess = self._readings.task.baseline or ""
 
     def opening(self) -> list[Child]:
-        task, pictures = self._readings.task, None
-        if self._readings.is_stream or task:
+        task = self._readings.task
+        pictures = None
+        if self._readings.is_stream or task.derives_rows:
             series = SeriesSection(self._db, self._model, self._summary["plan"])
             pictures = series.section(self._source, self._rows is not None)
-        if task == "anomaly":
+        if task.baseline is None:
             return [pictures]
-        if task == "forecast":
+        if task.derives_rows:
             known_ahead = self.drivers() if self.findings.importance else None
             return [tag("div.even", self.quality(), known_ahead), pictures]
         wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
@@ -219,8 +220,9 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
     if others and not layout["divisor"]:
         reason = "not among the features asked for" if said is not None else "no reason was stored"
         items.append(f"{', '.join(others)} ({reason})")
-    forecast = summary["plan"]["preparation"]["task"] == "forecast"
-    columns = len(summary["independent_varname"]) + len(layout["targets"]) * forecast
+    columns = len(summary["independent_varname"])
+    if Readings(summary["plan"]).task.derives_rows:  # the targets' own past is read too
+        columns += len(layout["targets"])
     note = f"The model learnt from {counted(columns, 'column')}"
     if not items:
         return section("left-out", "What was left out", f"{note}. Nothing was left out.")

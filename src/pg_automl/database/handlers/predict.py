@@ -8,7 +8,6 @@ from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice, distinct_names
-from pg_automl.common.signature import FUNCTIONS
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import type_sql
@@ -16,7 +15,7 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
-from pg_automl.database.sources.streams import as_trained, moment
+from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import feeding, models
 from pg_automl.database.tables.destination import destination
 from pg_automl.database.tables.functions import Functions
@@ -33,6 +32,7 @@ from pg_automl.protocol.predicting import (
 )
 from pg_automl.protocol.request import Request
 from pg_automl.protocol.streams import Backtest
+from pg_automl.tasks import task_named
 
 _STREAM_OPTIONS = {
     "since": Parameter(object),
@@ -42,11 +42,11 @@ _STREAM_OPTIONS = {
 
 
 def automl_predict(db: Database, **arguments: Any) -> int:
-    return _write(db, False, **arguments)
+    return _write(db, "automl_predict", **arguments)
 
 
 def automl_embed(db: Database, **arguments: Any) -> int:
-    return _write(db, True, **arguments)
+    return _write(db, "automl_embed", **arguments)
 
 
 def automl_evaluate(db: Database, **arguments: Any) -> list[Row]:
@@ -80,20 +80,24 @@ def measures(
 def _evaluation(
     db: Database, model_table: str | None, opened: ModelDescription, given: dict[str, Any]
 ) -> Request[Evaluated]:
-    if opened.task == "anomaly":
-        require_task(model_table, opened, "automl_evaluate")
-    time, forecasts = opened.layout.time, opened.task == "forecast"
-    unsuited = [*(THRESHOLD if forecasts else ("stride", "level")), *["since"] * (time is None)]
-    if key := next((key for key in unsuited if given[key] is not None), None):
-        raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
+    suitable = task_named(opened.task).evaluation_options
+    if suitable is None:
+        require_function(model_table, opened, "automl_evaluate")
+    assert suitable is not None
+    time = opened.layout.time
+    for key, value in given.items():
+        if value is not None and (key not in suitable or (key == "since" and time is None)):
+            raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
     since = moment(db, time, given["since"]) if time and given["since"] is not None else None
-    if forecasts:
+    if "stride" in suitable:
         return Backtest(since, given["stride"], checked_level(given["level"]))
     return Evaluate(given["threshold"], given["class"], since)
 
 
-def require_task(model_table: str | None, opened: ModelDescription, function: str) -> None:
-    if (suited := FUNCTIONS[opened.task]) != function:
+def require_function(model_table: str | None, opened: ModelDescription, function: str) -> None:
+    """Refuse a model that another SQL function applies."""
+    suited = task_named(opened.task).function
+    if suited != function:
         raise WrongType(f"'{model_table}' holds a model for {opened.task}", f"Use {suited}.")
 
 
@@ -112,7 +116,7 @@ def send_rows(
     layout = as_trained(source, layout, trained, id_col)
     if scored and opened.custom_loss:
         Functions.of_model(db, scored.table).send(connection)
-    if scored and opened.task != "embedding":
+    if scored and task_named(opened.task).predicts_targets:
         targets = tuple(
             replace(t, kind="text" if t.name in opened.classes else "number")
             if t.kind != "array" else t
@@ -126,7 +130,7 @@ def send_rows(
 
 def _write(
     db: Database,
-    embedding: bool,
+    function: str,
     model_table: str | None,
     source_table: str | None,
     output_table: str | None,
@@ -136,13 +140,13 @@ def _write(
     if_exists: str | None = None,
     **signal: str | None,
 ) -> int:
-    db.require_writable("automl_embed" if embedding else "automl_predict")
+    db.require_writable(function)
     level = None if level is None else checked_level(level)
     blob = models.read_model(db, models.model_table(db, model_table), mst_key)
     source = Relation.named(db, source_table)
     with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
-        require_task(model_table, opened, "automl_embed" if embedding else "automl_predict")
+        require_function(model_table, opened, function)
         trained = opened.layout
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
         layout = as_trained(source, layout, trained, id_col)

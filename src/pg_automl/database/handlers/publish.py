@@ -6,13 +6,15 @@ import json
 
 from pg_automl.common import checksum
 from pg_automl.common.errors import Corrupt, NotPermitted, NotSupported, WrongType, choose
-from pg_automl.database.compatibility import Contract, breaches
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.lifecycle import catalog, history
 from pg_automl.database.names import locate, output_table, require_new, table_parts
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
 from pg_automl.protocol.predicting import CacheModel, ExportOnnx, OpenModel
+from pg_automl.tasks import task_named
+from pg_automl.tasks.compatibility import Contract
+from pg_automl.tasks.streams.task import key_names
 
 _SERVING = {
     "mst_key": "integer",
@@ -106,7 +108,8 @@ def check_successor(db: Database, serving: Table, blob: bytes) -> bool:
         old = _contract(db, published)
     except (Corrupt, NotPermitted, NotSupported):
         return False
-    if found := breaches(old, new):
+    found = task_named(old.signature.task).breaches(old, new)
+    if found:
         raise WrongType(
             f'readers of "{serving.name}" could not use this model as before',
             "Publish it under another name, or with automl_publish(..., force => true).",
@@ -121,7 +124,7 @@ def _contract(db: Database, blob: bytes) -> Contract:
         opened = connection.call(OpenModel(blob))
         signature = connection.call(CacheModel(blob)).signature
     layout = opened.layout
-    keys = tuple(name for key in (layout.series, layout.time) if key for name in key.names)
+    keys = tuple(key_names(layout))
     return Contract(signature, tuple(t.name for t in layout.targets), keys, opened.horizon or 0)
 
 

@@ -21,7 +21,7 @@ from pg_automl.common.errors import (
     shown,
     suggest,
 )
-from pg_automl.common.signature import FUNCTIONS, Signature, place_of_class
+from pg_automl.common.signature import Signature, place_of_class
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
@@ -32,6 +32,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.predicting import CacheModel, PredictRow, RowPrediction
 from pg_automl.protocol.request import Reply, Request
 from pg_automl.protocol.understanding import ExplainRow
+from pg_automl.tasks import task_named
 
 _REMEMBERED = 64
 _OPTIONS = {
@@ -184,15 +185,11 @@ def _options(wanted: str, text: str | None) -> tuple[dict[str, Any], Patience]:
 
 
 def _check_task(wanted: str, model: _Model) -> None:
-    task = model.signature.task
-    suits = "regression" if wanted in ("value", "interval") else "classification"
-    if FUNCTIONS[task] != "automl_predict" or (task != suits and wanted != "explain"):
-        functions = FUNCTIONS | {
-            "classification": "automl_predict_label or automl_predict_proba",
-            "regression": "automl_predict_value",
-        }
-        raise WrongType(f"'{model.table}' holds a model for {task}", f"Use {functions[task]}.")
-    if task == "classification" and not model.signature.labels:
+    task = task_named(model.signature.task)
+    if wanted not in task.row_answers:
+        hint = f"Use {task.row_functions or task.function}."
+        raise WrongType(f"'{model.table}' holds a model for {task.name}", hint)
+    if task.target_kind == "class" and not model.signature.labels:
         raise WrongType(f"'{model.table}' has several class targets", "Use automl_predict.")
 
 

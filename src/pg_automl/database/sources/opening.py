@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
 
-from pg_automl.common.errors import InvalidParameter, choose
-from pg_automl.common.layout import Layout, Preparation
-from pg_automl.common.schema import Task
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.sources.packing import Source, TableSource
-from pg_automl.database.sources.roles import training_layout
+from pg_automl.database.sources.roles import RoleArguments, training_layout
 from pg_automl.database.sources.snapshot import Snapshot
-from pg_automl.database.sources.streams import StreamArguments, with_stream
+from pg_automl.database.sources.time_columns import with_time
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.tasks import task_named, task_of_fit
+from pg_automl.tasks.task import Task, TaskArguments
 
 _COUNT = Parameter(int, low=1)
 
 
 @dataclass(frozen=True)
-class DataArguments(StreamArguments):
+class DataArguments(RoleArguments, TaskArguments):
     source_table: str | None = None
     validation_table: str | None = None
     validation_split: float | None = None
     task: str | None = None
     family: str | None = None
-    window_size: int | None = None
-    window_step: int | None = None
     pretrained: str | None = None
 
 
@@ -70,7 +67,10 @@ def open_source(
         # One encoding serves them all, and Keras weights allow only their own.
         families = [architecture.family for architecture in architectures]
         given = replace(given, family=KERAS if KERAS in families else families[0])
-    relation, how = Relation.named(db, given.source_table), _preparation(given)
+    relation = Relation.named(db, given.source_table)
+    task = task_of_fit(given.task, given.family and given.family.lower())
+    task.check_arguments(given)
+    how = _preparation(given, task)
     if PackedTable.recognises(db, relation):
         _refuse_with_packed(given, relation, "task")
         held = None
@@ -85,13 +85,16 @@ def open_source(
     if Snapshot.recognises(db, relation):
         _refuse_with_packed(given, relation, "validation_table")
         snapshot = Snapshot(db, relation.table)
-        if {how.task, snapshot.preparation.task} & {"forecast", "anomaly"}:
+        if task.derives_rows or task_named(snapshot.preparation.task).derives_rows:
             _refuse_with_packed(given, relation, "task")
         changes = {name: value for name, value in vars(how).items() if value is not None}
         defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
         return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
-    layout, signals = training_layout(db, relation, given, how.task)
-    layout, how = with_stream(db, relation, given, layout, how)
+    layout, signals = training_layout(db, relation, given, task)
+    layout, how = with_time(db, relation, task, given, layout, how)
+    notices: list[Notice] = []
+    layout = task.roles(layout, how, notices)
+    db.notify(*notices)
     if trained:
         layout = aligned(layout, trained)
     validation = None
@@ -104,7 +107,8 @@ def open_source(
 
 
 def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
-    for name in (*(field.name for field in fields(StreamArguments)), other):
+    roles = [field.name for field in fields(RoleArguments)]
+    for name in (*roles, "time_col", "series_col", "horizon", "time_step", other):
         if getattr(given, name) is not None:
             raise InvalidParameter(
                 f'{name} cannot be given with "{relation.table.name}"',
@@ -112,19 +116,11 @@ def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) ->
             )
 
 
-def _preparation(given: DataArguments) -> Preparation:
-    task: Any = given.task and choose("task", given.task, typing.get_args(Task))
+def _preparation(given: DataArguments, task: Task) -> Preparation:
     family = given.family and given.family.lower()
-    task = task or ("embedding" if family in ("seq_autoencoder", "gmvae") else None)
     share = Parameter(float, low=0, high=0.99).check("validation_split", given.validation_split)
     if share is not None and given.validation_table is not None:
         raise InvalidParameter("give validation_table or validation_split, not both")
-    untimed = given.window_size if given.time_col is None else None
-    if task != "embedding" and (untimed, given.window_step) != (None, None):
-        raise InvalidParameter(
-            "window_size and window_step are for task => 'embedding'",
-            "A stream takes window_size too, with time_col.",
-        )
     size = _COUNT.check("window_size", given.window_size)
     step = _COUNT.check("window_step", given.window_step)
-    return Preparation(task, family, share, size, step, pretrained=given.pretrained)
+    return Preparation(task.name, family, share, size, step, pretrained=given.pretrained)

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Column, Layout, Notice, Readings
-from pg_automl.common.schema import Task
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
 from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources.lineage import Lineage
 from pg_automl.database.sources.pictures import holds_other_bytes
 from pg_automl.database.sources.zone import session_zone
+from pg_automl.tasks.task import Task
 
 _NUMERIC = ("number", "integer")
 
@@ -37,11 +37,11 @@ class RoleArguments(SignalArguments):
 
 
 def training_layout(
-    db: Database, source: Relation, given: RoleArguments, task: Task | None
+    db: Database, source: Relation, given: RoleArguments, task: Task
 ) -> tuple[Layout, Relation | None]:
     """The layout, and the table of readings if there is one."""
     targets = source.listed("target", given.target)
-    if not targets and task not in ("embedding", "anomaly"):
+    if not targets and task.predicts_targets:
         raise InvalidParameter("target is required", "Name the column to predict: target => '...'.")
     id_ = source.listed("id_col", given.id_col)
     never_features = id_
@@ -251,17 +251,17 @@ def _identifying(attribute: Attribute) -> Column:
     return replace(attribute.column, kind="integer" if attribute.kind == "integer" else "text")
 
 
-def _target(attribute: Attribute, task: Task | None) -> Column:
+def _target(attribute: Attribute, task: Task) -> Column:
     """A class travels as its text, unless it is a whole number."""
-    if task == "regression":
+    if task.target_kind == "number":
         require_kind(attribute, "target", (*_NUMERIC, "array", "text"), "numeric for a regression")
-    if attribute.kind == "array" and task == "classification":
+    if attribute.kind == "array" and task.target_kind == "class":
         raise WrongType(f'target "{attribute.name}" is an array, and cannot be a class')
-    if attribute.kind == "time" and task != "classification":
+    if attribute.kind == "time" and task.target_kind != "class":
         raise WrongType(
             f'target "{attribute.name}" is a time',
             "Turn it into a number in a view, or pass task => 'classification'.",
         )
-    if attribute.kind == "array" or (attribute.kind == "number" and task != "classification"):
+    if attribute.kind in ("array", "number") and task.target_kind != "class":
         return attribute.column
     return _identifying(attribute)

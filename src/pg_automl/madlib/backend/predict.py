@@ -23,6 +23,7 @@ from pg_automl.madlib.backend.preprocessing import divisor_of
 from pg_automl.madlib.requests import Measure, OpenKerasModel, PredictRanks
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import OpenModel
+from pg_automl.tasks import task_named
 
 _SCORES = {"loss": "float8", "metric": "float8", "metrics_type": "text[]", "loss_type": "text"}
 
@@ -67,10 +68,11 @@ def madlib_keras_predict(
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         trained = opened.layout
-        if trained.readings or opened.task == "embedding":
+        function = task_named(opened.task).function
+        if trained.readings or function != "automl_predict":
             raise NotSupported(
-                "madlib_keras_predict takes no signal_table and gives no embedding",
-                "Use automl_predict or automl_embed.",
+                "madlib_keras_predict takes no signal_table, and gives only classes and numbers",
+                f"Use {function}.",
             )
         if len(request.features) != len(trained.features):
             raise InvalidParameter(

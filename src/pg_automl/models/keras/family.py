@@ -78,7 +78,7 @@ class Keras(Family):
         return dict(params)
 
     def check(self, schema: Schema) -> None:
-        if schema.task == "embedding":
+        if schema.embeds:
             raise InvalidParameter("a Keras model needs a target, so the task cannot be embedding")
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:

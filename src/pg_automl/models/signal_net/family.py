@@ -42,7 +42,7 @@ class SignalNet(Family):
             raise InvalidParameter(
                 "signal_net cannot read an image", "Exclude that column, or use family cnn."
             )
-        if schema.task == "embedding":
+        if schema.embeds:
             raise InvalidParameter(
                 "signal_net needs a target", "For an embedding, use gmvae or seq_autoencoder."
             )
@@ -51,7 +51,7 @@ class SignalNet(Family):
         return space.arms(schema, given)
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        suits = schema.signal and not schema.image and schema.task != "embedding"
+        suits = schema.signal and not schema.image and not schema.embeds
         return space.portfolio(schema) if suits else ()
 
     def exploration(self, schema: Schema) -> Sequence[Grids]:

@@ -53,7 +53,7 @@ def portfolio(schema: Schema) -> list[Grids]:
         networks[1] |= {"mix": _MIXES[1]} if "mix" in pooled.model else {}
     optimizer = {"optimizer": "AdamW", "lr": 5e-3, "weight_decay": 0.02}
     compiling = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
-    smoothing = {"label_smoothing": 0.1} if schema.task == "classification" else {}
+    smoothing = {"label_smoothing": 0.1} if schema.classifies else {}
     return [
         *(Grids(model, closed_form=True) for model in banks if _bank_suits(schema)),
         *(Grids(model, compiling | smoothing, pooled.fit) for model in networks),
@@ -124,7 +124,7 @@ def _pooled(schema: Schema, rows_per_iteration: int = _ROWS_PER_ITERATION) -> Gr
         model["mix"] = _MIXES
     epochs = min(_MOST_EPOCHS, max(1, round(rows_per_iteration / schema.rows)))
     many = schema.rows >= _MANY_ROWS
-    if schema.task == "classification":
+    if schema.classifies:
         # Unsmoothed, a network that happens to get a few held-out rows right outranks all others.
         compiling = {**compiling, "label_smoothing": [0.0, 0.1] if many else 0.1}
     return Grids(model, compiling, {"batch_size": 32 if many else 16, "epochs": epochs})

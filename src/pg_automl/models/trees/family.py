@@ -62,7 +62,7 @@ class TreesFamily(Family):
 
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:
         losses = ["mse", "mae", "huber", "poisson", "binary"]
-        if schema.task == "classification":
+        if schema.classifies:
             losses = ["cross_entropy", "binary"] if schema.outputs == 2 else ["cross_entropy"]
         check_loss(self.name, settings, losses)
 

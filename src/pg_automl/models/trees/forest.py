@@ -121,7 +121,7 @@ class Forests:
         self._walker = Walker(Trees.join(parts), len(forests) * first.group_count)
         self._base = torch.cat([forest.base.cpu() for forest in forests])
         self._sharpness = None
-        if first.averaged and first.schema.task == "classification":
+        if first.averaged and first.schema.classifies:
             self._sharpness = torch.tensor([forest.sharpness for forest in forests])[:, None, None]
 
     def __call__(self, batch: Batch) -> Tensor:

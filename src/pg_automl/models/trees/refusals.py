@@ -15,7 +15,7 @@ def check_data(family: str, schema: Schema, most_outputs: int) -> None:
         raise InvalidParameter(f"family {family} cannot read an image", "Use family cnn.")
     if schema.tensors or any(head.kind == "array" for head in schema.heads):
         raise InvalidParameter(f"family {family} cannot read a packed table", "Give its source.")
-    outputs = "classes" if schema.task == "classification" else "targets"
+    outputs = "classes" if schema.classifies else "targets"
     columns = schema.numbers + len(schema.categories)
     for what, count, most in (
         (outputs, schema.outputs, most_outputs),

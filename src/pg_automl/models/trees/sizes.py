@@ -19,7 +19,7 @@ _TREE_SECONDS, _ROW_SECONDS, _CELL_SECONDS, _BIN_SECONDS = 1e-4, 3e-8, 2e-9, 1e-
 
 def scored_outputs(schema: Schema) -> int:
     """Trees in a round. Of two classes, only the second has a score."""
-    return 1 if schema.task == "classification" and schema.outputs == 2 else schema.outputs
+    return 1 if schema.classifies and schema.outputs == 2 else schema.outputs
 
 
 def encoded_columns(params: Params, schema: Schema) -> int:

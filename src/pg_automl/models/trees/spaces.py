@@ -25,7 +25,7 @@ def portfolio(schema: Schema) -> list[dict[str, Any]]:
     random = model(0.09, 55, extra_trees=True, num_leaves=2 * leaves, min_data_in_leaf=2,
                    feature_fraction=_share(schema, 0.6))  # fmt: skip
     # With few rows to a class, the best threshold is mostly luck.
-    scarce = schema.task == "classification" and schema.rows < _SCARCE_ROWS * schema.outputs
+    scarce = schema.classifies and schema.rows < _SCARCE_ROWS * schema.outputs
     return [
         *((random, plain) if scarce else (plain, random)),
         model(0.08, 80, num_leaves=max(leaves // 3, 4), feature_fraction=few,

@@ -19,11 +19,6 @@ from pg_automl.models.registry import FAMILIES, default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
 
 AUTO = "auto"
-_DEFAULT_COMPILE: dict[str, dict[str, Any]] = {
-    "classification": {"loss": "cross_entropy", "metrics": ["accuracy"]},
-    "regression": {"loss": "mse", "metrics": ["rmse"]},
-    "embedding": {},
-}
 
 
 @dataclass(frozen=True)
@@ -146,7 +141,7 @@ def _contender(
         total, found = sum(default.share for default in defaults), []
         for default in defaults:
             model = {key: value for key, value in default.model.items() if key not in chosen}
-            compile_grid = _DEFAULT_COMPILE[schema.task] | dict(default.compile)
+            compile_grid = _default_compile(schema) | dict(default.compile)
             default = Grids(model, compile_grid, default.fit, default.share / total)
             found += grids.arms(given, default, architecture.model_id, find)
         return [
@@ -160,6 +155,14 @@ def _contender(
     return Contender(
         architecture, explored or arms(family.space(schema, chosen)), [*configs.values()]
     )
+
+
+def _default_compile(schema: Schema) -> dict[str, Any]:
+    if schema.embeds:
+        return {}
+    if schema.classifies:
+        return {"loss": "cross_entropy", "metrics": ["accuracy"]}
+    return {"loss": "mse", "metrics": ["rmse"]}
 
 
 def _cannot_train(contender: Contender, schema: Schema) -> InvalidParameter | None:

@@ -23,7 +23,7 @@ class Encoding(NamedTuple):
 
 def centred_targets(targets: np.ndarray, weights: np.ndarray, schema: Schema) -> np.ndarray:
     """(outputs, rows), with a weighted mean of zero, which is also what a missing one gets."""
-    if schema.task == "classification":
+    if schema.classifies:
         targets = (targets == np.arange(schema.outputs == 2, schema.outputs)[:, None]).astype("f4")
     counted = weights * ~np.isnan(targets)
     means = np.nansum(targets * counted, 1) / counted.sum(1).clip(1e-30)

@@ -24,7 +24,7 @@ def random_trees(
 ) -> Generator[None, None, Trees]:
     """A tree for all outputs. If some targets are missing, one for each instead."""
     targets, weights = rows.labels.values, rows.labels.weights.astype(np.float64)
-    classes, missing = schema.task == "classification", np.isnan(targets)
+    classes, missing = schema.classifies, np.isnan(targets)
     groups = np.arange(len(targets)).reshape((-1, 1) if missing.any() else (1, -1))
     leaves = max(MAX_FOREST_VALUES // (_LEAST_TREES * len(groups) * (6 + schema.outputs)), 2)
     kind = DecisionTreeClassifier if classes else DecisionTreeRegressor

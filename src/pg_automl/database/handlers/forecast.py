@@ -1,4 +1,4 @@
-"""`automl_forecast` and `automl_detect`."""
+"""`automl_forecast`."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.database.handlers.options import checked_level
-from pg_automl.database.handlers.predict import require_task, send_rows, write_predictions
+from pg_automl.database.handlers.predict import require_function, write_predictions
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
-from pg_automl.database.sources.roles import SignalArguments
-from pg_automl.database.sources.streams import HORIZON, as_trained
+from pg_automl.database.sources.time_columns import as_trained
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import destination
 from pg_automl.protocol.predicting import OpenModel
-from pg_automl.protocol.streams import Detect, Forecast
+from pg_automl.protocol.streams import Forecast
+from pg_automl.tasks.forecast.task import HORIZON
 
 
 def automl_forecast(
@@ -38,9 +38,10 @@ def automl_forecast(
         db.connect() as connection,
     ):
         opened = connection.call(OpenModel(blob))
-        require_task(model_table, opened, "automl_forecast")
+        require_function(model_table, opened, "automl_forecast")
         trained = opened.layout
-        if names := ", ".join(f'"{feature.name}"' for feature in trained.features):
+        names = ", ".join(f'"{feature.name}"' for feature in trained.features)
+        if names:
             if future is None:
                 raise InvalidParameter(
                     f"the model needs {names} for the steps ahead", "Give them in a future_table."
@@ -52,24 +53,4 @@ def automl_forecast(
         targets = tuple(replace(target, optional=True) for target in trained.targets)
         layout = as_trained(source, replace(trained, targets=targets), trained, None)
         packing.send(connection, packing.TableSource(db, layout, source, future))
-        return write_predictions(db, connection, output, connection.call(request))
-
-
-def automl_detect(
-    db: Database,
-    model_table: str | None,
-    source_table: str | None,
-    output_table: str | None,
-    level: float | None,
-    id_col: str | None,
-    if_exists: str | None = None,
-) -> int:
-    db.require_writable("automl_detect")
-    request = Detect(None if level is None else checked_level(level))
-    blob = models.read_model(db, models.model_table(db, model_table), None)
-    source = Relation.named(db, source_table)
-    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
-        opened = connection.call(OpenModel(blob))
-        require_task(model_table, opened, "automl_detect")
-        send_rows(db, connection, opened, source, id_col, SignalArguments())
         return write_predictions(db, connection, output, connection.call(request))

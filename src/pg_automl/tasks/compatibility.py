@@ -31,8 +31,6 @@ def breaches(old: Contract, new: Contract) -> list[str]:
     if old.keys != new.keys:
         own, earlier = (_listed(contract.keys) or "nothing" for contract in (new, old))
         return [f"It orders readings by {own}, and the published one by {earlier}."]
-    if new.horizon < old.horizon:
-        return [f"It forecasts {new.horizon} steps, not {old.horizon}."]
     return [*_of_inputs(before.features, after.features), *_of_outputs(old, new)]
 
 

@@ -1,0 +1,33 @@
+"""`automl_detect`."""
+
+from __future__ import annotations
+
+from pg_automl.database.handlers.options import checked_level
+from pg_automl.database.handlers.predict import require_function, send_rows, write_predictions
+from pg_automl.database.interface import Database
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.tables import models
+from pg_automl.database.tables.destination import destination
+from pg_automl.protocol.predicting import OpenModel
+from pg_automl.protocol.streams import Detect
+
+
+def automl_detect(
+    db: Database,
+    model_table: str | None,
+    source_table: str | None,
+    output_table: str | None,
+    level: float | None,
+    id_col: str | None,
+    if_exists: str | None = None,
+) -> int:
+    db.require_writable("automl_detect")
+    request = Detect(None if level is None else checked_level(level))
+    blob = models.read_model(db, models.model_table(db, model_table), None)
+    source = Relation.named(db, source_table)
+    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        require_function(model_table, opened, "automl_detect")
+        send_rows(db, connection, opened, source, id_col, SignalArguments())
+        return write_predictions(db, connection, output, connection.call(request))

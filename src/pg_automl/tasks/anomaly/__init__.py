@@ -1,0 +1,1 @@
+"""Scoring how unlike normal each row is."""

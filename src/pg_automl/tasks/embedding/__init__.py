@@ -1,0 +1,1 @@
+"""Describing each window of a signal by a few numbers, with no need of a target."""

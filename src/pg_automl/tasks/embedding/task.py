@@ -1,0 +1,23 @@
+"""An embedding, as the backend sees it."""
+
+from __future__ import annotations
+
+from pg_automl.common.errors import InvalidParameter
+from pg_automl.tasks.task import Task, TaskArguments
+
+
+class Embedding(Task):
+    """It may be given targets, which guide what the embedding keeps."""
+
+    name = "embedding"
+    implied_by = ("seq_autoencoder", "gmvae")
+    predicts_targets = False
+    function = "automl_embed"
+    purpose = "Embeds the signals of {source}."
+
+    def check_arguments(self, given: TaskArguments) -> None:
+        self._check_horizon(given)
+        if given.time_col:
+            raise InvalidParameter(
+                "an embedding takes no time_col", "Its signals have signal_order."
+            )

@@ -1,0 +1,1 @@
+"""What the tasks on streams share. It is not itself a task."""

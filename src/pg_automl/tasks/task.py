@@ -1,0 +1,89 @@
+"""What a task declares to the backend: its arguments, its columns and how its models are used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pg_automl.common.errors import InvalidParameter, WrongType
+from pg_automl.common.layout import Column, Layout, Notice, Preparation
+from pg_automl.tasks.compatibility import Contract, breaches
+
+NUMERIC = ("number", "integer")
+
+
+@dataclass(frozen=True)
+class TaskArguments:
+    """The arguments of `automl_fit` that only some tasks take."""
+
+    time_col: str | None = None
+    series_col: str | None = None
+    time_step: str | None = None
+    horizon: int | None = None
+    window_size: int | None = None
+    window_step: int | None = None
+
+
+class Task:
+    """A kind of question that a model answers."""
+
+    name: str | None = None
+    """What `task =>` and a stored model call it. None leaves the choice to the target's values."""
+    implied_by: tuple[str, ...] = ()
+    """The families that can do nothing else, so that naming one names the task."""
+    predicts_targets = True
+    """A fit needs a target, and so do the rows that a model is scored on."""
+    target_kind: Literal["class", "number"] | None = None
+    """How the targets are read. With None, their types and values decide."""
+    derives_rows = False
+    """Its members read rows that it computes from a whole table, and not the table's own."""
+    function = "automl_predict"
+    """The SQL function that applies a model to a table."""
+    row_answers: tuple[str, ...] = ()
+    """What a model gives for one row, out of label, proba, value, interval and explain."""
+    row_functions: str | None = None
+    """The SQL functions for one row, as a hint names them."""
+    evaluation_options: tuple[str, ...] | None = ()
+    """The options that `automl_evaluate` takes. None if it cannot score such a model."""
+    purpose = "Predicts {targets} in {source}."
+    """The first sentence of a report."""
+    baseline: str | None = "constant guess"
+    """What a report compares the scores with. None if the search's scores say nothing to a user."""
+
+    def check_arguments(self, given: TaskArguments) -> None:
+        """Refuse the arguments that do not suit the task."""
+        if given.window_step is not None or (given.window_size is not None and not given.time_col):
+            raise InvalidParameter(
+                "window_size and window_step are for task => 'embedding'",
+                "A stream takes window_size too, with time_col.",
+            )
+        self._check_horizon(given)
+
+    def is_stream(self, layout: Layout, how: Preparation) -> bool:
+        """Return whether a row is predicted from the earlier readings of its series too."""
+        return False
+
+    def roles(self, layout: Layout, how: Preparation, notices: list[Notice]) -> Layout:
+        """Return the columns that the task reads, or refuse those that it cannot."""
+        return layout
+
+    def breaches(self, old: Contract, new: Contract) -> list[str]:
+        """Return each way in which the readers of `old`, a model of this task, would fail or be
+        misled if `new` took its place."""
+        return breaches(old, new)
+
+    def _check_horizon(self, given: TaskArguments) -> None:
+        if given.horizon is not None:
+            raise horizon_mismatch()
+
+
+def horizon_mismatch() -> InvalidParameter:
+    return InvalidParameter(
+        "task => 'forecast' and horizon go together", "horizon is the steps to forecast."
+    )
+
+
+def require_form(column: Column, role: str, forms: tuple[str, ...], wanted: str) -> None:
+    """Refuse a column whose SQL type holds none of `forms`."""
+    if column.kind not in forms:
+        raise WrongType(f'{role} "{column.name}" must be {wanted}, not {column.type}')
