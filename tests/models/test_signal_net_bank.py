@@ -8,8 +8,8 @@ from torch.nn import functional
 from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
+from pg_automl.models.gaussian_process import regression
 from pg_automl.models.signal_net.bank import network as bank
-from pg_automl.models.signal_net.bank import process
 from tests.support.signals import ByRange, batch_of, build, padded, schema_of
 from tests.support.solving import finished, solve
 
@@ -86,9 +86,9 @@ def test_the_least_data_gives_finite_answers(lengths, flat):
 def test_left_out_scores_are_those_of_fits_without_the_row():
     torch.manual_seed(0)
     points, targets, weights = torch.randn(12, 4), torch.randn(12, 2), torch.rand(12) + 0.5
-    likeness = (-process.distances(points, points, torch.full((4,), 0.2))).exp()
-    left_out = finished(process.ridge(likeness, likeness, targets, weights, 0.1)).left_out
-    fit = finished(process.ridge(likeness[1:], likeness, targets[1:], weights[1:], 0.1))
+    likeness = regression.kernel(points, points, torch.full((4,), 0.2))
+    left_out = finished(regression.ridge(likeness, likeness, targets, weights, 0.1)).left_out
+    fit = finished(regression.ridge(likeness[1:], likeness, targets[1:], weights[1:], 0.1))
     torch.testing.assert_close(left_out[0], likeness[0] @ fit.coefficients + fit.intercept)
 
 

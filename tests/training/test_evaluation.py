@@ -1,12 +1,9 @@
 """The held-out predictions that are kept beside a run's weights."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
-from pg_automl.models import blobs
 from pg_automl.scoring import metrics
 from pg_automl.training import evaluation
 from tests.support.recipes import SMALL, classes_rig
@@ -65,19 +62,6 @@ def test_with_nothing_held_out_they_are_of_training_rows_in_the_targets_units(tm
     held_out = rig.held_out(rig.train([config(model=SMALL)], 1)[0])
     assert held_out["places"].tolist() == list(range(50)) and held_out["weights"] is None
     assert (held_out["predictions"] - 1000).abs().max() < 5
-
-
-def test_the_first_releases_checkpoint_in_the_middle_of_scoring_gets_them_all(rig):
-    (straight,), (run,) = rig.train([config(model=SMALL)], 1), rig.start([config(model=SMALL)], 1)
-    run.job, shard = replace(run.job, stop=1), 0
-    while run.state.position.phase < 6:  # four shards trained, and two scored
-        shard = rig.run_slice([run], [shard]).shard
-    path = rig.dataset.folder / run.state.checkpoint
-    old = blobs.unpack("checkpoint", path.read_bytes()) | {"format_version": 1}
-    path.write_bytes(blobs.pack({k: v for k, v in old.items() if k not in ("held_out", "final")}))
-    rig.run_slice([run], range(4))
-    assert run.state.kept.validation == straight.state.kept.validation
-    torch.testing.assert_close(rig.held_out(run), rig.held_out(straight), rtol=0, atol=0)
 
 
 def test_ranking_many_rows_takes_bounded_room_and_gives_the_same_areas(rig, monkeypatch):

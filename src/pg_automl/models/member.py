@@ -8,6 +8,9 @@ from typing import Generic, TypeVar
 
 from torch import Tensor
 
+FEWEST_ROWS_IN_A_MEAN = 3
+"""A stored mean of one row is that row's value, and one of two rows tells each the other's."""
+
 Rows = TypeVar("Rows")
 Inputs = TypeVar("Inputs")
 Outputs = TypeVar("Outputs")

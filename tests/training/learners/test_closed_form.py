@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from pg_automl.models.gaussian_process import regression
 from pg_automl.models.signal_net.bank.views import Views
 from pg_automl.training.loop import Loop, TimeSlice
 from tests.support.training import Rig, config, tones
@@ -33,12 +34,19 @@ def described(monkeypatch):
     return sizes
 
 
-def anchors(rig, run):
-    return int(rig.weights(run)["anchors"].any(1).sum())
+@pytest.fixture
+def regressed(monkeypatch):
+    """The number of rows in each regression."""
+    sizes, ridge = [], regression.ridge
+    monkeypatch.setattr(
+        regression, "ridge", lambda k, *rest: sizes.append(len(k)) or ridge(k, *rest)
+    )
+    return sizes
 
 
-def test_the_bank_learns_from_every_shard(rig, straight):
-    assert anchors(rig, straight) == sum(shard.training(0) for shard in rig.manifest.shards) == 120
+def test_the_bank_learns_from_every_shard(rig, straight, regressed):
+    rig.train(BANK, 1)
+    assert set(regressed) == {sum(shard.training(0) for shard in rig.manifest.shards)} == {120}
     assert straight.state.kept.validation["loss"] < 0.1
 
 
@@ -59,7 +67,7 @@ def test_later_rounds_cost_nothing(rig, straight, described):
 
 
 def test_a_halted_bank_finishes_from_the_rows_that_it_has_described(
-    rig, straight, described, monkeypatch
+    rig, straight, described, regressed, monkeypatch
 ):
     monkeypatch.setattr("pg_automl.training.loop._OVERRUN_SECONDS", -1)
     (run,) = rig.start(BANK, 2)
@@ -72,7 +80,7 @@ def test_a_halted_bank_finishes_from_the_rows_that_it_has_described(
     while result.parked:
         result = loop.resume(replace(time_slice, scoring_from=0))
     run.job = replace(run.job, state=result.updates[0].state)
-    assert anchors(rig, run) == seen < 120
+    assert set(regressed) == {seen} and seen < 120
     assert run.state.kept.validation["loss"] < 0.3
 
 

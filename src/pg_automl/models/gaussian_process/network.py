@@ -1,4 +1,4 @@
-"""Predicts from a row's likeness to stored rows, with a learnt relevance for each column."""
+"""A Gaussian process on a table, with a learnt relevance for each column."""
 
 from __future__ import annotations
 
@@ -11,14 +11,25 @@ from torch.nn import functional
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Params, RowSample, Solvable
-from pg_automl.models.signal_net.bank import process
+from pg_automl.models.gaussian_process import regression
+from pg_automl.models.gaussian_process.anchors import synthetic_anchors
 from pg_automl.models.tabular import OneHot, gathered
 
 _QUANTILES = 16
-_MOST_RANK_FEATURES, _MOST_FLAGS, _MOST_VIEWS = 128, 128, 64
+"""The ranges of a number between which its rank is interpolated."""
+_ROWS_PER_QUANTILE = 5
+"""With fewer, a column's quantiles would be most of its values."""
+_MOST_RANK_FEATURES = 128
+"""Like the next, it bounds the width of an anchor."""
+_MOST_FLAGS = 128
+_MOST_VIEWS = 64
+"""Each view has a matrix of distances, and further columns share one."""
 _RELEVANCE_ROWS = 448
+"""Each step of the likelihood costs the cube of this."""
 _LEAST_WIDTH = 0.01
+"""Tied quantiles make a steep ramp, and not a step that rounding could cross."""
 _VALUE_SHARE = 0.1
+"""The part of a number's distance that is in its value. The rest is in its rank."""
 
 
 class ProcessNetwork(Solvable):
@@ -37,7 +48,8 @@ class ProcessNetwork(Solvable):
 
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
-        self.schema, self._freedom = schema, params["selectivity"]
+        self.schema = schema
+        self._prior_variance = params["selectivity"]
         self.pieces = next((n for n in (8, 4, 2) if n * schema.numbers <= _MOST_RANK_FEATURES), 1)
         self.one_hot = OneHot(min(sum(schema.categories), _MOST_FLAGS))
         features = schema.numbers * (self.pieces + 1) + len(self.one_hot.codes)
@@ -52,11 +64,12 @@ class ProcessNetwork(Solvable):
         return Processes([self])(batch)[0]
 
     def solve(self, rows: RowSample) -> Iterator[None]:
-        device, head = self.scale.device, self.schema.heads[0]
+        device = self.scale.device
+        head = self.schema.heads[0]
         numbers, categories, targets, weights = yield from gathered(rows)
         self.cpu()
-        places = torch.linspace(0, len(numbers) - 1, _QUANTILES + 1).round().long()
-        self.knots.copy_(numbers.sort(0).values[places].T)
+        if self.schema.numbers:
+            self.knots.copy_(_quantiles(numbers))
         if self.schema.categories:
             self.one_hot.place(categories, self.schema.categories)
         features = Processes([self]).features(numbers, categories)[0]
@@ -65,33 +78,29 @@ class ProcessNetwork(Solvable):
             wanted = functional.one_hot(targets[:, 0].long(), head.width).float()
         noise = yield from self._weigh_columns(features, wanted)
         features = features.double() * self.scale
-        count = min(len(self.anchors), len(features))
-        self.anchors[:count] = features[:count]
-        anchors, ones = self.anchors[:count].double(), torch.ones_like(features[0])
-        likeness = (-process.distances(features, anchors, ones)).exp()
-        among = (-process.distances(anchors, anchors, ones)).exp()
-        # Targets that the same rows have share one regression.
-        patterns, pattern_of = (~wanted.isnan()).unique(dim=1, return_inverse=True)
-        for index, known in enumerate(patterns.T & (weights > 0)):
-            if not known.any():
-                continue
-            own = pattern_of == index
-            fit = yield from process.ridge(
-                likeness[known], among, wanted[known][:, own], weights[known], noise
-            )
-            factor = 1.0
-            if head.kind == "class":
-                factor = process.sharpness(fit.left_out, targets[known, 0].long(), weights[known])
-            self.coefficients[:count, own] = factor * fit.coefficients
-            self.intercept[own] = factor * fit.intercept
+
+        some = features[: len(self.anchors)]
+        on_rows = yield from _regress(features, some, wanted, weights, noise)
+        ones = torch.ones_like(self.scale)
+        self.anchors.copy_(synthetic_anchors(some, ones, on_rows.coefficients, len(self.anchors)))
+        fit = yield from _regress(features, self.anchors.double(), wanted, weights, noise)
+        factor = 1.0
+        if head.kind == "class":
+            # The synthetic anchors know the targets, so no row is truly left out of their fit.
+            known = weights > 0
+            classes = targets[known, 0].long()
+            factor = regression.logit_scale(on_rows.left_out[known], classes, weights[known])
+        self.coefficients.copy_(factor * fit.coefficients)
+        self.intercept.copy_(factor * fit.intercept)
         self.to(device)
 
     def _weigh_columns(self, features: Tensor, targets: Tensor) -> Generator[None, None, float]:
-        """Sets `scale`, and returns the noise."""
+        """Set `scale`, and return the noise."""
         count = self.schema.numbers
         of_numbers = torch.arange(count).repeat_interleave(self.pieces + 1)
-        columns = torch.cat([of_numbers, count + self.one_hot.columns]).unique(return_inverse=True)
-        views = columns[1] * min(len(columns[0]), _MOST_VIEWS) // len(columns[0])
+        sources = torch.cat([of_numbers, count + self.one_hot.columns])
+        columns, column_of = sources.unique(return_inverse=True)
+        views = column_of * min(len(columns), _MOST_VIEWS) // len(columns)
         variances = features.var(0, correction=0)
         shares = torch.ones_like(variances)
         grouped = variances[: len(of_numbers)].view(count, self.pieces + 1)
@@ -100,44 +109,86 @@ class ProcessNetwork(Solvable):
         shares[: len(of_numbers)] = (
             torch.cat([value, ranks.expand(-1, self.pieces)], 1).flatten() / 2
         )
-        some, targets = features[:_RELEVANCE_ROWS], targets[:_RELEVANCE_ROWS]
-        apart = torch.empty(int(views.max()) + 1, len(some), len(some))
-        for view, distances in enumerate(apart):
+        some = features[:_RELEVANCE_ROWS]
+        targets = targets[:_RELEVANCE_ROWS]
+        view_distances = torch.empty(int(views.max()) + 1, len(some), len(some))
+        for view, distances in enumerate(view_distances):
             own = some[:, views == view]
-            distances.copy_(process.distances(own, own, shares[views == view]))
+            distances.copy_(regression.distances(own, own, shares[views == view]))
         targets = torch.where(targets.isnan(), targets.nanmean(0).nan_to_num(), targets)
-        prior = torch.ones(len(apart))
-        relevances, noise = yield from process.relevances(apart, targets, prior, self._freedom)
+        prior = torch.ones(len(view_distances))
+        relevances, noise = yield from regression.relevances(
+            view_distances, targets, prior, self._prior_variance
+        )
         self.scale.copy_((shares * relevances[views]).sqrt())
         return noise
 
 
+def _quantiles(numbers: Tensor) -> Tensor:
+    """Return (columns, `_QUANTILES` + 1). Of few rows, fewer are taken and then interpolated."""
+    count = min(_QUANTILES, max(len(numbers) // _ROWS_PER_QUANTILE, 1)) + 1
+    places = torch.linspace(0, len(numbers) - 1, count).round().long()
+    taken = numbers.sort(0).values[places].T
+    return functional.interpolate(taken[None], _QUANTILES + 1, mode="linear", align_corners=True)[0]
+
+
+def _regress(
+    features: Tensor, anchors: Tensor, targets: Tensor, weights: Tensor, noise: float
+) -> Generator[None, None, regression.Solution]:
+    """Regress each target on the rows that have it. One that no row has is predicted as 0."""
+    ones = torch.ones_like(features[0])
+    cross = regression.kernel(features, anchors, ones)
+    among = regression.kernel(anchors, anchors, ones)
+    coefficients = torch.zeros(len(anchors), targets.shape[1])
+    intercept = torch.zeros(targets.shape[1])
+    left_out = torch.zeros_like(targets)
+    # Targets that the same rows have share one regression.
+    patterns, pattern_of = (~targets.isnan()).unique(dim=1, return_inverse=True)
+    for index, known in enumerate(patterns.T & (weights > 0)):
+        if not known.any():
+            continue
+        own = pattern_of == index
+        fit = yield from regression.ridge(
+            cross[known], among, targets[known][:, own], weights[known], noise
+        )
+        coefficients[:, own] = fit.coefficients
+        intercept[own] = fit.intercept
+        left_out[known[:, None] & own] = fit.left_out.flatten()
+    return regression.Solution(coefficients, intercept, left_out)
+
+
 class Processes:
-    """Networks of one shape. Their coefficients are large and cancel, so it works in float64, and
-    therefore on the CPU."""
+    """Networks of one shape, which predict together.
+
+    Their coefficients are large and cancel, so it works in float64, and therefore on the CPU.
+    """
 
     def __init__(self, networks: Sequence[ProcessNetwork]) -> None:
         def stacked(name: str) -> Tensor:
             return torch.stack([network.get_buffer(name) for network in networks]).cpu()
 
-        self._count, self._pieces = len(networks), networks[0].pieces
+        self._count = len(networks)
+        self._pieces = networks[0].pieces
         knots = stacked("knots")[:, None]
         self._middles = (knots[..., 1:] + knots[..., :-1]) / 2
         self._widths = (knots[..., 1:] - knots[..., :-1]).clamp(min=_LEAST_WIDTH)
-        self._columns, self._codes = stacked("one_hot.columns"), stacked("one_hot.codes")
-        self._scale, anchors = stacked("scale")[:, None].double(), stacked("anchors").double()
-        self._anchors, self._squares = anchors.mT, anchors.square().sum(2)[:, None]
+        self._columns = stacked("one_hot.columns")
+        self._codes = stacked("one_hot.codes")
+        self._scale = stacked("scale")[:, None].double()
+        anchors = stacked("anchors").double()
+        self._anchors = anchors.mT
+        self._squares = anchors.square().sum(2)[:, None]
         self._coefficients = stacked("coefficients").double()
         self._intercept = stacked("intercept")[:, None].double()
 
     def __call__(self, batch: Batch) -> Tensor:
         features = self.features(batch.numbers.cpu(), batch.categories.cpu()).double() * self._scale
         squares = features.square().sum(2, keepdim=True) + self._squares
-        likeness = (2 * features @ self._anchors - squares).exp()
-        return (likeness @ self._coefficients + self._intercept).to(batch.numbers)
+        kernel = (2 * features @ self._anchors - squares).exp()
+        return (kernel @ self._coefficients + self._intercept).to(batch.numbers)
 
     def features(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        """(networks, rows, features), before `scale`."""
+        """Return (networks, rows, features), before `scale`."""
         found = []
         if numbers.shape[1]:
             values = numbers[None, :, :, None]
