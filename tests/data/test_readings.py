@@ -52,8 +52,8 @@ def test_any_arrangement_gives_the_same_signals(tmp_path, monkeypatch, arrangeme
 
 def test_a_gap_repeats_the_reading_before_it_across_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(readings_module, "BLOCK_VALUES", 4)
-    nan, inf = np.nan, np.inf
-    values = np.array([[nan, nan, nan, 1, nan, 2], [3, 4, inf, nan, 1e300, 5]]).T
+    nan = np.nan
+    values = np.array([[nan, nan, nan, 1, nan, 2], [3, 4, nan, nan, nan, 5]]).T
     spool, file = spool_readings(tmp_path, [1], np.ones(6, int), np.arange(6), values), io.BytesIO()
     copier(spool).copy(0, file)
     filled = np.frombuffer(file.getvalue(), np.float32).reshape(6, 2).T

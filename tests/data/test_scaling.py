@@ -1,4 +1,4 @@
-"""Absurd values are set aside, and real tails are not."""
+"""Outliers are kept out of the scaling, and real tails are not."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def test_a_column_that_is_mostly_zero_is_scaled_as_without_its_absurd_value(absu
     clean = (np.arange(1500) % 10 == 0) * np.random.default_rng(0).random(1500)
     found = scaling.scalar_scaling(np.append(clean, absurd))
     assert found.scale == (clean.std(),)
-    assert found.absurd == (absurd,)
+    assert found.outlier == absurd
     assert not found.low[0] <= absurd <= found.high[0]
 
 
@@ -29,7 +29,7 @@ def test_a_vector_is_scaled_as_without_its_absurd_element(rows):
     values[77, 1] = 9999  # well within the first element's range
     found = scaling.vector_scaling(in_blocks(values), 3)
     assert found.scale == pytest.approx(clean.scale)
-    assert (clean.absurd, found.absurd) == ((), (9999,))
+    assert (clean.outlier, found.outlier) == (None, 9999)
 
 
 @pytest.mark.parametrize("channels_first", [False, True])

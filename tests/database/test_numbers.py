@@ -138,17 +138,15 @@ def chances(db, source):
 
 
 @pytest.mark.parametrize("source", ["base", "arrays"])
-def test_an_offset_and_an_absurd_reading_change_nothing(meters, source):
+def test_an_offset_changes_nothing(meters, source):
     arguments = POOLED | (READINGS if source == "base" else {"family": "signal_net"})
     meters.execute("UPDATE readings SET v = NULL WHERE sample IN (3, 4, 5) AND t = 9")
     fit(meters, source, **arguments)
     expected = chances(meters, source)
     assert ((expected > 0.5) == (np.arange(1, 61) % 2 == 0)).mean() > 0.9
     call(meters, "automl_drop", "m")
-    meters.execute("UPDATE readings SET v = coalesce(v + 1.7e9, 1e12)")
-    with notices(meters) as said:
-        fit(meters, source, **arguments)
-    assert "as absurd as 1e+12" in warnings(said)[0]
+    meters.execute("UPDATE readings SET v = v + 1.7e9")
+    fit(meters, source, **arguments)
     bulk = chances(meters, source)
     np.testing.assert_allclose(bulk, expected, atol=0.02)  # training magnifies the last digit
     query = "SELECT (automl_predict_proba('m', a)->>'true')::float8 FROM arrays a ORDER BY id"
@@ -162,6 +160,14 @@ def test_an_offset_and_an_absurd_reading_change_nothing(meters, source):
         feed = {"signal": signals[..., None], "lengths": np.full(60, 64)}
         exported = onnxruntime.InferenceSession(to_onnx(model)).run(None, feed)[0]
         np.testing.assert_allclose(exported[:, 1], bulk, atol=1e-4)
+
+
+def test_a_far_reading_is_named_and_leaves_the_model_usable(meters):
+    meters.execute("UPDATE readings SET v = 1e12 WHERE sample IN (3, 4, 5) AND t = 9")
+    with notices(meters) as said:
+        fit(meters, **READINGS, **POOLED)
+    assert "as far out as 1e+12" in warnings(said)[0]
+    assert ((chances(meters, "base") > 0.5) == (np.arange(1, 61) % 2 == 0)).mean() > 0.9
 
 
 def test_copies_of_a_signal_stay_together(meters):

@@ -341,8 +341,10 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, decimal.Decimal):
         value = float(value)
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, float) and math.isnan(value):
         return None
+    if isinstance(value, float) and math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, bytes | memoryview):

@@ -90,8 +90,13 @@ class Spooled:
         return found
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """float64, with NaN for what is missing."""
+        """Return the rows as float64, with NaN for what is missing."""
         raise BadData(f'column "{self.name}" ({self.column.type}) does not hold numbers')
+
+    def finite_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """As `numbers`, with NaN for an infinity too, which is no use as a target or a time."""
+        numbers = self.numbers(start, stop)
+        return np.where(np.isinf(numbers), np.nan, numbers)
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
         """Each row's index into the sorted distinct values, or -1 for NULL; and those values."""
@@ -110,9 +115,7 @@ class Numbers(Spooled):
         self.disk.append(np.array([read(self.name, text) for text in read_texts(buffer, rows)]))
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        values = self.disk.read(start, stop)
-        values[~np.isfinite(values)] = np.nan
-        return values
+        return self.disk.read(start, stop)
 
 
 class Integers(Spooled):
@@ -305,7 +308,6 @@ class Arrays(Spooled):
         """Rows that all have `size` values or none; NaN for what is missing."""
         offsets = self.offsets[start : stop + 1]
         values = self.disk.read(offsets[0], offsets[-1]).reshape(-1, size)
-        values[~np.isfinite(values)] = np.nan
         if len(values) == stop - start:
             return values
         matrix = np.full((stop - start, size), np.nan, values.dtype)

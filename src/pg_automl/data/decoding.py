@@ -68,7 +68,7 @@ def _column(buffer: Buffer, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
-    """Too large a number becomes infinite, which counts as missing from here on."""
+    """Too large a number becomes infinite, and is later pulled in to its edge."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
 

@@ -7,6 +7,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from pg_automl.common.errors import Corrupt, shown
 from pg_automl.common.kinds import KINDS, Field
 from pg_automl.common.layout import Column, Layout, Zone
@@ -14,6 +16,8 @@ from pg_automl.common.schema import Head, Schema, SignalShape, Task
 from pg_automl.common.streams import Forecaster, Normal, Stream
 
 Cycle = Literal["day", "week", "month", "year"]
+FURTHEST_SPREADS = 1e12
+"""The edge of a number that has no nearer one. Its square is still finite in float32."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Gap:
     """The other's place among the inputs of the kind "time"."""
     center: float
     scale: float
+    edge: float = FURTHEST_SPREADS
+    """A gap is pulled in to within this many of `scale` from `center`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Input:
     """Some training row lacks it, so the network is told when it is missing."""
     categories: tuple[str, ...] = ()
     low: tuple[float, ...] = ()
-    """With `high`, as many as `scale`: a value outside them is absurd, and counts as missing."""
+    """With `high`, as many as `scale`: the edges, to which a further value is pulled in."""
     high: tuple[float, ...] = ()
     wide: bool = False
     """An array that would lose its digits in float32, unless it is centred first."""
@@ -74,6 +80,11 @@ class Input:
     @property
     def label(self) -> str:
         return label_of(self.name, self.path or ())
+
+    @property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest value that a model is given, for each of `scale`."""
+        return _edges(np.array(self.center), self.scale, self.low, self.high)
 
     @property
     def derived(self) -> int:
@@ -165,14 +176,26 @@ class SignalInput:
     origin: tuple[float, ...] = ()
     """Subtracted before readings are rounded to float32, and so from `center` too. Mostly empty."""
     low: tuple[float, ...] = ()
-    """With `high`: a reading outside them is absurd, and counts as missing."""
+    """With `high`: the edges, to which a further reading is pulled in."""
     high: tuple[float, ...] = ()
 
     @property
-    def typical(self) -> list[float]:
-        """Each channel's median, less `origin`: what stands in where all readings are absurd."""
-        origin = self.origin or (0.0,) * len(self.low)
-        return [a / 2 + b / 2 - at for a, b, at in zip(self.low, self.high, origin, strict=True)]
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest reading of each channel that a model is given."""
+        if self.low and not self.scale:  # a fit writes its signals before it knows their scale
+            return np.array(self.low), np.array(self.high)
+        center = np.add(self.center or (0.0,) * len(self.channels), self.origin or 0.0)
+        return _edges(center, self.scale or (1.0,) * len(self.channels), self.low, self.high)
+
+
+def _edges(
+    center: np.ndarray, scale: tuple[float, ...], low: tuple[float, ...], high: tuple[float, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    with np.errstate(over="ignore"):
+        reach = FURTHEST_SPREADS * np.array(scale)
+        return np.maximum(center - reach, low or -np.inf), np.minimum(
+            center + reach, high or np.inf
+        )
 
 
 @dataclass(frozen=True)

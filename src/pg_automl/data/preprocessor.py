@@ -7,12 +7,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pg_automl.data.encoder import Encoder, Input, SignalInput
+from pg_automl.data.encoder import FURTHEST_SPREADS, Encoder, Input, SignalInput
 from pg_automl.data.targets.scaler import TargetsScaler
-from pg_automl.data.values.calendar import Calendar, soft_clip
+from pg_automl.data.values.calendar import Calendar, clip, soft_clip
 
 
 class Scaler(nn.Module):
@@ -34,43 +35,37 @@ class Scaler(nn.Module):
         return (values - self.center) * self.scale.reciprocal()
 
 
-class Limits(nn.Module):
-    """Makes absurd values missing, along the last dimension."""
+class Clipper(nn.Module):
+    """Pulls values in to their edges, along the last dimension. NaN stays NaN."""
 
     low: Tensor
     high: Tensor
 
     def __init__(self, items: Sequence[Input | SignalInput], dtype: torch.dtype) -> None:
         super().__init__()
-        self._any = any(item.low for item in items)
-        low = [x for item in items for x in item.low or [-math.inf] * len(item.scale)]
-        high = [x for item in items for x in item.high or [math.inf] * len(item.scale)]
-        self.register_buffer("low", torch.tensor(low, dtype=torch.float64).to(dtype))
-        self.register_buffer("high", torch.tensor(high, dtype=torch.float64).to(dtype))
+        largest = torch.finfo(dtype).max
+        for side, name in enumerate(("low", "high")):
+            edges = np.concatenate([[], *(item.edges[side] for item in items)])
+            self.register_buffer(name, torch.tensor(edges.clip(-largest, largest), dtype=dtype))
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self._any:
-            return values
-        return values.masked_fill((values < self.low) | (values > self.high), torch.nan)
+        return clip(values, self.low, self.high) if len(self.low) else values
 
 
 class ReadingsCleaner(nn.Module):
-    """From raw readings to those that a shard holds, as `sources.SignalCopier` does."""
+    """Maps raw readings to those that a shard holds, as `sources.SignalCopier` does."""
 
     origin: Tensor
-    typical: Tensor
 
     def __init__(self, signal: SignalInput) -> None:
         super().__init__()
         self.dtype = torch.float64 if signal.origin else torch.float32
-        """Of the raw readings."""
-        self._limits = Limits([signal], self.dtype)
+        """The type of the raw readings."""
+        self._clipper = Clipper([signal], self.dtype)
         self.register_buffer("origin", torch.tensor(signal.origin, dtype=torch.float64))
-        typical = signal.typical or [math.nan] * len(signal.channels)
-        self.register_buffer("typical", torch.tensor(typical, dtype=torch.float32))
 
     def forward(self, readings: Tensor) -> Tensor:
-        readings = self._limits(readings)
+        readings = self._clipper(readings)
         return (readings - self.origin if len(self.origin) else readings).float()
 
 
@@ -83,9 +78,9 @@ class Preprocessor(nn.Module):
         self.scalars = _scaler(map(_with_trend, scalars), dtypes["scalars"])
         self.vectors = _scaler(vectors, dtypes["vectors"])
         self.image = _scaler(images, dtypes["image"])
-        self._scalar_limits = Limits(scalars, dtypes["scalars"])
-        self._vector_limits = Limits(vectors, dtypes["vectors"])
-        self._image_limits = Limits(images, dtypes["image"])
+        self._scalar_clipper = Clipper(scalars, dtypes["scalars"])
+        self._vector_clipper = Clipper(vectors, dtypes["vectors"])
+        self._image_clipper = Clipper(images, dtypes["image"])
         self.signal = _scaler([encoder.signal] if encoder.signal else [], torch.float32)
         self.readings = ReadingsCleaner(encoder.signal or SignalInput(()))
         self.targets = TargetsScaler(encoder.targets)
@@ -102,12 +97,12 @@ class Preprocessor(nn.Module):
         """Raw scalars, and vectors end to end, with NaN where missing."""
         if self._tensor_shapes:
             return vectors.new_zeros(vectors.shape[0], 0)
-        scalars, vectors = self._scalar_limits(scalars), self._vector_limits(vectors)
         parts = []
         if scalars.shape[1]:
-            parts.append(soft_clip(self.scalars(scalars)).float().nan_to_num(0.0, 0.0, 0.0))
+            scaled = self.scalars(self._scalar_clipper(scalars))
+            parts.append(_zero_if_missing(soft_clip(scaled)))
         if vectors.shape[1]:
-            parts.append(self.vectors(vectors).float().nan_to_num(0.0, 0.0, 0.0))
+            parts.append(self._scaled_vectors(vectors))
         if self._flagged:
             parts.append(scalars[:, self._flagged].isnan().float())
         for index in self._flagged_vectors:
@@ -121,7 +116,7 @@ class Preprocessor(nn.Module):
         """`Batch.tensors`, from the same vectors as `numbers` takes."""
         if not self._tensor_shapes:
             return ()
-        parts = self.vectors(vectors).nan_to_num(0.0, 0.0, 0.0).split(self._vector_sizes, dim=1)
+        parts = self._scaled_vectors(vectors).split(self._vector_sizes, dim=1)
         return tuple(p.reshape(-1, *s) for p, s in zip(parts, self._tensor_shapes, strict=True))
 
     def images(self, pixels: Tensor) -> Tensor | None:
@@ -131,8 +126,15 @@ class Preprocessor(nn.Module):
         channels, height, width = self._image_input.image_shape
         if self._image_input.channels_first:
             pixels = pixels.reshape(-1, channels, height, width).permute(0, 2, 3, 1)
-        scaled = self.image(self._image_limits(pixels.reshape(-1, height, width, channels))).float()
-        return scaled.nan_to_num(0.0, 0.0, 0.0).permute(0, 3, 1, 2).contiguous()
+        scaled = self.image(self._image_clipper(pixels.reshape(-1, height, width, channels)))
+        return _zero_if_missing(scaled).permute(0, 3, 1, 2).contiguous()
+
+    def _scaled_vectors(self, vectors: Tensor) -> Tensor:
+        return _zero_if_missing(self.vectors(self._vector_clipper(vectors)))
+
+
+def _zero_if_missing(scaled: Tensor) -> Tensor:
+    return scaled.float().nan_to_num(0.0, FURTHEST_SPREADS, -FURTHEST_SPREADS)
 
 
 def _with_trend(item: Input) -> Input:

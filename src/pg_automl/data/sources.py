@@ -7,7 +7,7 @@ from typing import BinaryIO, Protocol
 
 import numpy as np
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, counted
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays
 from pg_automl.data.decoding import as_float32
@@ -72,11 +72,13 @@ class SignalCopier:
     def __init__(
         self, source: SignalSource, signal: SignalInput, name_of: Callable[[int], str]
     ) -> None:
-        self._source, self._signal, self._name_of = source, signal, name_of
-        self._low, self._high = np.array(signal.low), np.array(signal.high)
-        self._absurd_rows: set[int] = set()
-        self._furthest = 0.0, 0, 0
-        """An absurd reading, its row and its channel."""
+        self._source = source
+        self._signal = signal
+        self._name_of = name_of
+        self._low, self._high = signal.edges
+        self._outlier_rows: set[int] = set()
+        self._furthest = (0.0, 0, 0)
+        """The furthest finite reading beyond the edges, its row and its channel."""
 
     def copy(self, row: int, file: BinaryIO) -> tuple[np.ndarray, np.ndarray]:
         """Returns the means and spreads of the signal's channels."""
@@ -100,41 +102,43 @@ class SignalCopier:
         return first + mean, np.sqrt(np.maximum(squares / length - mean**2, 0))
 
     def warnings(self) -> list[Notice]:
-        if not self._absurd_rows:
+        if not self._outlier_rows:
             return []
-        (value, row, channel), count = self._furthest, len(self._absurd_rows)
+        value, row, channel = self._furthest
         text = (
             f'channel "{self._source.channels[channel]}" of {self._name_of(row)} has a reading as '
-            f"absurd as {value:g}; such readings count as NULL, in {count} row{'s' * (count > 1)}"
+            f"far out as {value:g}; such readings are pulled in to the rest, in "
+            f"{counted(len(self._outlier_rows), 'row')}"
         )
         return [Notice(text, warning=True)]
 
     def _cleaned(self, block: np.ndarray, row: int) -> np.ndarray:
         # Two plain reductions clear most blocks, and are far quicker than a test by channel.
-        if len(self._low) and not self._low.max() <= block.min() <= block.max() <= self._high.min():
-            absurd = ((block < self._low) | (block > self._high)) & np.isfinite(block)
-            if absurd.any():
-                at = np.unravel_index(np.where(absurd, np.abs(block), -1).argmax(), block.shape)
-                if abs(block[at]) >= abs(self._furthest[0]):
-                    self._furthest = float(block[at]), row, int(at[1])
-                self._absurd_rows.add(row)
-                block = np.where(absurd, np.nan, block)
+        if not self._low.max() <= block.min() <= block.max() <= self._high.min():
+            self._note_outliers(block, row)
+            block = block.clip(self._low, self._high)
         return as_float32(block - self._signal.origin if self._signal.origin else block)
+
+    def _note_outliers(self, block: np.ndarray, row: int) -> None:
+        beyond = ((block < self._low) | (block > self._high)) & np.isfinite(block)
+        if not beyond.any():
+            return
+        self._outlier_rows.add(row)
+        at = np.unravel_index(np.where(beyond, np.abs(block), -1).argmax(), block.shape)
+        if abs(block[at]) >= abs(self._furthest[0]):
+            self._furthest = (float(block[at]), row, int(at[1]))
 
     def _first_values(self, row: int) -> np.ndarray:
         channels = self._source.channels
-        first, given = np.full(len(channels), np.nan, np.float32), np.zeros(len(channels), bool)
+        first = np.full(len(channels), np.nan, np.float32)
         for raw in self._source.blocks(row):
             block = self._cleaned(raw, row)
             found = block[np.isfinite(block).argmax(axis=0), np.arange(len(first))]
             first = np.where(np.isfinite(first), first, found)
             if np.isfinite(first).all():
                 return first
-            given |= np.isfinite(raw).any(axis=0) if len(self._low) else np.isfinite(first)
-        if not given.all():
-            channel = f'channel "{channels[given.argmin()]}" of {self._name_of(row)}'
-            raise BadData(f"{channel} is NULL or NaN in every reading")
-        return as_float32(np.where(np.isfinite(first), first, self._signal.typical))
+        channel = f'channel "{channels[np.isfinite(first).argmin()]}" of {self._name_of(row)}'
+        raise BadData(f"{channel} is NULL or NaN in every reading")
 
 
 def fill_gaps(block: np.ndarray, before: np.ndarray) -> np.ndarray:

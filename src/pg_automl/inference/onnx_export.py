@@ -56,9 +56,9 @@ class _Columns(nn.Module):
             dtype = getattr(torch, self.fields[field][0].replace("int32", "int64"))
             pairs = zip(self.items, tensors, strict=False)
             parts = [x.reshape(rows, i.size).to(dtype) for i, x in pairs if i.field == field]
-            return _finite(torch.cat(parts, 1)) if parts else torch.zeros(rows, 0, dtype=dtype)
+            return torch.cat(parts, 1) if parts else torch.zeros(rows, 0, dtype=dtype)
 
-        signal = [_finite(x) for x in tensors[len(self.items) :]]
+        signal = list(tensors[len(self.items) :])
         if self.windowed:
             signal.append(torch.full((rows,), signal[0].shape[1]))
         inputs = RawInputs(
@@ -141,11 +141,6 @@ def _asinh(x: Any) -> Any:
     unit: Any = op.Constant(value_float=1.0)
     size, one = op.Abs(x), op.CastLike(unit, x)
     return op.Mul(op.Sign(x), op.Log(op.Add(size, op.Sqrt(op.Add(op.Mul(size, size), one)))))
-
-
-def _finite(values: Tensor) -> Tensor:
-    """An infinity counts as missing, as it does in a table."""
-    return values + (values - values) if values.is_floating_point() else values
 
 
 def _dtype(item: Input) -> torch.dtype:

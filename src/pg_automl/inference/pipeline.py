@@ -90,7 +90,6 @@ class _RawSignals(PaddedSignals):
         inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
         if torch.compiler.is_exporting() or values.isnan().any():
             values = _without_gaps(values, inside)
-            values = torch.where(values.isnan(), scaling.readings.typical, values)
         wide = values.double() * inside
         mean = wide.sum(1) / lengths[:, None]
         variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]

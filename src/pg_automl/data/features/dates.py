@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pg_automl.common.layout import DATE_TYPES, Notice
-from pg_automl.data.encoder import Cycle, Gap, Input
+from pg_automl.data.encoder import FURTHEST_SPREADS, Cycle, Gap, Input
 from pg_automl.data.features.keys import column_of
 from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.time import Time
@@ -41,17 +41,18 @@ def with_calendar(inputs: Sequence[Input], rows: TrainingRows) -> list[Input]:
             continue
         values = column.at(rows.outcomes.rows[places])
         seconds = np.array(Time(item, column.column).encode(values), np.float64)
-        if item.low:
-            seconds[(seconds < item.low[0]) | (seconds > item.high[0])] = np.nan
-        if not (known := ~np.isnan(seconds)).any():
+        low, high = item.edges
+        known = (seconds >= low) & (seconds <= high)
+        if not known.any():
             continue
         wall = Clock([item])(torch.from_numpy(seconds)[:, None])[:, 0].numpy()
         found[at] = _with_cycles(item, wall[known], places[known], rows)
         if len(earlier) < _MOST_COMPARED:
-            gaps = [
-                _gap(since, seconds - instants if item.zone and other.zone else wall - times)
-                for since, other, instants, times in earlier
-            ]
+            with np.errstate(invalid="ignore"):  # two infinite times have no gap
+                gaps = [
+                    _gap(since, seconds - instants if item.zone and other.zone else wall - times)
+                    for since, other, instants, times in earlier
+                ]
             found[at] = replace(found[at], gaps=tuple(filter(None, gaps)))
             earlier.append((number, item, seconds, wall))
     return found
@@ -95,6 +96,10 @@ def _is_seasonal(days: np.ndarray, span: float, target: np.ndarray) -> bool:
 
 
 def _gap(since: int, seconds: np.ndarray) -> Gap | None:
-    if np.isnan(seconds).all() or (scaling := scalar_scaling(seconds)).constant:
+    if np.isnan(seconds).all():
         return None
-    return Gap(since, scaling.center[0], scaling.scale[0])
+    scaling = scalar_scaling(seconds)
+    if scaling.constant:
+        return None
+    edge = (scaling.high[0] - scaling.center[0]) / scaling.scale[0]
+    return Gap(since, scaling.center[0], scaling.scale[0], min(edge, FURTHEST_SPREADS))

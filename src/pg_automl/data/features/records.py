@@ -100,8 +100,9 @@ class RecordReader:
                     f'"{kinds[0].item.name}" and "{kind.item.name}" have '
                     f"{len(parts[0])} and {len(part)} readings"
                 )
-        signal = np.hstack(parts) if self._encoder.signal.origin else as_float32(np.hstack(parts))
-        signal[np.isinf(signal)] = np.nan
+        signal = np.hstack(parts).clip(*self._encoder.signal.edges)
+        if not self._encoder.signal.origin:
+            signal = as_float32(signal)
         if (empty := np.isnan(signal).all(axis=0)).any():
             raise BadData(f'channel "{channels[empty.argmax()]}" is NULL or NaN in every reading')
         return signal

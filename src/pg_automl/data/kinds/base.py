@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -49,13 +50,16 @@ class TrainingRows:
         end = self.spool.rows - self.spool.validation_rows
         for start in range(0, end, step):
             stop = min(start + step, end)
-            block = np.asarray(kind.encode(column.values(start, stop)))
-            yield block.reshape(-1, size)[self.mask[start:stop]]
+            values = column.values(start, stop)
+            wanted = self.mask[start:stop]
+            if isinstance(values, np.ndarray):
+                values = values[wanted]
+            else:
+                values = list(itertools.compress(values, wanted))
+            yield np.asarray(kind.encode(values)).reshape(-1, size)
 
     def scaled(self, item: Input, scaling: Scaling) -> Input:
-        for value in scaling.absurd:
-            text = f'"{item.name}" has values as absurd as {value:g}, which count as NULL'
-            self.notices.append(Notice(text, warning=True))
+        self.notices.extend(scaling.warnings(item.name))
         return replace(
             item, center=scaling.center, scale=scaling.scale, low=scaling.low, high=scaling.high
         )
@@ -120,9 +124,10 @@ class Kind(ABC):
             unscaled = Scaling((0.0,) * item.size, (1.0,) * item.size)
             return Learnt(rows.scaled(item, unscaled), "all NULL")
         each = [scalar_scaling(values) for values in numbers.T]
-        parts = ("center", "scale", "low", "high", "absurd")
+        parts = ("center", "scale", "low", "high")
         joined: Any = {part: sum((getattr(one, part) for one in each), ()) for part in parts}
-        usual = np.quantile(numbers[~missing, 0], _USUAL, method="nearest")
+        joined["outlier"] = next((one.outlier for one in each if one.outlier is not None), None)
+        usual = np.nan_to_num(np.quantile(numbers[~missing, 0], _USUAL, method="nearest"))
         item = replace(rows.scaled(item, Scaling(**joined)), usual=tuple(usual.tolist()))
         item = replace(item, flagged=any(one.incomplete for one in each))
         constant = all(one.constant for one in each) and not item.flagged

@@ -60,7 +60,7 @@ class History(Kind):
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         assert isinstance(column, Summaries)
         stored = column.stored(0, len(column.rows))[rows.mask[column.rows]]
-        scaling = vector_scaling(lambda: [stored], column.width, bounded=False)
+        scaling = vector_scaling(lambda: [stored], column.width, clip=False)
         item = Input(
             column.name, "history", (column.width,), scaling.center, scaling.scale,
             scaling.incomplete, state=serial.dump(column.channel),

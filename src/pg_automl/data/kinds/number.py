@@ -39,7 +39,7 @@ class Number(Kind):
         return values if isinstance(values, np.ndarray) else each_distinct(self._number, values)
 
     def _number(self, value: Any) -> float:
-        if type(value) is float and math.isfinite(value):
+        if type(value) is float:
             return value
         if not isinstance(value, str):
             return as_number(self.item.name, value)

@@ -41,8 +41,8 @@ class Picture(Kind):
         shape = _shape(column.name, sample)
         item = Input(column.name, "picture", shape, missing=1 - len(blobs) / int(rows.mask.sum()))
         values = np.reshape(cls(item, column.column).encode(sample), (len(sample), -1))
-        # No level of a pixel is absurd.
-        scaling = image_scaling(lambda: [values], item.size, shape[2], False, bounded=False)
+        # No level of a pixel is an outlier.
+        scaling = image_scaling(lambda: [values], item.size, shape[2], False, clip=False)
         item = replace(item, center=scaling.center, scale=scaling.scale, optional=True)
         if rows.how.families and _READERS.isdisjoint(rows.how.families):
             return Learnt(item, f"an image, which {rows.how.family} cannot read")

@@ -80,8 +80,8 @@ class Pretrained(Kind):
             return Learnt(None, "all NULL")
         item = replace(column.item, shape=max(column.shapes))
         kind = cls(item, column.column)
-        # A rare feature is not absurd.
-        scaling = vector_scaling(lambda: rows.encoded(column, kind), item.size, bounded=False)
+        # A rare feature is no outlier.
+        scaling = vector_scaling(lambda: rows.encoded(column, kind), item.size, clip=False)
         item = replace(item, flagged=not filled.all(), missing=1 - float(filled.mean()))
         return Learnt(rows.scaled(item, scaling), "constant" if scaling.constant else None)
 

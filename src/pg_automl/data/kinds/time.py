@@ -49,9 +49,11 @@ class Time(Kind):
     def _seconds(self, value: Any) -> float:
         was_text = "zoned" in self.item.state
         if type(value) is float and not was_text:
-            return value if math.isfinite(value) else math.nan
-        if is_null(value) or (isinstance(value, str) and is_missing(value)):
+            return value
+        if is_null(value):
             return math.nan
+        if isinstance(value, str) and is_missing(value):
+            return as_number(self.item.name, value)
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.char}8[us]").item()
         moment = parse_date(value) if isinstance(value, str) else value

@@ -56,7 +56,8 @@ class Vector(Kind):
         wide = column.disk.dtype == np.float64
         scaling = scaling_of(wide)
         if wide and not _needs_float64(scaling):
-            wide, scaling = False, scaling_of(False)
+            wide = False
+            scaling = replace(scaling_of(False), outlier=scaling.outlier)
         blocks = rows.encoded(column, cls(replace(item, wide=wide), column.column))
         missing = sum(int(np.isnan(block).sum()) for block in blocks) if scaling.incomplete else 0
         share = missing / (item.size * int(rows.mask.sum()))
@@ -65,11 +66,7 @@ class Vector(Kind):
     def encode(self, values: Values) -> ArrayLike:
         if not isinstance(values, np.ndarray):
             values = np.array(list(map(self._row, values)))
-        if self.item.wide:
-            return values
-        narrow = as_float32(values)
-        narrow[np.isinf(narrow)] = np.nan
-        return narrow
+        return values if self.item.wide else as_float32(values)
 
     def _row(self, value: Any) -> np.ndarray:
         values = as_array(self.item.name, value)
@@ -86,13 +83,20 @@ def as_array(name: str, value: Any) -> np.ndarray:
     try:
         # A driver gives pgvector's types as their text, or as the classes of its Python package.
         if isinstance(value, str) and value.lstrip().startswith("["):
-            value = np.array(json.loads(value), np.float32)
+            value = as_float32(np.array(json.loads(value), np.float64))
         elif hasattr(value, "to_numpy"):
             value = value.to_numpy()
-        values = np.asarray([] if is_null(value) else value, np.float64)
+        return _floats([] if is_null(value) else value)
     except (TypeError, ValueError):
         raise WrongType(f'feature "{name}" must be a numeric array, not {shown(value)}') from None
-    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _floats(values: Any) -> np.ndarray:
+    try:
+        return np.array(values, np.float64)
+    except OverflowError:  # a whole number too large for a float; its text reads as infinite
+        texts = np.array(values, object).astype(str)
+        return np.where(texts == "None", "nan", texts).astype(np.float64)
 
 
 def tensor_input(name: str, shape: tuple[int, ...], divisor: float) -> Input:
@@ -104,5 +108,4 @@ def tensor_input(name: str, shape: tuple[int, ...], divisor: float) -> Input:
 def _needs_float64(scaling: Scaling) -> bool:
     center, scale = np.abs(scaling.center), np.array(scaling.scale)
     extreme = (scale < _FLOAT32_SCALES[0]) | (scale > _FLOAT32_SCALES[1])
-    overflows = any(abs(value) > _FLOAT32_SCALES[1] for value in scaling.absurd)
-    return overflows or bool((extreme | (center > _LARGE_OFFSET * scale)).any())
+    return bool((extreme | (center > _LARGE_OFFSET * scale)).any())

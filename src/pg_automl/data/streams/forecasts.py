@@ -156,7 +156,7 @@ def target_cells(spool: Spool, grid: Grid, rows: int) -> list[np.ndarray]:
     """Each target's value in each cell, going by the spool's first `rows` alone."""
     found = []
     for column in spool.targets:
-        values = column.numbers()
+        values = column.finite_numbers()
         values[rows:] = np.nan
         if (np.abs(values) > 1e100).any():
             raise BadData(f'target "{column.name}" has a value too large to compute with')
@@ -167,4 +167,4 @@ def target_cells(spool: Spool, grid: Grid, rows: int) -> list[np.ndarray]:
 def _in_cells(grid: Grid, column: Spooled) -> np.ndarray:
     if isinstance(column, Texts):
         return column.disk.read()[grid.rows]
-    return grid.means(column.numbers())
+    return grid.means(column.finite_numbers())

@@ -16,6 +16,7 @@ from pg_automl.data.probe import out_of_fold
 from pg_automl.data.scaling import moments, scalar_scaling
 from pg_automl.data.spool import Spool
 from pg_automl.data.streams.timeline import Timeline, Windows
+from pg_automl.data.values.outliers import READING_ROOM
 from pg_automl.data.values.windows import Channel, Totals, spans_of
 
 _WINDOWS = (1, 4, 16, 64, 256, 1024)
@@ -24,7 +25,6 @@ _PROBED_CHANNELS, _PROBED_TARGETS, _PROBE_FOLDS = 40, 4, 3
 _NUMERIC = ("number", "integer", "boolean")
 _LEAST_GAIN = 0.97
 _BLOCK_ROWS = 1 << 16
-_LARGEST = float(np.finfo(np.float64).max)
 
 
 def channel_columns(spool: Spool) -> dict[str, Spooled]:
@@ -40,12 +40,10 @@ def channel_columns(spool: Spool) -> dict[str, Spooled]:
 
 def learn_channel(name: str, readings: np.ndarray, notices: list[Notice]) -> Channel:
     """From some training rows. Its window is yet to be chosen."""
-    if np.isnan(readings).all():
-        return Channel(0.0, 1.0, -_LARGEST, _LARGEST, 1)
-    scaling = scalar_scaling(readings)
-    for value in scaling.absurd:
-        text = f'"{name}" has values as absurd as {value:g}, which count as NULL'
-        notices.append(Notice(text, warning=True))
+    if not np.isfinite(readings).any():
+        return Channel(0.0, 1.0, -READING_ROOM, READING_ROOM, 1)
+    scaling = scalar_scaling(readings, READING_ROOM)
+    notices += scaling.warnings(name)
     (low,), (high,) = scaling.low, scaling.high
     center, spread = moments(readings[(readings >= low) & (readings <= high)])
     return Channel(float(center), float(spread) or 1.0, low, high, 1)

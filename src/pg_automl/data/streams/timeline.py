@@ -129,7 +129,7 @@ class Windows:
 def times_of(column: Spooled, start: int = 0, stop: int | None = None) -> np.ndarray:
     """float64, with NaN for NULL and the infinities."""
     if not isinstance(column, Integers):
-        return column.numbers(start, stop)
+        return column.finite_numbers(start, stop)
     values = column.disk.read(start, stop)
     known = (values != NULL_INTEGER) & (values != np.iinfo(np.int64).max)
     return np.where(known, values + POSTGRES_EPOCH * (column.column.kind == "time"), np.nan)

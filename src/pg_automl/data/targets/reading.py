@@ -26,7 +26,7 @@ def has_target(columns: list[Spooled], rows: int) -> np.ndarray:
         elif isinstance(column, Texts | PackedClasses):
             found |= column.disk.read() >= 0
         else:
-            found |= ~np.isnan(column.numbers())
+            found |= ~np.isnan(column.finite_numbers())
     return found
 
 
@@ -54,14 +54,15 @@ def numbers_of(target: Target, column: Spooled, rows: np.ndarray) -> np.ndarray:
     if isinstance(column, Arrays):
         return _arrays_of(target, column, rows)
     if not isinstance(column, Texts):
-        return column.numbers()[rows]
+        return column.finite_numbers()[rows]
     parsed = [_parsed(text, target.decimal) for text in column.codes]
     codes = column.disk.read()[rows]
     unread = np.array([*(number is None for number in parsed), False])[codes]
     if unread.any() and (target.decimal is None or unread.mean() > 0.5):
         example = list(column.codes)[codes[unread][0]]
         raise WrongType(f'target "{column.name}" must be a number, not {shown(example)}')
-    return np.array([*parsed, math.nan], np.float64)[codes]
+    numbers = np.array([*parsed, math.nan], np.float64)[codes]
+    return np.where(np.isinf(numbers), np.nan, numbers)
 
 
 def text_counts(column: Texts, rows: np.ndarray) -> dict[str, int]:

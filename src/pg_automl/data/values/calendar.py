@@ -22,7 +22,10 @@ CYCLES = tuple(_STEPS)
 DAY = 86_400
 _LEAP_CYCLE = 1461
 """Days after which the calendar repeats, from 1901 to 2099. Beyond, it slips a day a century."""
+_END_OF_TIME = 1e15
+"""Seconds beyond PostgreSQL's last date. An infinite time has no place in any cycle."""
 _SOFT_CLIP = 3.0
+"""In interquartile ranges. Nearly all of a normal distribution lies within half of it."""
 
 
 class Clock(nn.Module):
@@ -84,6 +87,11 @@ def _cycle_numbers() -> Tensor:
     return nn.functional.pad(numbers.round(decimals=6), (0, 0, 0, 1)).float()
 
 
+def clip(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Clamp `values`, but keep NaN, which the Min and Max of an ONNX runtime need not do."""
+    return torch.where(values < low, low, torch.where(values > high, high, values))
+
+
 def soft_clip(values: Tensor) -> Tensor:
     """Linear near zero and logarithmic far from it, so that no outlier dominates."""
     return _SOFT_CLIP * torch.asinh(values / _SOFT_CLIP)
@@ -103,6 +111,7 @@ class Calendar(nn.Module):
     ends: Tensor
     center: Tensor
     scale: Tensor
+    edge: Tensor
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
@@ -126,7 +135,7 @@ class Calendar(nn.Module):
         self.register_buffer("starts", torch.tensor([0, *_STEPS.values()][:-1]).cumsum(0))
         for name, places in {"columns": list(times), "cycles": cycles, "ends": ends}.items():
             self.register_buffer(name, torch.tensor(places, dtype=torch.int64))
-        for name in ("center", "scale"):
+        for name in ("center", "scale", "edge"):
             values = [getattr(gap, name) for _, gap in gaps]
             self.register_buffer(name, torch.tensor(values, dtype=torch.float64))
 
@@ -134,14 +143,15 @@ class Calendar(nn.Module):
         seconds = scalars.index_select(1, self.columns)
         wall, parts = self.clock(seconds), []
         if len(self.cycles):
-            missing = wall.isnan()
+            missing = ~(wall.abs() < _END_OF_TIME)
             places = positions(wall.masked_fill(missing, 0), self.dates) + self.starts
             places = places.masked_fill(missing[..., None], len(self.numbers) - 1)
             parts.append(self.numbers[places.flatten(1).index_select(1, self.cycles)].flatten(1))
         if len(self.ends):
             both = torch.cat([wall, seconds], 1)
             gaps = both.index_select(1, self.ends[:, 0]) - both.index_select(1, self.ends[:, 1])
-            parts.append(soft_clip((gaps - self.center) / self.scale).float().nan_to_num(0, 0, 0))
+            scaled = clip((gaps - self.center) / self.scale, -self.edge, self.edge)
+            parts.append(soft_clip(scaled).float().nan_to_num(0, 0, 0))
         return torch.cat(parts, 1)
 
 

@@ -1,7 +1,8 @@
-"""Telling an absurd value, such as 999999 typed for "unknown", from the end of a long tail.
+"""Telling outliers from the end of a long tail, and placing a column's edges.
 
-Distance alone cannot: prices and counts have real values hundreds of spreads out. But a tail thins
-out by degrees, while an absurd value lies beyond a wide gap with nothing in it.
+Distance alone cannot tell them apart: prices and counts have values hundreds of spreads out. But a
+tail thins out by degrees, while an outlier lies beyond a wide gap with nothing in it. An outlier
+may well be real, so it is never made NULL. It is kept out of the scaling, and pulled in to an edge.
 """
 
 from __future__ import annotations
@@ -11,46 +12,61 @@ from typing import NamedTuple
 
 import numpy as np
 
+FEATURE_ROOM = 10.0
+"""A feature's edges lie this many times as far from its median as its furthest training value.
+That lets a trend go on, yet one wild value cannot swamp the other features of its row."""
+READING_ROOM = 1000.0
+"""The same for a reading. A meter counts far past its training range, and must not look stuck."""
+_OUTLIER_ROOM = 2.0
+"""The same where training had outliers: apart from all other values, but with little leverage."""
+
 _FEATURE_GAP = 100
-_MOST_ABSURD = 0.05
-"""A larger share of the values is part of the data, wherever it lies."""
-_TAIL = 32
-_LEAST_TAIL = 8
+"""A feature's outliers lie at least this many times as far from the median as the rest."""
 _VAST_GAP = 1e5
-"""What it takes where the evidence is thin."""
+"""The gap that it takes where too few values are left to show how the tail thins out."""
+_OUTLIER_SHARE = 0.05
+"""A larger share of the values is part of the distribution, wherever it lies."""
+_TAIL = 32
+"""The values before a gap from which the tail's usual spacing is estimated."""
+_LEAST_TAIL = 8
+"""With fewer, that estimate is noise."""
 _TAIL_SPACINGS = 8
 """A power law leaves a gap of so many of its usual spacings once in e^8 tables."""
-_ROOM = 1e3
 _SKETCH_VALUES = 1 << 19
-_SKETCH_ROWS = 16, 4096
+"""Bounds each array of a sketch to 4 MB."""
+_SKETCH_ROWS = (16, 4096)
+"""Enough for a median however wide the rows are, and no more than one needs."""
 
 
 def reach(distances: np.ndarray, gap: float, most: int) -> float:
-    """The greatest of `distances` from the median that is not absurd.
+    """Return the greatest of `distances` from the median that is no outlier.
 
-    Absurd ones are at least `gap` times as far as the rest, and there are at most `most` of them.
+    Outliers are at least `gap` times as far as the rest, and there are at most `most` of them.
     """
     distances = distances[distances > 0]
-    if len(distances) > most + _TAIL + 1:
-        distances = np.partition(distances, -most - _TAIL - 1)[-most - _TAIL - 1 :]
-    far = np.sort(distances)[::-1]
-    logs = np.log(far)
-    gaps = (logs[:-1] - logs[1:])[:most]
-    for last in np.flatnonzero(gaps > np.log(gap))[::-1]:
+    needed = most + _TAIL + 1
+    if len(distances) > needed:
+        distances = np.partition(distances, -needed)[-needed:]
+    descending = np.sort(distances)[::-1]
+    logs = np.log(descending)
+    log_gaps = (logs[:-1] - logs[1:])[:most]
+    for last in np.flatnonzero(log_gaps > np.log(gap))[::-1]:
         tail = logs[last + 1 : last + 1 + _TAIL]
-        # Hill's estimate, which is the mean spacing of the largest values' logarithms.
-        natural = _TAIL_SPACINGS * (tail - tail[-1]).mean()
         if len(tail) < _LEAST_TAIL:
             natural = np.log(_VAST_GAP)
-        # The more values differ beyond the gap, the likelier they are events of another kind.
-        distinct = len(np.unique(far[: last + 1]))
-        if gaps[last] > max(natural, np.log(gap * distinct**1.5)):
-            return float(far[last + 1])
-    return float(far[0]) if len(far) else 0.0
+        else:
+            # Hill's estimate, which is the mean spacing of the largest values' logarithms.
+            natural = _TAIL_SPACINGS * (tail - tail[-1]).mean()
+        # The more values differ beyond the gap, the likelier they are a tail of their own.
+        distinct = len(np.unique(descending[: last + 1]))
+        if log_gaps[last] > max(natural, np.log(gap * distinct**1.5)):
+            return float(descending[last + 1])
+    return float(descending[0]) if len(descending) else 0.0
 
 
 def most_absurd(count: int) -> int:
-    return max(int(count * _MOST_ABSURD), min(count // 10, 3), 1)
+    """Return how many of `count` values can be outliers. A small table may have up to three."""
+    return max(int(count * _OUTLIER_SHARE), min(count // 10, 3), 1)
 
 
 class Sketch(NamedTuple):
@@ -61,68 +77,76 @@ class Sketch(NamedTuple):
     """The furthest values, which the sample may lack."""
 
 
+class Edges(NamedTuple):
+    """Each column's median, and the least and the greatest value that a model is given."""
+
+    median: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
 def sketch(blocks: Iterable[np.ndarray], columns: int) -> Sketch:
-    """Of each of a bounded number of runs of rows, the first row and the extremes."""
+    """Cut the rows into a bounded number of runs, and keep each run's first row and extremes."""
     runs = int(np.clip(_SKETCH_VALUES // columns, *_SKETCH_ROWS)) // 2 * 2
     sample, least, greatest = np.full((3, runs, columns), np.nan)
-    seen, span = 0, 1
+    seen = 0
+    run_length = 1
     for block in _joined(blocks):
-        while seen + len(block) > runs * span:
-            span, rest = 2 * span, np.full((runs // 2, columns), np.nan)
-            sample = np.vstack([sample[::2], rest])
-            least = np.vstack([np.fmin(least[::2], least[1::2]), rest])
-            greatest = np.vstack([np.fmax(greatest[::2], greatest[1::2]), rest])
-        starts = np.arange(-(seen % span), len(block), span)
-        at = slice(seen // span, seen // span + len(starts))
-        sample[at][starts >= 0] = block[starts[starts >= 0]]
-        least[at] = np.fmin(least[at], np.fmin.reduceat(block, np.maximum(starts, 0)))
-        greatest[at] = np.fmax(greatest[at], np.fmax.reduceat(block, np.maximum(starts, 0)))
+        while seen + len(block) > runs * run_length:
+            run_length *= 2
+            unused = np.full((runs // 2, columns), np.nan)
+            sample = np.vstack([sample[::2], unused])
+            least = np.vstack([np.fmin(least[::2], least[1::2]), unused])
+            greatest = np.vstack([np.fmax(greatest[::2], greatest[1::2]), unused])
+        starts = np.arange(-(seen % run_length), len(block), run_length)
+        touched = slice(seen // run_length, seen // run_length + len(starts))
+        sample[touched][starts >= 0] = block[starts[starts >= 0]]
+        starts = np.maximum(starts, 0)
+        least[touched] = np.fmin(least[touched], np.fmin.reduceat(block, starts))
+        greatest[touched] = np.fmax(greatest[touched], np.fmax.reduceat(block, starts))
         seen += len(block)
-    used = max(-(-seen // span), 1)
-    extremes = np.vstack([least[:used], greatest[:used]]) if span > 1 else least[:0]
+    used = max(-(-seen // run_length), 1)
+    extremes = np.vstack([least[:used], greatest[:used]]) if run_length > 1 else least[:0]
     return Sketch(sample[:used], extremes)
 
 
-def limits(features: Sketch, rows: int) -> np.ndarray:
-    """Three rows: each column's median, and the least and greatest value that is not absurd.
-
-    The values came from `rows` rows of a table. The limits leave ample room for new ones.
-    """
-    sample, extremes = features
-    ordered, known = np.sort(sample, axis=0), np.count_nonzero(~np.isnan(sample), axis=0)
+def find_edges(summary: Sketch, rows: int, room: float) -> Edges:
+    """Place the edges of columns whose values came from `rows` rows of a table."""
+    values = np.vstack(summary)
+    rooms = np.where(np.isinf(values).any(axis=0), _OUTLIER_ROOM, room)
+    values = np.where(np.isinf(values), np.nan, values)
+    ordered = np.sort(values[: len(summary.sample)], axis=0)
+    known = np.count_nonzero(~np.isnan(ordered), axis=0)
     median = np.nan_to_num(ordered[np.maximum(known - 1, 0) // 2, np.arange(len(known))])
     with np.errstate(over="ignore"):
-        distances = np.nan_to_num(np.abs(np.vstack([sample, extremes]) - median))
-        distances.sort(axis=0)
-        furthest, varied = distances[-1].copy(), np.count_nonzero(distances, axis=0)
-        room = np.where(varied < _TAIL, _VAST_GAP, _ROOM)
+        distances = np.sort(np.nan_to_num(np.abs(values - median)), axis=0)
+        furthest = distances[-1].copy()
         gaps = (distances[1:] > _FEATURE_GAP * distances[:-1]) & (distances[:-1] > 0)
         for index in np.flatnonzero(gaps.any(axis=0)):
-            column, most = distances[:, index], most_absurd(min(known[index], rows))
-            # A spike in many signals is what they are told apart by, unless it is beyond reason.
-            vast = reach(column, _VAST_GAP, most + len(extremes) // 2)
-            usual = reach(column[column <= vast], _FEATURE_GAP, most)
-            if usual < furthest[index]:
-                room[index] = min(room[index], column[column > usual][0] / usual / 2)
-                furthest[index] = usual
+            column = distances[:, index]
+            most = most_absurd(min(known[index], rows))
+            # A spike in many signals is what they are told apart by, unless its gap is vast.
+            spike = reach(column, _VAST_GAP, most + len(summary.extremes) // 2)
+            inlier = reach(column[column <= spike], _FEATURE_GAP, most)
+            if inlier < furthest[index]:
+                rooms[index] = _OUTLIER_ROOM
+                furthest[index] = inlier
         # A column that never varied has only its neighbours to go by.
-        radius = room * np.where(furthest > 0, furthest, furthest.max() or np.inf)
-        return np.nan_to_num([median, median - radius, median + radius])  # JSON has no infinity
+        radius = rooms * np.where(furthest > 0, furthest, furthest.max() or 1.0)
+        # JSON has no infinity.
+        return Edges(median, np.nan_to_num(median - radius), np.nan_to_num(median + radius))
 
 
 def _joined(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Large pieces, which are quicker to summarise, with NaN for infinities."""
+    """Join small blocks into large ones, which are quicker to summarise."""
     held: list[np.ndarray] = []
     size = 0
     for block in blocks:
         held.append(block)
-        if (size := size + block.size) >= _SKETCH_VALUES:
-            yield _finite(np.vstack(held))
-            held, size = [], 0
+        size += block.size
+        if size >= _SKETCH_VALUES:
+            yield np.vstack(held)
+            held = []
+            size = 0
     if size:
-        yield _finite(np.vstack(held))
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    values[np.isinf(values)] = np.nan
-    return values
+        yield np.vstack(held)

@@ -63,9 +63,12 @@ def parse_boolean(text: str) -> bool | None:
 def parse_number(text: str, decimal: str = ".") -> float | None:
     """NaN for a blank, and None for what is no number."""
     if not _NUMBERS[decimal].fullmatch(text := text.strip()):
-        return math.nan if is_missing(text) else None
-    number = float(text.translate(_AS_PYTHON[decimal]))
-    return number if math.isfinite(number) else math.nan
+        return math.nan if is_blank(text) else parse_infinity(text)
+    return float(text.translate(_AS_PYTHON[decimal]))
+
+
+def parse_infinity(text: str) -> float | None:
+    return float(text) if text.strip().lower() in _INFINITIES else None
 
 
 def parse_plain_number(text: str) -> float | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import math
 from typing import Any
@@ -24,22 +23,26 @@ def is_null(value: Any) -> bool:
 
 
 def as_number(name: str, value: Any) -> float:
-    """NaN for NULL, a blank or an infinity."""
+    """Return NaN for NULL or a blank, and an infinity for a number too large for a float."""
     number = None
     if isinstance(value, str):
         number = parse_plain_number(value)
     elif is_null(value):
         return math.nan
     elif not isinstance(value, np.datetime64 | np.timedelta64):
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
+        try:
             number = float(value)
+        except OverflowError:
+            number = math.inf if value > 0 else -math.inf
+        except (TypeError, ValueError):
+            number = None
     if number is None:
         hint = "Its comma could be a decimal mark or separate thousands."
         raise WrongType(
             f'"{name}" must be a number, not {shown(value)}',
             hint if isinstance(value, str) and "," in value else None,
         )
-    return number if math.isfinite(number) else math.nan
+    return number
 
 
 def as_truth(name: str, value: Any) -> float:

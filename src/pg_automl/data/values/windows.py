@@ -23,13 +23,13 @@ class Channel:
     center: float
     unit: float
     low: float
-    """With `high`: a reading outside them is absurd, and counts as missing."""
+    """With `high`: the edges, to which a further reading is pulled in."""
     high: float
     window: int
 
     def standardised(self, readings: np.ndarray) -> np.ndarray:
-        sane = np.where((readings >= self.low) & (readings <= self.high), readings, np.nan)
-        return (sane - self.center) / self.unit
+        with np.errstate(over="ignore"):
+            return (readings.clip(self.low, self.high) - self.center) / self.unit
 
 
 def spans_of(window: int) -> list[int]:
