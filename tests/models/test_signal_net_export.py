@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pg_automl.models.batch import Batch, PaddedSignals
-from pg_automl.models.family import Solvable
+from pg_automl.models.signal_net.bank.network import Bank
 from tests.support.signals import batch_of, build, schema_of
 from tests.support.solving import solve
 
@@ -33,7 +33,7 @@ def test_onnx_takes_any_rows_and_length(params):
     network = build(params, schema_of(lengths)).eval()
     train = batch_of(lengths)
     train.targets = torch.eye(3)
-    if isinstance(network, Solvable):
+    if isinstance(network, Bank):
         solve(network, train)
     else:
         with torch.no_grad():

@@ -31,7 +31,7 @@ class OneBatch(RowSample):
 
 def solved(family, schema, batch, class_weights=None, **params):
     network = build(family, schema, **params)
-    for _ in torch.no_grad()(network.solve)(OneBatch(batch, class_weights)):
+    for _ in torch.no_grad()(network.learn)(OneBatch(batch, class_weights)):
         pass
     return network.eval()
 

@@ -30,4 +30,4 @@ def finished(generator):
 
 @torch.no_grad()
 def solve(network, *batches, **attributes):
-    finished(network.solve(Rows(*batches, **attributes)))
+    finished(network.learn(Rows(*batches, **attributes)))

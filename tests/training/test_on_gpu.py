@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from pg_automl.common.families import FAMILIES
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.hyperparameters.config import KERAS, Architecture
 from pg_automl.hyperparameters.metrics import LOSSES
@@ -15,7 +16,6 @@ from pg_automl.models.baseline import Baseline, BaselineNetwork
 from pg_automl.models.batch import Batch
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.models.pretrained.tuning import Examples, fine_tuned
-from pg_automl.models.registry import FAMILIES
 from pg_automl.training.graphs import StepGraph, can_capture
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.gradient import Cohort, reseed
@@ -76,15 +76,15 @@ CASES = {
 def reads_in_steps(rig, configs, size=4):
     """The host's waits over four steps, cutting their batches included, once three have run."""
     cohort = Cohort(rig.plan, [run.job for run in rig.start(configs, 1)], rig.dataset, Memo())
-    for member in cohort.members:
-        list(cohort.start(member))
+    for run in cohort.runs:
+        list(cohort.start(run))
     shard = rig.dataset.shard(0)
     for batch in shard.batches(shard.training(0)[: 3 * size], size, training=True):
         cohort.step(batch, 0)
     with host_reads() as reads:
         for batch in shard.batches(shard.training(0)[: 4 * size], size, training=True):
             cohort.step(batch, 1)
-    assert cohort.members[0].steps == 7
+    assert cohort.runs[0].steps == 7
     assert all(graph.trusted for graph in cohort.graphs.values())
     return reads
 

@@ -7,17 +7,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Family, Grids, Network, Params, RowSample, Solvable
+from pg_automl.models.family import Family, Grids, Network, Params, RowSample
 
 _METHODS = {"linear_map": (0, 0, 0), "theta": (0, 0, 1), "seasonal": (0, 1, 0), "last": (1, 0, 0)}
 """A network's output is a correction to the linear map, and so are the numbers weighed here."""
 
 
-class BaselineNetwork(Solvable):
+class BaselineNetwork(Network):
     weight: Tensor
     most_rows = 1
 
@@ -29,7 +28,7 @@ class BaselineNetwork(Solvable):
     def forward(self, batch: Batch) -> Tensor:
         return batch.numbers[:, self._columns] @ self.weight
 
-    def solve(self, rows: RowSample) -> Iterator[None]:
+    def learn(self, rows: RowSample) -> Iterator[None]:
         yield
 
 
@@ -40,10 +39,6 @@ class Baseline(Family):
 
     def learner(self, params: Params) -> str:
         return "closed_form"
-
-    def check(self, schema: Schema) -> None:
-        if schema.baselines is None:
-            raise InvalidParameter(f"family {self.name} is for task => 'forecast'")
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return [Grids({"method": list(_METHODS)})]

@@ -9,17 +9,17 @@ import torch
 from pg_automl.common.limits import MAX_LAYERS, MAX_MEMBERS, MAX_MODEL_VALUES, check_limit
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import Architecture
-from pg_automl.models.family import Network
+from pg_automl.models.family import BatchMember, Network
 from pg_automl.models.registry import family_named
 
 
-def build(architecture: Architecture, schema: Schema) -> Network:
+def build(architecture: Architecture, schema: Schema) -> BatchMember:
     family = family_named(architecture.family)
     family.check(schema)
     return family.build(family.resolve(architecture.params), schema)
 
 
-def outline(architecture: Architecture, schema: Schema) -> Network:
+def outline(architecture: Architecture, schema: Schema) -> BatchMember:
     """The network with shapes and no memory."""
     with torch.device("meta"):
         return build(architecture, schema)
@@ -29,10 +29,10 @@ def size_of(network: Network) -> int:
     return sum(t.numel() for t in itertools.chain(network.parameters(), network.buffers()))
 
 
-def cost_of(architecture: Architecture, network: Network, schema: Schema) -> float:
+def cost_of(architecture: Architecture, member: BatchMember, schema: Schema) -> float:
     """Multiply-adds to predict one typical row."""
     family = family_named(architecture.family)
-    return family.cost(family.resolve(architecture.params), schema) or size_of(network) or 1
+    return family.cost(family.resolve(architecture.params), schema) or member.size() or 1
 
 
 def layers_of(network: Network) -> int:

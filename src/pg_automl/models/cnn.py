@@ -14,9 +14,9 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation, activation_parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import refuse_signal, require_targets
+from pg_automl.models.checks import image_shape
 from pg_automl.models.family import Family, Grids, Network, Params
-from pg_automl.models.images import AUGMENTATION, Augment, image_shape, images
+from pg_automl.models.images import AUGMENTATION, Augment, images
 from pg_automl.models.tabular import Scalars
 
 
@@ -124,11 +124,10 @@ class CnnNetwork(Network):
 
 def _shape(schema: Schema) -> tuple[int, ...]:
     shape = image_shape(schema)
-    if shape is None or shape[1] * shape[2] < 2:
+    assert shape, "the family needs an image"
+    if shape[1] * shape[2] < 2:
         raise InvalidParameter(
-            "family cnn needs an image of two pixels or more, and the features hold none",
-            "An image is a PNG or JPEG file in a bytea, or a 2-D or 3-D array of fixed shape. "
-            "For a plain table use family mlp.",
+            "family cnn needs an image of two pixels or more", "For a plain table use family mlp."
         )
     return shape
 
@@ -146,9 +145,7 @@ class Cnn(Family):
         **AUGMENTATION,
     }
 
-    def check(self, schema: Schema) -> None:
-        require_targets(self.name, schema)
-        refuse_signal(self.name, schema)
+    def check_limits(self, schema: Schema) -> None:
         _shape(schema)
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:

@@ -1,9 +1,9 @@
-"""The contract between an architecture and the training loop.
+"""The contract between a family of models and the search.
 
-A network draws its initial weights and its noise (dropout, augmentation) from torch's global
-generator, which the loop seeds before every build and every step. It must also build on the
-"meta" device, which is how its size is checked before any memory is spent. All that it needs to
-predict is in its `state_dict`.
+A family builds members. A torch network is one kind of member: it draws its initial weights and
+its noise (dropout, augmentation) from torch's global generator, which the loop seeds before every
+build and every step. Every member must also build on the "meta" device, which is how its size is
+checked before any memory is spent.
 """
 
 from __future__ import annotations
@@ -15,65 +15,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.errors import Corrupt, InvalidParameter, choose
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.parameters import Parameter, Registry, with_defaults
 from pg_automl.models.batch import Batch
+from pg_automl.models.checks import check_capabilities
+from pg_automl.models.member import Member
 from pg_automl.search.plan import PORTFOLIO_ITERATIONS as PORTFOLIO_ITERATIONS
 
 Link = Literal["identity", "softmax", "sigmoid"]
 Params = Mapping[str, Any]
-
-
-class Network(nn.Module):
-    """Maps a `Batch` to (rows, outputs): the heads side by side, before their links.
-
-    In evaluation mode a row's outputs do not depend on the rest of its batch.
-    """
-
-    links: tuple[Link, ...] | None = None
-    """What turns each head's outputs into predictions. None: softmax for classes, else identity."""
-    scaled_targets: bool = True
-    """False when numbers are predicted in the target's own units."""
-    scored_briefly: bool = False
-    """Predicting costs as much as learning, so no more training rows are scored than held out."""
-
-    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> Iterator[None] | None:
-        """Set weights from data, once, before the first step and without gradients.
-
-        `batches()` yields the training rows of the first shard: a random sample of them, or all
-        when they are few. If this can take over a tenth of a second, make it a generator.
-        """
-        return None
-
-    def initialised(self) -> tuple[Hashable, nn.Module] | None:
-        """A key, and the part that `initialise` sets, if that follows from the key and the rows
-        alone. A segment then works it out once for all runs."""
-        return None
-
-    def penalty(self) -> Tensor | None:
-        """A scalar that the architecture itself adds to the training loss."""
-        return None
-
-    def parts(self) -> dict[str, nn.Module]:
-        """What can be frozen, by name."""
-        return {name: part for name, part in self.named_modules() if name and [*part.parameters()]}
-
-    def resize(self, weights: Mapping[str, Tensor]) -> None:
-        """Take on the sizes of `weights`, where training decides them and not the parameters."""
-
-    def inherit(self, weights: Mapping[str, Tensor]) -> None:
-        """Compute just what the network with `weights` does. It has this one's shape, or is
-        smaller in a way that `Family.growth` names."""
-        self.load_state_dict(weights)
-
-    def load_flat(self, values: Tensor) -> None:
-        """Take every weight from `values`, which is in Keras's flat float32 layout."""
-        raise InvalidParameter(
-            "flat float32 weights are for Keras models only",
-            "Give a trained model's model_weights, or the bytes of a safetensors file.",
-        )
 
 
 class RowSample(ABC):
@@ -100,15 +52,91 @@ class RowSample(ABC):
         return None
 
 
-class Solvable(Network):
-    """A network for the "closed_form" learner."""
+class BatchMember(Member[RowSample, Batch, Tensor]):
+    """Maps a `Batch` to (rows, outputs): the heads side by side, before their links."""
 
+    links: tuple[Link, ...] | None = None
+    """What turns each head's outputs into predictions. None: softmax for classes, else identity."""
+    scaled_targets: bool = True
+    """False when numbers are predicted in the target's own units."""
+    scored_briefly: bool = False
+    """Predicting costs as much as learning, so no more training rows are scored than held out."""
     most_rows: int
-    """The size of its sample."""
+    """The size of the sample that `learn` is given."""
 
-    def solve(self, rows: RowSample) -> Iterator[None]:
-        """Set every weight, without gradients, yielding about ten times a second."""
-        raise NotImplementedError
+    def move_to(self, device: torch.device) -> None:
+        """Get ready for batches on `device`. One that works on the CPU has nothing to do."""
+
+    def inherit(self, state: Mapping[str, Tensor]) -> None:
+        """Compute just what the member with `state` does.
+
+        That one has this one's shape, or is smaller in a way that `Family.growth` names.
+        """
+        self.load(state)
+
+
+class Network(nn.Module, BatchMember):
+    """A member that is a torch module. All that it needs to predict is in its `state_dict`."""
+
+    def predict(self, inputs: Batch) -> Tensor:
+        outputs: Tensor = self(inputs)
+        return outputs
+
+    def state(self) -> dict[str, Tensor]:
+        return self.state_dict()
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        self.check_state(state)
+        self.load_state_dict(state)
+
+    def size(self) -> int:
+        return sum(tensor.numel() for tensor in (*self.parameters(), *self.buffers()))
+
+    def move_to(self, device: torch.device) -> None:
+        self.to(device)
+
+    def check_state(self, state: Mapping[str, Tensor]) -> None:
+        """Raise `Corrupt` unless `state` has this network's shapes. It needs no memory."""
+        self.resize(state)
+        wanted = {name: list(value.shape) for name, value in self.state_dict().items()}
+        given = {name: list(value.shape) for name, value in state.items()}
+        for name in wanted | given:
+            if wanted.get(name) != given.get(name):
+                raise Corrupt(
+                    "the weights belong to another architecture",
+                    detail=f'"{name}" has shape {given.get(name)}, not {wanted.get(name)}.',
+                )
+
+    def initialise(self, batches: Callable[[], Iterable[Batch]]) -> Iterator[None] | None:
+        """Set weights from data, once, before the first step and without gradients.
+
+        `batches()` yields the training rows of the first shard: a random sample of them, or all
+        when they are few. If this can take over a tenth of a second, make it a generator.
+        """
+        return None
+
+    def initialised(self) -> tuple[Hashable, nn.Module] | None:
+        """A key, and the part that `initialise` sets, if that follows from the key and the rows
+        alone. A segment then works it out once for all runs."""
+        return None
+
+    def penalty(self) -> Tensor | None:
+        """A scalar that the architecture itself adds to the training loss."""
+        return None
+
+    def parts(self) -> dict[str, nn.Module]:
+        """What can be frozen, by name."""
+        return {name: part for name, part in self.named_modules() if name and [*part.parameters()]}
+
+    def resize(self, weights: Mapping[str, Tensor]) -> None:
+        """Take on the sizes of `weights`, where training decides them and not the parameters."""
+
+    def load_flat(self, values: Tensor) -> None:
+        """Take every weight from `values`, which is in Keras's flat float32 layout."""
+        raise InvalidParameter(
+            "flat float32 weights are for Keras models only",
+            "Give a trained model's model_weights, or the bytes of a safetensors file.",
+        )
 
 
 class Embedder(Network):
@@ -171,6 +199,7 @@ class Differentiable(ABC):
 
 class Family(ABC):
     name: str
+    """Its key in `common.families.FAMILIES`, which says what it can do."""
     parameters: Registry
     uses_optimizer = True
     """False when none of its forms learns by gradient descent."""
@@ -186,8 +215,20 @@ class Family(ABC):
         """`params` checked, with every default filled in. Other methods take this form."""
         return with_defaults(f"{self.name} parameter", params, self.parameters)
 
-    def check(self, schema: Schema) -> None:  # noqa: B027
-        """Raise `InvalidParameter` if the family cannot read such data."""
+    def check(self, schema: Schema) -> None:
+        """Raise `InvalidParameter` if the family cannot learn from such data."""
+        check_capabilities(self.name, schema)
+        self.check_limits(schema)
+
+    def check_limits(self, schema: Schema) -> None:  # noqa: B027
+        """Raise `InvalidParameter` for data of a kind that the family claims, but cannot take."""
+
+    def accepts(self, schema: Schema) -> bool:
+        try:
+            self.check(schema)
+        except InvalidParameter:
+            return False
+        return True
 
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:  # noqa: B027
         """Raise `InvalidParameter` if the family cannot honour these compile and fit keys."""
@@ -214,10 +255,14 @@ class Family(ABC):
         return {"R": 27}
 
     @abstractmethod
-    def build(self, params: Params, schema: Schema) -> Network: ...
+    def build(self, params: Params, schema: Schema) -> BatchMember:
+        """Return a member that has learnt nothing yet."""
 
     def learner(self, params: Params) -> str:
-        """What trains such a network, by its name in `training.learners`."""
+        """Return what trains such a member, by its name in `training.learners`.
+
+        "closed_form" calls the member's own `learn`. "gradient" takes a `Network`.
+        """
         return "gradient"
 
     def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
@@ -228,12 +273,12 @@ class Family(ABC):
         """The stacked form, where stacking pays. None: such networks train alone."""
         return None
 
-    def joint(self, networks: Sequence[Network]) -> Callable[[Batch], Tensor]:
-        """Predicts with several trained networks at once: (networks, rows, outputs).
+    def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
+        """Return what predicts with several trained members at once: (members, rows, outputs).
 
         They may differ in their parameters. A family overrides this where one pass is quicker.
         """
-        return lambda batch: torch.stack([network(batch) for network in networks])
+        return lambda batch: torch.stack([member.predict(batch) for member in members])
 
     def most_rows(self, params: Params, schema: Schema) -> int | None:
         """Of more training rows than this, it learns from a sample. None: it reads them all."""

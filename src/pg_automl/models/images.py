@@ -7,7 +7,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
@@ -19,14 +18,6 @@ AUGMENTATION = {
     "zoom": Parameter(float, 0.0, low=0, high=0.5),
     "flip": Parameter(bool, False),
 }
-
-
-def image_shape(schema: Schema) -> tuple[int, ...] | None:
-    """Channels, height and width. One packed array is an image too, with its channels last."""
-    if schema.image or len(schema.tensors) != 1 or len(schema.tensors[0]) not in (2, 3):
-        return schema.image
-    height, width, *channels = schema.tensors[0]
-    return (math.prod(channels), height, width)
 
 
 def images(batch: Batch) -> Tensor:

@@ -17,9 +17,9 @@ from pg_automl.common.errors import InvalidParameter, NotPermitted, UndefinedObj
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import require_targets
+from pg_automl.models.checks import image_shape
 from pg_automl.models.family import Family, Grids, Network, Params
-from pg_automl.models.images import image_shape, images
+from pg_automl.models.images import images
 from pg_automl.models.tabular import Scalars
 
 ENTRY_POINT_GROUP = "pg_automl.modules"
@@ -162,8 +162,7 @@ class Module(Family):
                 )
         return own | arguments
 
-    def check(self, schema: Schema) -> None:
-        require_targets(self.name, schema)
+    def check_limits(self, schema: Schema) -> None:
         scalars = schema.numbers or schema.categories
         if len(schema.tensors) + sum(map(bool, (schema.image, schema.signal, scalars))) > 1:
             raise InvalidParameter(

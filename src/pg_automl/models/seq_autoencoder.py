@@ -130,21 +130,12 @@ class SeqAutoencoder(Family):
         "dropout": Parameter(float, 0.0, low=0, high=0.99),
     }
 
-    def check(self, schema: Schema) -> None:
-        if not schema.embeds:
-            raise InvalidParameter(
-                f"family {self.name} learns embeddings, not {schema.task}",
-                "Set task => 'embedding', or use family signal_net.",
-            )
+    def check_limits(self, schema: Schema) -> None:
         self.window(schema)
 
     def window(self, schema: Schema) -> SignalShape:
         shape = schema.signal
-        if shape is None:
-            raise InvalidParameter(
-                f"family {self.name} needs a signal, and the features hold none",
-                "Give signal_table, or an array column of readings by channels.",
-            )
+        assert shape, "the family needs a signal"
         if shape.shortest != shape.longest:
             raise InvalidParameter(
                 f"family {self.name} needs windows of one length, "

@@ -1,4 +1,4 @@
-"""Scoring a learner's members a shard at a time, and keeping their held-out predictions."""
+"""Scoring a learner's runs a shard at a time, and keeping their held-out predictions."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.models.batch import Batch
 from pg_automl.models.building import cost_of
+from pg_automl.models.family import Network
 from pg_automl.scoring.losses import head_weights
 from pg_automl.scoring.metrics import Scorer, merge
 from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Evaluation
 from pg_automl.training.learners.base import Learner
-from pg_automl.training.member import HeldOut, Member
 from pg_automl.training.phases import share_of
+from pg_automl.training.run import HeldOut, Run
 
 HELD_OUT_ROWS, _HELD_OUT_VALUES = 20_000, 400_000
 _BATCH_MULTIPLY_ADDS = 2e9
@@ -27,19 +28,19 @@ _BATCH_MULTIPLY_ADDS = 2e9
 
 class Evaluator:
     def __init__(self, dataset: Dataset, learner: Learner) -> None:
-        members = learner.members
-        self._dataset, self._members, self._predict = dataset, members, learner.predict
-        first, manifest, schema = members[0], dataset.manifest, dataset.schema
+        runs = learner.runs
+        self._dataset, self._runs, self._predict = dataset, runs, learner.predict
+        first, manifest, schema = runs[0], dataset.manifest, dataset.schema
         self._seed, self._split = first.plan.seed, first.job.split
         self._most_rows = first.settings["max_validation_rows"]
-        self._postprocessor = Postprocessor(manifest.encoder, first.network, first.settings["loss"])
+        self._postprocessor = Postprocessor(manifest.encoder, first.member, first.settings["loss"])
         heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
         loss_weights = head_weights(first.settings["loss_weights"], heads)
-        metrics = {metric for member in members for metric in member.metrics}
+        metrics = {metric for run in runs for metric in run.metrics}
         self._scorer = Scorer(manifest.encoder, self._postprocessor, loss_weights, metrics)
         self._validates = manifest.validates(self._split)
         self._kept_side = heads and ("validation" if self._validates else "training")
-        cost = cost_of(first.plan.architecture(first.job.config), first.network, schema)
+        cost = cost_of(first.plan.architecture(first.job.config), first.member, schema)
         self._batch = dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
 
     def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:
@@ -48,7 +49,7 @@ class Evaluator:
         for side in ("validation", "training"):
             units = self._units(shard, side)
             sides[side] = self._sample(side, index, units, self._most_rows)
-        if (brief or self._members[0].network.scored_briefly) and self._validates:
+        if (brief or self._runs[0].member.scored_briefly) and self._validates:
             stride = len(sides["training"]) // max(len(sides["validation"]), 1)
             sides["training"] = sides["training"][:: max(stride, 1)]
         return sides
@@ -62,37 +63,36 @@ class Evaluator:
             most = min(HELD_OUT_ROWS, _HELD_OUT_VALUES // self._dataset.schema.outputs)
             keep = np.isin(units, self._sample(side, index, self._units(shard, side), most))
         with contextlib.ExitStack() as stack:
-            for member in self._members:
-                stack.enter_context(member.scored_weights())
-                member.network.eval()
-                stack.callback(member.network.train)
+            for run in self._runs:
+                stack.enter_context(run.scored_weights())
+                if isinstance(run.member, Network):
+                    run.member.eval()
+                    stack.callback(run.member.train)
             for batch in shard.batches(units, self._batch):
                 span = slice(done, done := done + len(batch))
                 self._score_batch(side, batch, shard.places[units[span]], keep[span])
                 yield
 
     def finish(
-        self, member: Member, clock: int, listed: bool, seconds: float
+        self, run: Run, clock: int, listed: bool, seconds: float
     ) -> tuple[Evaluation, HeldOut | None]:
         """End the evaluation that is under way."""
-        sums, parts, sides = member.sums, member.held_out, {}
-        member.clear_scores()
+        sums, parts, sides = run.sums, run.held_out, {}
+        run.clear_scores()
         for side in (side for side in sums if sums[side]):
             found = self._scorer.measures(sums[side])
-            sides[side] = {name: found[name] for name in ["loss", *member.metrics] if name in found}
+            sides[side] = {name: found[name] for name in ["loss", *run.metrics] if name in found}
         confusion = self._scorer.confusion(sums["validation"] or sums["training"])
         training, validation = sides["training"], sides.get("validation")
-        evaluation = Evaluation(
-            clock, member.epoch, training, validation, listed, seconds, confusion
-        )
+        evaluation = Evaluation(clock, run.epoch, training, validation, listed, seconds, confusion)
         return evaluation, _joined(parts) if parts else None
 
     @torch.no_grad()
     def _score_batch(self, side: str, batch: Batch, places: np.ndarray, keep: np.ndarray) -> None:
         assert batch.targets is not None
         predictions = self._postprocessor(self._predict(batch, places))
-        for member, own in zip(self._members, predictions, strict=True):
-            merge(member.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
+        for run, own in zip(self._runs, predictions, strict=True):
+            merge(run.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
         if keep.any():
             rows = torch.from_numpy(np.flatnonzero(keep))
             shared = {
@@ -100,8 +100,8 @@ class Evaluator:
                 "targets": batch.targets.cpu()[rows],
                 "weights": None if batch.weights is None else batch.weights.cpu()[rows],
             }
-            for member, own in zip(self._members, predictions, strict=True):
-                member.held_out.append(shared | {"predictions": own[rows]})
+            for run, own in zip(self._runs, predictions, strict=True):
+                run.held_out.append(shared | {"predictions": own[rows]})
 
     def _units(self, shard: Shard, side: str) -> np.ndarray:
         if side == "validation":

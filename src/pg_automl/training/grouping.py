@@ -50,7 +50,7 @@ class Grouper:
 
         def total() -> float:
             return sum(
-                cuts[key] * cost.shared_seconds + len(groups[key]) * cost.member_seconds
+                cuts[key] * cost.shared_seconds + len(groups[key]) * cost.run_seconds
                 for key, cost in costs.items()
             )
 

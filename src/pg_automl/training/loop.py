@@ -14,15 +14,14 @@ import torch
 
 from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.models import blobs
-from pg_automl.models.building import size_of
 from pg_automl.search.jobs import Job, Position, Update
 from pg_automl.search.plan import Plan
 from pg_automl.training import phases
 from pg_automl.training.evaluation import Evaluator
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.base import Learner
-from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
+from pg_automl.training.run import Run
 from pg_automl.training.sampling import Memo
 
 _CHECK_SECONDS = 0.05
@@ -85,7 +84,7 @@ class Loop:
         self._position = self._job.state.position
         learner = learner or learner_of(plan, self._job)
         self._learner = learner(plan, time_slice.jobs, dataset, memo or Memo())
-        self._members = self._learner.members
+        self._runs = self._learner.runs
         self._evaluator = Evaluator(dataset, self._learner)
         self._changed, self._scored, self._cut_short = True, False, False
         self._steps = self._work()
@@ -103,7 +102,7 @@ class Loop:
                 self._worked += now - self._began
                 self._random_state = torch.get_rng_state()
                 return SliceResult(parked=True)
-        return SliceResult(tuple(map(self._update, self._members)), self._needs)
+        return SliceResult(tuple(map(self._update, self._runs)), self._needs)
 
     def resume(self, time_slice: TimeSlice) -> SliceResult:
         """Give a parked loop its next slice."""
@@ -116,24 +115,24 @@ class Loop:
         self._halted = time_slice.scoring_from is not None
 
     def _work(self) -> Iterator[None]:
-        for member in self._members:
-            if member.job.state.checkpoint:
-                self._restore(member, member.job.state.checkpoint)
+        for run in self._runs:
+            if run.job.state.checkpoint:
+                self._restore(run, run.job.state.checkpoint)
             else:
-                yield from self._learner.start(member) or ()
+                yield from self._learner.start(run) or ()
             yield
         if not (self._halted and self._job.state.checkpoint):
             yield from self._train()
         if self._halted:
             yield from self._score_halted()
 
-    def _restore(self, member: Member, name: str) -> None:
+    def _restore(self, run: Run, name: str) -> None:
         checkpoint = blobs.unpack("checkpoint", (self._dataset.folder / name).read_bytes())
-        self._learner.restore(member, checkpoint)
-        member.restore(checkpoint)
+        self._learner.restore(run, checkpoint)
+        run.restore(checkpoint)
 
     def _program(self) -> list[Phase]:
-        clock, settings = self._position.clock + 1, self._members[0].settings
+        clock, settings = self._position.clock + 1, self._runs[0].settings
         return self._learner.iteration(
             self._dataset.manifest, self._job, settings, clock, self._plan.frequency
         )
@@ -161,9 +160,9 @@ class Loop:
         self._needs = None
 
     def _must_leave(self) -> bool:
-        """The next phase is for another segment, or for a cohort without a member that ended."""
+        """The next phase is for another segment, or for a cohort without a run that ended."""
         elsewhere = self._needs is not None and self._needs not in self.slice.shards
-        return elsewhere or any(member.outcome for member in self._members)
+        return elsewhere or any(run.outcome for run in self._runs)
 
     def _due(self) -> bool:
         """Asked wherever the loop could save: whether it should."""
@@ -177,8 +176,8 @@ class Loop:
 
     def _score_halted(self) -> Iterator[None]:
         if not self.slice.scoring_from:
-            for member in self._members:
-                member.clear_scores()
+            for run in self._runs:
+                run.clear_scores()
         clock = self._position.clock + (self._position != Position(self._position.clock))
         program = [] if self._scored else phases.scoring(self._dataset.manifest)
         for phase in program[self.slice.scoring_from :]:
@@ -197,7 +196,7 @@ class Loop:
             self._changed = False
         if phase.shard is None:
             self._record(phase, clock, interim)
-        elif not all(member.final for member in self._members):
+        elif not all(run.final for run in self._runs):
             shard = self._dataset.shard(phase.shard)
             for side, units in self._evaluator.sides(shard, phase.shard, brief=interim).items():
                 yield from self._score(shard, phase.shard, side, units)
@@ -218,47 +217,47 @@ class Loop:
         return after is not None and time.monotonic() >= self._began + after
 
     def _has_both_sides(self) -> bool:
-        sums, validates = self._members[0].sums, self._dataset.manifest.validates(self._job.split)
+        sums, validates = self._runs[0].sums, self._dataset.manifest.validates(self._job.split)
         return bool(sums["training"] and (sums["validation"] or not validates))
 
     def _record(self, phase: Phase, clock: int, interim: bool) -> None:
         seconds = self.slice.elapsed + time.monotonic() - self._began
-        for member in self._members:
-            if member.final:
-                evaluation, held_out = member.final
+        for run in self._runs:
+            if run.final:
+                evaluation, held_out = run.final
                 evaluation = replace(
                     evaluation,
                     clock=clock,
-                    epoch=member.epoch,
+                    epoch=run.epoch,
                     listed=phase.listed,
                     seconds=seconds,
                 )
-                member.clear_scores()
+                run.clear_scores()
             else:
-                evaluation, held_out = self._evaluator.finish(member, clock, phase.listed, seconds)
+                evaluation, held_out = self._evaluator.finish(run, clock, phase.listed, seconds)
             if self._learner.settled:
-                member.final = evaluation, held_out
-            member.record(evaluation, None if self._cut_short else held_out, interim)
+                run.final = evaluation, held_out
+            run.record(evaluation, None if self._cut_short else held_out, interim)
         self._scored = True
 
-    def _update(self, member: Member) -> Update:
-        job = member.job
-        size = max(size_of(member.network) * 4 / 1024, job.state.kibibytes or 0)
+    def _update(self, run: Run) -> Update:
+        job = run.job
+        size = max(run.member.size() * 4 / 1024, job.state.kibibytes or 0)
         state = replace(
-            job.state, position=self._position, checkpoint=None, outcome=member.outcome,
-            error=member.error, kibibytes=size,
+            job.state, position=self._position, checkpoint=None, outcome=run.outcome,
+            error=run.error, kibibytes=size,
         )  # fmt: skip
         if self._halted:
             carries_on = self._needs is not None
         else:
             carries_on = self._position.clock < job.created + job.max_iterations
-        if carries_on and not member.outcome:
-            checkpoint = self._learner.checkpoint(member) | member.checkpoint()
+        if carries_on and not run.outcome:
+            checkpoint = self._learner.checkpoint(run) | run.checkpoint()
             state = replace(state, checkpoint=self._write(checkpoint))
-        if kept := member.kept:
-            tree = {"weights": kept.weights, "recent": member.recent, "held_out": kept.held_out}
+        if kept := run.kept:
+            tree = {"weights": kept.weights, "recent": run.recent, "held_out": kept.held_out}
             state = replace(state, kept=kept.evaluation, weights=self._write(tree))
-        history = tuple(replace(evaluation, confusion=None) for evaluation in member.evaluations)
+        history = tuple(replace(evaluation, confusion=None) for evaluation in run.evaluations)
         return Update(job.key, job.run, state, history)
 
     def _write(self, tree: dict[str, Any]) -> str:

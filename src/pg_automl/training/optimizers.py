@@ -1,4 +1,4 @@
-"""A member's optimizer, which sees its weights as one flat row of its cohort's; and a cohort's."""
+"""A run's optimizer, which sees its weights as one flat row of its cohort's; and a cohort's."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ class DecoupledDecay(Stock):
 
 
 class LineSearch(Stock):
-    """Its closure runs the whole cohort, so it is that cohort's only member."""
+    """Its closure runs the whole cohort, so it is that cohort's only run."""
 
     def __init__(self, optimizer: torch.optim.LBFGS, penalty: Callable[[], Tensor | float]) -> None:
         super().__init__(optimizer)
@@ -178,12 +178,12 @@ class FusedAdam:
 
 
 class CohortAdam:
-    """Steps all members with one call of the fused kernel, where a launch costs more than the
+    """Steps all runs with one call of the fused kernel, where a launch costs more than the
     arithmetic. The kernel takes one rate, so it only finds the directions. The rates and counts
     are then on the device, where a CUDA graph reads them afresh."""
 
     def __init__(self, own: Sequence[FusedAdam], weights: Tensor, gradient: Tensor) -> None:
-        """`weights` and `gradient` have a row for each member."""
+        """`weights` and `gradient` have a row for each run."""
         self.own, self._weights, self._gradient = own, weights, gradient
         self._options: dict[str, Any] = own[0].options | {"weight_decay": 0.0}
         self._directions, self._rates = torch.zeros_like(weights), weights.new_zeros(len(own), 1)

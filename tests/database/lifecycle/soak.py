@@ -14,7 +14,7 @@ import time
 
 import psycopg
 
-from pg_automl.models.registry import FAMILIES
+from pg_automl.common.families import FAMILIES
 from tests.support import madlib, searches, zoo
 from tests.support.sandboxes import temporary_sandbox
 from tests.support.searches import await_segments, outcome, segments, until

@@ -2,18 +2,18 @@ import math
 
 import pytest
 
-from pg_automl.training.gradient_member import GradientMember
+from pg_automl.training.gradient_run import GradientRun
 
 
 @pytest.fixture
 def poison(monkeypatch):
-    """The steps, counted from 1, after which a member's weights are NaN."""
-    steps, step = set(), GradientMember.stepped
+    """The steps, counted from 1, after which a run's weights are NaN."""
+    steps, step = set(), GradientRun.stepped
 
-    def poisoned(member):
-        step(member)
-        if member.steps in steps:
-            member.weights.fill_(math.nan)
+    def poisoned(run):
+        step(run)
+        if run.steps in steps:
+            run.weights.fill_(math.nan)
 
-    monkeypatch.setattr(GradientMember, "stepped", poisoned)
+    monkeypatch.setattr(GradientRun, "stepped", poisoned)
     return steps

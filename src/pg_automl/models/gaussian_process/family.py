@@ -8,7 +8,7 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.models.checks import check_loss, is_table, refuse_signal, require_targets, usual_loss
+from pg_automl.models.checks import check_loss, is_table, usual_loss
 from pg_automl.models.family import Family, Grids, Network, Params
 from pg_automl.models.gaussian_process.network import Processes, ProcessNetwork
 from pg_automl.models.joining import Joint, by_shape
@@ -27,9 +27,7 @@ class GaussianProcess(Family):
     def learner(self, params: Params) -> str:
         return "closed_form"
 
-    def check(self, schema: Schema) -> None:
-        require_targets(self.name, schema)
-        refuse_signal(self.name, schema)
+    def check_limits(self, schema: Schema) -> None:
         if not _is_small_table(schema):
             raise InvalidParameter(
                 f"family {self.name} takes a plain table with at most {_MOST_NUMBERS} numbers, "
@@ -53,8 +51,8 @@ class GaussianProcess(Family):
     def build(self, params: Params, schema: Schema) -> Network:
         return ProcessNetwork(params, schema)
 
-    def joint(self, networks: Sequence[Any]) -> Joint:
-        return by_shape(networks, lambda network: len(network.anchors), Processes)
+    def joint(self, members: Sequence[Any]) -> Joint:
+        return by_shape(members, lambda network: len(network.anchors), Processes)
 
 
 def _is_small_table(schema: Schema) -> bool:

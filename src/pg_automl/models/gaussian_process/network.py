@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Params, RowSample, Solvable
+from pg_automl.models.family import Network, Params, RowSample
 from pg_automl.models.gaussian_process import regression
 from pg_automl.models.gaussian_process.anchors import synthetic_anchors
 from pg_automl.models.tabular import OneHot, gathered
@@ -32,7 +32,7 @@ _VALUE_SHARE = 0.1
 """The part of a number's distance that is in its value. The rest is in its rank."""
 
 
-class ProcessNetwork(Solvable):
+class ProcessNetwork(Network):
     """A number is compared by its value and by its rank, cut into `pieces` consecutive ranges.
 
     With several pieces, distance grows like the gap in rank and not its square, which lets the
@@ -63,7 +63,7 @@ class ProcessNetwork(Solvable):
     def forward(self, batch: Batch) -> Tensor:
         return Processes([self])(batch)[0]
 
-    def solve(self, rows: RowSample) -> Iterator[None]:
+    def learn(self, rows: RowSample) -> Iterator[None]:
         device = self.scale.device
         head = self.schema.heads[0]
         numbers, categories, targets, weights = yield from gathered(rows)

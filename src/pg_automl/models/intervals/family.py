@@ -17,8 +17,8 @@ from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import Forest, joined
-from pg_automl.models.trees.refusals import check_data
-from pg_automl.models.trees.sizes import encoded_columns
+from pg_automl.models.trees.limits import check_width
+from pg_automl.models.trees.sizes import encoded_columns, smallest_leaf
 
 _MOST_OUTPUTS = 500
 _MOST_CHANNELS = 1024
@@ -31,7 +31,7 @@ _READING_COST = 10_000
 """Those sorts take as long as about so many multiply-adds."""
 
 
-class Intervals(Family):
+class IntervalForests(Family):
     name = "intervals"
     uses_optimizer = False
     parameters = {
@@ -41,7 +41,7 @@ class Intervals(Family):
         "n_estimators": Parameter(int, 15, low=1, high=1000),
         "max_features": Parameter(float, 0.05, low=1e-6, high=1),
         "max_depth": Parameter(int, 32, low=1, high=MAX_TREE_DEPTH),
-        "min_samples_leaf": Parameter(int, 1, low=1),
+        "min_samples_leaf": Parameter(int, low=1),
         "sharpness": Parameter(float, 1.8, low=0.1, high=20),
         **CATEGORY_PARAMETERS,
     }
@@ -49,10 +49,10 @@ class Intervals(Family):
     def learner(self, params: Params) -> str:
         return "bagging"
 
-    def check(self, schema: Schema) -> None:
-        check_data(self.name, schema, _MOST_OUTPUTS)
-        if not (signal := schema.signal):
-            raise InvalidParameter("family intervals needs a signal", "Use family trees.")
+    def check_limits(self, schema: Schema) -> None:
+        check_width(self.name, schema, _MOST_OUTPUTS)
+        signal = schema.signal
+        assert signal, "the family needs a signal"
         for what, count, most in (
             ("channels", signal.channels, _MOST_CHANNELS),
             ("values in a typical signal", signal.median * signal.channels, _MOST_READINGS),
@@ -68,19 +68,18 @@ class Intervals(Family):
         check_loss(self.name, settings, usual_loss(schema))
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
+        least = smallest_leaf(schema)
         return [
             Grids({
                 "interval_depth": [2, 4, 6],
                 "most_quantiles": 1000,
                 "max_features": [0.01, 0.2, "log"],
-                "min_samples_leaf": [1, 2, 4],
+                "min_samples_leaf": [least, 2 * least, 4 * least],
             })
         ]  # fmt: skip
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        try:
-            self.check(schema)
-        except InvalidParameter:
+        if not self.accepts(schema):
             return ()
         return [
             Grids({"interval_depth": 4, "most_quantiles": 1000, "max_features": 0.1}),
@@ -95,8 +94,8 @@ class Intervals(Family):
         features = _features(params, schema)
         return Forest(schema, features, features.width, True, params["sharpness"])
 
-    def joint(self, networks: Sequence[Network]) -> Callable[[Batch], Tensor]:
-        return joined(networks)
+    def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
+        return joined(members)
 
     def most_rows(self, params: Params, schema: Schema) -> int:
         features = _features(params, schema)

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.families import KERAS
 from pg_automl.common.schema import Schema
-from pg_automl.hyperparameters.config import KERAS
 from pg_automl.models.family import Family, Grids, Link, Network, Params
 from pg_automl.models.keras.graph import Graph
 from pg_automl.models.keras.layer import OpenShape, Shape
@@ -76,10 +75,6 @@ class Keras(Family):
         with contextlib.suppress(OpenShape):  # `build` has the data's shapes, and checks the rest
             signature(params)
         return dict(params)
-
-    def check(self, schema: Schema) -> None:
-        if schema.embeds:
-            raise InvalidParameter("a Keras model needs a target, so the task cannot be embedding")
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return [Grids()]

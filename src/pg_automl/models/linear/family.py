@@ -7,7 +7,7 @@ from typing import Any
 
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.models.checks import check_loss, is_table, refuse_signal, require_targets, usual_loss
+from pg_automl.models.checks import check_loss, is_table, usual_loss
 from pg_automl.models.family import Family, Grids, Network, Params
 from pg_automl.models.joining import Joint, by_shape
 from pg_automl.models.linear.network import LinearNetwork, together
@@ -27,10 +27,6 @@ class Linear(Family):
     def learner(self, params: Params) -> str:
         return "closed_form"
 
-    def check(self, schema: Schema) -> None:
-        require_targets(self.name, schema)
-        refuse_signal(self.name, schema)
-
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:
         check_loss(self.name, settings, usual_loss(schema))
 
@@ -48,8 +44,8 @@ class Linear(Family):
     def build(self, params: Params, schema: Schema) -> Network:
         return LinearNetwork(params, schema)
 
-    def joint(self, networks: Sequence[Any]) -> Joint:
-        return by_shape(networks, lambda network: len(network.bins.columns), together)
+    def joint(self, members: Sequence[Any]) -> Joint:
+        return by_shape(members, lambda network: len(network.bins.columns), together)
 
 
 def _bin_counts(schema: Schema) -> list[int]:

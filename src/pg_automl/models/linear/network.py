@@ -10,7 +10,7 @@ from torch import Tensor
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
-from pg_automl.models.family import Params, RowSample, Solvable
+from pg_automl.models.family import Network, Params, RowSample
 from pg_automl.models.joining import Joint
 from pg_automl.models.linear.solver import Entropy, Regression, Squares, principal_axes
 from pg_automl.models.tabular import OneHot, flat_numbers, flat_size, gathered
@@ -24,7 +24,7 @@ _MOST_WORK = 2**29
 """Multiply-adds in predicting the sample."""
 
 
-class LinearNetwork(Solvable):
+class LinearNetwork(Network):
     weight: Tensor
     bias: Tensor
 
@@ -43,7 +43,7 @@ class LinearNetwork(Solvable):
         inputs = self._inputs(flat_numbers(batch), batch.categories)
         return torch.addmm(self.bias, inputs, self.weight)
 
-    def solve(self, rows: RowSample) -> Iterator[None]:
+    def learn(self, rows: RowSample) -> Iterator[None]:
         device = self.weight.device
         numbers, categories, targets, weights = yield from gathered(rows)
         self.cpu()

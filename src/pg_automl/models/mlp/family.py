@@ -9,7 +9,7 @@ from typing import Any
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.activations import activation_parameter
-from pg_automl.models.checks import is_table, refuse_signal, require_targets
+from pg_automl.models.checks import is_table
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.joining import Joint, by_shape
 from pg_automl.models.mlp import portfolio
@@ -37,10 +37,6 @@ class Mlp(Family):
         "init": Parameter(str, "torch", choices=("torch", "he")),
         "sliding_dropout": Parameter(bool, False),
     }
-
-    def check(self, schema: Schema) -> None:
-        require_targets(self.name, schema)
-        refuse_signal(self.name, schema)
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         rows = schema.rows
@@ -92,7 +88,7 @@ class Mlp(Family):
         plain = params["norm"] == "none" and params["activation"] in DERIVATIVES
         return PlainMlpStack if plain else MlpStack
 
-    def joint(self, networks: Sequence[Any]) -> Joint:
+    def joint(self, members: Sequence[Any]) -> Joint:
         def shape(network: MlpNetwork) -> Hashable:
             keys = (key for key, parameter in self.parameters.items() if not parameter.per_member)
             return tuple(network.params[key] for key in keys)
@@ -100,7 +96,7 @@ class Mlp(Family):
         def run(group: Sequence[MlpNetwork]) -> Joint:
             return JointMlp(group) if can_join(group[0]) else Family.joint(self, group)
 
-        return by_shape(networks, shape, run)
+        return by_shape(members, shape, run)
 
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         return {"layer": ("extra_layers", 1)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.signal_net import space
@@ -32,27 +31,11 @@ class SignalNet(Family):
             for key, default in DEFAULTS[given["preset"]].items()
         }
 
-    def check(self, schema: Schema) -> None:
-        if schema.signal is None:
-            raise InvalidParameter(
-                "signal_net needs a signal, and the data has none",
-                "Give signal_table, or a feature that is an array of readings; or use family mlp.",
-            )
-        if schema.image:
-            raise InvalidParameter(
-                "signal_net cannot read an image", "Exclude that column, or use family cnn."
-            )
-        if schema.embeds:
-            raise InvalidParameter(
-                "signal_net needs a target", "For an embedding, use gmvae or seq_autoencoder."
-            )
-
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return space.arms(schema, given)
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        suits = schema.signal and not schema.image and not schema.embeds
-        return space.portfolio(schema) if suits else ()
+        return space.portfolio(schema) if self.accepts(schema) else ()
 
     def exploration(self, schema: Schema) -> Sequence[Grids]:
         return space.exploration(schema)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.models.trees.tensors import require, require_finite, require_indices
+from pg_automl.models.trees.tensors import Trees, require, require_finite, require_indices
 
 CATEGORY_PARAMETERS = {
     "max_cat_to_onehot": Parameter(int, 0, low=0, high=256),
@@ -56,6 +57,29 @@ class CategoryTables(NamedTuple):
             return self.tables.index_select(0, places.flatten()).view_as(places)
 
         return encode
+
+    def coarsened(self, counts: Sequence[int], trees: Trees, first: int) -> CategoryTables:
+        """Return tables that give the same paths down `trees`, and tell no more than that.
+
+        The exact mean of a rare category would be a row's target, as would the difference between
+        two folds' means. So each value moves up to the next threshold of its column. `first` is
+        the trees' index of the first encoded column.
+        """
+        if not len(self.sources):
+            return self
+        is_split = ~trees.is_leaf()
+        features = trees.features[is_split].numpy()
+        order = np.argsort(features)
+        bounds = np.searchsorted(features[order], first + np.arange(len(self.sources)))
+        by_column = np.split(trees.thresholds[is_split].numpy()[order], bounds)[1:]
+        exact = self.tables.split(self._sizes(counts).tolist())
+        tables = []
+        for table, used in zip(exact, by_column, strict=True):
+            thresholds = np.unique(used)
+            above_all = 2 * np.abs(thresholds).max(initial=0) + 1
+            steps = np.append(thresholds, above_all).astype(np.float32)
+            tables.append(torch.from_numpy(steps[np.searchsorted(thresholds, table.numpy())]))
+        return CategoryTables(self.sources, torch.cat(tables))
 
     def _sizes(self, counts: Sequence[int]) -> Tensor:
         return torch.tensor(counts, dtype=torch.int64)[self.sources]

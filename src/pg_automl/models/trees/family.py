@@ -7,17 +7,16 @@ from typing import Any
 
 from torch import Tensor
 
-from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.limits import MAX_TREE_DEPTH
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import check_loss, refuse_signal
+from pg_automl.models.checks import check_loss
 from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network, Params
 from pg_automl.models.trees import sizes, spaces
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import STEP_COST, Forest, joined
-from pg_automl.models.trees.refusals import check_data
+from pg_automl.models.trees.limits import check_width
 
 _MOST_OUTPUTS = 100
 """Every round grows a tree for each."""
@@ -41,7 +40,7 @@ LIGHTGBM_PARAMETERS = {
 """Those that LightGBM's booster is given as they are."""
 
 
-class TreesFamily(Family):
+class BoostedForests(Family):
     name = "trees"
     uses_optimizer = False
     gains_from_bagging = True
@@ -56,9 +55,8 @@ class TreesFamily(Family):
     def learner(self, params: Params) -> str:
         return "boosting"
 
-    def check(self, schema: Schema) -> None:
-        check_data(self.name, schema, _MOST_OUTPUTS)
-        refuse_signal(self.name, schema)
+    def check_limits(self, schema: Schema) -> None:
+        check_width(self.name, schema, _MOST_OUTPUTS)
 
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:
         losses = ["mse", "mae", "huber", "poisson", "binary"]
@@ -70,9 +68,7 @@ class TreesFamily(Family):
         return [Grids(model) for model in spaces.ranges(schema)]
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        try:
-            self.check(schema)
-        except InvalidParameter:
+        if not self.accepts(schema):
             return ()
         return [Grids(model) for model in spaces.portfolio(schema)]
 
@@ -83,8 +79,8 @@ class TreesFamily(Family):
     def build(self, params: Params, schema: Schema) -> Network:
         return Forest(schema, _numbers, schema.numbers)
 
-    def joint(self, networks: Sequence[Network]) -> Callable[[Batch], Tensor]:
-        return joined(networks)
+    def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
+        return joined(members)
 
     def most_rows(self, params: Params, schema: Schema) -> int:
         return sizes.boosted_rows(params, schema)

@@ -64,6 +64,7 @@ class Forest(Network):
     def having(self, trees: Trees, categories: CategoryTables, base: Tensor) -> Forest:
         """A forest of this kind, with these tensors."""
         forest = Forest(self.schema, self.inputs, self.width, self.averaged, self.sharpness)
+        categories = categories.coarsened(self.schema.categories, trees, self.width)
         forest.load_state_dict(trees._asdict() | categories._asdict() | {"base": base})
         return forest
 

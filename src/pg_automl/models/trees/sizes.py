@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Params
+from pg_automl.models.member import FEWEST_ROWS_IN_A_MEAN
 from pg_automl.models.trees.categories import MEAN_COLUMNS
 
 _MOST_ROWS = 2_000_000
@@ -20,6 +21,11 @@ _TREE_SECONDS, _ROW_SECONDS, _CELL_SECONDS, _BIN_SECONDS = 1e-4, 3e-8, 2e-9, 1e-
 def scored_outputs(schema: Schema) -> int:
     """Trees in a round. Of two classes, only the second has a score."""
     return 1 if schema.classifies and schema.outputs == 2 else schema.outputs
+
+
+def smallest_leaf(schema: Schema) -> int:
+    """Return the fewest rows in a leaf by default. A leaf of numbers stores its rows' mean."""
+    return 1 if schema.classifies else FEWEST_ROWS_IN_A_MEAN
 
 
 def encoded_columns(params: Params, schema: Schema) -> int:

@@ -5,45 +5,73 @@ from __future__ import annotations
 from typing import Any
 
 from pg_automl.common.schema import Schema
-from pg_automl.models.trees.sizes import scored_outputs
+from pg_automl.models.trees.sizes import scored_outputs, smallest_leaf
 
-_SCARCE_ROWS, _LARGE_ROWS = 50, 100_000
+_SCARCE_ROWS = 50
+"""With fewer rows to a class, the best threshold is mostly luck, and a random one does as well."""
+_LARGE_ROWS = 100_000
+"""Beyond this a round is dear enough that fewer and longer steps pay."""
 
 
 def portfolio(schema: Schema) -> list[dict[str, Any]]:
-    """Unlike one another, since that is what an ensemble gains from."""
-    leaves, pace = _leaves(schema), _pace(schema)
-    least = min(max(schema.rows // 150, 2), 20)
+    """Return models that are unlike one another, since that is what an ensemble gains from."""
+    leaves = _leaves(schema)
+    smallest = max(smallest_leaf(schema), 2)
+    least = min(max(schema.rows // 150, smallest), 20)
+    few = _share(schema, 0.25)
 
     def model(rate: float, rounds: int, **keys: Any) -> dict[str, Any]:
         own = {"num_leaves": leaves, "min_data_in_leaf": least, "lambda_l2": 1.0}
-        paced = {"learning_rate": round(min(rate * pace, 0.5), 3)}
+        paced = {"learning_rate": round(min(rate * _pace(schema), 0.5), 3)}
         return _shared(schema, rounds) | paced | own | keys
 
-    few = _share(schema, 0.25)
     plain = model(0.07, 40, feature_fraction=_share(schema, 0.5), bagging_fraction=0.9)
-    random = model(0.09, 55, extra_trees=True, num_leaves=2 * leaves, min_data_in_leaf=2,
-                   feature_fraction=_share(schema, 0.6))  # fmt: skip
-    # With few rows to a class, the best threshold is mostly luck.
+    random = model(
+        0.09,
+        55,
+        extra_trees=True,
+        num_leaves=2 * leaves,
+        min_data_in_leaf=smallest,
+        feature_fraction=_share(schema, 0.6),
+    )
+    shallow = model(
+        0.08,
+        80,
+        num_leaves=max(leaves // 3, 4),
+        feature_fraction=few,
+        min_data_in_leaf=max(least // 2, smallest),
+        max_cat_to_onehot=8,
+    )
+    like_a_random_forest = model(
+        0.03,
+        50,
+        num_leaves=3 * leaves,
+        min_data_in_leaf=3,
+        bagging_fraction=0.6,
+        feature_fraction_bynode=few,
+    )
+    regularised = model(
+        0.04,
+        70,
+        num_leaves=2 * leaves,
+        min_data_in_leaf=2 * least,
+        lambda_l2=10.0,
+        feature_fraction=_share(schema, 0.35),
+        bagging_fraction=0.8,
+    )
     scarce = schema.classifies and schema.rows < _SCARCE_ROWS * schema.outputs
-    return [
-        *((random, plain) if scarce else (plain, random)),
-        model(0.08, 80, num_leaves=max(leaves // 3, 4), feature_fraction=few,
-              min_data_in_leaf=max(least // 2, 2), max_cat_to_onehot=8),
-        # Many slow, large and unlike trees: near to a random forest.
-        model(0.03, 50, num_leaves=3 * leaves, min_data_in_leaf=3, bagging_fraction=0.6,
-              feature_fraction_bynode=few),
-        model(0.04, 70, num_leaves=2 * leaves, min_data_in_leaf=2 * least, lambda_l2=10.0,
-              feature_fraction=_share(schema, 0.35), bagging_fraction=0.8),
-    ]  # fmt: skip
+    first = [random, plain] if scarce else [plain, random]
+    return [*first, shallow, like_a_random_forest, regularised]
 
 
 def ranges(schema: Schema) -> list[dict[str, Any]]:
-    leaves, pace = _leaves(schema), _pace(schema)
+    leaves = _leaves(schema)
+    pace = _pace(schema)
+    smallest = smallest_leaf(schema)
     model = _shared(schema, 60) | {
         "learning_rate": [round(0.025 * pace, 3), round(min(0.15 * pace, 0.5), 3), "log"],
         "num_leaves": [max(leaves // 4, 3), 4 * leaves, "log"],
-        "min_data_in_leaf": [1, min(max(schema.rows // 20, 3), 100), "log"],
+        "min_data_in_leaf": [smallest, min(max(schema.rows // 20, smallest + 2), 100), "log"],
         "feature_fraction": [min(_share(schema, 0.15), 0.6), 1.0, "log"],
         "bagging_fraction": [0.6, 1.0, "linear"],
         "lambda_l2": [0.01, 30.0, "log"],

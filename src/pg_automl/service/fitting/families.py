@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, choose
+from pg_automl.common.families import AUTO, FAMILIES
 from pg_automl.common.layout import Notice
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters import grids
@@ -15,10 +16,8 @@ from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Dimension
-from pg_automl.models.registry import FAMILIES, default_family, family_named
+from pg_automl.models.registry import default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
-
-AUTO = "auto"
 
 
 @dataclass(frozen=True)

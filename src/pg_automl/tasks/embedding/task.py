@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.families import FAMILIES
 from pg_automl.tasks.task import Task, TaskArguments
 
 
@@ -10,7 +11,7 @@ class Embedding(Task):
     """It may be given targets, which guide what the embedding keeps."""
 
     name = "embedding"
-    implied_by = ("seq_autoencoder", "gmvae")
+    implied_by = tuple(name for name, able in FAMILIES.items() if able.learns == ("embedding",))
     predicts_targets = False
     function = "automl_embed"
     purpose = "Embeds the signals of {source}."

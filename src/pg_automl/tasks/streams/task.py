@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from pg_automl.common.errors import InvalidParameter, shown
+from pg_automl.common.families import AUTO, FAMILIES
 from pg_automl.common.layout import Column, Layout, Notice, Preparation
 from pg_automl.common.limits import MAX_WINDOW, check_limit
 from pg_automl.tasks.task import Task
-
-_WINDOW_FAMILIES = {"signal_net", "intervals"}
-_FAMILIES = {"auto", "baseline", "linear", "trees", "mlp", "gaussian_process", "module"}
 
 
 class DerivedTask(Task):
@@ -36,7 +34,7 @@ def check_stream(layout: Layout, how: Preparation, whole_windows: bool) -> None:
     check_limit("window_size", how.window_size or 0, MAX_WINDOW, hint)
     if layout.readings:
         raise InvalidParameter("signal_table cannot be given for a stream, or for anomalies")
-    unable = set(how.families) - (_WINDOW_FAMILIES if whole_windows else _FAMILIES)
+    unable = set(how.families) - _stream_families(whole_windows)
     if unable:
         beside = " beside a family that reads whole windows" if whole_windows else ""
         raise InvalidParameter(
@@ -44,6 +42,15 @@ def check_stream(layout: Layout, how: Preparation, whole_windows: bool) -> None:
             "Use linear, trees, mlp or gaussian_process; or leave family out. For a class or a "
             "number, signal_net and intervals can take their place.",
         )
+
+
+def _stream_families(whole_windows: bool) -> set[str]:
+    supervised = {name: able for name, able in FAMILIES.items() if "numbers" in able.learns}
+    if whole_windows:
+        return {name for name, able in supervised.items() if able.needs == "signal"}
+    return {AUTO} | {
+        name for name, able in supervised.items() if able.reads_tables or able.needs == "history"
+    }
 
 
 def key_names(layout: Layout) -> list[str]:

@@ -10,10 +10,10 @@ from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import Learner
 
 _LEARNERS = {
-    "gradient": "gradient.Cohort",
-    "closed_form": "closed_form.ClosedForm",
-    "boosting": "boosting.Boosting",
-    "bagging": "bagging.Bagging",
+    "gradient": "gradient:Cohort",
+    "closed_form": "closed_form:ClosedForm",
+    "boosting": "boosting:Boosting",
+    "bagging": "bagging:Bagging",
 }
 
 

@@ -12,16 +12,16 @@ import torch
 from pg_automl.common.limits import MAX_FOREST_VALUES
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
-from pg_automl.models.family import Network
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.trees.categories import CategoryTables
+from pg_automl.models.trees.forest import Forest
 from pg_automl.models.trees.tensors import Trees
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.forest import ForestLearner
 from pg_automl.training.sampling import Memo
+from pg_automl.training.trees.feature_cache import CachedFeatures
 from pg_automl.training.trees.randomised import random_trees
-from pg_automl.training.trees.remembering import RememberedFeatures
 from pg_automl.training.trees.rows import TreeRows, training_rows
 
 
@@ -33,7 +33,7 @@ class Bagging(ForestLearner):
         self._rows: TreeRows | None = None
         features = cast(IntervalFeatures, self.forest.inputs)
         rows = sum(shard.units for shard in dataset.manifest.shards)
-        self.forest.inputs = RememberedFeatures.of(features, memo, rows)
+        self.forest.inputs = CachedFeatures.of(features, memo, rows)
 
     def advance(self, iteration: int, step: int) -> Iterator[int | None]:
         wanted, schema = self.params["n_estimators"], self.dataset.schema
@@ -59,7 +59,7 @@ class Bagging(ForestLearner):
             self.forest.check(trees, self._categories, self.forest.base)
             self._parts, self._count = [trees], int(state["count"])
 
-    def network(self) -> Network:
+    def member(self) -> Forest:
         trees = Trees.join(self._parts)
         trees = trees._replace(leaves=trees.leaves / max(self._count, 1))
         return self.forest.having(trees, self._categories, torch.zeros_like(self.forest.base))

@@ -1,6 +1,6 @@
 """What the loop asks of a way of learning.
 
-A learner advances its members' state, and turns that state into networks that predict. Positions,
+A learner advances its runs' state, and turns that state into members that predict. Positions,
 hopping, scoring, the weights to keep and halts are the loop's.
 
 Long work is a generator that yields about ten times a second. `yield` lets the loop park it in
@@ -22,14 +22,14 @@ from pg_automl.common.schema import Schema
 from pg_automl.data.dataset import Dataset
 from pg_automl.data.shards import Manifest
 from pg_automl.models.batch import Batch
-from pg_automl.models.family import Network, Params
+from pg_automl.models.family import BatchMember, Params
 from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training import phases
-from pg_automl.training.member import Member
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.registry import EVALUATION_RECIPES
+from pg_automl.training.run import Run
 from pg_automl.training.sampling import Memo, Sample, sampled_shards
 
 MULTIPLY_ADD_SECONDS = 1e-10
@@ -42,14 +42,14 @@ class Cost:
     widest: int
     """The most runs that one learner should take."""
     shared_seconds: float
-    member_seconds: float
+    run_seconds: float
 
-    def seconds(self, members: int) -> float:
-        return self.shared_seconds + members * self.member_seconds
+    def seconds(self, runs: int) -> float:
+        return self.shared_seconds + runs * self.run_seconds
 
 
 class Learner(ABC):
-    members: Sequence[Member]
+    runs: Sequence[Run]
     uses_gpu = False
     """Otherwise it is left to the CPU segments, where there are any."""
     data_parallel = False
@@ -81,26 +81,26 @@ class Learner(ABC):
         """The shards that must be sent to wherever the job runs, beside those of its phases."""
 
     @abstractmethod
-    def start(self, member: Member) -> Iterator[None] | None:
-        """Prepare a member that has no checkpoint. It may be a generator."""
+    def start(self, run: Run) -> Iterator[None] | None:
+        """Prepare a run that has no checkpoint. It may be a generator."""
 
     @abstractmethod
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:
         """Do a phase from `step` on."""
 
     @abstractmethod
-    def checkpoint(self, member: Member) -> dict[str, Any]:
+    def checkpoint(self, run: Run) -> dict[str, Any]:
         """Tensors and JSON values, from which `restore` carries on exactly."""
 
     @abstractmethod
-    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None: ...
+    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None: ...
 
     def refresh(self) -> None:  # noqa: B027
-        """Bring the members' networks up to date with what has been learnt."""
+        """Bring the runs' members up to date with what has been learnt."""
 
     @abstractmethod
     def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
-        """The networks' outputs: (members, rows, outputs). `places` says which rows these are."""
+        """Return the outputs, (runs, rows, outputs). `places` says which rows these are."""
 
 
 class SampleLearner(Learner):
@@ -109,9 +109,9 @@ class SampleLearner(Learner):
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         (self.job,) = jobs
         self.plan, self.dataset, self.memo = plan, dataset, memo
-        self.member = Member(plan, self.job, dataset)
-        self.member.adopt(EVALUATION_RECIPES)
-        self.members, self.settings = [self.member], self.member.settings
+        self.run = Run(plan, self.job, dataset)
+        self.run.adopt(EVALUATION_RECIPES)
+        self.runs, self.settings = [self.run], self.run.settings
         architecture = plan.architecture(self.job.config)
         self.params = family_named(architecture.family).resolve(architecture.params)
 
@@ -125,11 +125,11 @@ class SampleLearner(Learner):
 
     @abstractmethod
     def load(self, state: dict[str, Any]) -> None:
-        """Take back a `state`, among whose keys are now the member's own."""
+        """Take back a `state`, among whose keys are now the run's own."""
 
     @abstractmethod
-    def network(self) -> Network:
-        """What predicts with all that has been learnt. Its size may grow."""
+    def member(self) -> BatchMember:
+        """Return what predicts with all that has been learnt. Its size may grow."""
 
     @classmethod
     def seconds(cls, params: Params, schema: Schema) -> float | None:
@@ -161,21 +161,22 @@ class SampleLearner(Learner):
     def reads(cls, manifest: Manifest, job: Job) -> range:
         return sampled_shards(manifest)
 
-    def start(self, member: Member) -> None:
+    def start(self, run: Run) -> None:
         """Nothing: `advance` sets up what it needs."""
 
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:
-        self.member.steps = (clock - self.job.created) * self.settings["epochs"]
+        self.run.steps = (clock - self.job.created) * self.settings["epochs"]
         return self.advance(clock - self.job.created - 1, step)
 
-    def checkpoint(self, member: Member) -> dict[str, Any]:
+    def checkpoint(self, run: Run) -> dict[str, Any]:
         return self.state()
 
-    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None:
+    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None:
         self.load(checkpoint)
 
     def refresh(self) -> None:
-        self.member.network = self.network().to(self.dataset.device)
+        self.run.member = self.member()
+        self.run.member.move_to(self.dataset.device)
 
     def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
-        return self.member.network(batch)[None]
+        return self.run.member.predict(batch)[None]

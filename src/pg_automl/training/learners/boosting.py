@@ -9,8 +9,9 @@ from typing import Any
 from pg_automl.common.schema import Schema
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset
-from pg_automl.models.family import Network, Params
+from pg_automl.models.family import Params
 from pg_automl.models.trees.family import LIGHTGBM_PARAMETERS
+from pg_automl.models.trees.forest import Forest
 from pg_automl.models.trees.sizes import round_seconds
 from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Job
@@ -35,7 +36,9 @@ class Boosting(ForestLearner):
         self._patience = self.params["early_stopping_rounds"]
         guided = self.job.split is None and self._patience and dataset.manifest.validates(0)
         self._leading = 0 if guided else self.job.split
-        self._runs = {split: BoostedTrees(self.forest) for split in (self._leading, self.job.split)}
+        self._boosted = {
+            split: BoostedTrees(self.forest) for split in (self._leading, self.job.split)
+        }
         self._problems: dict[int | None, Problem] = {}
         self._lightgbm = {key: self.params[key] for key in LIGHTGBM_PARAMETERS}
 
@@ -47,7 +50,7 @@ class Boosting(ForestLearner):
         # Blocks depend on sizes alone, never on a clock, so that any run gives the same trees.
         affordable = int(_BLOCK_SECONDS / round_seconds(self.params, self.dataset.schema))
         size, rounds = min(max(affordable, 1), _BLOCK_ROUNDS), self.params["num_boost_round"]
-        leader, own = self._runs[self._leading], self._runs[self.job.split]
+        leader, own = self._boosted[self._leading], self._boosted[self.job.split]
         while step < rounds and not self.settled:
             yield from self._grow(self._leading, block := min(size, rounds - step))
             while own.rounds < leader.best_rounds and not own.finished:
@@ -57,23 +60,23 @@ class Boosting(ForestLearner):
                 yield step
 
     def state(self) -> dict[str, Any]:
-        return {"boosted": [run.state() for run in self._runs.values()]}
+        return {"boosted": [trees.state() for trees in self._boosted.values()]}
 
     def load(self, state: dict[str, Any]) -> None:
         with self.reading_checkpoint():
-            for run, stored in zip(self._runs.values(), state["boosted"], strict=True):
-                run.load(stored)
-        self.settled = self._runs[self._leading].finished
+            for trees, stored in zip(self._boosted.values(), state["boosted"], strict=True):
+                trees.load(stored)
+        self.settled = self._boosted[self._leading].finished
 
-    def network(self) -> Network:
-        return self._runs[self.job.split].forest()
+    def member(self) -> Forest:
+        return self._boosted[self.job.split].forest()
 
     def _grow(self, split: int | None, rounds: int) -> Iterator[None]:
         if split not in self._problems:
             self._problems[split] = yield from self._problem(split)
-        run = self._runs[split]
-        seed = derive(self.plan.seed, "boosting", self.job.key, self.job.run, run.rounds)
-        yield from run.grow(self._problems[split], rounds, self._lightgbm, self._patience, seed)
+        trees = self._boosted[split]
+        seed = derive(self.plan.seed, "boosting", self.job.key, self.job.run, trees.rounds)
+        yield from trees.grow(self._problems[split], rounds, self._lightgbm, self._patience, seed)
 
     def _problem(self, split: int | None) -> Generator[None, None, Problem]:
         key = ("binned", split, self.params["max_bin"], *self.encoding)

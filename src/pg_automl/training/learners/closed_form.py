@@ -1,4 +1,4 @@
-"""Networks that are solved for, once, and not trained."""
+"""Members that learn in one go, by their own `learn`."""
 
 from __future__ import annotations
 
@@ -11,45 +11,45 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.shards import Manifest
 from pg_automl.models import blobs
 from pg_automl.models.batch import Batch
-from pg_automl.models.building import check_size, outline, size_of
-from pg_automl.models.family import Network, RowSample, Solvable
+from pg_automl.models.building import check_size, outline
+from pg_automl.models.family import BatchMember, RowSample
 from pg_automl.scoring.class_weights import class_weights
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import Cost, SampleLearner
-from pg_automl.training.member import Member
+from pg_automl.training.run import Run
 
 
 class ClosedForm(SampleLearner):
     @classmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
-        check_size(size_of(outline(plan.architecture(job.config), manifest.encoder.schema)))
+        check_size(outline(plan.architecture(job.config), manifest.encoder.schema).size())
         return super().cost(plan, job, manifest, gpus)
 
-    def start(self, member: Member) -> None:
+    def start(self, run: Run) -> None:
         if self.job.initial:
             blob = (self.dataset.folder / self.job.initial).read_bytes()
-            member.network.inherit(blobs.unpack("set of weights", blob)["weights"])
+            run.member.inherit(blobs.unpack("set of weights", blob)["weights"])
             self.settled = True
 
     def advance(self, iteration: int, step: int) -> Iterator[None]:
         if self.settled:
             return
-        network, job = self.member.network, self.job
-        assert isinstance(network, Solvable)
+        member = self.run.member
+        job = self.job
         torch.default_generator.manual_seed(derive(self.plan.seed, "initialise", job.key, job.run))
-        yield from torch.no_grad()(network.solve)(_Rows(self, network.most_rows))
+        yield from torch.no_grad()(member.learn)(_Rows(self, member.most_rows))
         self.settled = True
 
     def state(self) -> dict[str, Any]:
-        return {"network": self.member.network.state_dict()}
+        return {"network": self.run.member.state()}
 
     def load(self, state: dict[str, Any]) -> None:
-        self.member.network.load_state_dict(state["network"])
+        self.run.member.load(state["network"])
         self.settled = True
 
-    def network(self) -> Network:
-        return self.member.network
+    def member(self) -> BatchMember:
+        return self.run.member
 
 
 class _Rows(RowSample):

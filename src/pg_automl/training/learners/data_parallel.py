@@ -77,8 +77,8 @@ class SharedCohort(Cohort):
 
     def _changed(self) -> list[Tensor]:
         """What a helper must be told. At first that is also what the optimizer never changes."""
-        found = [self._flat, *(m.loss_scale for m in self.members if m.loss_scale is not None)]
-        for network in () if self._introduced else (member.network for member in self.members):
+        found = [self._flat, *(run.loss_scale for run in self.runs if run.loss_scale is not None)]
+        for network in () if self._introduced else (run.network for run in self.runs):
             frozen = (weight.data for weight in network.parameters() if not weight.requires_grad)
             found += itertools.chain(frozen, network.buffers())
         self._introduced = True

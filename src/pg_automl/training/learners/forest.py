@@ -13,7 +13,7 @@ from pg_automl.models.trees.forest import Forest
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import SampleLearner
-from pg_automl.training.member import Member
+from pg_automl.training.run import Run
 from pg_automl.training.sampling import Memo
 from pg_automl.training.trees.encoding import Encoding
 
@@ -23,12 +23,12 @@ class ForestLearner(SampleLearner):
         super().__init__(plan, jobs, dataset, memo)
         family = family_named(plan.architecture(self.job.config).family)
         family.check_settings(self.settings, dataset.schema)
-        self.forest = cast(Forest, self.member.network)
+        self.forest = cast(Forest, self.run.member)
         """Of the kind to be grown, with no trees."""
         self.most_rows = family.most_rows(self.params, dataset.schema) or dataset.schema.rows
         self.encoding = Encoding(self.params["max_cat_to_onehot"], self.params["cat_smooth"])
 
-    def start(self, member: Member) -> None:
+    def start(self, run: Run) -> None:
         if self.job.initial:
             raise NotSupported("trees cannot start from an earlier model's weights")
 

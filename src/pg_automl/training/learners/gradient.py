@@ -19,7 +19,7 @@ from pg_automl.hyperparameters.metrics import custom_function
 from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models import blobs, whole_batch
 from pg_automl.models.batch import Batch
-from pg_automl.models.building import check_size, outline, size_of
+from pg_automl.models.building import check_size, outline
 from pg_automl.models.family import Differentiable, Embedder, Stack
 from pg_automl.models.registry import family_named
 from pg_automl.scoring.class_weights import balanced_draw
@@ -28,45 +28,45 @@ from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training import phases
-from pg_automl.training.gradient_member import GradientMember
+from pg_automl.training.gradient_run import GradientRun
 from pg_automl.training.graphs import StepGraph, can_capture
 from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
-from pg_automl.training.member import Member
 from pg_automl.training.optimizers import CohortAdam
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.recipes.registry import RECIPES
+from pg_automl.training.run import Run
 from pg_automl.training.sampling import Memo
 
-_STEP_SECONDS, _MEMBER_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
+_STEP_SECONDS, _RUN_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12
 _COPIES = 6
-"""Of its weights that a member needs: themselves, two gradients, two moments and the best."""
+"""Of its weights that a run needs: themselves, two gradients, two moments and the best."""
 _ACTIVATIONS_PER_ROOT = 4
 """A dense network of n weights keeps about this many times sqrt(n) values for each row."""
 _ROW_ALIGNMENT = 16
-"""So that a member's arithmetic does not depend on its place in the cohort."""
+"""So that a run's arithmetic does not depend on its place in the cohort."""
 
 
 class Cohort(Learner):
-    members: Sequence[GradientMember]
+    runs: Sequence[GradientRun]
     uses_gpu = data_parallel = True
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         self._plan, self._dataset, self._memo = plan, dataset, memo
-        self.members = [GradientMember(plan, job, dataset) for job in jobs]
-        first, self._device = self.members[0], dataset.device
+        self.runs = [GradientRun(plan, job, dataset) for job in jobs]
+        first, self._device = self.runs[0], dataset.device
         self.settings = first.settings
         architecture = plan.architecture(first.job.config)
         family = family_named(architecture.family)
         stacked = family.stack_type(family.resolve(architecture.params), dataset.schema)
         if self.settings["freeze"]:
             stacked = None  # a stacked form expects every weight in the buffer
-            for member in self.members:
-                freeze(member.network, self.settings["freeze"])
+            for run in self.runs:
+                freeze(run.network, self.settings["freeze"])
         weights, gradients = self._flatten()
         self.settled = not weights
-        networks = [member.network for member in self.members]
+        networks = [run.network for run in self.runs]
         self._stack = (stacked if stacked and weights else Stack)(networks, weights)
         if self._stack.batched:
             self._leaves = [weight.requires_grad_() for weight in weights.values()]
@@ -77,7 +77,7 @@ class Cohort(Learner):
         postprocessor = Postprocessor(
             dataset.manifest.encoder, first.network, self.settings["loss"]
         ).to(self._device, torch.float32)
-        settings = [member.settings for member in self.members]
+        settings = [run.settings for run in self.runs]
         self._criterion = Criterion(postprocessor, settings, dataset.manifest, self._device)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
@@ -86,7 +86,7 @@ class Cohort(Learner):
         exact = exact and not self._wants_losses
         self._direct = self._stack if exact and isinstance(self._stack, Differentiable) else None
         self._named_gradients = gradients
-        self._on_gradient = [hook for member in self.members for hook in member.on_gradient]
+        self._on_gradient = [hook for run in self.runs for hook in run.on_gradient]
         self._adam: CohortAdam | None = None
         self.graphs: dict[int, StepGraph] = {}
         """By the number of rows."""
@@ -95,20 +95,20 @@ class Cohort(Learner):
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
         architecture, schema = plan.architecture(job.config), manifest.encoder.schema
         family, settings = family_named(architecture.family), job.config.settings()
-        params, size = family.resolve(architecture.params), size_of(outline(architecture, schema))
+        params, size = family.resolve(architecture.params), outline(architecture, schema).size()
         check_size(size)
         phases.check_length(manifest, job.split, settings)
         rows = min(phases.batch_size(settings), schema.rows)
-        member_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
+        run_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
         stacks = family.stack_type(params, schema) is not None
         stacks &= not searches_lines(settings["optimizer"])
         steps = phases.epoch_steps(manifest, job.split, settings) * settings["epochs"]
         work = rows * (family.cost(params, schema) or size) + 10 * size
         work *= _GPU_MULTIPLY_ADD_SECONDS if gpus else MULTIPLY_ADD_SECONDS
         return Cost(
-            max(int(plan.cohort_bytes // member_bytes), 1) if stacks else 1,
+            max(int(plan.cohort_bytes // run_bytes), 1) if stacks else 1,
             steps * (_STEP_SECONDS + rows * schema.row_values * _READ_SECONDS),
-            steps * (_MEMBER_STEP_SECONDS + work),
+            steps * (_RUN_STEP_SECONDS + work),
         )
 
     @classmethod
@@ -123,33 +123,35 @@ class Cohort(Learner):
         return range(0 if job.state.checkpoint else 1)
 
     @torch.no_grad()
-    def start(self, member: Member) -> Iterator[None]:
-        job, dataset = member.job, self._dataset
+    def start(self, run: Run) -> Iterator[None]:
+        assert isinstance(run, GradientRun)
+        job = run.job
+        dataset = self._dataset
         if job.initial:
             stored = blobs.unpack("set of weights", (dataset.folder / job.initial).read_bytes())
-            member.network.inherit(stored["weights"])
+            run.network.inherit(stored["weights"])
             return
-        key, part = member.network.initialised() or (None, None)
+        key, part = run.network.initialised() or (None, None)
         if part is not None and (known := self._memo.get((key, job.split))):
             part.load_state_dict(known)
             return
         shard, size = dataset.shard(0), dataset.scoring_batch
         torch.default_generator.manual_seed(derive(self._plan.seed, "initialise", job.key, job.run))
         batches = functools.partial(shard.batches, shard.training(job.split), size)
-        yield from member.network.initialise(batches) or ()
+        yield from run.network.initialise(batches) or ()
         if part is not None:
             found = {name: value.clone() for name, value in part.state_dict().items()}
             self._memo.put((key, job.split), found, sum(value.nbytes for value in found.values()))
 
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int]:
         if self.settled:
-            for member in self.members:
-                member.steps += len(phase.steps)
+            for run in self.runs:
+                run.steps += len(phase.steps)
             return
         assert phase.shard is not None
         shard, settings = self._dataset.shard(phase.shard), self.settings
         size, path = phases.batch_size(settings), (clock, phase.epoch, phase.shard)
-        units = shard.training(self.members[0].job.split)
+        units = shard.training(self.runs[0].job.split)
         random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
         if settings["balanced_sampling"]:
             units = balanced_draw(random, units, shard.targets(units))
@@ -163,36 +165,36 @@ class Cohort(Learner):
                 yield index + 1 - phase.steps.start
         self._check_weights()
 
-    def checkpoint(self, member: Member) -> dict[str, Any]:
-        assert isinstance(member, GradientMember)
-        return {"network": member.network.state_dict(), "optimizer": member.optimizer.state()}
+    def checkpoint(self, run: Run) -> dict[str, Any]:
+        assert isinstance(run, GradientRun)
+        return {"network": run.network.state_dict(), "optimizer": run.optimizer.state()}
 
-    def restore(self, member: Member, checkpoint: dict[str, Any]) -> None:
-        assert isinstance(member, GradientMember)
-        member.network.load_state_dict(checkpoint["network"])
-        member.optimizer.load(checkpoint["optimizer"])
+    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None:
+        assert isinstance(run, GradientRun)
+        run.network.load_state_dict(checkpoint["network"])
+        run.optimizer.load(checkpoint["optimizer"])
 
     def predict(self, batch: Batch, places: np.ndarray) -> Tensor:
         return self._stack(batch)
 
     def step(self, batch: Batch, seed: int) -> None:
-        """`seed` fixes this step's noise, which all members share."""
+        """`seed` fixes this step's noise, which all runs share."""
         if self._device.type != "cpu" and (adam := self._cohort_adam()):
             self._step_together(adam, batch, seed)
         else:
             closure = functools.partial(self._backpropagate, batch, seed)
             closure()
-            for member in self.members:
-                member.optimizer.step(member.rate(), closure)
-        for member in self.members:
-            member.stepped()
+            for run in self.runs:
+                run.optimizer.step(run.rate(), closure)
+        for run in self.runs:
+            run.stepped()
 
     def _batches(self, shard: int, units: np.ndarray, size: int) -> Iterator[Batch]:
         return self._dataset.shard(shard).batches(units, size, training=True)
 
     def _cohort_adam(self) -> CohortAdam | None:
-        own: list[Any] = [member.optimizer for member in self.members]
-        if not self._adam or self._adam.own != own:  # a member that restarts has a new one
+        own: list[Any] = [run.optimizer for run in self.runs]
+        if not self._adam or self._adam.own != own:  # a run that restarts has a new one
             self._adam = (
                 CohortAdam(own, self._flat, self._gradient) if CohortAdam.suits(own) else None
             )
@@ -200,7 +202,7 @@ class Cohort(Learner):
         return self._adam
 
     def _step_together(self, adam: CohortAdam, batch: Batch, seed: int) -> None:
-        adam.prepare([member.rate() for member in self.members])
+        adam.prepare([run.rate() for run in self.runs])
 
         def step(rows: Batch, seed: int | None = None) -> None:
             self._backpropagate(rows, seed)
@@ -210,7 +212,7 @@ class Cohort(Learner):
             step(batch, seed)
             return
         if len(batch) not in self.graphs:
-            scales = [m.loss_scale for m in self.members if m.loss_scale is not None]
+            scales = [run.loss_scale for run in self.runs if run.loss_scale is not None]
             seeding = functools.partial(reseed, self._device)
             self.graphs[len(batch)] = StepGraph(step, seeding, [*adam.state, *scales])
         self.graphs[len(batch)](batch, seed)
@@ -222,10 +224,10 @@ class Cohort(Learner):
         return self._stack.batched and not custom and can_capture(self._device)
 
     def _check_weights(self) -> None:
-        """Find members that have diverged. This waits for the device."""
-        for member, finite in zip(self.members, self._flat.isfinite().all(1).tolist(), strict=True):
+        """Find runs that have diverged. This waits for the device."""
+        for run, finite in zip(self.runs, self._flat.isfinite().all(1).tolist(), strict=True):
             if not finite:
-                member.diverge("the weights")
+                run.diverge("the weights")
 
     def _backpropagate(self, batch: Batch, seed: int | None) -> Tensor:
         """Fill in the gradients, and return the losses if an optimizer may want them."""
@@ -247,19 +249,19 @@ class Cohort(Learner):
         if (rows := whole_batch.rows(len(batch))) != len(batch):
             losses = losses * (len(batch) / rows)
         scales = self._ones
-        if self.members[0].loss_scale is not None:
-            scales = torch.stack([m.loss_scale for m in self.members])  # type: ignore[misc]
+        if self.runs[0].loss_scale is not None:
+            scales = torch.stack([run.loss_scale for run in self.runs])  # type: ignore[misc]
         torch._foreach_copy_(self._gradients, _autograd(losses, self._leaves, scales))
         return losses
 
     def _losses(self, batch: Batch) -> Tensor:
-        first = self.members[0]
+        first = self.runs[0]
         if isinstance(first.network, Embedder):
             losses = self._stack.each(lambda _, n: n.loss(batch, first.epoch), self._device)
         else:
             losses = self._criterion(self._stack(batch).float(), batch)
         if self._penalised:
-            losses = losses + torch.stack([m.network.penalty() for m in self.members])  # type: ignore[misc]
+            losses = losses + torch.stack([run.network.penalty() for run in self.runs])  # type: ignore[misc]
         return losses.float()
 
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
@@ -270,26 +272,26 @@ class Cohort(Learner):
         )
 
     def _flatten(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Move all trainable weights into one buffer with a row per member, so that an optimizer
-        step is one kernel. Returns views of it and of its gradient, member first, by name."""
-        named = self.members[0].network.named_parameters()
+        """Move all trainable weights into one buffer with a row per run, so that an optimizer
+        step is one kernel. Returns views of it and of its gradient, run first, by name."""
+        named = self.runs[0].network.named_parameters()
         shapes = {name: parameter.shape for name, parameter in named if parameter.requires_grad}
         size = sum(shape.numel() for shape in shapes.values())
         padded = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
-        self._flat = torch.zeros(len(self.members), padded, device=self._device)
+        self._flat = torch.zeros(len(self.runs), padded, device=self._device)
         self._gradient = gradient = torch.zeros_like(self._flat)
         weights, gradients, start = {}, {}, 0
         for name, shape in shapes.items():
             span = slice(start, start + shape.numel())
-            weights[name] = self._flat[:, span].view(len(self.members), *shape).detach()
-            gradients[name] = gradient[:, span].view(len(self.members), *shape)
+            weights[name] = self._flat[:, span].view(len(self.runs), *shape).detach()
+            gradients[name] = gradient[:, span].view(len(self.runs), *shape)
             start = span.stop
-            for view, member in zip(weights[name], self.members, strict=True):
-                parameter = member.network.get_parameter(name)
+            for view, run in zip(weights[name], self.runs, strict=True):
+                parameter = run.network.get_parameter(name)
                 parameter.data = view.copy_(parameter.detach())
-        for index, member in enumerate(self.members):
-            member.attach(self._flat[index, :size], gradient[index, :size])
-            member.adopt(RECIPES)
+        for index, run in enumerate(self.runs):
+            run.attach(self._flat[index, :size], gradient[index, :size])
+            run.adopt(RECIPES)
         return weights, gradients
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pg_automl.training.gradient_member import GradientMember, StepRecipe
+from pg_automl.training.gradient_run import GradientRun, StepRecipe
 
 
 class Averaging(StepRecipe):
     """As in torch's `AveragedModel`, it starts from the weights after the first step, and leaves
     running statistics as they are."""
 
-    def __init__(self, member: GradientMember) -> None:
-        super().__init__(member)
-        self.state["average"] = member.weights.clone()
+    def __init__(self, run: GradientRun) -> None:
+        super().__init__(run)
+        self.state["average"] = run.weights.clone()
 
     @staticmethod
     def applies(settings: Mapping[str, Any]) -> bool:
@@ -24,16 +24,16 @@ class Averaging(StepRecipe):
         self.state["average"].copy_(state["average"])
 
     def after_step(self) -> None:
-        share = 1.0 if self.member.steps == 1 else 1 - self.settings["ema_decay"]
-        self.state["average"].lerp_(self.member.weights, share)
+        share = 1.0 if self.run.steps == 1 else 1 - self.settings["ema_decay"]
+        self.state["average"].lerp_(self.run.weights, share)
 
     def enter_scoring(self) -> None:
-        self._live = self.member.weights.clone()
-        self.member.weights.copy_(self.state["average"])
+        self._live = self.run.weights.clone()
+        self.run.weights.copy_(self.state["average"])
 
     def leave_scoring(self) -> None:
-        self.member.weights.copy_(self._live)
+        self.run.weights.copy_(self._live)
         del self._live
 
     def on_restart(self) -> None:
-        self.state["average"].copy_(self.member.weights)
+        self.state["average"].copy_(self.run.weights)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.hyperparameters.optimizers import searches_lines
-from pg_automl.training.gradient_member import GradientMember, StepRecipe
+from pg_automl.training.gradient_run import GradientRun, StepRecipe
 from pg_automl.training.optimizers import unflatten
 
 
@@ -17,11 +17,11 @@ class Penalties(StepRecipe):
     """L1 and L2, on matrices and kernels: biases and norms' scales go free. They never enter the
     autograd graph, so a stack needs to know nothing of them."""
 
-    def __init__(self, member: GradientMember) -> None:
-        super().__init__(member)
+    def __init__(self, run: GradientRun) -> None:
+        super().__init__(run)
         self._l1, self._l2 = self.settings["l1"], self.settings["l2"]
-        self._mask = torch.zeros_like(member.weights)
-        for part in unflatten(self._mask, member.shapes):
+        self._mask = torch.zeros_like(run.weights)
+        for part in unflatten(self._mask, run.shapes):
             part.fill_(part.ndim > 1)
 
     @staticmethod
@@ -29,14 +29,14 @@ class Penalties(StepRecipe):
         return bool(settings["l1"] or settings["l2"])
 
     def on_gradient(self) -> None:
-        weights, gradient = self.member.weights, self.member.gradient
+        weights, gradient = self.run.weights, self.run.gradient
         if self._l1:
             gradient.addcmul_(weights.sign(), self._mask, value=self._l1)
         if self._l2:
             gradient.addcmul_(weights, self._mask, value=2 * self._l2)
 
     def penalties(self) -> dict[str, Tensor]:
-        weights, found = self.member.weights, {}
+        weights, found = self.run.weights, {}
         if self._l1:
             found["l1_penalty"] = self._l1 * (weights.abs() @ self._mask)
         if self._l2:
@@ -52,7 +52,7 @@ class Clipping(StepRecipe):
         return bool(clipped) and not searches_lines(settings["optimizer"])
 
     def on_gradient(self) -> None:
-        gradient = self.member.gradient
+        gradient = self.run.gradient
         if largest := self.settings["clip_value"]:
             gradient.clamp_(-largest, largest)
         if longest := self.settings["clip_norm"]:

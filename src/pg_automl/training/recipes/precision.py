@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pg_automl.training.gradient_member import GradientMember, StepRecipe
+from pg_automl.training.gradient_run import GradientRun, StepRecipe
 
 _START, _LARGEST = 2.0**12, 2.0**24
 _GROWTH = 2 ** (1 / 1000)
@@ -17,9 +17,9 @@ class LossScaling(StepRecipe):
     """An overflow halves the scale and zeroes that gradient. Skipping the step instead, as
     `GradScaler` does, would need the host to wait for the device."""
 
-    def __init__(self, member: GradientMember) -> None:
-        super().__init__(member)
-        self.state["scale"] = member.loss_scale = member.weights.new_tensor(_START)
+    def __init__(self, run: GradientRun) -> None:
+        super().__init__(run)
+        self.state["scale"] = run.loss_scale = run.weights.new_tensor(_START)
 
     @staticmethod
     def applies(settings: Mapping[str, Any]) -> bool:
@@ -29,7 +29,7 @@ class LossScaling(StepRecipe):
         self.state["scale"].copy_(state["scale"])
 
     def on_gradient(self) -> None:
-        scale, gradient = self.state["scale"], self.member.gradient
+        scale, gradient = self.state["scale"], self.run.gradient
         finite = gradient.isfinite().all()
         gradient.div_(scale).masked_fill_(~finite, 0)
         scale.mul_(torch.where(finite, _GROWTH, 0.5)).clamp_(1, _LARGEST)

@@ -1,13 +1,13 @@
 """The recipes by name."""
 
-from pg_automl.training.gradient_member import StepRecipe
-from pg_automl.training.member import Recipe
+from pg_automl.training.gradient_run import StepRecipe
 from pg_automl.training.recipes.averaging import Averaging
 from pg_automl.training.recipes.gradient import Clipping, Penalties
 from pg_automl.training.recipes.precision import LossScaling
 from pg_automl.training.recipes.recent import RecentWeights
 from pg_automl.training.recipes.schedule import Schedule
 from pg_automl.training.recipes.watching import BestWeights, Convergence, EarlyStopping, Plateau
+from pg_automl.training.run import Recipe
 
 RECIPES: dict[str, type[Recipe]] = {
     "loss_scaling": LossScaling,

@@ -1,4 +1,4 @@
-"""The learning rate, as a function of a member's own step and its max_iterations."""
+"""The learning rate, as a function of a run's own step and its max_iterations."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pg_automl.training.gradient_member import StepRecipe
+from pg_automl.training.gradient_run import StepRecipe
 
 _ONE_CYCLE_RISE, _ONE_CYCLE_START, _ONE_CYCLE_END = 0.3, 1 / 25, 1 / 25e4
 _TRAPEZOID_WARMUP = 0.02
@@ -45,15 +45,15 @@ class Schedule(StepRecipe):
         return bool(shaped or settings["optimizer"].get("decay"))
 
     def rate(self) -> float:
-        member, settings = self.member, self.settings
-        step, total, name = member.steps, member.max_steps, settings["lr_schedule"]
+        run, settings = self.run, self.settings
+        step, total, name = run.steps, run.max_steps, settings["lr_schedule"]
         warmup = _TRAPEZOID_WARMUP * total if name == "trapezoid" else 0.0
         if settings["warmup_epochs"] is not None:
-            warmup = settings["warmup_epochs"] * member.epoch_steps
+            warmup = settings["warmup_epochs"] * run.epoch_steps
         if step < warmup:
             rate = min((step + 1) / warmup, 1.0)
         elif name == "exponential":
-            period = (settings["decay_epochs"] or _DECAY_EPOCHS) * member.epoch_steps
+            period = (settings["decay_epochs"] or _DECAY_EPOCHS) * run.epoch_steps
             periods = (
                 (step - warmup) // period if settings["staircase"] else (step - warmup) / period
             )

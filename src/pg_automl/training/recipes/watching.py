@@ -9,17 +9,17 @@ from pg_automl.common import serial
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.jobs import Evaluation
-from pg_automl.training.gradient_member import StepRecipe
-from pg_automl.training.member import Kept, Member, Recipe
+from pg_automl.training.gradient_run import StepRecipe
+from pg_automl.training.run import Kept, Recipe, Run
 
 _PLATEAU_RATE, _PLATEAU_EPOCHS = 0.1, 10
 
 
 class Watcher(Recipe):
-    def __init__(self, member: Member) -> None:
-        super().__init__(member)
-        self._training, self._metric = monitored(self.settings["monitor"] or member.plan.objective)
-        self._refit = member.job.split is None
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._training, self._metric = monitored(self.settings["monitor"] or run.plan.objective)
+        self._refit = run.job.split is None
         """A refit holds nothing out, and is already as long as suited its parent."""
         self.state["best"] = None
 
@@ -48,7 +48,7 @@ class EarlyStopping(Watcher):
             return
         self.state["waited"] += 1
         if self.state["waited"] >= self.settings["patience"]:
-            self.member.end("stopped")
+            self.run.end("stopped")
 
 
 class Convergence(Recipe):
@@ -59,7 +59,7 @@ class Convergence(Recipe):
         return settings["min_movement"] is not None
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        before, now = self.state.get("weights"), self.member.flat_weights().to("cpu", copy=True)
+        before, now = self.state.get("weights"), self.run.flat_weights().to("cpu", copy=True)
         self.state["weights"] = now
         if before is None or evaluation.epoch <= self.settings["start_epoch"]:
             return
@@ -67,15 +67,15 @@ class Convergence(Recipe):
             len(now) == len(before)
             and ((now - before).abs() <= self.settings["min_movement"]).all()
         ):
-            self.member.end("stopped")
+            self.run.end("stopped")
 
     def on_restart(self) -> None:
         self.state.clear()
 
 
 class Plateau(Watcher, StepRecipe):
-    def __init__(self, member: Member) -> None:
-        super().__init__(member)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self.state["rate"] = 1.0
 
     @staticmethod
@@ -86,15 +86,15 @@ class Plateau(Watcher, StepRecipe):
         return float(self.state["rate"])
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        member, settings, value = self.member, self.settings, self.value(evaluation)
+        run, settings, value = self.run, self.settings, self.value(evaluation)
         if value is None or evaluation.epoch < (settings["warmup_epochs"] or 0):
             return
-        wait = (settings["decay_epochs"] or _PLATEAU_EPOCHS) * member.epoch_steps
+        wait = (settings["decay_epochs"] or _PLATEAU_EPOCHS) * run.epoch_steps
         if self.beats_best(value, settings["min_delta"]):
-            self.state.update(best=value, since=member.steps)
-        elif member.steps - self.state["since"] >= wait:
+            self.state.update(best=value, since=run.steps)
+        elif run.steps - self.state["since"] >= wait:
             self.state["rate"] *= settings["decay_rate"] or _PLATEAU_RATE
-            self.state["since"] = member.steps
+            self.state["since"] = run.steps
 
 
 class BestWeights(Watcher):
@@ -105,8 +105,8 @@ class BestWeights(Watcher):
     may have kept other weights, which a run straight through would never have scored.
     """
 
-    def __init__(self, member: Member) -> None:
-        super().__init__(member)
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
         self._restoring = self.settings["restore_best"] and not self._refit
         self.state["progressed"] = False
 
@@ -119,7 +119,7 @@ class BestWeights(Watcher):
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         if self.beats_best(value := self.value(evaluation)):
-            kept = self.member.kept
+            kept = self.run.kept
             assert kept
             self.state.update(weights=kept.weights, held_out=kept.held_out)
             self.state.update(evaluation=serial.dump(evaluation), best=value, progressed=True)
@@ -132,11 +132,11 @@ class BestWeights(Watcher):
         self._offer()
         if self.state["progressed"]:
             self.state["progressed"] = False
-            self.member.restart(self.state["weights"])
+            self.run.restart(self.state["weights"])
         else:
-            self.member.end("stopped")
+            self.run.end("stopped")
         return True
 
     def _offer(self) -> None:
         evaluation = serial.load(Evaluation, self.state["evaluation"])
-        self.member.kept = Kept(evaluation, self.state["weights"], self.state.get("held_out"))
+        self.run.kept = Kept(evaluation, self.state["weights"], self.state.get("held_out"))

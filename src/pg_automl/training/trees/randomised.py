@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from pg_automl.common.limits import MAX_FOREST_VALUES
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Params
+from pg_automl.models.trees.sizes import smallest_leaf
 from pg_automl.models.trees.tensors import Trees
 from pg_automl.training.trees.rows import TreeRows
 
@@ -39,7 +40,7 @@ def random_trees(
             max_depth=params["max_depth"],
             max_features=params["max_features"],
             max_leaf_nodes=leaves if leaves < len(weights) else None,
-            min_samples_leaf=params["min_samples_leaf"],
+            min_samples_leaf=params["min_samples_leaf"] or smallest_leaf(schema),
             random_state=np.random.RandomState(np.random.PCG64([seed, columns[0]])),
         )
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):

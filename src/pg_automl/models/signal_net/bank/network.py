@@ -13,7 +13,7 @@ from torch.nn import functional
 from pg_automl.common.errors import LimitExceeded
 from pg_automl.common.schema import Head, Schema
 from pg_automl.models.batch import Batch, PaddedSignals, Signals
-from pg_automl.models.family import Params, RowSample, Solvable
+from pg_automl.models.family import Network, Params, RowSample
 from pg_automl.models.gaussian_process import regression
 from pg_automl.models.gaussian_process.anchors import synthetic_anchors
 from pg_automl.models.signal_net import inputs
@@ -96,7 +96,7 @@ class _Problem:
         return fit
 
 
-class Bank(Solvable):
+class Bank(Network):
     """Each head has its own relevances, and its own stretch of the anchors."""
 
     most_rows = 2**19
@@ -154,7 +154,7 @@ class Bank(Solvable):
             ]
             return torch.cat(outputs, dim=1).to(features) + self.intercept
 
-    def solve(self, rows: RowSample) -> Iterator[None]:
+    def learn(self, rows: RowSample) -> Iterator[None]:
         chosen = yield from self._choose(rows)
         yield from self._calibrate(chosen)
         features, targets, weights = yield from self._describe(chosen, rows)

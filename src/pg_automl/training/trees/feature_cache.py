@@ -15,17 +15,17 @@ _MOST_BYTES = 100 << 20
 
 
 @dataclass(frozen=True)
-class RememberedFeatures(IntervalFeatures):
+class CachedFeatures(IntervalFeatures):
     """A batch does not say which rows it holds, so a signal is known by its readings."""
 
     known: dict[bytes, Tensor] = field(compare=False, repr=False)
 
     @staticmethod
-    def of(features: IntervalFeatures, memo: Memo, rows: int) -> RememberedFeatures:
-        if not (remembered := memo.get(features)):
-            remembered = RememberedFeatures(*astuple(features), {})  # type: ignore[call-arg]
-            memo.put(features, remembered, min(4 * features.width * rows, _MOST_BYTES))
-        return remembered
+    def of(features: IntervalFeatures, memo: Memo, rows: int) -> CachedFeatures:
+        if not (cached := memo.get(features)):
+            cached = CachedFeatures(*astuple(features), {})  # type: ignore[call-arg]
+            memo.put(features, cached, min(4 * features.width * rows, _MOST_BYTES))
+        return cached
 
     def describe(self, padded: Tensor, lengths: Tensor) -> Tensor:
         signals = zip(padded.cpu().contiguous().numpy(), lengths.tolist(), strict=True)

@@ -1,19 +1,17 @@
-"""What no family of trees can do."""
+"""What no family of trees can take."""
 
 from __future__ import annotations
 
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
-from pg_automl.models.checks import require_targets
 
 _MOST_COLUMNS = 10_000
+"""Each split looks at a share of all columns, so a wider table suits a network better."""
 
 
-def check_data(family: str, schema: Schema, most_outputs: int) -> None:
-    require_targets(family, schema)
-    if schema.image:
-        raise InvalidParameter(f"family {family} cannot read an image", "Use family cnn.")
-    if schema.tensors or any(head.kind == "array" for head in schema.heads):
+def check_width(family: str, schema: Schema, most_outputs: int) -> None:
+    """Refuse too many columns or outputs, and the array targets of a packed table."""
+    if any(head.kind == "array" for head in schema.heads):
         raise InvalidParameter(f"family {family} cannot read a packed table", "Give its source.")
     outputs = "classes" if schema.classifies else "targets"
     columns = schema.numbers + len(schema.categories)

@@ -1,4 +1,4 @@
-"""A member that trains by gradient steps, and what a recipe may do to those steps."""
+"""A run that trains by gradient steps, and what a recipe may do to those steps."""
 
 from __future__ import annotations
 
@@ -8,21 +8,24 @@ from typing import Any
 from torch import Tensor
 
 from pg_automl.data.dataset import Dataset
+from pg_automl.models.family import Network
 from pg_automl.models.registry import family_named
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
-from pg_automl.training.member import Member, Recipe
 from pg_automl.training.optimizers import make_optimizer
 from pg_automl.training.phases import epoch_steps
+from pg_automl.training.run import Recipe, Run
 
 
-class GradientMember(Member):
+class GradientRun(Run):
     weights: Tensor
     """All trainable weights as one vector, whose memory the network's parameters share."""
     gradient: Tensor
 
     def __init__(self, plan: Plan, job: Job, dataset: Dataset) -> None:
         super().__init__(plan, job, dataset)
+        assert isinstance(self.member, Network), "only a network has gradients"
+        self.network = self.member
         family = family_named(plan.architecture(job.config).family)
         given = {k: v for k, v in self.settings["optimizer"].items() if v is not None}
         defaults = dict(family.optimizer_defaults(given["name"]))
@@ -32,7 +35,7 @@ class GradientMember(Member):
         self.loss_scale: Tensor | None = None
 
     def attach(self, weights: Tensor, gradient: Tensor) -> None:
-        """Take the rows of the cohort's buffers that now hold this member's weights."""
+        """Take the rows of the cohort's buffers that now hold this run's weights."""
         self.weights, self.gradient = weights, gradient
         weights.grad = gradient
         self.shapes = [p.shape for p in self.network.parameters() if p.requires_grad]
@@ -85,14 +88,14 @@ class StepRecipe(Recipe):
     """Override only the hooks that are needed: a step calls no others. None may wait for the
     device."""
 
-    member: GradientMember
+    run: GradientRun
 
     def rate(self) -> float:
         """A factor on the learning rate of the coming step."""
         return 1.0
 
     def on_gradient(self) -> None:
-        """`member.gradient` is ready, and may be changed."""
+        """`run.gradient` is ready, and may be changed."""
 
     def penalties(self) -> dict[str, Tensor]:
         """The terms whose slope `on_gradient` adds, by the names that evaluations give them."""

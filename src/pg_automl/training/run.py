@@ -1,4 +1,4 @@
-"""One run as a learner holds it: its network, its evaluations and the weights to keep."""
+"""One run as a learner holds it: its member, its evaluations and the weights to keep."""
 
 from __future__ import annotations
 
@@ -34,11 +34,12 @@ class Kept:
     held_out: HeldOut | None
 
 
-class Member:
+class Run:
     def __init__(self, plan: Plan, job: Job, dataset: Dataset) -> None:
         self.plan, self.job, self.settings = plan, job, job.config.settings()
         torch.default_generator.manual_seed(derive(plan.seed, "weights", job.key, job.run))
-        self.network = build(plan.architecture(job.config), dataset.schema).to(dataset.device)
+        self.member = build(plan.architecture(job.config), dataset.schema)
+        self.member.move_to(dataset.device)
         listed = (*(self.settings["metrics"] or ()), *(self.settings["weighted_metrics"] or ()))
         self.metrics = [plan.objective, *map(metric_named, listed)]
         if self.settings["monitor"]:
@@ -70,7 +71,7 @@ class Member:
 
     @contextlib.contextmanager
     def scored_weights(self) -> Iterator[None]:
-        """For as long as this lasts, the network has the weights that are scored and stored."""
+        """For as long as this lasts, the member has the weights that are scored and stored."""
         for recipe in self.recipes.values():
             recipe.enter_scoring()
         yield
@@ -80,11 +81,11 @@ class Member:
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of the weights as they are scored."""
         with self.scored_weights():
-            return {name: value.clone() for name, value in self.network.state_dict().items()}
+            return {name: value.clone() for name, value in self.member.state().items()}
 
     def flat_weights(self) -> Tensor:
         """All that learning changes, as one vector."""
-        return torch.cat([value.flatten().float() for value in self.network.state_dict().values()])
+        return torch.cat([value.flatten().float() for value in self.member.state().values()])
 
     def penalties(self) -> dict[str, Tensor]:
         """What training adds to the loss, by the names that evaluations give the terms."""
@@ -140,14 +141,14 @@ class Member:
 
 
 class Recipe:
-    """A small addition to a member's training. These hooks work with any learner.
+    """A small addition to a run's training. These hooks work with any learner.
 
     All that must outlive a pause goes in `state`, as tensors and JSON values.
     """
 
-    def __init__(self, member: Member) -> None:
-        self.member = member
-        self.settings = member.settings
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.settings = run.settings
         self.state: dict[str, Any] = {}
 
     @staticmethod
@@ -163,15 +164,15 @@ class Recipe:
     def leave_scoring(self) -> None: ...
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        """May end the run, with `member.end`."""
+        """May end the run, with `run.end`."""
 
     def keeps(self, evaluation: Evaluation) -> bool:
         """Whether the weights with these scores should replace those kept so far."""
         return True
 
     def recovers(self) -> bool:
-        """The member has diverged. True if this has put it right."""
+        """The run has diverged. True if this has put it right."""
         return False
 
     def on_restart(self) -> None:
-        """The member has gone back to earlier weights."""
+        """The run has gone back to earlier weights."""
