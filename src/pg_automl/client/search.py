@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pg_automl.client.database import ClientConnection, Rows, identifier, quote
 from pg_automl.common.errors import UndefinedTable, WrongType
+from pg_automl.database.names import table_parts
 from pg_automl.hyperparameters.metrics import direction
 
 
@@ -56,6 +57,8 @@ class Search:
                 "Pass the output table of automl_fit, with its _info and _summary beside it.",
             )
         self.summary: dict[str, Any] = found[0][0]
+        for role in ("source_table", "validation_table"):
+            self.summary[role] = _recalled(db, self.summary[role], schema)
         self.objective: str = self.summary["objective"]
 
     def leaderboard(self, limit: int | None) -> Rows[Trial]:
@@ -76,6 +79,14 @@ class Search:
             f" FROM {self.info} t ORDER BY mst_key"
         )
         return [row._asdict() for row in rows]
+
+
+def _recalled(db: ClientConnection, name: str | None, schema: str) -> str | None:
+    """Spell a table that a summary in `schema` names so that this session finds the same one."""
+    if name is None or len(table_parts(name, "input")) > 1:
+        return name
+    near = f"{quote(schema)}.{name.strip()}"
+    return name if db.locate(near) in (None, db.locate(name)) else near
 
 
 def progress(db: ClientConnection) -> Rows[Progress]:

@@ -129,8 +129,11 @@ class Database(ABC):
             if kind.startswith("bytea"):  # blobs are not worth compressing
                 self.query(f"ALTER TABLE {table} ALTER {quote(name)} SET STORAGE EXTERNAL")
         if comment:
-            literal = self.value("SELECT pg_catalog.quote_literal($1)", comment)
-            self.query(f"COMMENT ON TABLE {table} IS {literal}")
+            self.comment(table, comment)
+
+    def comment(self, table: Table, text: str) -> None:
+        literal = self.value("SELECT pg_catalog.quote_literal($1)", text)
+        self.query(f"COMMENT ON TABLE {table} IS {literal}")
 
     def create_as(self, table: Table, query: str) -> None:
         self._create(table, f"AS {query}")

@@ -26,6 +26,12 @@ SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = pg_catalog.to_regclass($1)::pg_catalog.oid
 """
+_FIRST_SCHEMA = """
+SELECT n.nspname
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relname = $1 AND n.nspname = ANY ($2)
+ORDER BY pg_catalog.array_position($2, n.nspname::pg_catalog.text) LIMIT 1
+"""
 _READABLE = """
 SELECT c.oid::pg_catalog.regclass::pg_catalog.text AS name
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -73,6 +79,36 @@ def existing_table(db: Database, text: str | None) -> Table:
         hint = suggest(text, (row["name"] for row in db.query(_READABLE)))
         raise UndefinedTable(f"table '{text}' does not exist", hint and hint.replace('""', '"'))
     return table
+
+
+def name_to_remember(db: Database, text: str | None, record: Table) -> str | None:
+    """Spell a table's name so that `remembered_table` finds it under any `search_path`.
+
+    It stays as it was typed, unless that leaves out a schema other than that of `record`.
+    """
+    if text is None:
+        return None
+    table = existing_table(db, text)
+    near = table.schema == record.schema or table.schema.startswith("pg_temp")
+    return text if near or len(table_parts(text, "input")) > 1 else qualified(db, table)
+
+
+def remembered_table(db: Database, text: str | None, schema: str) -> Table | None:
+    """Find the table that a record in `schema` names. The caller needs no right to it."""
+    try:
+        *schemas, name = table_parts(text, "input")
+    except InvalidParameter:  # a record is its owner's to edit
+        return None
+    path = db.value("SELECT pg_catalog.current_schemas(true)::pg_catalog.text[]")
+    if schemas == ["pg_temp"]:
+        schemas = [*schemas, *(each for each in path if each.startswith("pg_temp"))]
+    found = db.value(_FIRST_SCHEMA, name, schemas or [schema, *path])
+    return Table(found, name) if found else None
+
+
+def qualified(db: Database, table: Table) -> str:
+    """Spell its name with its schema, and with quotes only where they are needed."""
+    return str(db.value("SELECT pg_catalog.format('%I.%I', $1, $2)", table.schema, table.name))
 
 
 def output_table(db: Database, text: str | None) -> Table:

@@ -117,6 +117,20 @@ class Relation:
         return found[0] if found else None
 
 
+def inert(alias: str) -> str:
+    """SQL that is true of a row of `pg_class` if reading that table runs no code of its owner's.
+
+    The planner evaluates the constant parts of an index's or a statistic's expression.
+    """
+    return f"""{alias}.relkind = 'r' AND NOT pg_catalog.row_security_active({alias}.oid)
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_index
+                    WHERE indrelid = {alias}.oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL))
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_statistic_ext
+                    WHERE stxrelid = {alias}.oid AND stxexprs IS NOT NULL)
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute
+                    WHERE attrelid = {alias}.oid AND attgenerated = 'v')"""
+
+
 def _kind(base: str, category: str, dimensions: int) -> Form | None:
     name = base + "[]" * dimensions
     if name in JSON_TYPES or any(name in kind.types for kind in KINDS.values()):

@@ -70,6 +70,9 @@ def test_append_goes_by_name_and_leaves_the_users_columns(db):
     db.execute("ALTER TABLE out DROP confidence")
     with refused(db, "42703", 'no column "confidence"'):
         predict(db, "append")
+    with refused(db, "42804", "no output of pg_automl"):
+        predict(db, "replace")
+    db.execute("ALTER TABLE out ADD confidence float8")
     predict(db, "replace")
     assert rows(db, counts) == [(200, 200, 7)]
 

@@ -129,16 +129,21 @@ def test_a_history_keeps_so_many_weights(db):
         db.execute("SELECT automl_rollback('live')")
 
 
-def test_a_publication_that_cannot_be_recorded_warns_and_is_never_passed_over(db, login):
-    db.execute("SELECT automl_publish('good', 'live')")
+def test_a_publication_that_cannot_be_recorded_is_refused(db, login):
     db.execute("SELECT automl_publish('bad', 'live')")
-    deputy = login()
+    deputy = login("automl_user")
     db.execute(f"GRANT SELECT ON good TO PUBLIC; GRANT ALL ON live TO {deputy.info.user}")
-    with notices(deputy) as said:
-        deputy.execute("SELECT automl_publish('good', 'live')")
-    assert (origin(db), "WARNING" in said[0]) == ("good", True)
-    with refused(db, "55000", "no earlier model"):
-        db.execute("SELECT automl_rollback('live')")
+    for attempt in ("publish('good', 'live', force => true)", "promote('good', 'live', 'base')"):
+        with refused(db, "42501", "would be lost", "live_history"):
+            deputy.execute(f"SELECT automl_{attempt}")
+    assert origin(db) == "bad"
+    db.execute(f"GRANT SELECT, INSERT, UPDATE ON live_history TO {deputy.info.user}")
+    deputy.execute("SELECT automl_publish('good', 'live')")
+    db.execute("SELECT automl_rollback('live')")
+    assert origin(db) == "bad"
+    db.execute("DROP TABLE live_history; CREATE TABLE live_history AS SELECT 1 AS mine")
+    with refused(db, "42P07", "is another table"):
+        db.execute("SELECT automl_publish('good', 'live')")
 
 
 def test_from_python_with_a_serving_table_of_the_first_release(db, dsn):

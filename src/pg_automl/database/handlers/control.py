@@ -8,9 +8,9 @@ from pg_automl.common.errors import Unavailable
 from pg_automl.common.jobs import JOBS, holder
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import jobs, replacing
-from pg_automl.database.lifecycle.fits import acts_for, inert, stored_state, try_to_hold
+from pg_automl.database.lifecycle.fits import acts_for, stored_state, try_to_hold
 from pg_automl.database.names import display, table_parts
-from pg_automl.database.relation import Relation
+from pg_automl.database.relation import Relation, inert
 from pg_automl.protocol.control import GetStatus, ListFits, Scope, StopFit
 
 _DURABLE_SEARCHES = f"""

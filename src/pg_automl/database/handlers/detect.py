@@ -8,7 +8,7 @@ from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
 from pg_automl.database.tables import models
-from pg_automl.database.tables.destination import destination
+from pg_automl.database.tables.destination import Destination
 from pg_automl.protocol.predicting import OpenModel
 from pg_automl.protocol.streams import Detect
 
@@ -24,10 +24,13 @@ def automl_detect(
 ) -> int:
     db.require_writable("automl_detect")
     request = Detect(None if level is None else checked_level(level))
-    blob = models.read_model(db, models.model_table(db, model_table), None)
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, None)
     source = Relation.named(db, source_table)
-    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
+    output = Destination(db, output_table, if_exists)
+    with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         require_function(model_table, opened, "automl_detect")
+        output.check(model, opened.layout, source)
         send_rows(db, connection, opened, source, id_col, SignalArguments())
         return write_predictions(db, connection, output, connection.call(request))

@@ -12,7 +12,7 @@ from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS, FitArguments, search_options
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import jobs, replacing
-from pg_automl.database.names import output_table, require_new
+from pg_automl.database.names import existing_table, name_to_remember, output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import open_source
@@ -57,6 +57,8 @@ def search(
         jobs.check(db, given.run, outputs)
     said = db.keep_notices()
     data = open_source(db, given, architectures)
+    named = (given.source_table, given.validation_table, given.signal_table)
+    replacing.require_unread(db, outputs, [existing_table(db, text) for text in named if text])
     source, preparation = data.source, data.preparation
     options = replace(
         options, family_search=data.defaults.family_search, keep_models=given.keep_models
@@ -73,9 +75,16 @@ def search(
         max_seconds=MAX_SECONDS.check("max_seconds", given.max_seconds),
         use_gpus=given.use_gpus,
     )
-    recorded = ("source_table", "validation_table", "automl_params", "name", "description")
-    record = {name: getattr(given, name) for name in recorded} | {"start_training_time": db.now()}
-    record |= {"model_arch_table": given.model_arch_table, "object_table": functions.table}
+    record = {
+        "source_table": name_to_remember(db, given.source_table, outputs.model),
+        "validation_table": name_to_remember(db, given.validation_table, outputs.model),
+        "model_arch_table": name_to_remember(db, given.model_arch_table, outputs.selection),
+        "object_table": functions.table,
+        "automl_params": given.automl_params,
+        "name": given.name,
+        "description": given.description,
+        "start_training_time": db.now(),
+    }
     record |= replacing.names_in_summary(db, outputs)
     with db.connect() as connection:
         announce(db, connection, replacing.final_name(outputs.model, outputs.bookkeeping))

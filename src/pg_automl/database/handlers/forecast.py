@@ -12,7 +12,7 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.time_columns import as_trained
 from pg_automl.database.tables import models
-from pg_automl.database.tables.destination import destination
+from pg_automl.database.tables.destination import Destination
 from pg_automl.protocol.predicting import OpenModel
 from pg_automl.protocol.streams import Forecast
 from pg_automl.tasks.forecast.task import HORIZON
@@ -30,16 +30,16 @@ def automl_forecast(
 ) -> int:
     db.require_writable("automl_forecast")
     request = Forecast(HORIZON.check("horizon", horizon), checked_level(level))
-    blob = models.read_model(db, models.model_table(db, model_table), None)
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, None)
     source = Relation.named(db, source_table)
     future = None if future_table is None else Relation.named(db, future_table)
-    with (
-        destination(db, output_table, if_exists, source, future) as output,
-        db.connect() as connection,
-    ):
+    output = Destination(db, output_table, if_exists)
+    with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         require_function(model_table, opened, "automl_forecast")
         trained = opened.layout
+        output.check(model, trained, source, future)
         names = ", ".join(f'"{feature.name}"' for feature in trained.features)
         if names:
             if future is None:

@@ -9,7 +9,7 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice, distinct_names
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
-from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
@@ -17,7 +17,7 @@ from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
 from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import feeding, models
-from pg_automl.database.tables.destination import destination
+from pg_automl.database.tables.destination import Destination
 from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.connection import Connection
@@ -142,14 +142,17 @@ def _write(
 ) -> int:
     db.require_writable(function)
     level = None if level is None else checked_level(level)
-    blob = models.read_model(db, models.model_table(db, model_table), mst_key)
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, mst_key)
     source = Relation.named(db, source_table)
-    with destination(db, output_table, if_exists, source) as output, db.connect() as connection:
+    output = Destination(db, output_table, if_exists)
+    with db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
         require_function(model_table, opened, function)
         trained = opened.layout
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
         layout = as_trained(source, layout, trained, id_col)
+        output.check(model, trained, source, signals)
         if layout.id is None and layout.time is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
         packing.send(connection, TableSource(db, layout, source, None, signals))
@@ -157,7 +160,7 @@ def _write(
 
 
 def write_predictions(
-    db: Database, connection: Connection, output: Table, described: list[OutputColumn]
+    db: Database, connection: Connection, output: Destination, described: list[OutputColumn]
 ) -> int:
     names = distinct_names(column.name for column in described)
     columns = [
@@ -176,6 +179,7 @@ def write_predictions(
             chunk = connection.receive(NextPredictions)
         notices.extend(chunk.notices)
 
-    feeding.create(db, output, columns, chunks())
+    feeding.create(db, output.draft, columns, chunks())
+    output.finish()
     db.notify(*notices)
     return sum(counts)

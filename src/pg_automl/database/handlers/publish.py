@@ -8,7 +8,14 @@ from pg_automl.common import checksum
 from pg_automl.common.errors import Corrupt, NotPermitted, NotSupported, WrongType, choose
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.lifecycle import catalog, history
-from pg_automl.database.names import locate, output_table, require_new, table_parts
+from pg_automl.database.names import (
+    locate,
+    output_table,
+    qualified,
+    remembered_table,
+    require_new,
+    table_parts,
+)
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
 from pg_automl.protocol.predicting import CacheModel, ExportOnnx, OpenModel
@@ -73,11 +80,16 @@ def put(
         require_new(db, [table])
         db.create(table, _SERVING | _PROVENANCE, "pg_automl: a published model")
         serving = Relation(db, table)
+        history.create(db, serving)  # now, so that its owner can grant rights on it
     elif db.query(f"SELECT FROM {serving.table} FOR UPDATE"):
         if not force:
             check_successor(db, serving.table, blob)
         history.keep(db, serving)
     key = "m.mst_key" if source.has("mst_key") else "NULL"
+    provenance = catalog.provenance(db, source.table, mst_key)
+    trained_on = remembered_table(db, provenance["source_table"], source.table.schema)
+    if trained_on and trained_on.schema != serving.table.schema:
+        provenance["source_table"] = qualified(db, trained_on)
     more = [name for name in _PROVENANCE if serving.has(name)]
     names = [*_SERVING, *more]
     swapped = ", ".join(f"{name} = EXCLUDED.{name}" for name in names if name != "is_best")
@@ -93,7 +105,7 @@ def put(
         source.table.schema,
         source.table.name,
         blob,
-        json.dumps(catalog.provenance(db, source.table, mst_key), ensure_ascii=False),
+        json.dumps(provenance, ensure_ascii=False),
     )
 
 

@@ -18,6 +18,7 @@ from pg_automl.common import checksum
 from pg_automl.common.jobs import JOBS
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import fits
+from pg_automl.database.relation import inert
 from pg_automl.hyperparameters.metrics import spelt
 
 COLUMNS = (
@@ -34,7 +35,7 @@ _TYPED_COLUMNS = """(
       AND a.attnum > 0 AND pg_catalog.has_column_privilege(c.oid, a.attnum, 'SELECT') AND {inert})
 """
 _OWN, _SUMMARY, _INFO = (
-    _TYPED_COLUMNS.format(name=f"pg_catalog.concat(m.relname, '{suffix}')", inert=fits.inert("c"))
+    _TYPED_COLUMNS.format(name=f"pg_catalog.concat(m.relname, '{suffix}')", inert=inert("c"))
     for suffix in ("", "_summary", "_info")
 )
 _MODEL_TABLES = f"""

@@ -12,25 +12,23 @@ from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
-from pg_automl.database.tables.outputs import extra_tables, selection_table
+from pg_automl.database.tables.outputs import extra_suffixes, selection_table
 
 SEARCH_STATE = ("_data", "_checkpoint")
 SUFFIXES = ("_info", "_summary", "_schedule", *SEARCH_STATE)
+_TELLING_COLUMNS = {
+    "_info": ("mst_key", "compile_params", "model_type"),
+    "_summary": (definitions.VERSION,),
+    "_schedule": tuple(definitions.SCHEDULE),
+    "_data": ("chunk", "header", "content"),
+    "_checkpoint": ("name", "piece", "content"),
+    "_stages": ("attempt", "stage", "loss_before"),
+    "_recent": ("model_weights", "iteration"),
+    "_mst": ("mst_key", "compile_params", "fit_params"),
+    "_mst_summary": tuple(definitions.SELECTION_SUMMARY),
+}
+"""Columns by which each of a fit's tables is told from a user's of the same name."""
 _LOCK_KEY = f"{LOCK_CLASS}, $1::pg_catalog.oid::int4"
-
-
-def inert(alias: str) -> str:
-    """SQL that is true of a row of `pg_class` if reading that table runs no code of its owner's.
-
-    The planner evaluates the constant parts of an index's or a statistic's expression.
-    """
-    return f"""{alias}.relkind = 'r' AND NOT pg_catalog.row_security_active({alias}.oid)
-    AND NOT EXISTS (SELECT FROM pg_catalog.pg_index
-                    WHERE indrelid = {alias}.oid AND (indexprs IS NOT NULL OR indpred IS NOT NULL))
-    AND NOT EXISTS (SELECT FROM pg_catalog.pg_statistic_ext
-                    WHERE stxrelid = {alias}.oid AND stxexprs IS NOT NULL)
-    AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute
-                    WHERE attrelid = {alias}.oid AND attgenerated = 'v')"""
 
 
 def read_if_there(db: Database, query: str) -> Row:
@@ -64,19 +62,30 @@ def bookkeeping_of(db: Database, model: Table) -> Row | None:
 
 
 def tables_of(db: Database, model: Relation) -> list[Table]:
+    """Return the fit's tables that are still there, and none that has since taken such a name."""
     table = model.table
-    tables = [table]
-    if bookkeeping := bookkeeping_of(db, table):
+    parts = {}
+    bookkeeping = bookkeeping_of(db, table)
+    if bookkeeping:
         selection = selection_table(table, bookkeeping)
-        tables += [table.sibling(s) for s in SUFFIXES if s in bookkeeping["suffixes"]]
-        tables += [selection, selection.sibling("_summary")]
-    elif found := locate(db, table.sibling("_summary")):
-        summary = Relation(db, found)
-        if summary.has(definitions.VERSION):
-            tables += [*extra_tables(db, table, summary), found]
-            tables += [table.sibling("_info")] * summary.has("model_info")
+        parts = {table.sibling(s): s for s in SUFFIXES if s in bookkeeping["suffixes"]}
+        parts[selection] = "_mst"
+        parts[selection.sibling("_summary")] = "_mst_summary"
+    elif _is_part(db, model, table.sibling("_summary"), "_summary"):
+        summary = Relation(db, table.sibling("_summary"))
+        suffixes = [*extra_suffixes(db, summary), "_summary"]
+        if summary.has("model_info"):
+            suffixes.append("_info")
+        parts = {table.sibling(suffix): suffix for suffix in suffixes}
+    return [table, *(part for part, suffix in parts.items() if _is_part(db, model, part, suffix))]
+
+
+def _is_part(db: Database, model: Relation, table: Table, suffix: str) -> bool:
+    if not locate(db, table):
+        return False
+    part = Relation(db, table)
     # The summary is its owner's to edit, and must not steer a superuser at another's table.
-    return [t for t in tables if locate(db, t) and Relation(db, t).owner == model.owner]
+    return part.owner == model.owner and part.has(*_TELLING_COLUMNS[suffix])
 
 
 def drop(db: Database, tables: list[Table]) -> None:

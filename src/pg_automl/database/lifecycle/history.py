@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from pg_automl.common.errors import WrongState
-from pg_automl.common.layout import Notice
+from pg_automl.common.errors import DuplicateTable, NameTooLong, NotPermitted, WrongState
 from pg_automl.database.interface import Database, Table
 from pg_automl.database.lifecycle import fits
 from pg_automl.database.names import fits_in_a_name, locate
@@ -42,12 +41,18 @@ def table_of(db: Database, serving: Relation) -> Table | None:
 
 def keep(db: Database, serving: Relation) -> None:
     """Record the model that is about to be replaced. The caller has locked its row."""
-    history = table_of(db, serving) or _create(db, serving)
-    if history is None or not db.value(_MAY_WRITE, str(history)):
-        name = serving.table.name
-        text = f'"{name}_history" cannot be written, so automl_rollback cannot undo this'
-        db.notify(Notice(text, warning=True))
-        return
+    history = table_of(db, serving) or create(db, serving)
+    name = serving.table.name
+    refusal = f'the model in "{name}" would be lost, since "{name}_history"'
+    if history is None and not fits_in_a_name(db, f"{name}_history"):
+        raise NameTooLong(f"{refusal} is too long a name", "Rename the serving table.")
+    if history is None and locate(db, serving.table.sibling("_history")):
+        raise DuplicateTable(f"{refusal} is another table", "Rename one of the two.")
+    if history is None:
+        hint = "The serving table's owner creates it, by publishing once."
+        raise NotPermitted(f"{refusal} does not exist, and you may not create it", hint)
+    if not db.value(_MAY_WRITE, str(history)):
+        raise NotPermitted(f"{refusal} cannot be written", "It needs SELECT, INSERT and UPDATE.")
     _record(db, history, serving, rolled_back=False)
 
 
@@ -76,7 +81,8 @@ def restore(db: Database, serving: Relation) -> None:
     )
 
 
-def _create(db: Database, serving: Relation) -> Table | None:
+def create(db: Database, serving: Relation) -> Table | None:
+    """Give a serving table its history, if the name is free and the caller may."""
     history = serving.table.sibling("_history")
     may_create = db.value("SELECT pg_catalog.has_schema_privilege($1, 'CREATE')", history.schema)
     if not (may_create and fits.acts_for(db, serving.owner) and fits_in_a_name(db, history.name)):

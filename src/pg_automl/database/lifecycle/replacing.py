@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pg_automl.common.errors import NotPermitted, WrongType
+from pg_automl.common.errors import InvalidParameter, NotPermitted, WrongType
+from pg_automl.database.dependencies import tables_read
 from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.lifecycle import fits, jobs
 from pg_automl.database.names import display, locate, require_new, require_short
@@ -33,6 +34,8 @@ def outputs_for(
         return Outputs(db, model, selection)
     earlier = _earlier(db, model)
     own = fits.tables_of(db, earlier)
+    for table in own:
+        refilling.require_alone(db, Relation(db, table))
     jobs.withdraw(db, earlier)
     if waiting := successor(db, earlier):
         fits.hold(db, waiting)
@@ -42,6 +45,20 @@ def outputs_for(
     outputs = Outputs(db, model.sibling(mark), selection.sibling(mark))
     outputs.bookkeeping["replaces"] = True
     return outputs
+
+
+def require_unread(db: Database, outputs: Outputs, sources: list[Table]) -> None:
+    """Refuse to replace a fit whose tables the new fit learns from. Packed rows are only a copy."""
+    model = final_name(outputs.model, outputs.bookkeeping)
+    if model == outputs.model:
+        return
+    read = tables_read(db, sources) - {model.sibling("_data")}
+    for table in fits.tables_of(db, Relation(db, model)):
+        if table in read:
+            raise InvalidParameter(
+                f'the source reads "{table.name}", so the fit "{model.name}" cannot be replaced',
+                "Choose another name for the new fit.",
+            )
 
 
 def final_name(table: Table, bookkeeping: Row) -> Table:
@@ -142,6 +159,7 @@ def _clear_away(db: Database, tables: list[Table]) -> list[Table]:
     """Drop them, but only empty those that a view needs. Returns the latter."""
     needed = [table for table in tables if refilling.dependants(db, Relation(db, table))]
     for table in needed:
+        refilling.require_alone(db, Relation(db, table))
         refilling.empty(db, table)
     fits.drop(db, [table for table in tables if table not in needed])
     return needed

@@ -2,75 +2,139 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import secrets
-from collections.abc import Iterator
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, choose
+from pg_automl.common.layout import Layout
+from pg_automl.database.dependencies import tables_read, training_tables
 from pg_automl.database.interface import Database, Table
-from pg_automl.database.names import locate, output_table, require_new
+from pg_automl.database.names import locate, output_table, remembered_table, require_new
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import refilling
 
-_IS_TABLE = "SELECT relkind IN ('r', 'p') FROM pg_catalog.pg_class WHERE oid = $1::pg_catalog.oid"
+_MODES = ("error", "replace", "append")
+_COMMENT = "pg_automl: predictions"
+"""It marks a table that may be replaced whatever its columns are."""
+_OTHER_TABLE = "Choose another output table."
+_PROPERTIES = """
+SELECT relkind IN ('r', 'p') AS is_table, pg_catalog.obj_description(oid, 'pg_class') AS comment,
+       pg_catalog.row_security_active(oid) AS hides_rows
+FROM pg_catalog.pg_class WHERE oid = $1::pg_catalog.oid
+"""
 _WITH_DEFAULTS = """
 SELECT attname FROM pg_catalog.pg_attribute
 WHERE attrelid = $1::pg_catalog.oid AND (atthasdef OR attidentity IN ('a', 'd'))
 """
 
 
-@contextlib.contextmanager
-def destination(
-    db: Database, name: str | None, if_exists: str | None, *sources: Relation | None
-) -> Iterator[Table]:
-    """A table for the block to create. After the block, its rows are in the table `name`."""
-    modes = ("error", "replace", "append")
-    mode = choose("if_exists", "error" if if_exists is None else if_exists, modes)
-    table = output_table(db, name)
-    found = None if mode == "error" else locate(db, table)
-    if found is None:
-        require_new(db, [table])
-        yield table
-        return
-    existing = Relation(db, found)
-    _check(db, existing, {source.oid for source in sources if source})
-    draft = Table("pg_temp", f"automl_{secrets.token_hex(8)}")
-    yield draft
-    (_replace if mode == "replace" else _append)(db, existing, Relation(db, draft))
-    db.query(f"DROP TABLE {draft}")
+class Destination:
+    """The output table of one call. Call `check`, create the table `draft`, and call `finish`."""
 
+    def __init__(self, db: Database, name: str | None, if_exists: str | None) -> None:
+        self._db = db
+        self._mode = choose("if_exists", "error" if if_exists is None else if_exists, _MODES)
+        self.draft = output_table(db, name)
+        self._existing: Relation | None = None
+        self._is_read = False
+        """The source reads it, as a view of the rows that have no prediction yet does."""
+        found = None if self._mode == "error" else locate(db, self.draft)
+        if found is None:
+            require_new(db, [self.draft])
+        else:
+            self._existing = Relation(db, found)
+            self.draft = Table("pg_temp", f"automl_{secrets.token_hex(8)}")
 
-def _check(db: Database, existing: Relation, sources: set[int]) -> None:
-    name, hint = existing.table.name, "Choose another output table."
-    if existing.oid in sources:
-        raise InvalidParameter(f'"{name}" is the source, so it cannot be the output too', hint)
-    if not db.value(_IS_TABLE, existing.oid):
-        raise WrongType(f'"{name}" exists, and is not a table', hint)
-    if existing.has("model_weights") or existing.has("bookkeeping") or existing.has("ledger"):
-        raise WrongType(f'"{name}" holds a model or its search', hint)
+    def check(self, model: Relation, trained: Layout, *sources: Relation | None) -> None:
+        """Refuse an output that holds what this call, or the model's training, reads."""
+        db = self._db
+        existing = self._existing
+        if existing is None:
+            return
+        name = existing.table.name
+        read = [source.table for source in sources if source]
+        if existing.table in read:
+            message = f'"{name}" is the source, so it cannot be the output too'
+            raise InvalidParameter(message, _OTHER_TABLE)
+        if not db.query(_PROPERTIES, existing.oid)[0]["is_table"]:
+            raise WrongType(f'"{name}" exists, and is not a table', _OTHER_TABLE)
+        if existing.has("model_weights") or existing.has("bookkeeping") or existing.has("ledger"):
+            raise WrongType(f'"{name}" holds a model or its search', _OTHER_TABLE)
+        changed = tables_read(db, [existing.table])
+        self._is_read = not changed.isdisjoint(tables_read(db, read))
+        if self._is_read and self._mode == "replace":
+            message = f'the source reads "{name}", so it cannot be replaced'
+            raise InvalidParameter(message, _OTHER_TABLE)
+        training = training_tables(db, model.table)
+        if trained.readings:
+            readings = remembered_table(db, trained.readings.table, model.table.schema)
+            training.update([readings] if readings else [])
+        if not changed.isdisjoint(tables_read(db, training)):
+            message = f'the model was trained on "{name}", so it cannot be the output'
+            raise InvalidParameter(message, _OTHER_TABLE)
 
+    def finish(self) -> None:
+        if self._existing is None:
+            self._db.comment(self.draft, _COMMENT)
+            return
+        new = Relation(self._db, self.draft)
+        if self._mode == "replace":
+            self._replace(self._existing, new)
+        else:
+            self._append(self._existing, new)
+        self._db.query(f"DROP TABLE {self.draft}")
 
-def _replace(db: Database, existing: Relation, new: Relation) -> None:
-    # Or each of two calls at once would delete the old rows, and both would add their own.
-    db.query(f"LOCK TABLE {existing.table} IN SHARE ROW EXCLUSIVE MODE")
-    own = {row["attname"] for row in db.query(_WITH_DEFAULTS, existing.oid)} - set(new.attributes)
-    names = [name for name in existing.attributes if name not in own]
-    unwanted = [name for name in names if not new.has(name)]
-    if unwanted or len(names) < len(new.attributes):  # so that the columns come in the usual order
-        pairs = zip(names, new.attributes, strict=False)
-        alike = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-        used = refilling.dependants(db, existing)
-        unwanted += [name for name in names[alike:] if name not in used]
-    refilling.refill(db, existing, new, unwanted)
+    def _replace(self, existing: Relation, new: Relation) -> None:
+        db = self._db
+        # Or each of two calls at once would delete the old rows, and both would add their own.
+        db.query(f"LOCK TABLE {existing.table} IN SHARE ROW EXCLUSIVE MODE")
+        existing = Relation(db, existing.table)
+        if not self._holds_only_outputs(existing, new):
+            raise WrongType(
+                f'"{existing.table.name}" is no output of pg_automl, and its rows would be lost',
+                f"{_OTHER_TABLE} If you do not need those rows, delete them first.",
+                f"The output's columns are {', '.join(new.attributes)}.",
+            )
+        names = self._output_columns(existing, new)
+        unwanted = [name for name in names if not new.has(name)]
+        if unwanted or len(names) < len(new.attributes):  # so that they come in the usual order
+            pairs = zip(names, new.attributes, strict=False)
+            alike = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+            used = refilling.dependants(db, existing)
+            unwanted += [name for name in names[alike:] if name not in used]
+        refilling.refill(db, existing, new, unwanted)
 
+    def _append(self, existing: Relation, new: Relation) -> None:
+        table = existing.table.name
+        hint = "Pass if_exists => 'replace', or choose another table."
+        for name, column in new.attributes.items():
+            if not existing.has(name):
+                raise UndefinedColumn(f'"{table}" has no column "{name}" to append to', hint)
+            own = existing.attributes[name]
+            if own.kind != column.kind:  # INSERT would round a number into an integer
+                message = f'column "{name}" of "{table}" is {own.type}, not {column.type}'
+                raise WrongType(message, hint)
+        if self._is_read and not self._holds_only_outputs(existing, new):
+            message = f'the source reads "{table}", so predictions cannot be added to it'
+            raise InvalidParameter(message, _OTHER_TABLE)
+        refilling.copy_rows(self._db, existing.table, new)
 
-def _append(db: Database, existing: Relation, new: Relation) -> None:
-    table, hint = existing.table.name, "Pass if_exists => 'replace', or choose another table."
-    for name, column in new.attributes.items():
-        if not existing.has(name):
-            raise UndefinedColumn(f'"{table}" has no column "{name}" to append to', hint)
-        own = existing.attributes[name]
-        if own.kind != column.kind:  # INSERT would round a number into an integer
-            raise WrongType(f'column "{name}" of "{table}" is {own.type}, not {column.type}', hint)
-    refilling.copy_rows(db, existing.table, new)
+    def _holds_only_outputs(self, existing: Relation, new: Relation) -> bool:
+        """Tell whether we wrote it, or it has the output's columns, or it is empty."""
+        properties = self._db.query(_PROPERTIES, existing.oid)[0]
+        if properties["comment"] == _COMMENT:
+            return True
+        # An earlier call may have asked for intervals.
+        bounds = {name + end for name in new.attributes for end in ("_lower", "_upper")}
+        names = [n for n in self._output_columns(existing, new) if new.has(n) or n not in bounds]
+        kinds = {name: existing.attributes[name].kind for name in names}
+        if kinds == {name: column.kind for name, column in new.attributes.items()}:
+            return True
+        if properties["hides_rows"]:
+            return False
+        return not self._db.query(f"SELECT FROM {existing.table} LIMIT 1")
+
+    def _output_columns(self, existing: Relation, new: Relation) -> list[str]:
+        """Leave out those that the user added with a default, such as the time of scoring."""
+        defaulted = {row["attname"] for row in self._db.query(_WITH_DEFAULTS, existing.oid)}
+        return [name for name in existing.attributes if new.has(name) or name not in defaulted]

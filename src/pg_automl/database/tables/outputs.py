@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.database.interface import Database, Row, Table
-from pg_automl.database.names import display, locate
+from pg_automl.database.names import display
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
 from pg_automl.database.tables.writer import TableWriter, targets_with_classes
@@ -188,10 +188,9 @@ def selection_table(model: Table, bookkeeping: Any) -> Table:
     raise Corrupt(f'"{model.name}_summary" has lost its bookkeeping')
 
 
-def extra_tables(db: Database, model: Table, summary: Relation) -> list[Table]:
-    """Those of the tables that a summary lists in `extra_tables` that are still there."""
+def extra_suffixes(db: Database, summary: Relation) -> list[str]:
+    """Return those that a summary lists in its column `extra_tables`."""
     if not summary.has("extra_tables"):
         return []
     query = f"SELECT 1 FROM {summary.table} WHERE $1 = ANY (extra_tables::pg_catalog.text[])"
-    made = (model.sibling(suffix) for suffix in EXTRA_SUFFIXES.values() if db.query(query, suffix))
-    return [table for table in made if locate(db, table)]
+    return [suffix for suffix in EXTRA_SUFFIXES.values() if db.query(query, suffix)]

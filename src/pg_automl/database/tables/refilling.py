@@ -25,6 +25,28 @@ WHERE d.refclassid = 'pg_catalog.pg_class'::pg_catalog.regclass::pg_catalog.oid
         AND own.refobjsubid = d.refobjsubid AND own.refobjsubid <> 0 AND own.deptype = 'a')
 """
 """A column's own checks go with it, and so do not count."""
+_BOUND_TO = """
+SELECT conrelid::pg_catalog.regclass::pg_catalog.text AS name, 'a foreign key' AS bond
+FROM pg_catalog.pg_constraint
+WHERE contype = 'f' AND confdeltype IN ('c', 'n', 'd') AND conrelid <> confrelid
+  AND confrelid IN (SELECT $1::pg_catalog.oid UNION SELECT relid::pg_catalog.oid
+                    FROM pg_catalog.pg_partition_tree($1::pg_catalog.oid::pg_catalog.regclass))
+UNION ALL
+SELECT c.oid::pg_catalog.regclass::pg_catalog.text, 'inheritance'
+FROM pg_catalog.pg_inherits i JOIN pg_catalog.pg_class c ON c.oid = i.inhrelid
+WHERE i.inhparent = $1::pg_catalog.oid AND NOT c.relispartition
+"""
+
+
+def require_alone(db: Database, table: Relation) -> None:
+    """Raise if deleting its rows would change another table."""
+    others = db.query(_BOUND_TO, table.oid)
+    if others:
+        name = others[0]["name"]
+        raise WrongType(
+            f'replacing "{table.table.name}" would change {name} too, by {others[0]["bond"]}',
+            "Choose another name for the output, or separate the two tables.",
+        )
 
 
 def dependants(db: Database, table: Relation) -> dict[str, str]:
@@ -49,6 +71,7 @@ def retyped(db: Database, table: Relation, new: Relation) -> list[str]:
 
 def refill(db: Database, table: Relation, new: Relation, unwanted: Iterable[str] = ()) -> None:
     """The `unwanted` columns are dropped, and those that `table` then lacks are added."""
+    require_alone(db, table)
     dropped = dict.fromkeys([*retyped(db, table, new), *unwanted])
     changes = [f"DROP {quote(name)}" for name in dropped]
     changes += [

@@ -10,7 +10,7 @@ from pg_automl.common.limits import MAX_ITERATIONS
 from pg_automl.database import trust
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.interface import Database, Row
-from pg_automl.database.names import new_table, require_new
+from pg_automl.database.names import name_to_remember, new_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.relation import Relation
 from pg_automl.database.reminders import remind_if_long
@@ -91,12 +91,15 @@ def _fit(
     suffixes = ["_summary", "_info"] if several else ["_summary"]
     model = earlier.model if earlier else new_table(db, given.model, suffixes)
     added = [] if several else extras.suffixes(choices[0].config)
-    replaced = earlier.extras if earlier else []
-    if new := [table for table in map(model.sibling, added) if table not in replaced]:
+    replaced = earlier.tables if earlier else []
+    new = [table for table in map(model.sibling, [*suffixes, *added]) if table not in replaced]
+    if new:
         require_new(db, new)
     staged = "_stages" in added
     record: Row = vars(given) | {
         **names_as_typed(given.model),
+        "source_table": name_to_remember(db, given.source_table, model),
+        "validation_table": name_to_remember(db, given.validation_table, model),
         "model_selection_table": selection,
         "object_table": functions.table,
         "metrics_compute_frequency": given.metrics_compute_frequency or given.num_iterations,

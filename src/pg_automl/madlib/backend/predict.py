@@ -16,6 +16,7 @@ from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.tables import models
 from pg_automl.database.tables.architectures import ArchitectureTable
 from pg_automl.database.tables.checks import require_columns, sibling
+from pg_automl.database.tables.destination import Destination
 from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.config import KERAS
 from pg_automl.hyperparameters.metrics import metric_named
@@ -132,7 +133,8 @@ class _Prediction:
             raise WrongType(
                 f'"{self._source.table.name}" is packed, and prediction takes ordinary rows'
             )
-        self._output, self._kept = new_table(db, given.output_table), _kept(given.pred_type)
+        self._output = Destination(db, given.output_table, "error")
+        self._kept = _kept(given.pred_type)
         self.features = self._source.listed("independent_varname", given.independent_varname)
         id_ = self._source.single("id_col", given.id_col)
         if id_ is None or not self.features:

@@ -11,7 +11,7 @@ from pg_automl.common.errors import InvalidParameter, NameTooLong
 from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES
 from pg_automl.database.interface import Database
-from pg_automl.database.names import NAME_BYTES, new_table, type_sql
+from pg_automl.database.names import NAME_BYTES, name_to_remember, new_table, type_sql
 from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
@@ -179,10 +179,11 @@ class _Packer:
 
     def _summarise(self, layout: Layout, size: int) -> None:
         writer, targets = TableWriter(self._db, self._output), layout.targets
+        source = name_to_remember(self._db, self._given.source_table, self._output)
         rules = "text" if isinstance(self._rules, str) else "integer[]"
         class_columns = zip(writer.class_columns(targets).items(), targets, strict=True)
         typed: dict[str, tuple[str, Any]] = {
-            "source_table": ("text", self._given.source_table),
+            "source_table": ("text", source),
             "output_table": ("text", self._given.output_table),
             "dependent_varname": ("text[]", [target.name for target in targets]),
             "independent_varname": ("text[]", [feature.name for feature in layout.features]),

@@ -12,7 +12,15 @@ from pg_automl.common.limits import MAX_TRIALS, check_limit
 from pg_automl.common.seeds import derive
 from pg_automl.database import trust
 from pg_automl.database.interface import Database, Table
-from pg_automl.database.names import existing_table, locate, new_table, output_table, require_new
+from pg_automl.database.names import (
+    existing_table,
+    locate,
+    name_to_remember,
+    new_table,
+    output_table,
+    remembered_table,
+    require_new,
+)
 from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
@@ -105,6 +113,9 @@ class SelectionTable:
         )
         summary = only_row(db, self._summary, "model_arch_table::text, object_table::text")
         self.model_arch_table: str | None = summary["model_arch_table"]
+        library = remembered_table(db, self.model_arch_table, relation.table.schema)
+        if library and library != locate(db, str(self.model_arch_table)):
+            self.model_arch_table = str(library)
         self.object_table: str | None = summary["object_table"]
 
     def choices(self, functions: Functions, may_be_empty: bool = False) -> list[Choice]:
@@ -193,6 +204,7 @@ def _create_missing(db: Database, table: Table, library: str | None, functions: 
         db.query(f"ALTER TABLE {table} ADD UNIQUE (model_id, compile_params, fit_params)")
     if not locate(db, summary):
         require_new(db, [summary])
+        library = name_to_remember(db, library, table)
         row = {"model_arch_table": library, "object_table": functions.table}
         writer.create("_summary", definitions.SELECTION_SUMMARY, f"the summary of {_WHAT}", [row])
 

@@ -9,11 +9,11 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter, NotPermitted, WrongType
 from pg_automl.common.layout import Layout
 from pg_automl.database.interface import Database, Row
+from pg_automl.database.lifecycle import fits
 from pg_automl.database.names import table_parts
-from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions, models
 from pg_automl.database.tables.checks import only_row, require_columns, sibling
-from pg_automl.database.tables.outputs import extra_tables
+from pg_automl.database.tables.outputs import EXTRA_SUFFIXES
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import AdoptEncoder, LoadWeights
@@ -31,14 +31,12 @@ class EarlierFit:
             )
         summary = sibling(db, self.model, "_summary")
         require_columns(summary, "the summary of a fit", definitions.VERSION)
-        self._tables = [relation, summary, *([sibling(db, self.model, "_info")] if several else [])]
-        self.extras = extra_tables(db, self.model, summary)
-        self._tables += [Relation(db, table) for table in self.extras]
-        for table in self._tables:
-            if not db.value(
-                "SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, 'USAGE')", table.owner
-            ):
-                raise NotPermitted(f'only the owner of "{table.table.name}" may replace it')
+        if not fits.acts_for(db, relation.owner):
+            raise NotPermitted(f'only the owner of "{self.model.name}" may replace it')
+        names = map(self.model.sibling, ("", "_summary", "_info", *EXTRA_SUFFIXES.values()))
+        own = fits.tables_of(db, relation)
+        self.tables = [table for table in names if table in own]
+        """Those that the new fit takes the place of."""
         self.seed: int | None = None
         if summary.has("random_state"):
             self.seed = only_row(db, summary, "random_state::pg_catalog.int8 AS seed")["seed"]
@@ -70,7 +68,7 @@ class EarlierFit:
         return loaded.name
 
     def drop(self) -> None:
-        self._db.query(f"DROP TABLE {', '.join(str(table.table) for table in self._tables)}")
+        fits.drop(self._db, self.tables)
 
     def _first_of(self, keys: list[int]) -> Sequence[Row]:
         listed = ", ".join(f"{key:d}" for key in keys)
