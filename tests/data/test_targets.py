@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, WrongType
 from pg_automl.data.targets.scaler import TargetScaler
 from tests.support.preparing import prepare
 from tests.support.training import Rig, config
@@ -21,10 +21,10 @@ def with_values(column, *values):
 
 @pytest.mark.parametrize(
     "absurd",
-    [[999999], [-999999], [1e300], [2.5e7, -4e8, 999999], [9999] * 90, [-999]],
-    ids=["one", "negative", "1e300", "several", "a common code", "a near code"],
+    [[999999], [-999999], [1e300], [2147483647, 999999], [9999] * 5, [-999]],
+    ids=["one", "negative", "1e300", "several", "a handful", "a near code"],
 )
-def test_absurd_targets_change_nothing_and_are_named(absurd):
+def test_placeholders_change_nothing_and_are_named(absurd):
     rows = ROWS - len(absurd)
     found = prepare({"z": Z}, {"y": with_values(Y, *absurd)})
     clean = prepare({"z": Z[:rows]}, {"y": Y[:rows]})
@@ -49,9 +49,16 @@ def test_of_several_targets_only_the_absurd_one_is_masked(form):
     assert f'"{"y[2]" if form == "array" else "b"}" of row 600 is 1e+300' in found.warnings
 
 
-def test_rare_large_events_are_kept_where_the_features_foretell_them():
-    assert not prepare({"x": X}, {"y": np.where(X > 0.98, 50_000, Y)}).warnings
-    assert "50000" in prepare({"z": Z}, {"y": np.where(X > 0.98, 50_000, Y)}).warnings
+@pytest.mark.parametrize(
+    ("large", "named"),
+    [([100_000] * 12, False), ([2.5e7], True), ([-40_000, 80_000], True), ([9999] * 90, True)],
+    ids=["total losses", "one", "both signs", "common nines"],
+)
+def test_large_targets_are_learnt_and_scored(large, named):
+    y = with_values(Y, *large)
+    found = prepare({"z": Z}, {"y": y})
+    assert found.records["targets"][:, 0].tolist() == y.tolist()
+    assert ("learnt and scored as it is" in found.warnings) == named
 
 
 def test_targets_too_large_to_square_are_refused_by_value():
@@ -98,9 +105,32 @@ def test_numbers_in_a_text_target(texts, kind):
         assert found.encoder.targets[0].center[0] == pytest.approx(Y.mean(), rel=0.05)
 
 
-def test_labels_that_look_alike_are_listed():
-    found = prepare({"z": Z}, {"y": ["Yes", "yes", "yes ", "", "N/A", "no"] * 100})
-    assert "'', 'N/A'; 'Yes', 'yes', 'yes '" in found.warnings
+def test_equal_labels_are_one_class_under_their_commonest_spelling():
+    found = prepare({"z": Z}, {"y": ["Yes", "yes", "yes ", "Yes", "no", " NO", "no", "no"] * 75})
+    assert found.encoder.targets[0].labels == ("Yes", "no")
+    assert found.records["targets"][:, 0].tolist() == [0, 0, 0, 0, 1, 1, 1, 1] * 75
+    assert not found.warnings
+
+
+def test_codes_keep_their_case_and_are_named():
+    found = prepare({"z": Z}, {"y": ["a", "A", "b", "A "] * 150})
+    assert found.encoder.targets[0].labels == ("A", "a", "b")
+    assert found.records["targets"][:, 0].tolist() == [1, 0, 2, 0] * 150
+    assert "differ only in case, and count as different: 'A', 'a'" in found.warnings
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_a_target_s_thousands_are_read_as_its_other_values_show(mark):
+    amounts = (50 * Y).round()
+    texts = [f"{amount:,.0f}".replace(",", mark) for amount in amounts]
+    assert prepare({"z": Z}, {"y": texts}).records["targets"][:, 0].tolist() == amounts.tolist()
+    with pytest.raises(BadData, match=r'in "y" is ambiguous: it could be 1\.\d+ or 1\d{3}'):
+        prepare({"z": Z}, {"y": [text if mark in text else f"8{mark}533" for text in texts]})
+
+
+def test_a_target_that_cannot_be_read_is_refused_and_not_dropped():
+    with pytest.raises(WrongType, match="\"y\" must be a number, not '>500'"):
+        prepare({"z": Z}, {"y": [*map(str, Y[1:]), ">500"]})
 
 
 def test_classes_come_from_the_source_alone():

@@ -230,6 +230,12 @@ class Texts(Spooled):
         self._values = self._values or [*self.codes, None]
         return [self._values[code] for code in self.disk.read(start, stop).tolist()]
 
+    def counts(self, rows: np.ndarray | slice) -> dict[str, int]:
+        """Count the `rows` that hold each text, for the texts that have a code."""
+        codes = self.disk.read()[rows]
+        counts = np.bincount(codes[codes >= 0], minlength=len(self.codes)).tolist()
+        return {text: counts[code] for text, code in self.codes.items() if counts[code]}
+
     def recoding(self, vocabulary: list[str] | tuple[str | None, ...]) -> np.ndarray:
         """Index it with codes for each value's place in `vocabulary`, or -1."""
         places = {value: index for index, value in enumerate(vocabulary) if value is not None}

@@ -83,7 +83,8 @@ def to_onnx(pipeline: Pipeline) -> bytes:
     _rename(graph, names[:-1] if classifies else names)
     for item, value in zip(columns.items, graph.input, strict=False):
         if item.field == "codes":
-            _take_text(graph, value, Vocabulary(item.name, item.categories).respellings())
+            vocabulary = Vocabulary(item.name, item.categories)
+            _take_text(graph, value, vocabulary.respellings(item.state.get("spellings", ())))
     if classifies:
         _give_label(graph, names[-1], pipeline.signature.outputs)
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, _ML_VERSION))

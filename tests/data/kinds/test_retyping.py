@@ -46,6 +46,10 @@ SAME = {
         "day": "coalesce(day::text, '')", "instant": "instant::text",
         "written": "nullif(written, '') || ' 00:00'",
     },
+    "spelt otherwise": {
+        "amount": "translate(amount, ',.', '.,')", "x": "replace(x::text, '.', ',')",
+        "written": "replace(written, '-', '/')",
+    },
     "shouted and padded": {
         "letter": "upper(letter)", "flag": "CASE WHEN flag THEN ' Yes' ELSE 'NO' END",
         "colour": "' ' || upper(colour) || '  '", "who": "lower(who)::char(9)",
@@ -114,6 +118,10 @@ def test_onnx_knows_the_likeliest_spellings(expected, shared):
         ("flag", "colour", "must be a number"),
         ("day", "interval '1 day'", "must be date"),
         ("written", "20240101", "must be a date"),
+        ("written", "'soon'::text", "must be a date, not 'soon'"),
+        ("written", "'03/04/2024'::text", "could be 3 April or 4 March"),
+        ("amount", "'12 kg'::text", "must be a number, not '12 kg'"),
+        ("amount", "'many'::text", "must be a number, not 'many'"),
     ],
 )
 def test_what_has_no_plain_meaning_is_refused(expected, shared, name, expression, said):
@@ -127,15 +135,13 @@ def test_what_has_no_plain_meaning_is_refused(expected, shared, name, expression
         assert f'"{name}"' in str(caught.value)
 
 
-def test_equality_is_the_type_s_own(expected, shared):
+def test_spellings_of_a_label_are_one_category_in_text_as_in_citext(expected, shared):
     categories = {item.name: item.categories for item in load(shared, "m").encoder.inputs}
-    assert categories["who"] == ("ANN", "Bob")
+    assert sorted(map(str.lower, categories["who"])) == ["ann", "bob"]
     assert categories["code"] == ("000", "007", "014", "021")
     shared.execute("CREATE VIEW plain AS SELECT id, who::text, y FROM trained")
     with notices(shared) as said:
         quick_fit(shared, "plain", "a")
-    assert warned(said) == [
-        'WARNING: "who" has values that look alike, and count as different: '
-        "'ANN', 'Ann'; 'Bob', 'bob'"
-    ]
+    assert not warned(said)
+    assert load(shared, "a").encoder.inputs[0].categories == categories["who"]
     assert value(shared, "SELECT independent_varname FROM a_summary") == ["who"]

@@ -1,8 +1,11 @@
 """Numbers and dates that people typed into a text column."""
 
+import time
+
 import numpy as np
 import pytest
 
+from pg_automl.common.errors import AutomlError
 from pg_automl.common.layout import Preparation
 from pg_automl.data import spool as spool_module
 from pg_automl.data.features.encoding import RowEncoder
@@ -60,11 +63,51 @@ def test_codes_stay_categories(tmp_path, texts):
 
 
 @pytest.mark.parametrize(
+    ("texts", "numbers"),
+    [
+        (["486", "17", "4.960", "12.345"], [486, 17, 4960, 12345]),
+        (["486", "4,960"], [486, 4960]),
+        (["4.961", "1.234.567"], [4961, 1234567]),
+        (["4,961", "0,125"], [4.961, 0.125]),
+        (["4.961", "12.125"], [4.961, 12.125]),
+        (["$4,961", "$12,125"], [4961, 12125]),
+        (["1,5", "2.25"], [1.5, 2.25]),
+        (["\u22125,5 \u20ac", "(1'200,50)", "1e400"], [-5.5, -1200.5, np.inf]),
+    ],
+)
+def test_the_other_values_show_how_a_number_is_read(tmp_path, texts, numbers):
+    assert learnt(tmp_path, texts * 9)[1].tolist() == numbers * 9
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d-%b-%Y", "%B %d, %Y"],
+)
+def test_the_other_values_show_how_a_date_is_read(tmp_path, spelling):
+    days = np.arange(19_000, 19_060)
+    texts = [time.strftime(spelling, time.gmtime(86_400 * day)) for day in days.tolist()]
+    np.testing.assert_equal(learnt(tmp_path, texts)[1], 86_400 * days)
+
+
+@pytest.mark.parametrize(
+    ("texts", "said"),
+    [
+        (["1,234", "12,500"], "'1,234' in \"x\" is ambiguous: it could be 1.234 or 1234"),
+        (["486", "4.961"], "could be 4.961 or 4961"),
+        (["1,5", "2.25", "3.125"], "could be 3.125 or 3125"),
+        (["03/04/2021", "05/06/2021"], "'03/04/2021' in \"x\" .* could be 3 April or 4 March"),
+        (["13/04/2021", "04/13/2021", "05/06/2021"], "could be 5 June or 6 May"),
+        ([*map(str, NUMBERS), ">9000"], "\"x\" must be a number, not '>9000'"),
+    ],
+)
+def test_what_has_two_readings_or_none_stops_the_fit(tmp_path, texts, said):
+    with pytest.raises(AutomlError, match=said):
+        learnt(tmp_path, texts * 9)
+
+
+@pytest.mark.parametrize(
     ("texts", "kind", "said"),
     [
-        (["1,234", "12,500"] * 9, "number", 'WARNING: the comma in column "x" is ambiguous'),
-        (["1,5", "2.25"] * 9, "category", "'2.25' and '1,5' have different decimal marks"),
-        (["03/04/2021", "05/06/2021"] * 9, "category", "order of day and month in '03/04/2021'"),
         ([*map(str, NUMBERS), "ask"], "number", "1 row, such as 'ask', which counts as NULL"),
         ([*map(str, NUMBERS), *["9 kg"] * 50], "category", "in 50 rows, such as '9 kg'"),
     ],

@@ -1,9 +1,11 @@
 import datetime
+from collections import Counter
 from decimal import Decimal
 
 import pytest
 
-from pg_automl.data.values.matching import Vocabulary, look_alikes
+from pg_automl.common.layout import Column
+from pg_automl.data.values.matching import Vocabulary, merge_spellings
 
 
 @pytest.mark.parametrize(
@@ -26,6 +28,28 @@ def test_a_value_is_found_only_where_its_meaning_is_plain(known, value, place):
     assert Vocabulary("c", known).find(value) == place
 
 
-def test_look_alikes():
-    found = look_alikes(["Yes", "yes", "yes ", "", "N/A", "no", "none"])
-    assert found == [["", "N/A"], ["Yes", "yes", "yes "]]
+@pytest.mark.parametrize(
+    ("base", "texts", "labels"),
+    [
+        ("text", "Yes|yes |YES|Yes|no", "Yes|no"),
+        ("text", "Y|y|Y|n|N|N", "Y|N"),
+        ("text", "m|M|M|F", "M|F"),
+        ("text", "PayPal|PayPal|paypal|card", "PayPal|card"),
+        ("text", "New York|New York|new  york|NY|ny|NY", "New York|NY"),
+        ("text", "caf\u00e9|caf\u00e9|cafe\u0301|tea", "caf\u00e9|tea"),
+        ("text", "a|A|A |A|b", "a|A|b"),
+        ("text", "mW|MW", "mW|MW"),
+        ("text", "x7k|X7K", "x7k|X7K"),
+        ("text", "AA|Aa|aa", "AA|Aa|aa"),
+        ("citext", "a|A|a|x7k|X7K|x7k", "a|x7k"),
+        ("an_enum", "Yes|yes", "Yes|yes"),
+    ],
+)
+def test_equal_labels_are_merged_and_codes_are_not(base, texts, labels):
+    counts = Counter(texts.split("|"))
+    merged = merge_spellings(Column("c", "text", base=base), counts)
+    assert set(merged) == set(labels.split("|"))
+    vocabulary = Vocabulary("c", list(merged))
+    found = Counter(list(merged)[vocabulary.find(text)] for text in counts.elements())
+    assert found == merged
+    assert vocabulary.respellings(counts).keys() >= counts.keys()

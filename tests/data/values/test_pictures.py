@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from pg_automl.common.errors import BadData, LimitExceeded
 from pg_automl.data.values import pictures
@@ -62,6 +62,23 @@ def test_what_is_transparent_is_white():
     hidden.putalpha(0)
     assert (read(saved(hidden)) == 255).all()
     assert (read(saved(Image.new("P", (5, 5), 0), transparency=0)) == 255).all()
+
+
+@pytest.mark.parametrize("levels", [[0], [255], [128], [0, 255], [255, 128]])
+def test_strokes_of_any_level_show_on_a_transparent_picture(levels):
+    layer = np.zeros((12, 20, 4), np.uint8)
+    for row, level in enumerate(levels):
+        layer[row] = level, level, level, 255
+    found = read(saved(Image.fromarray(layer)), channels=1)[:, 0, 0]
+    assert found[: len(levels)].tolist() == levels
+    assert np.abs(found[: len(levels)] - found[-1]).min() > 100
+
+
+def test_large_metadata_does_not_spoil_a_png():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("history", "x" * 3_000_000, zip=True)
+    file = saved(NOISE, pnginfo=notes, icc_profile=bytes(2_000_000))
+    np.testing.assert_equal(read(file), np.asarray(NOISE))
 
 
 @pytest.mark.parametrize("format", ["GIF", "BMP", "TIFF", "PPM"])

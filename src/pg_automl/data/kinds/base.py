@@ -17,6 +17,7 @@ from pg_automl.data.encoder import Input
 from pg_automl.data.scaling import Scaling, scalar_scaling
 from pg_automl.data.spool import Spool
 from pg_automl.data.values.outcomes import Outcomes
+from pg_automl.data.values.parsing import is_word
 
 _BLOCK_VALUES = 1 << 18
 _USUAL = 0.005, 0.995
@@ -34,10 +35,26 @@ class TrainingRows:
     outcomes: Outcomes
 
     def counts(self, column: Texts) -> dict[str, int]:
-        """The rows that hold each text, for those within the spool's capacity."""
-        codes = column.disk.read()[self.mask]
-        counts = np.bincount(codes[codes >= 0], minlength=len(column.codes)).tolist()
-        return {text: counts[code] for text, code in column.codes.items() if counts[code]}
+        """Count the training rows that hold each text, for those within the spool's capacity."""
+        return column.counts(self.mask)
+
+    def spellings(self, column: Texts) -> dict[str, int]:
+        """As `counts`, for the whole source. How a held-out row is spelt gives nothing away."""
+        return column.counts(slice(self._source_rows))
+
+    def has_words(self, column: Texts) -> bool:
+        """Tell whether some row of the source has a word in place of a number or a date."""
+        if not column.overflow:
+            return any(map(is_word, self.spellings(column)))
+        for start in range(0, self._source_rows, _BLOCK_VALUES):
+            texts = column.values(start, min(start + _BLOCK_VALUES, self._source_rows))
+            if any(isinstance(text, str) and is_word(text) for text in texts):
+                return True
+        return False
+
+    @property
+    def _source_rows(self) -> int:
+        return self.spool.rows - self.spool.validation_rows
 
     def may_parse(self, column: Spooled) -> bool:
         """Whether to look for numbers or dates in it. An enum's labels are names by declaration."""
@@ -47,9 +64,8 @@ class TrainingRows:
         """(rows, size) blocks of what `kind` makes of them."""
         size = kind.item.size
         step = max(_BLOCK_VALUES // size, 1)
-        end = self.spool.rows - self.spool.validation_rows
-        for start in range(0, end, step):
-            stop = min(start + step, end)
+        for start in range(0, self._source_rows, step):
+            stop = min(start + step, self._source_rows)
             values = column.values(start, stop)
             wanted = self.mask[start:stop]
             if isinstance(values, np.ndarray):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,14 +13,18 @@ from pg_automl.common.layout import CATEGORY_CHARACTERS
 from pg_automl.data.columns import Spooled, Texts, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows
-from pg_automl.data.values.matching import Vocabulary, look_alike_warning
+from pg_automl.data.values.matching import Vocabulary, case_warning, merge_spellings
 from pg_automl.data.values.scalars import is_null
 
 _MAX_CATEGORIES = 10_000
+"""Bounds the size of a model. Rarer categories count as unknown."""
 _FEW_ROWS = 10
+"""In fewer rows, even a real category may differ in most."""
 
 
 class Category(Kind):
+    """Its state has the other `spellings` that training saw, which an exported graph must list."""
+
     @classmethod
     def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
         return column.column.kind == "text"
@@ -29,22 +32,25 @@ class Category(Kind):
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         assert isinstance(column, Texts)
-        counts, total = rows.counts(column), int(rows.mask.sum())
-        if column.column.base == "citext":
-            counts = _without_case(counts)
+        spellings = rows.counts(column)
+        counts = merge_spellings(column.column, spellings)
+        total = int(rows.mask.sum())
         kept = sorted(counts, key=lambda text: (-counts[text], text))[:_MAX_CATEGORIES]
         # New rows are about as often unknown as training rows were the only one of their category.
         unknown = 1 - sum(counts[text] for text in kept if counts[text] > 1) / total
-        item = Input(column.name, "category", categories=tuple(sorted(kept)), missing=unknown)
-        filled, useless = sum(counts.values()), None
+        others = sorted(spellings.keys() - counts.keys(), key=lambda text: (-spellings[text], text))
+        state = {"spellings": others[:_MAX_CATEGORIES]} if others else {}
+        categories = tuple(sorted(kept))
+        item = Input(column.name, "category", categories=categories, missing=unknown, state=state)
+        useless = None
         if not counts:
             useless = "all NULL"
-        elif len(counts) == 1 and filled == total:
+        elif len(counts) == 1 and sum(counts.values()) == total:
             useless = "constant"
         elif differs_in_most_rows(counts, column.overflow):
             useless = "differs in most rows"
         if not useless or rows.spool.layout.chosen:
-            rows.notices.extend(look_alike_warning(column.name, kept))
+            rows.notices.extend(case_warning(column.column, kept))
         return Learnt(item, useless)
 
     @functools.cached_property
@@ -72,12 +78,3 @@ class Category(Kind):
 
 def differs_in_most_rows(counts: dict[str, int], overflow: int) -> bool:
     return len(counts) + overflow > max(sum(counts.values()) + overflow, _FEW_ROWS) / 2
-
-
-def _without_case(counts: dict[str, int]) -> dict[str, int]:
-    """Each under the first of its spellings in sorted order."""
-    spellings: dict[str, str] = {}
-    merged: Counter[str] = Counter()
-    for text in sorted(counts):
-        merged[spellings.setdefault(text.lower(), text)] += counts[text]
-    return merged

@@ -12,27 +12,27 @@ from pg_automl.data.columns import Spooled, Texts, Values
 from pg_automl.data.decoding import as_float32
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows, each_distinct
-from pg_automl.data.values.parsing import number_style, parse_number
+from pg_automl.data.values.conventions import decimal_mark, holds_numbers
+from pg_automl.data.values.parsing import is_word
 from pg_automl.data.values.scalars import as_number
 
 
 class Number(Kind):
-    """The state of one that was text holds its `decimal` mark."""
+    """If it was text, its state has its `decimal` mark, and whether it had `words` for NULL."""
 
     @classmethod
     def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
         if not rows.may_parse(column):
             return column.column.kind in ("number", "integer")
         assert isinstance(column, Texts)
-        decimal, notices = number_style(column.name, rows.counts(column))
-        rows.notices.extend(notices)
-        return decimal is not None
+        return holds_numbers(column.name, rows.counts(column), rows.notices)
 
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
-        state = {}
+        state: dict[str, Any] = {}
         if isinstance(column, Texts):
-            state["decimal"] = number_style(column.name, rows.counts(column))[0]
+            state["decimal"] = decimal_mark(column.name, rows.spellings(column), units_matter=False)
+            state["words"] = rows.has_words(column)
         return cls.learn_scalars(Input(column.name, "number", state=state), column, rows)
 
     def encode(self, values: Values) -> ArrayLike:
@@ -41,12 +41,11 @@ class Number(Kind):
     def _number(self, value: Any) -> float:
         if type(value) is float:
             return value
-        if not isinstance(value, str):
-            return as_number(self.item.name, value)
-        if "decimal" not in self.item.state:
-            exact = as_number(self.item.name, value)
+        is_text = isinstance(value, str)
+        if is_text and self.item.state.get("words") and is_word(value):
+            return math.nan
+        number = as_number(self.item.label, value, self.item.state.get("decimal"))
+        if is_text and self.column.base == "float4":
             # A `real` prints only the digits that tell it from the next.
-            return float(as_float32(np.array(exact))) if self.column.base == "float4" else exact
-        # What people type is never all numbers, and the training rows must stay predictable.
-        number = parse_number(value, "," if self.item.state["decimal"] == "," else ".")
-        return math.nan if number is None else number
+            return float(as_float32(np.array(number)))
+        return number

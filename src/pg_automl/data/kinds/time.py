@@ -1,4 +1,4 @@
-"""A date, a time of day or an interval, in seconds; or ISO dates typed into a text column."""
+"""A date, a time of day or an interval, in seconds; or dates typed into a text column."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from pg_automl.common.errors import WrongType, shown
 from pg_automl.data.columns import Spooled, Texts, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows, each_distinct
-from pg_automl.data.values.parsing import holds_dates, is_missing, parse_date
+from pg_automl.data.values.conventions import ambiguous_date, date_order, holds_dates
+from pg_automl.data.values.parsing import date_readings, is_word, parse_special
 from pg_automl.data.values.scalars import Moment, as_number, epoch, is_null
 
 
 class Time(Kind):
     """SQL sends a column that had a time type as seconds, since only it knows the time zone.
 
-    The state of one that was text says whether it was `zoned`: had offsets from UTC.
+    The state of one that was text says whether it was `zoned` (had offsets from UTC), the `order`
+    of its day and month, and whether it had `words` for NULL.
     `features.dates` adds its cycles and gaps.
     """
 
@@ -29,16 +31,16 @@ class Time(Kind):
         if not rows.may_parse(column):
             return column.column.kind == "time"
         assert isinstance(column, Texts)
-        found, notices = holds_dates(column.name, rows.counts(column))
-        rows.notices.extend(notices)
-        return found
+        return holds_dates(column.name, rows.counts(column), rows.notices)
 
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
-        state = {}
+        state: dict[str, Any] = {}
         if isinstance(column, Texts):
-            dates = filter(None, map(parse_date, rows.counts(column)))
-            state["zoned"] = any(date.tzinfo for date in dates)
+            readings = map(date_readings, rows.counts(column))
+            state["zoned"] = any(date.tzinfo for each in readings for date in each.values())
+            state["order"] = date_order(column.name, rows.spellings(column))
+            state["words"] = rows.has_words(column)
         zoned = state.get("zoned", column.column.time_type == "timestamptz")
         zone = rows.spool.layout.zone if zoned else None
         return cls.learn_scalars(Input(column.name, "time", state=state, zone=zone), column, rows)
@@ -47,35 +49,53 @@ class Time(Kind):
         return values if isinstance(values, np.ndarray) else each_distinct(self._seconds, values)
 
     def _seconds(self, value: Any) -> float:
-        was_text = "zoned" in self.item.state
-        if type(value) is float and not was_text:
-            return value
         if is_null(value):
             return math.nan
-        if isinstance(value, str) and is_missing(value):
-            return as_number(self.item.name, value)
+        if isinstance(value, str):
+            return self._seconds_of_text(value)
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.char}8[us]").item()
-        moment = parse_date(value) if isinstance(value, str) else value
-        if moment is None and was_text:
-            return math.nan
-        if isinstance(moment, int | np.number) and not (was_text or isinstance(moment, bool)):
-            return as_number(self.item.name, moment)
-        if not isinstance(moment, Moment) or not self._suits(moment):
-            wanted = self.column.time_type or "a date"
-            raise WrongType(f'feature "{self.item.name}" must be {wanted}, not {shown(value)}')
+        is_number = isinstance(value, float | int | np.number) and not isinstance(value, bool)
+        if is_number and "zoned" not in self.item.state:
+            return as_number(self.item.label, value)
+        if not isinstance(value, Moment) or not self._suits(value):
+            raise self._no_time(value)
+        return self._seconds_of_moment(value)
+
+    def _seconds_of_text(self, text: str) -> float:
+        readings = date_readings(text)
+        if not readings:
+            special = parse_special(text)
+            if special is not None:
+                return special
+            if self.item.state.get("words") and is_word(text):
+                return math.nan
+            raise self._no_time(text)
+        order = self.item.state.get("order")
+        if order is None and len(set(readings.values())) > 1:
+            raise ambiguous_date(self.item.label, text)
+        moment = readings.get(str(order)) or next(iter(readings.values()))
+        if not self._suits(moment):
+            raise self._no_time(text)
+        return self._seconds_of_moment(moment)
+
+    def _seconds_of_moment(self, moment: Moment) -> float:
         on_the_clock = self.column.time_type in ("date", "timestamp")
-        if isinstance(moment, datetime.datetime) and (
-            on_the_clock or self.item.state.get("zoned") is False
-        ):
+        on_the_clock = on_the_clock or self.item.state.get("zoned") is False
+        if isinstance(moment, datetime.datetime) and on_the_clock:
             moment = moment.replace(tzinfo=None)  # as a cast to timestamp does
-        seconds, zone = epoch(moment), self.item.zone
+        seconds = epoch(moment)
+        zone = self.item.zone
         if zone and not getattr(moment, "tzinfo", None):
             return seconds - zone.offset_at(seconds - zone.offset_at(seconds))
         return seconds
 
+    def _no_time(self, value: Any) -> WrongType:
+        wanted = self.column.time_type or "a date"
+        return WrongType(f'feature "{self.item.label}" must be {wanted}, not {shown(value)}')
+
     def _suits(self, moment: Moment) -> bool:
-        """A date is no duration. Release 0.1.0 did not record the type under a domain."""
+        """A date is no duration. Where the type in training is not known, either will do."""
         if self.column.kind == "time" and not self.column.time_type:
             return True
         duration = self.column.time_type in ("time", "timetz", "interval")

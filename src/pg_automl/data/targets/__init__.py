@@ -12,11 +12,10 @@ from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
 from pg_automl.common.schema import Task
 from pg_automl.data.columns import Arrays, Integers, Spooled, Texts
 from pg_automl.data.encoder import Target
-from pg_automl.data.targets.reading import numbers_of, text_counts
-from pg_automl.data.values.matching import look_alike_warning
-from pg_automl.data.values.parsing import is_blank, number_style
-
-_INTEGER_CLASSES = 20
+from pg_automl.data.targets.reading import numbers_of
+from pg_automl.data.values.conventions import FEW_VALUES, decimal_mark, holds_numbers
+from pg_automl.data.values.matching import case_warning, merge_spellings
+from pg_automl.data.values.parsing import is_blank, is_word
 
 
 def describe_targets(
@@ -59,8 +58,11 @@ def task_of(targets: tuple[Target, ...]) -> Task:
 
 
 def _classes(column: Spooled, rows: np.ndarray, task: Task | None, notices: list[Notice]) -> Target:
-    codes, known = column.labels()
-    labels = [known[code] for code in np.unique(codes[rows]).tolist() if code >= 0]
+    if isinstance(column, Texts):
+        labels = sorted(merge_spellings(column.column, column.counts(rows)))
+    else:
+        codes, known = column.labels()
+        labels = [known[code] for code in np.unique(codes[rows]).tolist() if code >= 0]
     check_limit(f'the number of classes in "{column.name}"', len(labels), MAX_CLASSES)
     if len(labels) < 2:
         found = f"only one class, {shown(labels[0])}" if labels else "no value but NULL"
@@ -72,7 +74,7 @@ def _classes(column: Spooled, rows: np.ndarray, task: Task | None, notices: list
                 "class; pass task => 'regression' if it is a quantity"
             )
         )
-    notices += look_alike_warning(column.name, labels) or _blank_warning(column.name, labels)
+    notices += case_warning(column.column, labels) + _blank_warning(column.name, labels)
     return Target(column.name, "class", column.column.type, tuple(labels), (), (0.0,), (1.0,))
 
 
@@ -88,13 +90,16 @@ def _number(
     column: Spooled, rows: np.ndarray, how: Preparation, notices: list[Notice]
 ) -> Target | None:
     """None where the column does not hold numbers."""
-    name, sql_type = column.name, column.column.type
+    name = column.name
+    sql_type = column.column.type
     if isinstance(column, Texts):
         if not (how.task == "regression" or column.column.is_string):
             return None
-        decimal, said = number_style(name, text_counts(column, rows))
-        notices += said
-        return Target(name, "number", sql_type, decimal=decimal) if decimal else None
+        counts = dict(sorted(column.counts(rows).items()))
+        if not holds_numbers(name, counts, notices):
+            return None
+        decimal = decimal_mark(name, counts, units_matter=True)
+        return Target(name, "number", sql_type, decimal=decimal)
     if not isinstance(column, Arrays):
         return Target(name, "number", sql_type)
     known = list(column.shapes)
@@ -110,13 +115,13 @@ def _few_whole(targets: tuple[Target, ...], columns: list[Spooled], rows: np.nda
         return False
     values = numbers_of(targets[0], columns[0], rows)
     distinct = np.unique(values[~np.isnan(values)])
-    return len(distinct) <= _INTEGER_CLASSES and not (distinct % 1).any()
+    return len(distinct) <= FEW_VALUES and not (distinct % 1).any()
 
 
 def _not_numeric(column: Spooled, rows: np.ndarray) -> WrongType:
     assert isinstance(column, Texts)
-    texts = list(text_counts(column, rows))
-    words = [text for text in texts if not any(map(str.isdigit, text)) and not is_blank(text)]
+    texts = sorted(column.counts(rows))
+    words = list(filter(is_word, texts))
     return WrongType(
         f'target "{column.name}" must be numeric for a regression, not {column.column.type}',
         "Cast it in a view.",

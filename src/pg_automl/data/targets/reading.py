@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Collection
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, WrongType, shown, suggest
+from pg_automl.common.errors import BadData, shown, suggest
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays, PackedClasses, Spooled, Texts
 from pg_automl.data.encoder import Target
-from pg_automl.data.values.matching import Vocabulary
-from pg_automl.data.values.parsing import parse_number
+from pg_automl.data.values.matching import Vocabulary, folded
+from pg_automl.data.values.parsing import is_word, number_readings
+from pg_automl.data.values.scalars import as_number
 
 UNSEEN = -1
 """A class that the model lacks."""
@@ -55,19 +56,17 @@ def numbers_of(target: Target, column: Spooled, rows: np.ndarray) -> np.ndarray:
         return _arrays_of(target, column, rows)
     if not isinstance(column, Texts):
         return column.finite_numbers()[rows]
-    parsed = [_parsed(text, target.decimal) for text in column.codes]
-    codes = column.disk.read()[rows]
-    unread = np.array([*(number is None for number in parsed), False])[codes]
-    if unread.any() and (target.decimal is None or unread.mean() > 0.5):
-        example = list(column.codes)[codes[unread][0]]
-        raise WrongType(f'target "{column.name}" must be a number, not {shown(example)}')
-    numbers = np.array([*parsed, math.nan], np.float64)[codes]
-    return np.where(np.isinf(numbers), np.nan, numbers)
-
-
-def text_counts(column: Texts, rows: np.ndarray) -> dict[str, int]:
-    counts = np.bincount(column.disk.read()[rows] + 1, minlength=len(column.codes) + 1)[1:]
-    return dict(sorted((t, n) for t, n in zip(column.codes, counts.tolist(), strict=True) if n))
+    counts = column.counts(rows)
+    words = set(filter(is_word, counts))
+    # A few words among numbers say that the number is not known, as they did in training.
+    if target.decimal is None or 2 * sum(counts[word] for word in words) > len(rows):
+        words = set()
+    decimal = _decimal_mark(target, counts)
+    numbers = np.full(len(column.codes) + 1, np.nan)
+    for text in sorted(counts.keys() - words):
+        numbers[column.codes[text]] = as_number(column.name, text, decimal)
+    numbers[np.isinf(numbers)] = np.nan
+    return numbers[column.disk.read()[rows]]
 
 
 def check_classes(target: Target, column: Spooled, rows: np.ndarray, warn: bool) -> list[Notice]:
@@ -80,15 +79,19 @@ def check_classes(target: Target, column: Spooled, rows: np.ndarray, warn: bool)
     text = f'a class of "{target.name}" that the model never saw, such as {shown(example)}'
     if unseen.all():
         raise BadData(f"every row has {text}", suggest(example, target.parts))
-    if not {labels[code] for code in np.unique(codes[rows]).tolist()} & {*target.labels}:
+    given = {folded(str(labels[code])) for code in np.unique(codes[rows]).tolist()}
+    if given.isdisjoint(folded(str(label)) for label in target.labels):
         raise BadData(f"{unseen.sum()} of {len(rows)} rows have {text}", "Spell it as in training.")
     return [Notice(f"{unseen.sum()} of {len(rows)} rows count as errors, having {text}", warn)]
 
 
-def _parsed(text: str, decimal: str | None) -> float | None:
-    """The source's decimal mark comes first; a numeric column, cast to text, has a point."""
-    number = parse_number(text, decimal or ".")
-    return parse_number(text) if number is None else number
+def _decimal_mark(target: Target, texts: Collection[str]) -> str | None:
+    """Return that of training, unless only a point suits: a numeric column arrives as its text."""
+    if target.decimal != ",":
+        return target.decimal
+    readings = list(filter(None, map(number_readings, texts)))
+    only_point = all("." in each for each in readings) and not all("," in each for each in readings)
+    return "." if only_point else ","
 
 
 def _arrays_of(target: Target, column: Arrays, rows: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Finding a value among the texts that training saw, when its type or spelling has changed."""
+"""Which texts are one label, and finding a value among labels when its type or spelling differs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import datetime
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -14,28 +14,38 @@ from typing import Any
 import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType, shown
-from pg_automl.common.layout import Notice
+from pg_automl.common.layout import Column, Notice
 from pg_automl.data.values.parsing import TRUTHS, is_blank, is_code, parse_boolean, parse_date
 
 _NUMERAL = re.compile(r"[-+]?\d+(?:\.\d+)?", re.ASCII)
 _LISTED = 5
+"""A message lists so many examples."""
+_INITIALS = {*"yntfm"}
+"""Of yes and no, true and false, male and female. Other single letters are codes."""
 Key = Callable[[str], Hashable]
 """What texts have in common that are the same in some sense; None where it does not apply."""
 
 
+def trimmed(text: str) -> str:
+    """Return the one spelling of all texts that differ only in blanks or in Unicode's forms."""
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 def folded(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
+    """As `trimmed`, and without regard to case."""
+    return trimmed(text.casefold())
 
 
 def _numeral(text: str) -> Decimal | None:
-    return Decimal(text) if _NUMERAL.fullmatch(text := text.strip()) else None
+    return Decimal(text) if _NUMERAL.fullmatch(text.strip()) else None
 
 
 class Vocabulary:
     """The categories or classes of a column."""
 
     def __init__(self, name: str, known: Sequence[str | None]) -> None:
-        self._name, self._known = name, known
+        self._name = name
+        self._known = known
         self.places = {
             text: at for at, text in reversed(list(enumerate(known))) if text is not None
         }
@@ -58,9 +68,12 @@ class Vocabulary:
             return self._only(value, _numeral if self._index(_numeral) else None, number)
         return self.find(value.isoformat() if isinstance(value, datetime.date) else str(value))
 
-    def respellings(self) -> dict[str, int]:
-        """The likeliest texts that `find` knows, for a runtime that can only look a text up."""
-        texts = {*TRUTHS} if self._all_truths else set()
+    def respellings(self, seen: Iterable[str]) -> dict[str, int]:
+        """Return the likeliest texts that `find` knows, for a runtime that can only look one up.
+
+        `seen` are other spellings that training had.
+        """
+        texts = {*seen, *TRUTHS} if self._all_truths else {*seen}
         for known in self.places:
             number = _numeral(known)
             texts |= {known.strip(), known if number is None else f"{number.normalize():f}"}
@@ -69,11 +82,15 @@ class Vocabulary:
         return {text: place for text, place in found.items() if place >= 0} | self.places
 
     def _find_text(self, text: str) -> int:
-        keys: list[Key] = [str.strip, str.casefold, folded, parse_date]
+        keys: list[Key] = [str.strip, trimmed, str.casefold, folded, parse_date]
         # 'F' is not false beside 'M', and '07' is another code than '007'.
-        keys += [parse_boolean] * self._all_truths + [_numeral] * (not is_code(text))
+        if self._all_truths:
+            keys.append(parse_boolean)
+        if not is_code(text):
+            keys.append(_numeral)
         for key in keys:
-            if len(places := self._index(key).get(key(text), [])) == 1:
+            places = self._index(key).get(key(text), [])
+            if len(places) == 1:
                 return places[0]
         return -1
 
@@ -110,20 +127,58 @@ class Vocabulary:
         return self._all_truths or len(self._index(parse_boolean)) == 2
 
 
-def look_alikes(texts: Iterable[str]) -> list[list[str]]:
-    """Groups that differ only in case or blanks, or that all say that there is no value."""
-    groups: dict[str, list[str]] = {}
-    for text in sorted(texts):
-        key = folded(text)
-        # Among names, 'none' is an answer.
-        groups.setdefault("" if is_blank(key) and key != "none" else key, []).append(text)
-    return [group for group in groups.values() if len(group) > 1]
+def merge_spellings(column: Column, counts: Mapping[str, int]) -> dict[str, int]:
+    """Count the rows of each label under its commonest spelling.
+
+    Texts that differ only in blanks or case are one label, except that codes keep their case.
+    An enum's labels differ by declaration.
+    """
+    if not column.is_string:
+        return dict(counts)
+    groups = _grouped(counts, folded)
+    labels: list[list[str]] = []
+    for spellings in groups.values():
+        variants = _grouped(spellings, trimmed)
+        if len(variants) > 1 and column.base != "citext" and _is_cased_code(variants, groups):
+            labels += variants.values()
+        else:
+            labels.append(spellings)
+    return {
+        min(spellings, key=lambda text: (-counts[text], text)): sum(counts[t] for t in spellings)
+        for spellings in labels
+    }
 
 
-def look_alike_warning(name: str, texts: Iterable[str]) -> list[Notice]:
-    if not (groups := look_alikes(texts)):
+def case_warning(column: Column, labels: Iterable[str]) -> list[Notice]:
+    """Name the labels that were kept apart as codes, since only the user can be sure of that."""
+    groups = [group for group in _grouped(sorted(labels), folded).values() if len(group) > 1]
+    if not groups or not column.is_string:
         return []
     listed = "; ".join(", ".join(map(shown, group[:_LISTED])) for group in groups[:_LISTED])
-    more = f"; and {len(groups) - _LISTED} more" * (len(groups) > _LISTED)
-    text = f'"{name}" has values that look alike, and count as different: {listed}{more}'
+    if len(groups) > _LISTED:
+        listed += f"; and {len(groups) - _LISTED} more"
+    text = f'"{column.name}" has codes that differ only in case, and count as different: {listed}'
     return [Notice(text, warning=True)]
+
+
+def _is_cased_code(variants: Collection[str], all_labels: Collection[str]) -> bool:
+    """Tell whether the case of texts that are otherwise equal is more than a habit of typing."""
+    text = next(iter(variants))
+    if " " in text:
+        return False
+    if len(text) == 1:
+        return not all(label in _INITIALS or len(label) != 1 for label in all_labels)
+    mixed = [each for each in variants if each not in (text.lower(), text.upper(), text.title())]
+    has_digit = any(map(str.isdigit, text))
+    # One mixed spelling of a longer word is a name, such as 'PayPal'.
+    is_mixed = len(mixed) > 1 or (bool(mixed) and len(text) <= 3 and parse_boolean(text) is None)
+    # Genotypes, such as 'AA', 'Aa' and 'aa', would leave nothing to tell apart.
+    is_genotype = len(all_labels) == 1 and len(text) == 2 and text[0].lower() == text[1].lower()
+    return has_digit or is_mixed or is_genotype
+
+
+def _grouped(texts: Iterable[str], key: Callable[[str], str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        groups.setdefault(key(text), []).append(text)
+    return groups

@@ -1,55 +1,75 @@
-"""Numbers, truth values and dates as people type them."""
+"""Numbers, truth values and dates as people type them, one text at a time."""
 
 from __future__ import annotations
 
 import datetime
-import itertools
 import math
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
 
-from pg_automl.common.errors import shown
-from pg_automl.common.layout import BLANKS, Notice
+from pg_automl.common.layout import BLANKS
 
-Counts = Mapping[str, int]
-"""The rows that hold each text."""
+_TRUE = ("true", "t", "yes", "y", "on", "1")
+_FALSE = ("false", "f", "no", "n", "off", "0")
+TRUTHS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
-TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
-}
-_SPACES = " \u00a0\u202f"
+CURRENCIES = "$€£¥"
+_GROUPING = " \u00a0\u202f'\u2019"
+"""Spaces and apostrophes separate thousands under either decimal mark."""
+_CURRENCY = re.compile(rf"^([-+]?)[{CURRENCIES}]\s?|\s?[{CURRENCIES}]$")
 _NUMBERS = {
     decimal: re.compile(
-        rf"[-+]?\$?(?=[{decimal}]?\d)"
-        rf"(?:\d*|[1-9]\d{{0,2}}([{thousands}{_SPACES}])\d{{3}}(?:\1\d{{3}})*)"
+        rf"[-+]?(?=[{decimal}]?\d)"
+        rf"(?:\d*|[1-9]\d{{0,2}}([{thousands}{_GROUPING}])\d{{3}}(?:\1\d{{3}})*)"
         rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?",
         re.ASCII,
     )
     for decimal, thousands in (".,", ",.")
 }
 _AS_PYTHON = {
-    ".": str.maketrans("", "", "$," + _SPACES),
-    ",": str.maketrans(",", ".", "$." + _SPACES),
+    ".": str.maketrans("", "", "," + _GROUPING),
+    ",": str.maketrans(",", ".", "." + _GROUPING),
 }
+_INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE | re.ASCII)
 _CODE = re.compile(r"0\d.*|\d{16,}")
 """A number has no leading zero, and no more digits than float8 keeps."""
+
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
+    for spelling in (name, name[:3], name[:4])
+}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:.*)?")
-_LOCAL_DATE = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d{4}\b.*")
-_INFINITIES = ("infinity", "-infinity", "inf", "-inf")
-_GLANCE = 100
-_FEW_VALUES = 20
-_NEARLY_ALL = 0.95
+_DATES = [
+    re.compile(rf"{date}(?:(?:T|,? )(?P<clock>\d\d?:\d\d.*))?", re.IGNORECASE | re.ASCII)
+    for date in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<first>\d\d?)([-/.])(?P<second>\d\d?)\2(?P<year>\d{4})",
+        r"(?P<day>\d\d?)[ -](?P<month>[a-z]+)[.,]?[ -](?P<year>\d{4})",
+        r"(?P<month>[a-z]+)\.? (?P<day>\d\d?),? (?P<year>\d{4})",
+    )
+]
+_ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")
+"""What MySQL stores for a date that it does not have."""
 
 
 def is_blank(text: str) -> bool:
     return text.strip().lower() in BLANKS
 
 
-def is_missing(text: str) -> bool:
-    """As a number or a time, where an infinity counts as missing too."""
-    return is_blank(text) or text.strip().lower() in _INFINITIES
+def parse_special(text: str) -> float | None:
+    """Read what a number and a time spell alike: a blank as NaN, and the infinities."""
+    text = text.strip()
+    if is_blank(text) or text in _ZERO_DATES:
+        return math.nan
+    return float(text) if _INFINITY.fullmatch(text) else None
+
+
+def is_word(text: str) -> bool:
+    """Tell whether it is text such as 'ask', which no spelling of a number or a date could be."""
+    return not any(map(str.isdigit, text)) and parse_special(text) is None
 
 
 def is_code(text: str) -> bool:
@@ -61,94 +81,64 @@ def parse_boolean(text: str) -> bool | None:
 
 
 def parse_number(text: str, decimal: str = ".") -> float | None:
-    """NaN for a blank, and None for what is no number."""
-    if not _NUMBERS[decimal].fullmatch(text := text.strip()):
-        return math.nan if is_blank(text) else parse_infinity(text)
-    return float(text.translate(_AS_PYTHON[decimal]))
+    """Return NaN for a blank, and None for what is no number under that decimal mark."""
+    plain = text.strip()
+    if not _NUMBERS[decimal].fullmatch(plain):
+        if plain.startswith("(") and plain.endswith(")"):  # a loss, as accountants write it
+            plain = "-" + plain[1:-1]
+        plain = _CURRENCY.sub(r"\1", plain.replace("\u2212", "-"), count=1)
+        if not _NUMBERS[decimal].fullmatch(plain):
+            return parse_special(text)
+    return float(plain.translate(_AS_PYTHON[decimal]))
 
 
-def parse_infinity(text: str) -> float | None:
-    return float(text) if text.strip().lower() in _INFINITIES else None
+def number_readings(text: str) -> dict[str, float]:
+    """Return the number that it spells under each decimal mark that suits it."""
+    readings = {decimal: parse_number(text, decimal) for decimal in ".,"}
+    return {decimal: number for decimal, number in readings.items() if number is not None}
 
 
-def parse_plain_number(text: str) -> float | None:
-    """With no column to say what a comma means, '1,234' is no number, and '1,234.5' is one."""
-    return None if "," in text and parse_number(text, ",") is not None else parse_number(text)
+def date_readings(text: str) -> dict[str, datetime.datetime]:
+    """Return the date that it spells under each order that suits it: "DMY" and "MDY"."""
+    text = text.strip()
+    if _ISO_DATE.fullmatch(text):
+        try:
+            return dict.fromkeys(("DMY", "MDY"), datetime.datetime.fromisoformat(text))
+        except ValueError:
+            pass  # its clock may be spelt in another way
+    match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
+    if match is None:
+        return {}
+    parts = match.groupdict()
+    if "first" in parts:
+        orders = {"DMY": ("first", "second"), "MDY": ("second", "first")}
+    else:
+        orders = dict.fromkeys(("DMY", "MDY"), ("day", "month"))
+    readings = {
+        order: _moment(parts["year"], parts[month], parts[day], parts["clock"])
+        for order, (day, month) in orders.items()
+    }
+    return {order: moment for order, moment in readings.items() if moment}
 
 
 def parse_date(text: str) -> datetime.datetime | None:
-    """An ISO 8601 date, with or without a time and an offset."""
+    """Return the date that it spells, unless it spells none or two."""
+    readings = set(date_readings(text).values())
+    return readings.pop() if len(readings) == 1 else None
+
+
+def _moment(year: str, month: str, day: str, clock: str | None) -> datetime.datetime | None:
     try:
-        text = text.strip()
-        return datetime.datetime.fromisoformat(text) if _ISO_DATE.fullmatch(text) else None
+        date = datetime.date(int(year), _MONTHS.get(month.lower()) or int(month), int(day))
+        return datetime.datetime.combine(date, _time_of_day(clock or "0:00"))
     except ValueError:
         return None
 
 
-def number_style(name: str, counts: Counts) -> tuple[str | None, list[Notice]]:
-    """The decimal mark of a text column that holds numbers, or None; and what to tell the user."""
-    counts = _filled(counts)
-    if not _mostly(counts, lambda text: any(parse_number(text, d) is not None for d in ".,")):
-        return None, []
-    point, comma = ({t for t in counts if parse_number(t, d) is not None} for d in ".,")
-    codes = set(filter(is_code, point | comma))
-    digits_only = all(text.strip().isdigit() for text in point | comma)
-    if codes and (digits_only or _share(counts, codes) > 1 - _NEARLY_ALL):
-        return None, []
-    decimal, read = (",", comma) if _share(counts, comma) > _share(counts, point) else (".", point)
-    if _share(counts, read) < _NEARLY_ALL <= _share(counts, point | comma):
-        both = f"{shown(min(point - comma))} and {shown(min(comma - point))}"
-        text = f'column "{name}" is not read as numbers: {both} have different decimal marks'
-        return None, [Notice(text, warning=True)]
-    accepted, notices = _verdict(name, "numbers", counts, read)
-    if not accepted:
-        return None, notices
-    grouped = sorted(text for text in read if "," in text)
-    # Beside a bare 987, 1,234 can only be a thousand and more.
-    if grouped and point == comma and not any(text.strip().isdigit() for text in read):
-        text = (
-            f'the comma in column "{name}" is ambiguous, and is taken to separate thousands: '
-            f"{shown(grouped[0])} is read as {parse_number(grouped[0]):g}"
-        )
-        notices.append(Notice(text, warning=True))
-    return decimal, notices
-
-
-def holds_dates(name: str, counts: Counts) -> tuple[bool, list[Notice]]:
-    """Whether a text column holds ISO dates; and what to tell the user."""
-    counts = _filled(counts)
-    if _mostly(counts, parse_date):
-        return _verdict(name, "dates", counts, set(filter(parse_date, counts)))
-    if _mostly(counts, _LOCAL_DATE.fullmatch):
-        example = shown(next(filter(_LOCAL_DATE.fullmatch, counts)))
-        text = f"the order of day and month in {example} is ambiguous; use to_date in a view"
-        return False, [Notice(f'column "{name}" is not read as dates: {text}')]
-    return False, []
-
-
-def _verdict(name: str, what: str, counts: Counts, read: set[str]) -> tuple[bool, list[Notice]]:
-    notice = Notice(f'text column "{name}" is read as {what}')
-    if not (others := counts.keys() - read):
-        return True, [notice]
-    if len(read) <= _FEW_VALUES:  # such as 1, 2, 3 and 'more'
-        return False, []
-    rows = sum(counts[text] for text in others)
-    example = shown(min(others, key=lambda text: (-counts[text], text)))
-    found = f"other text in {rows} row{'s' * (rows > 1)}, such as {example}"
-    if _share(counts, read) < _NEARLY_ALL:
-        return False, [Notice(f'column "{name}" is not read as {what}: it has {found}')]
-    return True, [notice, Notice(f'column "{name}" has {found}, which counts as NULL', True)]
-
-
-def _filled(counts: Counts) -> Counts:
-    return {text: rows for text, rows in counts.items() if not is_missing(text)}
-
-
-def _mostly(counts: Counts, test: Callable[[str], Any]) -> bool:
-    """By a sample of the distinct texts, which spares parsing a column of plain words."""
-    sample = list(itertools.islice(counts, 0, None, len(counts) // _GLANCE + 1))
-    return 2 * sum(bool(test(text)) for text in sample) > len(sample)
-
-
-def _share(counts: Counts, texts: set[str]) -> float:
-    return sum(counts[text] for text in texts) / sum(counts.values())
+def _time_of_day(clock: str) -> datetime.time:
+    digits, rest = clock.upper().replace(" ", "").replace("UTC", "Z").split(":", 1)
+    hour = int(digits)
+    if rest.endswith(("AM", "PM")):
+        hour = hour % 12 + (12 if rest.endswith("PM") else 0)
+        rest = rest[:-2]
+    return datetime.time.fromisoformat(f"{hour:02}:{rest}")

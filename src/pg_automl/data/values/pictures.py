@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from pg_automl.common.errors import BadData, LimitExceeded, WrongType, shown
 from pg_automl.common.layout import PICTURE_SIGNATURES
@@ -29,6 +29,15 @@ _UPRIGHT = {
 """By EXIF orientation. `ImageOps.exif_transpose` also rewrites the other tags, which can fail."""
 _SIDEWAYS = (5, 6, 7, 8)
 _SHRINK = "Store a smaller copy."
+_BACKGROUNDS = (255, 0, 128)
+"""The levels of grey that may show through a transparent picture, the preferred first."""
+_FAINT = 32
+"""What lies within so many levels of the background can hardly be seen."""
+_MOST_HIDDEN = 0.1
+"""A background may hide this share of what is drawn: a photograph has a few white highlights."""
+
+# Pillow refuses a PNG with over 1 MB of compressed metadata, which editors do write.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def as_bytes(what: str, value: Any) -> bytes:
@@ -88,9 +97,19 @@ def _opaque(picture: Image.Image) -> Image.Image:
         return picture.convert("F").point(lambda level: level / 257)
     if not picture.has_transparency_data:
         return picture.convert("RGB")
-    layer, page = picture.convert("RGBA"), Image.new("RGB", picture.size, "white")
+    layer = picture.convert("RGBA")
+    page = Image.new("RGB", picture.size, (_background(layer),) * 3)
     page.paste(layer, mask=layer)
     return page
+
+
+def _background(layer: Image.Image) -> int:
+    """Choose a level of grey against which the picture's strokes show."""
+    drawn = layer.getchannel("A").point(lambda opacity: 255 if opacity else 0)
+    counts = np.array(layer.convert("L").histogram(mask=drawn))
+    hidden = [counts[np.abs(np.arange(256) - level) < _FAINT].sum() for level in _BACKGROUNDS]
+    # All that hide little are equally good, so the first of them is taken.
+    return _BACKGROUNDS[np.maximum(hidden, _MOST_HIDDEN * counts.sum()).argmin()]
 
 
 @contextlib.contextmanager

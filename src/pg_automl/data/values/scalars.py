@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pg_automl.common.errors import WrongType, shown
-from pg_automl.data.values.parsing import parse_boolean, parse_plain_number
+from pg_automl.data.values.parsing import number_readings, parse_boolean, parse_number
 
 Moment = datetime.date | datetime.time | datetime.timedelta
 
@@ -22,27 +22,40 @@ def is_null(value: Any) -> bool:
         return True
 
 
-def as_number(name: str, value: Any) -> float:
-    """Return NaN for NULL or a blank, and an infinity for a number too large for a float."""
-    number = None
+def as_number(name: str, value: Any, decimal: str | None = None) -> float:
+    """Return NaN for NULL or a blank, and an infinity for a number too large for a float.
+
+    `decimal` is the mark of the column in training, if that was text.
+    """
     if isinstance(value, str):
-        number = parse_plain_number(value)
-    elif is_null(value):
+        return _typed_number(name, value, decimal)
+    if is_null(value):
         return math.nan
-    elif not isinstance(value, np.datetime64 | np.timedelta64):
-        try:
-            number = float(value)
-        except OverflowError:
-            number = math.inf if value > 0 else -math.inf
-        except (TypeError, ValueError):
-            number = None
-    if number is None:
-        hint = "Its comma could be a decimal mark or separate thousands."
-        raise WrongType(
-            f'"{name}" must be a number, not {shown(value)}',
-            hint if isinstance(value, str) and "," in value else None,
-        )
-    return number
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        raise _no_number(name, value)
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+    except (TypeError, ValueError):
+        raise _no_number(name, value) from None
+
+
+def _typed_number(name: str, text: str, decimal: str | None) -> float:
+    number = parse_number(text, decimal or ".")
+    if number is not None and (decimal or "," not in text):
+        return number
+    readings = sorted(set(number_readings(text).values()), key=abs)
+    if len(readings) > 1:
+        raise _no_number(name, text, f"It could be {readings[0]:g} or {readings[1]:g}.")
+    if not readings:
+        raise _no_number(name, text)
+    return readings[0]
+
+
+def _no_number(name: str, value: Any, detail: str | None = None) -> WrongType:
+    hint = "Give a plain number, or NULL for a value that is not known."
+    return WrongType(f'"{name}" must be a number, not {shown(value)}', hint, detail)
 
 
 def as_truth(name: str, value: Any) -> float:
