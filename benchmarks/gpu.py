@@ -1,141 +1,51 @@
-"""The GPU tests and benchmark, for a machine with neither a network nor PostgreSQL.
+"""The GPU benchmark and tests, for a machine with neither a network nor PostgreSQL.
 
     python benchmarks/gpu.py
 
-It runs from a checkout, on a Python that has pg_automl's dependencies and pytest. The searches go
-through the real service and segments, and this script plays the backend. The manual has more.
+It runs from a checkout. It names the packages that are missing, and runs what it can without them.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import json
+import importlib.util
 import os
-import struct
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "src"))
-os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "src"), os.environ.get("PYTHONPATH", "")])
-
-import numpy as np  # noqa: E402
-import torch  # noqa: E402
-from sklearn.datasets import load_digits  # noqa: E402
-
-from pg_automl.admin.service import status  # noqa: E402
-from pg_automl.common.layout import Column, Layout, Preparation  # noqa: E402
-from pg_automl.database.driver import Driver, announce  # noqa: E402
-from pg_automl.database.preparing import prepare  # noqa: E402
-from pg_automl.database.tables.outputs import model_of  # noqa: E402
-from pg_automl.protocol.connection import Connection  # noqa: E402
-from pg_automl.protocol.transfer import Chunk  # noqa: E402
-from pg_automl.search.budget import Budget  # noqa: E402
-from pg_automl.search.ledger import Ledger  # noqa: E402
-from pg_automl.search.plan import Plan, SearchOptions  # noqa: E402
-from timing.stock import BATCH, OPTIMIZER, stock  # noqa: E402
-
-_TEST_SECONDS, _SEARCH_SECONDS = 300, 20
+_FOR_BOTH = ["numpy", "PIL", "psutil", "safetensors", "scipy", "sklearn", "torch"]
+_FOR_THE_BENCHMARK = ["cryptography", "dask", "distributed", "lightgbm", "optuna"]
+_FOR_THE_TESTS = ["pytest", "transformers"]
+_TESTS = ["-m", "pytest", "-q", "--tb=short", "--continue-on-collection-errors"]
+_TESTS += ["-c", "tests/gpu.ini", "--rootdir", ".", "-p", "tests.support.devices"]
 
 
-class Digits:
-    """The stock loop's rows and split, as a backend would pack them."""
-
-    layout = Layout((Column("x", "array"),), (Column("y", "text"),), validation=True)
-
-    def chunks(self) -> Iterator[Chunk]:
-        x, y = load_digits(return_X_y=True)
-        held = np.arange(len(y)) % 5 == 0
-        for part, rows in (("rows", ~held), ("validation", held)):
-            buffers = [
-                b"".join(map(_array_send, x[rows])),
-                json.dumps(y[rows].astype(str).tolist()).encode(),
-            ]
-            yield Chunk(part, int(rows.sum()), ["arrays", "json"], buffers)
-
-
-def _array_send(values: np.ndarray) -> bytes:
-    cells = np.empty(len(values), [("size", ">i4"), ("value", ">f8")])
-    cells["size"], cells["value"] = 8, values
-    return struct.pack(">iiIii", 1, 0, 701, len(values), 1) + cells.tobytes()
-
-
-@contextlib.contextmanager
-def service(flags: list[str]) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        socket = Path(folder, "socket")
-        command = [sys.executable, "-m", "pg_automl.service", "--until-stdin-closes", *flags]
-        command += ["--socket", str(socket), "--scratch", folder, "--state", folder]
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
-            while not socket.exists():
-                if process.poll() is not None:
-                    sys.exit("The service did not start.")
-                time.sleep(0.1)
-            yield str(socket)
-
-
-def search(socket: str, options: SearchOptions, seconds: float | None = None) -> Ledger:
-    """From the first row sent to the winner's weights."""
-    caller = {"pid": os.getpid(), "database": "", "role": 0}
-    db: Any = SimpleNamespace(caller=caller, check_interrupts=lambda: None, notify=lambda _: None)
-    draft = Plan(0, Digits.layout, Preparation("classification"), max_seconds=seconds)
-    with Connection(socket) as connection:
-        announce(db, connection, SimpleNamespace(schema="", name="digits"))
-        driver = Driver(db, connection, Ledger(prepare(connection, Digits(), draft, options)[0]))
-        driver.run(Budget(seconds, time.monotonic()))
-        connection.call(model_of(driver.ledger, driver.require_winner()))
-    if errors := [t.error for t in driver.ledger.of_kind("trial") if t.status == "failed"]:
-        sys.exit(f"{len(errors)} trials failed; the first: {errors[0]}")
-    return driver.ledger
-
-
-def benchmark(socket: str, device: str, longest: int) -> None:
-    model = {"depth": 2, "width": 64, "activation": "relu", "dropout": 0, "norm": "none"}
-    compiled = {"optimizer_params_list": [OPTIMIZER], "lr_schedule": "constant"}
-    grids = model, compiled, {"batch_size": BATCH}
-    search(socket, SearchOptions(*grids, {"R": 9}))  # both sides are warm when they are timed
-    stock({"lr": 1e-3, "weight_decay": 0.0}, 1, fused=True, device=device)
-    started = time.perf_counter()
-    ledger = search(socket, SearchOptions(*grids, {"R": longest}))
-    ours, trials = time.perf_counter() - started, ledger.of_kind("trial")
-    print(f"{len(trials)} trials, {sum(trial.iterations for trial in trials)} iterations")
-    print(f"pg_automl: {ours:.2f} s, loss {ledger.score(ledger.leaders(1)[0]):.4f}", flush=True)
-    started = time.perf_counter()
-    loss = min(stock(t.config.flat(), t.iterations, fused=True, device=device) for t in trials)
-    theirs = time.perf_counter() - started
-    print(f"one trial at a time, with fused Adam: {theirs:.2f} s, loss {loss:.4f}")
-    print(f"faster by {theirs / ours:.1f} times (the goal on a GPU is 15)", flush=True)
+def run(part: str, arguments: list[str], packages: list[str]) -> bool:
+    """Run one part in a process of its own, and return whether it passed."""
+    missing = [name for name in _FOR_BOTH + packages if not importlib.util.find_spec(name)]
+    if missing:
+        print(f"Cannot run {part} without {', '.join(missing)}.", flush=True)
+        return False
+    folders = [str(ROOT / "src"), str(ROOT / "benchmarks"), os.environ.get("PYTHONPATH", "")]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+    return subprocess.call([sys.executable, *arguments], cwd=ROOT, env=environment) == 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu: a dry run")
     parser.add_argument("--segments-per-gpu")
-    parser.add_argument("--R", type=int, default=81, help="the most iterations of a trial")
+    parser.add_argument("--R", default="81", help="the most iterations of a trial")
     options = parser.parse_args()
-    flags, failed = ["--device", options.device], 0
-    flags += ["--segments-per-gpu", options.segments_per_gpu] if options.segments_per_gpu else []
-    if options.device == "cuda" and torch.cuda.is_available():
-        tests = ["-q", "-c", "tests/gpu.ini", "--rootdir", ".", "-p", "tests.support.devices"]
-        command = [sys.executable, "-m", "pytest", *tests, "--tb=short"]
-        failed = subprocess.run(command, cwd=ROOT, timeout=_TEST_SECONDS).returncode
-    torch.set_num_threads(1)
-    with service(flags) as socket:
-        print("segments:", *(each.device for each in status(Path(socket)).segments))
-        name = torch.cuda.get_device_name() if options.device == "cuda" else "the CPU"
-        print(f"torch {torch.__version__} on {name}")
-        benchmark(socket, options.device, options.R)
-        ledger = search(socket, SearchOptions(), _SEARCH_SECONDS * min(options.R / 81, 1))
-        families = sorted({str(trial.config.family) for trial in ledger.leaders()})
-        print(f"a default search: {len(ledger.leaders())} trials of {', '.join(families)}")
-    sys.exit(failed)
+    benchmark = ["-m", "timing.gpu", options.device, options.R]
+    if options.segments_per_gpu:
+        benchmark += ["--segments-per-gpu", options.segments_per_gpu]
+    passed = run("the benchmark", benchmark, _FOR_THE_BENCHMARK)
+    if options.device == "cuda":
+        passed &= run("the tests", _TESTS, _FOR_THE_TESTS)
+    sys.exit(0 if passed else 1)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pg_automl.models.baseline import Baseline, BaselineNetwork
 from pg_automl.models.batch import Batch
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.models.pretrained.tuning import Examples, fine_tuned
-from pg_automl.training.graphs import StepGraph, can_capture
+from pg_automl.training.graphs import CaptureFailed, StepGraph, can_capture
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.gradient import Cohort, reseed
 from pg_automl.training.sampling import Memo
@@ -165,7 +165,7 @@ def test_members_keep_their_own_rates_decays_and_ages_in_one_optimizer_call(rigs
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("fault", [None, "a number from Python", "a host read"])
+@pytest.mark.parametrize("fault", [None, "a number from Python"])
 def test_only_a_graph_that_agrees_with_the_eager_step_is_used(fault):
     device = torch.device(GPU)
     if not can_capture(device):
@@ -175,8 +175,6 @@ def test_only_a_graph_that_agrees_with_the_eager_step_is_used(fault):
     def step(batch):
         calls.append(None)
         total.add_(batch.numbers.sum() * (factor if fault == "a number from Python" else 1))
-        if fault == "a host read":
-            total.item()
 
     graph = StepGraph(step, lambda seed: reseed(device, seed), [total])
     for factor in range(1, 7):
@@ -185,6 +183,14 @@ def test_only_a_graph_that_agrees_with_the_eager_step_is_used(fault):
         expected += factor**2 if fault == "a number from Python" else factor
     assert (total.item(), graph.trusted) == (expected, fault is None)
     assert (len(calls) == 3) == (fault is None)
+
+
+@pytest.mark.skipif(GPU != "pretend:0", reason="it spoils a real GPU, as test_on_cuda.py shows")
+def test_a_step_that_reads_from_the_device_cannot_be_captured():
+    rows = torch.ones(1, 1, device=GPU)
+    graph = StepGraph(lambda batch: batch.numbers.item(), lambda seed: None, [rows])
+    with pytest.raises(CaptureFailed, match="not permitted"):
+        graph(Batch(rows, rows.long()), 0)
 
 
 def test_fine_tuning_ends_as_on_the_cpu(tmp_path):

@@ -37,6 +37,7 @@ class ServiceOptions:
     task_timeout: float | None = None
     device: str | None = None
     segments_per_gpu: int | None = None
+    data_parallel_across_hosts: bool | None = None
 
     def given(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self).items()
@@ -81,9 +82,12 @@ def prepare_socket_folder(folder: Path, server: system.Account | None) -> None:
 def flags(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
         for one in value if isinstance(value, list) else [value]:
-            if one is not None:
-                words += [f"--{name.replace('_', '-')}", str(one)]
+            if one is True:
+                words.append(flag)
+            elif one is not None and one is not False:
+                words += [flag, str(one)]
     return words
 
 

@@ -42,6 +42,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--operations", help="a module that answers the requests of a layer above")
     parser.add_argument("--bundle", type=Path)
     parser.add_argument("--task-timeout", type=float, default=1800)
+    parser.add_argument("--data-parallel-across-hosts", action="store_true")
     parser.add_argument("--until-stdin-closes", action="store_true", help="end with the parent")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--listen")
@@ -70,7 +71,9 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
             raise WrongState("no other host can join this service", "Start it with --listen.")
         return client.scheduler.address, authority.issue()
 
-    dispatcher = Dispatcher(client, scratch, options.task_timeout)
+    dispatcher = Dispatcher(
+        client, scratch, options.task_timeout, options.data_parallel_across_hosts
+    )
     hub = Hub(options.allow_pretrained)
     use_threads(max(len(workers), 1))
     segment.warm_up(threads=1)

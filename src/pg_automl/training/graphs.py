@@ -18,8 +18,13 @@ _TOLERANCE = 0.01
 log = logging.getLogger(__name__)
 
 
+class CaptureFailed(Exception):
+    """The step cannot be a graph. The attempt may have left torch's generator and allocator in
+    capture mode, which only a new process cures."""
+
+
 def can_capture(device: torch.device) -> bool:
-    return hasattr(torch.get_device_module(device), "CUDAGraph")
+    return StepGraph.allowed and hasattr(torch.get_device_module(device), "CUDAGraph")
 
 
 class StepGraph:
@@ -27,12 +32,19 @@ class StepGraph:
     both ways, and only a graph that agrees is ever used: it would repeat, without a word,
     anything that Python had decided during the capture."""
 
+    allowed = True
+    """A segment turns graphs off for the tasks of a fit that has had a capture fail."""
+
     def __init__(
-        self, step: Callable[[Batch], object], reseed: Callable[[int], None],
+        self,
+        step: Callable[[Batch], object],
+        reseed: Callable[[int], None],
         state: Sequence[Tensor],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`state` is all that `step` changes and later reads."""
-        self._step, self._reseed, self._state = step, reseed, state
+        self._step = step
+        self._reseed = reseed
+        self._state = state
         self._graph: Any = None
         self.trusted: bool | None = None
 
@@ -58,7 +70,8 @@ class StepGraph:
     def _capture(self, batch: Batch, seed: int) -> None:
         cuda: Any = torch.get_device_module(batch.numbers.device)
         copies = {name: _copied(value) for name, value in vars(batch).items()}
-        self._batch, side = Batch(**copies), cuda.Stream()
+        self._batch = Batch(**copies)
+        side = cuda.Stream()
         side.wait_stream(cuda.current_stream())
         with cuda.stream(side):  # libraries set a stream up at its first use, and not in a capture
             self._eager(self._batch, seed)
@@ -69,10 +82,10 @@ class StepGraph:
         try:
             with cuda.stream(side), capture:  # a capture that fails does not restore the stream
                 self._step(self._batch)
+        except torch.OutOfMemoryError:
+            raise
         except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError):
-                raise
-            self._distrust(f"it cannot be captured: {error}")
+            raise CaptureFailed(str(error)) from error
         finally:
             gc.enable()
 
@@ -89,11 +102,8 @@ class StepGraph:
         alike = replayed[0].isnan().eq(self._state[0].isnan()).all()
         self.trusted = bool(torch.stack([*agreements, alike]).all())
         if not self.trusted:
-            self._distrust("its result differs from the eager step's")
-
-    def _distrust(self, reason: str) -> None:
-        log.warning("a cohort trains without its CUDA graph, since %s", reason)
-        self.trusted, self._graph = False, None
+            log.warning("a cohort trains without its CUDA graph, which differs from the eager step")
+            self._graph = None
 
 
 def _copied(value: Any) -> Any:

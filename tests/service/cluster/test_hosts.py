@@ -27,7 +27,9 @@ def site():
     with contextlib.ExitStack() as stack:
         network = Network(stack)
         address = f"{network.address}:8786"
-        sandbox = stack.enter_context(temporary_sandbox(segments=1, listen=address))
+        sandbox = stack.enter_context(
+            temporary_sandbox(segments=1, listen=address, data_parallel_across_hosts=True)
+        )
         db = stack.enter_context(psycopg.connect(sandbox.dsn, autocommit=True))
         create_base(db, 12_000)
         db.execute(

@@ -36,7 +36,7 @@ Socket = Annotated[
 ]
 Segments = Annotated[
     int | None,
-    typer.Option(min=0, help="Local segments. Default: one per core, the GPUs' among them."),
+    typer.Option(min=0, help="Local segments. Default: one per core, as far as memory allows."),
 ]
 Device = Annotated[
     Literal["auto", "cpu", "cuda"] | None,
@@ -51,6 +51,13 @@ MemoryLimit = Annotated[
 Listen = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Let segments on other hosts join at HOST:PORT."),
+]
+AcrossHosts = Annotated[
+    bool | None,
+    typer.Option(
+        "--data-parallel-across-hosts",
+        help="Let data_parallel send gradients between hosts, unencrypted.",
+    ),
 ]
 AllowModule = Annotated[
     list[str] | None,

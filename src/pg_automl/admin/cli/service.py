@@ -38,6 +38,7 @@ def serve(
     segments_per_gpu: common.SegmentsPerGpu = None,
     memory_limit: common.MemoryLimit = None,
     listen: common.Listen = None,
+    data_parallel_across_hosts: common.AcrossHosts = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Use this existing Dask cluster.")
     ] = None,
@@ -64,6 +65,7 @@ def serve(
         segments_per_gpu=segments_per_gpu,
         memory_limit=memory_limit,
         listen=listen,
+        data_parallel_across_hosts=data_parallel_across_hosts,
         scheduler=scheduler,
         bundle=os.fspath(bundle) if bundle else None,
         allow_module=allow_module,

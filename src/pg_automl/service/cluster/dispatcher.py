@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
 import time
@@ -12,9 +13,9 @@ from typing import Any
 from distributed import Client
 
 from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable
-from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
+from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Spoilt, Task
 from pg_automl.service.cluster.segment import Failure
-from pg_automl.service.cluster.teams import Team
+from pg_automl.service.cluster.teams import Team, can_lead
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.store import disk_full
 
@@ -30,8 +31,14 @@ log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, client: Client, scratch: Path, task_timeout: float) -> None:
-        self._client, self._scratch, self._task_timeout = client, scratch, task_timeout
+    def __init__(
+        self, client: Client, scratch: Path, task_timeout: float, across_hosts: bool = False
+    ) -> None:
+        """With `across_hosts`, a `data_parallel` team may have segments of several hosts."""
+        self._client = client
+        self._scratch = scratch
+        self._task_timeout = task_timeout
+        self._across_hosts = across_hosts
         self.changed = threading.Condition()
         """Guards proxies, workloads and their work."""
         self._proxies: dict[str, SegmentProxy] = {}
@@ -127,7 +134,9 @@ class Dispatcher:
                     self.changed.notify_all()
                 for address in workers.keys() - self._proxies.keys():
                     name = str(workers[address]["name"])
-                    proxy = SegmentProxy(self._client, address, name, self._task_timeout)
+                    proxy = SegmentProxy(
+                        self._client, address, name, self._task_timeout, self._across_hosts
+                    )
                     self._proxies[address] = proxy
                     threading.Thread(
                         target=self._serve, args=[proxy], name=name, daemon=True
@@ -170,7 +179,8 @@ class Dispatcher:
                 continue
             held = {gpu: workload.shards_of(proxy, proxies, gpu) for gpu in (False, True)}
             ready = [work for work in workload.pending if work.can_run(proxy, held[work.uses_gpu])]
-            if ready := [work for work in ready if work.team == 1 or not self._gathering]:
+            ready = [work for work in ready if self._can_start(work, proxy, workload)]
+            if ready:
                 work = max(ready, key=lambda work: (work.parked, work.remaining))
                 work.segment, shards = proxy, held[work.uses_gpu] or range(0)
                 workload.pending.remove(work)
@@ -180,6 +190,11 @@ class Dispatcher:
                     self.changed.notify_all()
                 return workload, work, shards, work.task(shards, seconds)
         return None
+
+    def _can_start(self, work: Work, proxy: SegmentProxy, workload: Workload) -> bool:
+        if work.team == 1:
+            return True
+        return not self._gathering and can_lead(proxy, work.team, self._usable(), workload.gpus)
 
     def _gather(self) -> Team:
         """Wait for the rest of the team. It goes ahead short where segments have been lost."""
@@ -197,8 +212,7 @@ class Dispatcher:
     ) -> None:
         team = self._gather() if work.team > 1 else None
         members = team.members if team else [proxy]
-        wanted = sorted({*shards, *task.shards})
-        files = [name for index in wanted for name in workload.manifest.shards[index].files]
+        files = workload.files_of({*shards, *task.shards})
         started = time.monotonic()
         try:
             if team:
@@ -209,7 +223,11 @@ class Dispatcher:
             proxy.state = proxy.state if team else "lost"
             names = ", ".join(member.name for member in members if member.state == "lost")
             log.warning("segment %s was lost: %s", names, lost)
-            outcome, self._last_lost = lost, time.monotonic()
+            outcome = lost
+            self._last_lost = time.monotonic()
+            if isinstance(lost, Spoilt):
+                with contextlib.suppress(OSError):  # the fit may have ended meanwhile
+                    workload.give_up_graphs()
         except Exception as error:
             outcome = Failure(repr(error), disk_full(error, "the service"))
         with self.changed:

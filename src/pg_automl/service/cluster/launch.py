@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import dask
+import torch
 from dask.utils import parse_bytes
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
-from distributed.system import MEMORY_LIMIT
 from distributed.utils import get_mp_context
 
 from pg_automl.common.errors import InvalidParameter, shown
-from pg_automl.service.cluster.devices import Hardware
+from pg_automl.service.cluster.devices import Hardware, memory_limits
+from pg_automl.service.cluster.memory import LEAST_BYTES
 from pg_automl.service.cluster.segment import DEVICE_VARIABLE, SHARERS_VARIABLE
 
 DEFAULT_PORT = 8786
-_MEMORY_SHARE = 0.75
-_LEAST_MEMORY = 600_000_000
-_GPU_SHARES = 4
-"""Of the host's memory, to a CPU segment's one: CUDA's libraries take gigabytes."""
+_PRELOADED = ["pg_automl.service.cluster.segment", "torch._dynamo", "lightgbm", "sklearn.tree"]
+"""A segment imports these before it connects, since a slow import would outlast `worker-ttl`.
+Optimizers import torch._dynamo, which takes as long as torch."""
 
 
 def configure() -> None:
@@ -64,16 +64,14 @@ def nannies(
 ) -> dict[str, dict[str, Any]]:
     """The options of each local segment's `Nanny`, by the segment's name."""
     devices = hardware.devices()
-    if sys.platform == "linux" and set(devices) == {"cpu"}:  # a GPU's driver may not survive a fork
+    if sys.platform == "linux":
         _fork_segments(scratch)
-    shares = {device: 1 if device == "cpu" else _GPU_SHARES for device in devices}
-    memory = MEMORY_LIMIT * _MEMORY_SHARE / max(sum(map(shares.__getitem__, devices)), 1)
+    limits = [_size(memory_limit)] * len(devices) if memory_limit else memory_limits(devices)
     return {
         f"{prefix}{index}": {
             "nthreads": 1,
-            "memory_limit": _size(memory_limit)
-            if memory_limit
-            else int(max(memory, _LEAST_MEMORY) * shares[device]),
+            "memory_limit": limits[index],
+            "preload": _PRELOADED,
             "local_directory": str(scratch),
             "security": security,
             "protocol": "tls",
@@ -87,11 +85,12 @@ def nannies(
 
 
 def _fork_segments(scratch: Path) -> None:
-    """Import torch once, in a fork server, and not again for each segment and its replacements."""
+    """Import torch once, in a fork server, and not again for each segment and its replacements.
+
+    The fork server never touches a GPU, so its children can.
+    """
     dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-    # Optimizers import torch._dynamo, which takes as long as torch.
-    modules = ["pg_automl.service.cluster.segment", "torch._dynamo", "lightgbm", "sklearn.tree"]
-    get_mp_context().set_forkserver_preload(modules)
+    get_mp_context().set_forkserver_preload(_PRELOADED)
     # Its socket goes in scratch, which is cleared after a crash, by a path short enough to bind.
     tempfile.tempdir = f"/proc/{os.getpid()}/fd/{os.open(scratch, os.O_PATH)}"
     multiprocessing.util.get_temp_dir()
@@ -135,6 +134,9 @@ def _size(text: str) -> int:
         size = parse_bytes(text)
     except ValueError:
         raise InvalidParameter(f"{shown(text)} is not a size", "Write it like 4GB.") from None
-    if size < _LEAST_MEMORY:
-        raise InvalidParameter(f"a segment needs at least 600MB, most of it for torch, not {text}")
+    if size < LEAST_BYTES:
+        raise InvalidParameter(
+            f"a segment needs at least {LEAST_BYTES // 10**6}MB, most of it for torch"
+            f" {torch.__version__}, not {text}"
+        )
     return size

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed import Client
+from distributed.comm import get_address_host
 
 from pg_automl import __version__
 from pg_automl.service.cluster import segment
@@ -32,6 +33,13 @@ class Lost(Exception):
         self.during_task = during_task
 
 
+class Spoilt(Lost):
+    """The segment is alive, but its task left it unable to use its GPU."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, during_task=True)
+
+
 @dataclass(frozen=True)
 class Task:
     function: Callable[..., Any]
@@ -45,8 +53,15 @@ class Task:
 
 
 class SegmentProxy:
-    def __init__(self, client: Client, address: str, name: str, timeout: float) -> None:
-        self._client, self.address, self.name, self._timeout = client, address, name, timeout
+    def __init__(
+        self, client: Client, address: str, name: str, timeout: float, across_hosts: bool = False
+    ) -> None:
+        self._client = client
+        self._timeout = timeout
+        self.address = address
+        self.name = name
+        self.across_hosts = across_hosts
+        """The administrator lets it share batches with segments on other hosts."""
         self.state = "starting"
         self.alive = True
         self.facts: dict[str, Any] = {}
@@ -58,6 +73,10 @@ class SegmentProxy:
     @property
     def usable(self) -> bool:
         return self.alive and self.state in ("idle", "busy")
+
+    @property
+    def host(self) -> str:
+        return get_address_host(self.address)
 
     @property
     def has_gpu(self) -> bool:
@@ -96,6 +115,8 @@ class SegmentProxy:
         result = self._await(
             segment.run, self._folder(store), device, task.function, task.arguments
         )
+        if isinstance(result, Failure) and result.spoilt:
+            raise Spoilt(result.text)
         for name in task.outputs(result) if self.remote and not isinstance(result, Failure) else ():
             if name not in held:
                 self._pull(store, name)

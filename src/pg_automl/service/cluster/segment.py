@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import json
 import logging
 import math
 import os
 import socket
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +28,10 @@ from pg_automl.data.shards import Manifest
 from pg_automl.inference.model import Model
 from pg_automl.scoring.functions import CustomFunctions
 from pg_automl.search.plan import Plan
-from pg_automl.service.cluster.memory import return_memory
+from pg_automl.service.cluster.gpus import fault_of
+from pg_automl.service.cluster.memory import TORCH_BYTES, return_memory
 from pg_automl.service.store import disk_full, remove_folder
+from pg_automl.training.graphs import CaptureFailed, StepGraph
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
 from pg_automl.training.sampling import Memo
 
@@ -39,8 +43,9 @@ DESCRIPTION = "description"
 """The file in a fit's folder that holds its manifest, plan and custom functions."""
 HALT = "halt"
 """A file that ends the slices under way, on segments that share the service's folder."""
+EAGER = "eager"
+"""A file that says that the fit has spoilt a segment's GPU, and now trains without CUDA graphs."""
 _COLLECTED_KIBIBYTES = 1024
-_TORCH_BYTES = 450_000_000
 _CROWDED_SHARE = 0.5
 _NICENESS = 5
 
@@ -58,6 +63,8 @@ class Failure:
     text: str
     fatal: AutomlError | None = None
     """Set where the fault is the whole fit's, not this work's."""
+    spoilt: bool = False
+    """This process can no longer use its GPU, so the segment must be replaced."""
 
 
 @dataclass
@@ -87,22 +94,22 @@ class Context:
 _contexts: dict[Path, Context] = {}
 _caches: dict[str, ShardCache] = {}
 _crowded_bytes = math.inf
+_working = threading.Lock()
+"""Held by the running task. Short calls such as `forget` come on another thread."""
 
 
 def greet(service_scratch: str) -> dict[str, Any]:
     """Get ready, and say what this segment is. Plain values, since versions may differ."""
     global _crowded_bytes
     worker, shared = get_worker(), Path(service_scratch)
-    device = os.environ.get(DEVICE_VARIABLE) or ("cuda:0" if torch.cuda.is_available() else "cpu")
+    device = os.environ.get(DEVICE_VARIABLE) or _own_device()
     if DEVICE_VARIABLE in os.environ and not _caches:
         os.nice(_NICENESS)  # our own process: let the server and predictions go first
     memory = worker.memory_manager.memory_limit or psutil.virtual_memory().total
     _crowded_bytes = _CROWDED_SHARE * memory
-    _caches["cpu"] = ShardCache(_cache_budget(max(memory - _TORCH_BYTES, 0)))
+    _caches["cpu"] = ShardCache(_cache_budget(max(memory - TORCH_BYTES, 0)))
     if device.startswith("cuda"):
-        torch.cuda.set_device(device)
-        memory = torch.cuda.get_device_properties(device).total_memory
-        memory //= int(os.environ.get(SHARERS_VARIABLE, 1))
+        memory = _claim_gpu(device, int(os.environ.get(SHARERS_VARIABLE, 1)))
         _caches[device] = ShardCache(_cache_budget(memory))
     warm_up(worker.state.nthreads)
     # The scratch folder's name is random, so whoever sees it shares the service's files.
@@ -121,6 +128,25 @@ def greet(service_scratch: str) -> dict[str, Any]:
     }
 
 
+def _own_device() -> str:
+    """Choose for a worker of a Dask cluster that we did not start."""
+    if not torch.cuda.is_available():
+        return "cpu"
+    fault = fault_of("cuda:0")
+    if fault:
+        log.warning("cuda:0 cannot run torch, so this segment uses the CPU: %s", fault)
+    return "cpu" if fault else "cuda:0"
+
+
+def _claim_gpu(device: str, sharers: int) -> int:
+    """Keep this process to its share of the GPU's memory, and return that share in bytes."""
+    torch.cuda.set_device(device)
+    torch.cuda.set_per_process_memory_fraction(1 / sharers)
+    # TF32 keeps 10 bits, so a convolution would differ from row-wise prediction's on the CPU.
+    torch.backends.cudnn.allow_tf32 = False
+    return torch.cuda.get_device_properties(device).total_memory // sharers
+
+
 def warm_up(threads: int) -> None:
     """Pay for torch's lazy imports now, and not inside the first fit."""
     torch.set_num_threads(threads)
@@ -134,23 +160,44 @@ def warm_up(threads: int) -> None:
 
 
 def run(folder: str, device: str, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    try:
-        context = _context(Path(folder), device)
-        with context.functions.available():
-            return function(context, *arguments)
-    except Exception as error:
-        fatal = disk_full(error, f"segment {get_worker().name}")
-        if isinstance(error, (Corrupt, DiskFull)):
-            fatal = error
-        if isinstance(error, AutomlError):
-            return Failure(error.message, fatal)
-        if not fatal and os.path.exists(folder):
-            log.warning("a task failed", exc_info=True)
-        text = f"{type(error).__name__}: {error}"[:2000]
-    if device.startswith("cuda"):
-        gc.collect()
+    """Run a task, and return its result or its `Failure`."""
+    with _working:
+        try:
+            return _attempt(Path(folder), device, function, arguments)
+        except Exception as error:
+            failure = _failure(error, folder)
+        if device.startswith("cuda") and not failure.spoilt:
+            _free_gpu()
+            failure = replace(failure, spoilt=fault_of(device) is not None)
+        return failure
+
+
+def _attempt(
+    folder: Path, device: str, function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
+    StepGraph.allowed = not (folder / EAGER).exists()
+    context = _context(folder, device)
+    with context.functions.available():
+        return function(context, *arguments)
+
+
+def _failure(error: Exception, folder: str) -> Failure:
+    fatal = disk_full(error, f"segment {get_worker().name}")
+    if isinstance(error, (Corrupt, DiskFull)):
+        fatal = error
+    if isinstance(error, AutomlError):
+        return Failure(error.message, fatal)
+    if not fatal and os.path.exists(folder):
+        log.warning("a task failed", exc_info=error)
+    text = f"{type(error).__name__}: {error}"[:2000]
+    return Failure(text, fatal, spoilt=isinstance(error, CaptureFailed))
+
+
+def _free_gpu() -> None:
+    """Hand torch's cache back to the driver, for the GPU's other users."""
+    gc.collect()
+    with contextlib.suppress(RuntimeError):  # after a sticky error, every CUDA call fails
         torch.cuda.empty_cache()
-    return Failure(text, fatal)
 
 
 def train(context: Context, time_slice: TimeSlice) -> SliceResult:
@@ -205,6 +252,12 @@ def forget(folder: str) -> None:
     for cache in _caches.values():
         cache.forget(Path(folder))
     return_memory()
+    # A running task may be capturing a graph, during which the cache must not be emptied.
+    if torch.cuda.is_initialized() and _working.acquire(blocking=False):
+        try:
+            _free_gpu()
+        finally:
+            _working.release()
 
 
 def _context(folder: Path, device: str) -> Context:

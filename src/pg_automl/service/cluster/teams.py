@@ -7,25 +7,37 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from distributed.comm import get_address_host
-
 from pg_automl.common.errors import InvalidParameter, counted
-from pg_automl.service.cluster import together
+from pg_automl.service.cluster import data_parallel_worker as worker
 from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
 from pg_automl.service.cluster.segment import Failure
 from pg_automl.service.cluster.workload import Workload
 
-_GRACE_SECONDS = together.MEETING_SECONDS + 5
+_GRACE_SECONDS = worker.MEETING_SECONDS + 5
 """After one has failed, the others get this long to notice. Then their processes are replaced."""
 
 
 def check_size(wanted: int, proxies: Sequence[SegmentProxy], gpus: bool) -> None:
-    if wanted > (count := len({_seat_of(proxy, gpus) for proxy in proxies})):
-        found = counted(count, "GPU" if gpus else "segment")
+    largest = max(_largest_team(leader, proxies, gpus) for leader in proxies)
+    if wanted <= largest:
+        return
+    found = counted(largest, "GPU" if gpus else "segment")
+    if wanted <= len({_seat_of(proxy, gpus) for proxy in proxies if proxy.has_gpu or not gpus}):
         raise InvalidParameter(
-            f"data_parallel is {wanted}, and this fit has {found}",
-            "Lower it, or join more with `pg-automl worker`. See automl_segments.",
+            f"data_parallel is {wanted}, and no host has more than {found}",
+            "Lower it. On a trusted network, an administrator can start the service with"
+            " --data-parallel-across-hosts.",
         )
+    raise InvalidParameter(
+        f"data_parallel is {wanted}, and this fit has {found}",
+        "Lower it, or join more with `pg-automl worker`. See automl_segments.",
+    )
+
+
+def can_lead(proxy: SegmentProxy, size: int, proxies: Sequence[SegmentProxy], gpus: bool) -> bool:
+    """Whether it can gather the whole team, or else as many as any other segment could."""
+    largest = max(_largest_team(leader, proxies, gpus) for leader in proxies)
+    return _largest_team(proxy, proxies, gpus) >= min(size, largest)
 
 
 class Team:
@@ -37,7 +49,8 @@ class Team:
         gpus = self._workload.gpus
         taken = {_seat_of(member, gpus) for member in self.members}
         vacant = len(self.members) < self._size and not self._workload.closed
-        return vacant and proxy.has_gpu >= gpus and _seat_of(proxy, gpus) not in taken
+        suits = _can_join(proxy, self.members[0], gpus)
+        return vacant and suits and _seat_of(proxy, gpus) not in taken
 
     def run(self, files: list[str], task: Task, timeout: float) -> Any:
         """The leader's result, or the `Failure` that caused the others. Marks who was lost."""
@@ -47,14 +60,14 @@ class Team:
         if failure := self._all(lambda proxy: proxy.ship(store, files, tasks[proxy]), None)[1]:
             return failure
         try:
-            place = leader.call(together.listen, self._towards(leader))
+            place = leader.call(worker.listen, self._towards(leader))
         except Lost:
             leader.state = "lost"
             raise
 
         def run(proxy: SegmentProxy) -> Any:
             rank, towards = members.index(proxy), self._towards(proxy)
-            seat = together.Seat(rank, len(members), towards, place, timeout)
+            seat = worker.Seat(rank, len(members), towards, place, timeout, proxy.across_hosts)
             own = replace(tasks[proxy], arguments=(*task.arguments, seat))
             return proxy.run(store, self._workload.device_of(proxy), files, own)
 
@@ -91,15 +104,25 @@ class Team:
 
     def _towards(self, proxy: SegmentProxy) -> str:
         """The service's own segments listen on loopback, so go by their route to another host."""
-        hosts = {get_address_host(member.address) for member in self.members}
+        hosts = {member.host for member in self.members}
         if len(hosts) == 1:
-            return together.LOOPBACK
-        own = get_address_host(proxy.address)
-        return own if own != together.LOOPBACK else min(hosts - {own})
+            return worker.LOOPBACK
+        own = proxy.host
+        return own if own != worker.LOOPBACK else min(hosts - {own})
 
 
 class _Failed(Exception):
     pass
+
+
+def _can_join(proxy: SegmentProxy, leader: SegmentProxy, gpus: bool) -> bool:
+    """A team's traffic is not encrypted, so it leaves a host only by the administrator's leave."""
+    near = leader.across_hosts or proxy.host == leader.host
+    return near and (proxy.has_gpu or not gpus)
+
+
+def _largest_team(leader: SegmentProxy, proxies: Sequence[SegmentProxy], gpus: bool) -> int:
+    return len({_seat_of(proxy, gpus) for proxy in proxies if _can_join(proxy, leader, gpus)})
 
 
 def _seat_of(proxy: SegmentProxy, gpus: bool) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from pg_automl.common import serial
@@ -12,7 +12,7 @@ from pg_automl.common.errors import AutomlError
 from pg_automl.data.shards import Manifest
 from pg_automl.search.plan import Plan
 from pg_automl.service.cluster.proxy import SegmentProxy, Task
-from pg_automl.service.cluster.segment import DESCRIPTION
+from pg_automl.service.cluster.segment import DESCRIPTION, EAGER
 from pg_automl.service.store import Store
 
 CRASHES_BEFORE_BLAME = 3
@@ -82,6 +82,7 @@ class Workload:
         self.closed = False
         self.news: list[Any] = []
         """What its work has produced, until the caller collects it."""
+        self._markers: list[str] = []
         description = {"manifest": serial.dump(manifest), "plan": serial.dump(plan)}
         description["functions"] = store.functions
         (store.folder / DESCRIPTION).write_text(json.dumps(description))
@@ -89,6 +90,15 @@ class Workload:
     @property
     def busy(self) -> bool:
         return bool(self.pending or self.running)
+
+    def give_up_graphs(self) -> None:
+        (self.store.folder / EAGER).touch()
+        self._markers = [EAGER]
+
+    def files_of(self, shards: Iterable[int]) -> list[str]:
+        """Return the files that a segment needs for a task on these shards."""
+        files = [name for index in sorted(shards) for name in self.manifest.shards[index].files]
+        return files + self._markers
 
     def device_of(self, proxy: SegmentProxy) -> str:
         return proxy.facts["device"] if self.gpus else "cpu"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pg_automl.common.errors import AutomlError
 from pg_automl.search.jobs import Job, Position, RunState, Update
 from pg_automl.search.plan import Plan
-from pg_automl.service.cluster import segment, together
+from pg_automl.service.cluster import data_parallel_worker, segment
 from pg_automl.service.cluster.proxy import Task
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.training.grouping import Grouper
@@ -177,7 +177,9 @@ class CohortWork(RunsWork):
         # Every member reads every shard. Nothing is parked, since the next team may be another.
         everything = range(len(self.training.workload.manifest.shards))
         time_slice = replace(task.arguments[0], shards=everything, name=None)
-        return replace(task, function=together.train, arguments=(time_slice,), shards=everything)
+        return replace(
+            task, function=data_parallel_worker.train, arguments=(time_slice,), shards=everything
+        )
 
     def finished(self, result: SliceResult) -> list[Work]:
         if result.parked:

@@ -31,6 +31,8 @@ class Seat:
     """An address whose route says which interface to use. Loopback, for a team on one host."""
     leader: tuple[str, int]
     timeout: float
+    across_hosts: bool
+    """The administrator allows teams of several hosts."""
 
 
 def listen(towards: str) -> tuple[str, int]:
@@ -63,7 +65,9 @@ def _group(seat: Seat, backend: str) -> Iterator[None]:
     address = _own_address(seat.towards)
     interfaces = psutil.net_if_addrs().items()
     name = next(name for name, own in interfaces if any(a.address == address for a in own))
-    os.environ["GLOO_SOCKET_IFNAME"] = name  # NCCL chooses once a process, so it is left to itself
+    os.environ["GLOO_SOCKET_IFNAME"] = name
+    if not seat.across_hosts:  # NCCL chooses once for a process, and not for each team
+        os.environ["NCCL_SOCKET_IFNAME"] = f"={name}"
     listener = _listener.detach() if _listener and not seat.rank else None
     store = distributed.TCPStore(
         *seat.leader, seat.size, not seat.rank, datetime.timedelta(seconds=MEETING_SECONDS),
