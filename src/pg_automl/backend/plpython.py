@@ -14,7 +14,7 @@ from pg_automl.backend import feed
 from pg_automl.backend.encoding import ServerEncoding
 from pg_automl.common.errors import Unavailable
 from pg_automl.common.layout import Notice
-from pg_automl.database.interface import Database, Row, parameter_type, quote
+from pg_automl.database.interface import READING_SETTINGS, Database, Row, parameter_type, quote
 from pg_automl.protocol.connection import Connection
 
 
@@ -37,15 +37,14 @@ class PlPython(Database):
         plan = self._call(self._plpy.prepare, self._encoding.statement(sql), qualified)
         return lambda *values: self._call(plan.execute, list(values))
 
-    def stream(self, sql: str) -> Iterator[Row]:
-        # Compiling a query with an aggregate per column takes longer than running it.
-        jit = self.setting("jit")
-        self.query("SELECT pg_catalog.set_config('jit', 'off', true)")
-        cursor = self._call(self._plpy.cursor, self._encoding.statement(sql))
-        self.query("SELECT pg_catalog.set_config('jit', $1, true)", jit)
-        while rows := self._call(cursor.fetch, 1):
-            yield rows[0]
-        cursor.close()
+    def stream(self, sql: str, next_fetch: Callable[[Row], int] | None = None) -> Iterator[Row]:
+        with self.settings(READING_SETTINGS):
+            cursor = self._call(self._plpy.cursor, self._encoding.statement(sql))
+            rows = self._call(cursor.fetch, 1)
+            while rows:
+                yield from rows
+                rows = self._call(cursor.fetch, next_fetch(rows[-1]) if next_fetch else 1)
+            cursor.close()
 
     def feed(self, chunks: Iterable[list[str]]) -> AbstractContextManager[str]:
         query = f"SELECT {quote(self.extension_schema)}._automl_feed() AS texts"

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 import sqlalchemy as sa
+from psycopg.pq import TransactionStatus
 
 from pg_automl.client.outside import calls
 from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.common.errors import AutomlError, InvalidParameter, NotSupported, Unavailable, shown
 from pg_automl.common.layout import Notice
 from pg_automl.common.routines import routine_for, view_of
+from pg_automl.database.interface import STABLE_TEXT
 
 if TYPE_CHECKING:
     import pandas
@@ -84,7 +86,7 @@ class ClientConnection:
         self._threshold, self.driver.prepare_threshold = self.driver.prepare_threshold, None
         self._encoding = self.driver.info.parameter_status("client_encoding")
         if self._encoding != "UTF8":
-            self.query(_SET_ENCODING, to="UTF8")
+            self._execute(_SET_ENCODING, {"to": "UTF8"})
 
     def close(self) -> None:
         with self._connection:
@@ -93,7 +95,7 @@ class ClientConnection:
                 return
             self.driver.remove_notice_handler(self._hear)
             if self._encoding != "UTF8":
-                self.query(_SET_ENCODING, to=self._encoding)
+                self._execute(_SET_ENCODING, {"to": self._encoding})
             self.driver.prepare_threshold = self._threshold
 
     def another(self) -> contextlib.AbstractContextManager[ClientConnection]:
@@ -111,6 +113,33 @@ class ClientConnection:
             self._connection.close()
 
     def query(self, sql: str, /, **values: Any) -> Rows[Any]:
+        """Read its rows in the only styles that psycopg can parse, whatever the session's are."""
+        with self._setting({**STABLE_TEXT, "DateStyle": "ISO"}):
+            return self._execute(sql, values)
+
+    @contextlib.contextmanager
+    def _setting(self, settings: Mapping[str, str]) -> Iterator[None]:
+        """Set them for one transaction, since a pooler would hand a session's to other clients."""
+        idle = self.driver.info.transaction_status == TransactionStatus.IDLE
+        commands = [f"SET LOCAL {name} = '{value}'" for name, value in settings.items()]
+        if idle:
+            commands.insert(0, "BEGIN")
+        try:
+            self._execute("; ".join(commands), {})
+            yield
+        except BaseException:
+            if idle:
+                self._roll_back()
+            raise
+        if idle:
+            self._execute("COMMIT", {})
+
+    def _roll_back(self) -> None:
+        if not self._connection.invalidated:
+            with contextlib.suppress(AutomlError):  # a lost connection has rolled back
+                self._execute("ROLLBACK", {})
+
+    def _execute(self, sql: str, values: Mapping[str, Any]) -> Rows[Any]:
         with _translated():
             result = self._connection.execute(sa.text(sql), values)
         return Rows(result.keys(), result) if result.returns_rows else Rows((), ())
@@ -130,7 +159,11 @@ class ClientConnection:
             return self._call_outside(routine, given, verb)
         named = ", ".join(f"{identifier(name)} => :a{index}" for index, name in enumerate(given))
         values = {f"a{index}": value for index, value in enumerate(given.values())}
-        return self.query(f"{verb} {identifier(self.schema, routine)}({named})", **values)
+        statement = f"{verb} {identifier(self.schema, routine)}({named})"
+        if verb == "CALL":  # a procedure commits, and so cannot be inside a transaction
+            return self._execute(statement, values)
+        with self._setting(STABLE_TEXT):
+            return self._execute(statement, values)
 
     def view(self, name: str) -> Rows[Any]:
         """One of the extension's views, which is made of the routine `_<name>`."""
@@ -155,13 +188,11 @@ class ClientConnection:
     @contextlib.contextmanager
     def rolled_back(self) -> Iterator[None]:
         """A transaction for temporary tables. Outside one, a pooler may switch backends."""
-        self.query("BEGIN")
+        self._execute("BEGIN", {})
         try:
             yield
         finally:
-            if not self._connection.invalidated:
-                with contextlib.suppress(AutomlError):  # a lost connection has rolled back
-                    self.query("ROLLBACK")
+            self._roll_back()
 
     def apply(self, routine: str, model: str, source: str, arguments: Mapping[str, Any]) -> str:
         """Have `automl_predict` or `automl_embed` write a temporary table, and return its name."""

@@ -5,6 +5,7 @@ Queries run as the caller and on the caller's `search_path`, so they qualify eve
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import time
@@ -19,6 +20,20 @@ from pg_automl.common.layout import Notice
 from pg_automl.protocol.connection import Connection
 
 Row = dict[str, Any]
+STABLE_TEXT = {"IntervalStyle": "postgres", "extra_float_digits": "1", "bytea_output": "hex"}
+"""The settings under which rows are read, so that a value's text is the same in every session.
+
+DateStyle is left to the session, since it also says how the user's own text reads as a date.
+"""
+READING_SETTINGS = {
+    **STABLE_TEXT,
+    "jit": "off",  # compiling a query with an expression per column takes longer than running it
+    "synchronize_seqscans": "off",  # or a scan of a large table may start in its middle
+}
+_SET_LOCAL = """
+SELECT name, pg_catalog.current_setting(name) AS before, pg_catalog.set_config(name, value, true)
+FROM ROWS FROM (pg_catalog.unnest($1), pg_catalog.unnest($2)) AS given(name, value)
+"""
 _TYPES = {bool: "bool", int: "int8", float: "float8", bytes: "bytea", list: "text[]"}
 _UNIQUE_VIOLATION = "23505"
 _LACKS_REPLICA_IDENTITY = """
@@ -66,8 +81,11 @@ class Database(ABC):
         """A query that is planned once, and run by calling the result with its values."""
 
     @abstractmethod
-    def stream(self, sql: str) -> Iterator[Row]:
-        """Large rows, one at a time and all from one snapshot."""
+    def stream(self, sql: str, next_fetch: Callable[[Row], int] | None = None) -> Iterator[Row]:
+        """Yield rows, all from one snapshot and with `READING_SETTINGS`.
+
+        They are held one at a time, unless `next_fetch` allows more after the last row that came.
+        """
 
     @abstractmethod
     def feed(self, chunks: Iterable[list[str]]) -> AbstractContextManager[str]:
@@ -172,6 +190,13 @@ class Database(ABC):
 
     def setting(self, name: str) -> str:
         return str(self.value("SELECT pg_catalog.current_setting($1)", name))
+
+    @contextlib.contextmanager
+    def settings(self, values: Mapping[str, str]) -> Iterator[None]:
+        """Change some settings for a block. An error undoes that by itself."""
+        before = self.query(_SET_LOCAL, list(values), list(values.values()))
+        yield
+        self.query(_SET_LOCAL, [row["name"] for row in before], [row["before"] for row in before])
 
     def now(self) -> str:
         return str(self.value("SELECT pg_catalog.to_json(pg_catalog.clock_timestamp())"))[1:-1]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pg_automl.common.errors import NotPermitted
 from pg_automl.database.interface import Database, Row, Table
@@ -31,7 +30,8 @@ def require_superuser(db: Database, action: str) -> None:
 
 def read_trusted(db: Database, table: Table, columns: str, purpose: str) -> Sequence[Row]:
     """The rows of a table that no one but superusers can write."""
-    with _catalog_only(db):
+    # The caller's own operators must not answer.
+    with db.settings({"search_path": "pg_catalog, pg_temp"}):
         found = db.query(_WRITERS, str(table))[0]
         if found["writer"] or not found["plain"]:
             raise NotPermitted(
@@ -55,15 +55,3 @@ def allow_callbacks(db: Database, connection: Connection, space: Space) -> None:
     """Without this the service ignores them, so no stored plan can make it write."""
     if uses_callbacks(db, space):
         connection.call(KeepLogs())
-
-
-@contextlib.contextmanager
-def _catalog_only(db: Database) -> Iterator[None]:
-    """The caller's own operators must not answer. An error undoes the setting by itself."""
-    path, change = (
-        db.setting("search_path"),
-        "SELECT pg_catalog.set_config('search_path', $1, true)",
-    )
-    db.query(change, "pg_catalog, pg_temp")
-    yield
-    db.query(change, path)

@@ -36,22 +36,17 @@ def breaches(old: Contract, new: Contract) -> list[str]:
 
 def _of_inputs(old: tuple[Feature, ...], new: tuple[Feature, ...]) -> Iterator[str]:
     known = {feature.name: feature for feature in old}
-    if added := [f.name for f in _needed(new) if f.name not in {g.name for g in _needed(old)}]:
+    if added := [feature.name for feature in new if feature.name not in known]:
         yield f"It also needs {_listed(added)}."
         return
     for feature in new:
         if not _takes_the_same(earlier := known.get(feature.name, feature), feature):
             yield f'It takes "{feature.name}" as {_form(feature)}, not {_form(earlier)}.'
-    old, new = _needed(old), _needed(new)
     # Readers may give these as one array, where only a value's place says what it is.
     numeric = all(feature.kind in {*_NUMERIC, "vector"} for feature in old)
     before, after = ([f.name for f in side if numeric or f.kind == "signal"] for side in (old, new))
     if after != before and (numeric or after):
         yield f"It reads an array as {_listed(after)}, not {_listed(before)}."
-
-
-def _needed(features: tuple[Feature, ...]) -> tuple[Feature, ...]:
-    return tuple(feature for feature in features if not feature.column.optional)
 
 
 def _takes_the_same(old: Feature, new: Feature) -> bool:

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 from pg_automl.client.outside import database
-from pg_automl.common.errors import AutomlError, DuplicateTable, Unavailable
+from pg_automl.common.errors import DuplicateTable, Unavailable
 from tests.support.searches import ENDLESS, outcome, until
 from tests.support.sql import TINY_MLP, tables, value
 
@@ -139,9 +139,8 @@ def test_the_servers_timeouts(outside, bare, caplog):
         bare.execute(f"ALTER DATABASE {bare.info.dbname} SET {name} = '4s'")
     assert outside.fit("base", "m", **SEARCH | ENDLESS, max_seconds=6).seconds > 4
     assert "connecting again" not in caplog.text
-    bare.execute("CREATE VIEW slow AS SELECT b.* FROM base b, pg_sleep(60)")
-    with pytest.raises(AutomlError, match="statement timeout"):
-        outside.predict("m", "slow")
+    bare.execute("CREATE VIEW slow AS SELECT b.* FROM base b, pg_sleep(4.5)")
+    assert len(outside.predict("m", "slow")) == value(bare, "SELECT count(*) FROM base")
 
 
 def test_ctrl_c_in_the_middle_of_a_copy_leaves_nothing(outside, bare):

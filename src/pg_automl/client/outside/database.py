@@ -16,20 +16,23 @@ from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.client.outside.values import cursor_of, parameter
 from pg_automl.common.errors import NotSupported, Unavailable
 from pg_automl.common.layout import Notice
-from pg_automl.database.interface import Database, Row, Table, parameter_type
+from pg_automl.database.interface import READING_SETTINGS, Database, Row, Table, parameter_type
 from pg_automl.protocol.connection import Connection
 
 _RECONNECT_SECONDS = 600
 _MOST_LOSSES = 20
 _PAUSE_SECONDS = 1.0
 _PING_SECONDS = 1.0
-# A backend reads through a cursor, which is never parallel: so the rows come in the same order.
-_BEGUN = """
-SELECT pg_catalog.pg_backend_pid() AS pid, pg_catalog.to_json(pg_catalog.now()) AS began,
-       pg_catalog.set_config('max_parallel_workers_per_gather', '0', true) AS workers,
-       pg_catalog.set_config('jit', 'off', true) AS jit,
-       pg_catalog.set_config('extra_float_digits', '1', true) AS digits
-"""
+_SETTINGS = {
+    **READING_SETTINGS,
+    # A backend reads through a cursor, which is never parallel: so the rows come in the same order.
+    "max_parallel_workers_per_gather": "0",
+    # One statement reads all the rows, so the limit is lifted, as pg_dump lifts it.
+    "statement_timeout": "0",
+}
+"""Each transaction sets them for itself, since a pooler refuses them as a connection's options."""
+_SET_ALL = "; ".join(f"SET LOCAL {name} = '{value}'" for name, value in _SETTINGS.items())
+_BEGUN = "SELECT pg_catalog.pg_backend_pid() AS pid, pg_catalog.to_json(pg_catalog.now()) AS began"
 _END_BACKEND = """
 SELECT pg_catalog.pg_terminate_backend(pid, 10000) FROM pg_catalog.pg_stat_activity
 WHERE pid = $1 AND xact_start = $2::pg_catalog.timestamptz
@@ -96,7 +99,7 @@ class Psycopg(Database):
 
         return run
 
-    def stream(self, sql: str) -> Iterator[Row]:
+    def stream(self, sql: str, next_fetch: Callable[[Row], int] | None = None) -> Iterator[Row]:
         def rows() -> Generator[Row, None, None]:
             with self._statement():
                 self._stream = stream
@@ -200,7 +203,7 @@ class Psycopg(Database):
     def _begin(self, command: str) -> None:
         self._between_statements(command)
         self._transaction = self._between_statements(_BEGUN)[0]
-        self._between_statements("SAVEPOINT statement")
+        self._between_statements(f"{_SET_ALL}; SAVEPOINT statement")
 
     def _between_statements(self, sql: str) -> Sequence[Row]:
         """No savepoint guards it. If Ctrl-C cancels it, the call must still release its locks."""

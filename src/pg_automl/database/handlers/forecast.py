@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.database.handlers.options import checked_level
 from pg_automl.database.handlers.predict import require_function, write_predictions
@@ -48,9 +46,6 @@ def automl_forecast(
                 )
         elif future:
             raise InvalidParameter("the model has no features, so it takes no future_table")
-        for target in trained.targets:
-            source.attribute(target.name)
-        targets = tuple(replace(target, optional=True) for target in trained.targets)
-        layout = as_trained(source, replace(trained, targets=targets), trained, None)
-        packing.send(connection, packing.TableSource(db, layout, source, future))
+        layout = as_trained(source, trained, trained, None)
+        packing.send(connection, packing.TableSource(db, layout, source, future, future=True))
         return write_predictions(db, connection, output, connection.call(request))

@@ -37,31 +37,20 @@ class PackedField:
     """An expression of `attributes`, as columns of `t`."""
 
     def aggregate(self, as_bytes: str) -> str:
-        """`as_bytes` names the function that turns an array into bytea."""
-        if self.encoding in ("json", "documents"):
+        """Return SQL for a chunk's buffer of small values. `as_bytes` makes bytea of an array."""
+        if self.encoding == "json":
             array = f"pg_catalog.array_to_json(pg_catalog.array_agg({self.value}))"
             return f"pg_catalog.convert_to({array}::pg_catalog.text, 'UTF8')"
-        if self.encoding == "blobs":
-            length = f"pg_catalog.int4send(pg_catalog.octet_length({self.value}))"
-            return f"pg_catalog.string_agg(pg_catalog.byteacat({length}, {self.value}), ''::bytea)"
-        if self.encoding == "arrays":
-            return f"pg_catalog.string_agg({as_bytes}({self.value}), ''::bytea)"
         return f"{as_bytes}(pg_catalog.array_agg({self.value}))"
 
     @property
     def large(self) -> bool:
         return self.encoding in ("arrays", "documents", "blobs")
 
-    @property
-    def bytes(self) -> str:
-        """About what it adds to a chunk in one row."""
-        if self.encoding == "blobs":
-            return f"4 + pg_catalog.octet_length({self.value})"
-        if self.encoding == "arrays":
-            return f"20 + 8::int8 * pg_catalog.cardinality({self.value})"
-        if self.encoding in ("json", "documents"):
-            return f"12 + COALESCE(pg_catalog.octet_length(({self.value})::pg_catalog.text), 0)"
-        return "12"
+
+def absent_field() -> PackedField:
+    """Return NULL, for a number that is not known yet."""
+    return PackedField((), "json", "NULL::pg_catalog.text")
 
 
 def field_of(slot: str, column: Column, table: Relation) -> PackedField:
@@ -69,11 +58,6 @@ def field_of(slot: str, column: Column, table: Relation) -> PackedField:
     role = slot.split()[0]
     if column.parts:
         return key_field(column, column, table, role)
-    if column.optional and not table.has(column.name):
-        if column.base == "bytea":
-            return PackedField((), "blobs", "''::bytea")
-        encoding: Encoding = "documents" if column.kind == "document" else "json"
-        return PackedField((), encoding, "NULL::pg_catalog.text")
     attribute = table.attribute(column.name)
     if role == "time":
         return _time(column, attribute)
@@ -114,6 +98,8 @@ def key_field(id_: Column, key: Column, table: Relation, role: str = "signal_key
 def number_field(attribute: Attribute) -> PackedField:
     cast = {"float4": "float4", "bool": "bool::int4::float4", "money": "numeric::float8"}
     value = f"{_of(attribute)}::{cast.get(attribute.base, 'float8')}"
+    if attribute.base == "numeric":
+        value = _as_float(f"{_of(attribute)}::numeric")
     if attribute.kind == "time":
         value = seconds(attribute.name, _of(attribute), attribute.base, None)
     return PackedField((attribute,), "numbers", f"COALESCE({value}, 'NaN')")
@@ -123,8 +109,9 @@ def order_field(attribute: Attribute) -> PackedField:
     """Whole numbers, numerics and timestamps keep their digits, which one float8 would not."""
     if attribute.base == "numeric":
         exact = f"{_of(attribute)}::numeric"
-        rest = f"({exact} - {exact}::float8::numeric)::float8"
-        pair = f"ARRAY[COALESCE({exact}::float8, 'NaN'), COALESCE({rest}, 0)]"
+        rounded = _as_float(exact)
+        rest = _as_float(f"({exact} - {rounded}::numeric)")
+        pair = f"ARRAY[COALESCE({rounded}, 'NaN'), COALESCE({rest}, 0)]"
         return PackedField((attribute,), "pairs", pair)
     if attribute.kind == "integer":
         return _identity(attribute.column, attribute, "signal_order")
@@ -172,8 +159,28 @@ def _time(column: Column, attribute: Attribute) -> PackedField:
 def _array(attribute: Attribute, role: str) -> PackedField:
     require_kind(attribute, role, ("array",), "a numeric array")
     kind = "float8" if attribute.base in ("float8", "numeric", "int4", "int8") else "float4"
-    value = f"COALESCE({_of(attribute)}::{kind}[], '{{}}')"
+    value = _within_float(_of(attribute)) if attribute.base == "numeric" else _of(attribute)
+    value = f"COALESCE({value}::{kind}[], '{{}}')"
     return PackedField((attribute,), "arrays", f"pg_catalog.array_replace({value}, NULL, 'NaN')")
+
+
+def _as_float(numeric: str) -> str:
+    """A plain cast fails on 1e400 and on 1e-400. The first is a far value, and the second is 0."""
+    size = f"pg_catalog.abs({numeric})"
+    return (
+        f"(CASE WHEN {size} > 1e308 THEN pg_catalog.sign({numeric})::float8 * 'Infinity'"
+        f" WHEN {size} < 1e-307 THEN 0 ELSE {numeric}::float8 END)"
+    )
+
+
+def _within_float(numerics: str) -> str:
+    """Do for an array what `_as_float` does. Only its text can be edited and keep its shape.
+
+    A numeric's text has no exponent, and 255 is the largest count that a pattern may have.
+    """
+    text = f"pg_catalog.regexp_replace({numerics}::pg_catalog.text, '[.]0{{255}}[0-9]*', '', 'g')"
+    far = "([{,]-?)[0-9]{255}[.0-9]*"
+    return f"pg_catalog.regexp_replace({text}, '{far}', E'\\\\1Infinity', 'g')"
 
 
 def _blob(attribute: Attribute) -> PackedField:
@@ -205,9 +212,14 @@ def _text(attribute: Attribute, role: str) -> str:
         return f"pg_catalog.trim_scale({_of(attribute)}::numeric)::pg_catalog.text"
     if attribute.base == "citext" and role == "group":
         return f"pg_catalog.lower({_of(attribute)}::pg_catalog.text)"
-    if attribute.base == "timestamptz" and attribute.kind == "time" and role != "target":
-        # Under some DateStyles its text has a zone's abbreviation, which reads back as another.
-        return f"(pg_catalog.to_json({_of(attribute)}) OPERATOR(pg_catalog.#>>) '{{}}')"
+    if attribute.base in DATE_TYPES and attribute.kind == "time":
+        # JSON spells a time in one way under every DateStyle.
+        text = f"(pg_catalog.to_json({_of(attribute)}) OPERATOR(pg_catalog.#>>) '{{}}')"
+        if attribute.base == "timestamptz" and role != "target":
+            return text
+        # A class is named as the default DateStyle would: with a space, and +01 for +01:00.
+        spaced = f"pg_catalog.replace({text}, 'T', ' ')"
+        return f"pg_catalog.regexp_replace({spaced}, '([+-][0-9]+):00$', E'\\\\1')"
     return f"{_of(attribute)}::pg_catalog.text"
 
 

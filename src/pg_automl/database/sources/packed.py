@@ -9,7 +9,7 @@ from dataclasses import replace
 from pg_automl.common.errors import BadData, InvalidParameter, WrongType
 from pg_automl.common.layout import Column, Layout
 from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
-from pg_automl.database.interface import Database, quote
+from pg_automl.database.interface import STABLE_TEXT, Database, quote
 from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.aligning import aligned
@@ -117,7 +117,8 @@ class PackedTable:
         shape, column = self._shape(name), class_values_column(name)
         require_columns(self._summary, "the summary of a packed table", column)
         query = f"{quote(column)}::pg_catalog.text[] AS labels"
-        labels = only_row(self._db, self._summary, query)["labels"]
+        with self._db.settings({**STABLE_TEXT, "DateStyle": "ISO"}):
+            labels = only_row(self._db, self._summary, query)["labels"]
         if labels is None:
             return Column(name, "array", kind, shape)
         check_limit(f'the number of classes in "{name}"', len(labels), MAX_CLASSES)

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import operator
 from collections.abc import Iterator
 from typing import Protocol
 
-from pg_automl.common.layout import Encoding, Layout, Part, distinct_names
-from pg_automl.database.interface import Database, quote
+from pg_automl.common.layout import Encoding, Layout, Part
+from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.fields import (
     PackedField,
+    absent_field,
     field_of,
     key_field,
     number_field,
     order_field,
 )
+from pg_automl.database.sources.transposing import row_expression, transposed
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.transfer import BeginSource, Chunk
 
 _CHUNK_BYTES = 4 << 20
+"""A chunk's round trip costs little beside this much, and a backend holds it easily."""
 _COLUMN_BYTES = 12 << 10
+"""Each column of a chunk has a cost, so a wide table's chunks are larger."""
 _CHUNK_PAGES = 256
+"""2 MB of a table."""
 _FEW_COLUMNS = 16
-_WIDE_PAGES, _WIDE_CELLS = 2048, 1 << 21
+_WIDE_PAGES = 2048
+"""With more than `_FEW_COLUMNS`, the rows of this many pages are counted at a time."""
+_WIDE_CELLS = 1 << 21
+"""They are then cut into chunks of about this many values."""
+_MOST_FETCHED = 1000
+"""Single rows in one fetch. By then its own cost is lost in theirs."""
+_MOST_FETCHED_LARGE = 16
+"""Where any row may hold many megabytes, however small the last one was."""
+_PADDING = (
+    "SELECT NULL::pg_catalog.text, 0::pg_catalog.int8, NULL::pg_catalog.bytea[]"
+    f" FROM pg_catalog.generate_series(1, {_MOST_FETCHED})"
+)
+"""It follows single rows, so that their last fetch does not run on into whole chunks."""
 
 
 class Source(Protocol):
@@ -48,22 +67,59 @@ class TableSource:
         source: Relation,
         validation: Relation | None = None,
         signals: Relation | None = None,
+        future: bool = False,
     ) -> None:
-        self._db, self.layout = db, layout
+        """With `future`, the validation rows are yet to happen, and need not have the targets."""
+        self._db = db
+        self.layout = layout
+        self._fetched: dict[str, int] = {}
+        """For each part that comes as single rows, the most to fetch at once."""
         self._queries: list[str] = []
         self._encodings: dict[str, list[Encoding]] = {}
         samples = [source, validation] if validation else [source]
         parts: tuple[Part, ...] = ("rows", "validation")
         for part, table in zip(parts, samples, strict=False):
-            slots = layout.slots().items()
-            self._add(part, table, [field_of(slot, column, table) for slot, column in slots])
+            fields = []
+            for slot, column in layout.slots().items():
+                unknown = future and part == "validation" and slot.startswith("target")
+                if unknown and not table.has(column.name):
+                    fields.append(absent_field())
+                else:
+                    fields.append(field_of(slot, column, table))
+            self._add(part, table, fields)
         if layout.readings and layout.id and signals:
             self._add_readings(signals, samples)
 
     def chunks(self) -> Iterator[Chunk]:
-        for row in self._db.stream(" UNION ALL ".join(f"({query})" for query in self._queries)):
-            part = row["part"]
-            yield Chunk(part, row["rows"], self._encodings[part], row["buffers"])
+        query = " UNION ALL ".join(f"({query})" for query in self._queries)
+        results = self._db.stream(query, self._next_fetch)
+        for part, rows in itertools.groupby(results, operator.itemgetter("part")):
+            if part in self._fetched:
+                yield from self._gathered(part, rows)
+            elif part is not None:
+                for row in rows:
+                    yield Chunk(part, row["rows"], self._encodings[part], row["buffers"])
+
+    def _next_fetch(self, last: Row) -> int:
+        if last["part"] not in self._fetched:
+            return 1
+        fitting = _CHUNK_BYTES // sum(map(len, last["buffers"]))
+        return max(min(fitting, self._fetched[last["part"]]), 1)
+
+    def _gathered(self, part: Part, rows: Iterator[Row]) -> Iterator[Chunk]:
+        encodings = self._encodings[part]
+        chunk_bytes = max(_CHUNK_BYTES, len(encodings) * _COLUMN_BYTES)
+        waiting = []
+        size = 0
+        for row in rows:
+            waiting.append(row["buffers"])
+            size += sum(map(len, row["buffers"]))
+            if size >= chunk_bytes:
+                yield Chunk(part, len(waiting), encodings, transposed(waiting, encodings))
+                waiting = []
+                size = 0
+        if waiting:
+            yield Chunk(part, len(waiting), encodings, transposed(waiting, encodings))
 
     def _add_readings(self, signals: Relation, samples: list[Relation]) -> None:
         readings, id_ = self.layout.readings, self.layout.id
@@ -94,17 +150,23 @@ class TableSource:
         self, part: Part, table: Relation, fields: list[PackedField], condition: str | None = None
     ) -> None:
         self._encodings[part] = [field.encoding for field in fields]
-        buffers = ", ".join(field.aggregate(self._db.array_bytes) for field in fields)
-        packed = (
-            f"SELECT '{part}'::pg_catalog.text AS part, pg_catalog.count(*) AS rows,"
-            f" ARRAY[{buffers}]::bytea[] AS buffers"
-        )
+        head = f"SELECT '{part}'::pg_catalog.text AS part"
+        if self._fetched:
+            self._queries.append(_PADDING)
         # Where values are stored out of line, a page says nothing of a chunk's size.
         large = any(f.large or (table.toasted and f.encoding == "json") for f in fields)
         if table.by_page and not condition and not large:
+            buffers = ", ".join(field.aggregate(self._db.array_bytes) for field in fields)
+            packed = f"{head}, pg_catalog.count(*) AS rows, ARRAY[{buffers}]::bytea[] AS buffers"
             self._queries.append(_by_page(packed, table, len(fields)))
-        else:
-            self._queries.append(_by_size(packed, table, fields, condition or "true"))
+            return
+        unbounded = any(field.large for field in fields)
+        self._fetched[part] = _MOST_FETCHED_LARGE if unbounded else _MOST_FETCHED
+        self._queries.append(
+            f"{head}, 1::pg_catalog.int8 AS rows,"
+            f" {row_expression(fields, self._db.array_bytes)} AS buffers"
+            f" FROM {table.table} t WHERE {condition or 'true'}"
+        )
 
 
 def _by_page(packed: str, table: Relation, columns: int) -> str:
@@ -132,18 +194,3 @@ def _by_page(packed: str, table: Relation, columns: int) -> str:
         )
         end = f"LEAST(p.page + n.step, b.page + {_WIDE_PAGES})"
     return f"SELECT c.* FROM {ranges}, LATERAL ({packed} {scan('p.page', end)}) c WHERE c.rows > 0"
-
-
-def _by_size(packed: str, table: Relation, fields: list[PackedField], condition: str) -> str:
-    names = list(dict.fromkeys(a.name for field in fields for a in field.attributes))
-    end, chunk = map(quote, distinct_names([*names, "$end", "$chunk"])[-2:])
-    sizes = [field.bytes for field in fields]
-    size = " + ".join([str(12 * sizes.count("12") + 1), *(s for s in sizes if s != "12")])
-    total = f"pg_catalog.sum(({size})::int4) OVER (ROWS UNBOUNDED PRECEDING)"
-    chunk_bytes = max(_CHUNK_BYTES, len(fields) * _COLUMN_BYTES)
-    listed = "".join(f", t.{quote(name)}" for name in names)
-    return (
-        f"{packed} FROM (SELECT t.{end} / {chunk_bytes} AS {chunk}, t.* FROM"
-        f" (SELECT {total} AS {end}{listed} FROM {table.table} t WHERE {condition}) t"
-        f" ORDER BY 1, 2) t GROUP BY t.{chunk} ORDER BY t.{chunk}"
-    )

@@ -24,6 +24,10 @@ _SHOWN = 200
 _FLOAT4_RANGE = 3e38
 _POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
+_ESCAPED_BYTES = re.compile(r"\\[0-7]{3}")
+"""How a picture starts where `bytea_output` is escape."""
+_FLOAT_DIGITS = 308
+"""A whole number with more digits may be too large for a float."""
 _COLUMNS = """
 SELECT pg_catalog.json_object_agg(attname, atttypid::pg_catalog.int8) AS types
 FROM pg_catalog.pg_attribute
@@ -53,7 +57,7 @@ class InputReader:
         self, signature: Signature, text: str, input_type: int | None
     ) -> tuple[dict[str, Any], dict[str, list[int]], list[bytes]]:
         """The other features' values; and the arrays' shapes, each with a buffer of float64."""
-        row, types = self._parsed(json.loads(text)), {}
+        row, types = self._parsed(_loads(text)), {}
         if isinstance(row, list):
             row = _by_position(signature, row)
         elif isinstance(row, dict):
@@ -68,6 +72,8 @@ class InputReader:
         buffers: list[bytes] = []
         for feature in _given(signature, row):
             column, value = feature.column, row.get(feature.name)
+            if column.base == "bytea" and isinstance(value, str) and _ESCAPED_BYTES.match(value):
+                value = "\\x" + self._evaluate("pg_catalog.encode($1::bytea, 'hex')", value)
             if value is None or column.kind == "document":
                 values[column.name] = value
                 continue
@@ -86,7 +92,7 @@ class InputReader:
 
     def texts(self, signature: Signature, text: str) -> dict[str, str | None]:
         """Each value of an input that `read` has taken, as text for a person. Long ones are cut."""
-        row = self._parsed(json.loads(text))
+        row = self._parsed(_loads(text))
         row = _by_position(signature, row) if isinstance(row, list) else row
         texts: dict[str, str | None] = {}
         files = {feature.name for feature in signature.features if feature.column.base == "bytea"}
@@ -102,8 +108,8 @@ class InputReader:
         """Text holds JSON, as a literal or one of pgvector's types does; or an SQL array."""
         if not isinstance(value, str):
             return value
-        cast = "pg_catalog.float8[]" if _SQL_ARRAY.match(value) else "pg_catalog.jsonb"
-        return json.loads(self._evaluate(f"pg_catalog.to_json($1::{cast})", value))
+        cast = "pg_catalog.numeric[]" if _SQL_ARRAY.match(value) else "pg_catalog.jsonb"
+        return _loads(self._evaluate(f"pg_catalog.to_json($1::{cast})", value))
 
     def _seconds(self, column: Column, value: Any, base: str) -> Any:
         if not isinstance(value, str):
@@ -133,6 +139,11 @@ class InputReader:
         return self._casts[expression](text)[0]["value"]
 
 
+def _loads(text: str) -> Any:
+    """PostgreSQL writes 1e400 out in full. Here it becomes infinite, as a far value."""
+    return json.loads(text, parse_int=lambda n: float(n) if len(n) > _FLOAT_DIGITS else int(n))
+
+
 def _is_array(feature: Feature) -> bool:
     """A channel of a table of readings, or of a stream, is one too."""
     return feature.column.kind == "array" or feature.kind in ("signal", "history", "window")
@@ -141,7 +152,7 @@ def _is_array(feature: Feature) -> bool:
 def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
     """The features to take from `row`, which may have its signal in one piece."""
     features = signature.features
-    missing = [f for f in features if f.name not in row and not f.column.optional]
+    missing = [f for f in features if f.name not in row]
     if not missing:
         return features
     others = tuple(feature for feature in features if feature.kind != "signal")
@@ -158,7 +169,7 @@ def _given(signature: Signature, row: dict[str, Any]) -> tuple[Feature, ...]:
 
 def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
     """An array is the model's one array, or else its numbers in the order of training."""
-    features = tuple(feature for feature in signature.features if not feature.column.optional)
+    features = signature.features
     kinds = {feature.kind for feature in features}
     if kinds == {"signal"}:
         return {SIGNAL: values}
