@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import json
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 from pg_automl.common.errors import BadData, ProtocolError
 from pg_automl.common.layout import CATEGORY_CHARACTERS, Column
 from pg_automl.data.decoding import NULL_INTEGER, as_float32, read_column, read_rows
+from pg_automl.data.values.documents import read_json
 from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
 
@@ -155,9 +155,9 @@ class Documents(Spooled):
             buffer = self.disk.read(*self._offsets[at : at + 2]).data
             try:
                 chunk = read_texts(buffer, firsts[at + 1] - firsts[at])
-            except (RecursionError, ValueError):
+            except RecursionError:
                 raise BadData(
-                    f'"{self.name}" has JSON that is too deeply nested, or a number too long',
+                    f'"{self.name}" has JSON that is too deeply nested',
                     "Exclude it, or unpack it in a view.",
                 ) from None
             found += chunk[max(start - firsts[at], 0) : stop - firsts[at]]
@@ -374,7 +374,7 @@ BY_ENCODING: dict[str, Callable[[Column, Path], Spooled]] = {
 
 
 def read_texts(buffer: Buffer, rows: int) -> list[str | None]:
-    values = json.loads(bytes(buffer))
+    values = read_json(bytes(buffer))
     if not isinstance(values, list) or len(values) != rows:
         raise ProtocolError(f"a column of a chunk does not have its {rows} rows")
     return values

@@ -1,5 +1,7 @@
 """JSON, tags, and categories of many values."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -42,7 +44,8 @@ def test_each_common_key_has_a_kind_of_its_own(said, shared):
         "x": "number", "extra.flags": "tags", "extra.plan": "category", "extra.since": "time",
         SEATS: "number", "tags": "tags",
     }  # fmt: skip
-    assert said[0] == "NOTICE: left out: extra.session (differs in most rows)"
+    assert re.fullmatch(r"NOTICE: keys left out: \d+ rare keys of extra", said[0])
+    assert said[1] == "NOTICE: left out: extra.session (differs in most rows)"
     assert not warned(said)
     assert rows(shared, "SELECT independent_varname FROM m_summary") == [(["x", "extra", "tags"],)]
     assert evaluate(shared)["r2"] > 0.95
@@ -53,7 +56,7 @@ def test_every_route_agrees_on_odd_documents(said, shared):
         UPDATE base SET extra = odd::jsonb, tags = tagged::text[]
         FROM (VALUES (1, 'null', '{}'), (2, '[1, 2]', '{NULL}'), (3, '"text"', '{{t1,u1},{a,b}}'),
                      (4, '{"plan": {"a": 1}, "usage": 7, "flags": "beta"}', '{""," T1 "}'),
-                     (5, '{"plan": ["pro"], "since": 3, "flags": [{"a": 1}, 2]}', '{new}'))
+                     (5, '{"plan": ["pro"], "since": [], "flags": [{"a": 1}, 2]}', '{new}'))
              odd(id, odd, tagged)
         WHERE base.id = odd.id;
         CREATE VIEW texts AS SELECT id, x, extra::text, tags FROM few""")
@@ -95,9 +98,41 @@ def test_what_cannot_be_read_is_refused(said, shared):
     shared.execute("CREATE VIEW joined AS SELECT id, x, extra, tags::text FROM few")
     with refused(shared, "42804", '"tags" must be an array of text'), shared.transaction():
         call(shared, "automl_predict", "m", "joined", "p")
+    for document, error in [
+        ('{"since": 3}', """"extra.since" must be a date, not '3'"""),
+        ('{"since": ["2020-01-01", "2020-01-02"]}', '"extra.since" must be a date'),
+        ('{"plan": ', '"extra" must be JSON'),
+    ]:
+        with refused(shared, "42804", error), shared.transaction():
+            shared.execute(f"CREATE VIEW odd AS SELECT id, x, '{document}' AS extra, tags FROM few")
+            call(shared, "automl_predict", "m", "odd", "p")
     shared.execute("CREATE VIEW bare AS SELECT id, jsonb_build_object(id, 1) AS j, y FROM few")
     with refused(shared, "22000", '"j" has no common key'), shared.transaction():
         fit(shared, "bare", "none", features="j")
+
+
+def test_arrays_of_numbers_are_vectors_and_no_common_key_is_dropped(shared):
+    shared.execute("""
+        SELECT setseed(0.5);
+        CREATE TABLE wide AS
+        SELECT id, (SELECT jsonb_object_agg('k' || k, random() + 0 * id)
+                    FROM generate_series(1, 105) k)
+               || jsonb_build_object(
+                   'probe', ARRAY[a, b], 'ragged', (ARRAY[c, 0.5])[:1 + id % 2],
+                   'ids', (ARRAY[id % 3, 7])[:1 + id % 2], 'eighths', 1 + id % 2 * 0.125,
+                   'a', '{"b": {"c": {"d": {}}}}'::jsonb, 'weight', d) AS j,
+               a - b + c + d AS y
+        FROM (SELECT id, random() AS a, random() AS b, random() AS c, random() AS d
+              FROM generate_series(1, 300) id) drawn;
+        UPDATE wide SET j = jsonb_set(j, '{a,b,c,d,e}', to_jsonb(id % 3));
+        CREATE VIEW first_rows AS SELECT * FROM wide WHERE id <= 10""")
+    fit(shared, "wide", "keys", family="linear")
+    kinds = {item.label: item.kind for item in load(shared, "keys").encoder.inputs}
+    assert len(kinds) == 111
+    assert [kinds[f"j.{key}"] for key in ("probe", "ragged", "ids")] == ["vector", "vector", "tags"]
+    expected = column(shared, "SELECT y FROM first_rows ORDER BY id")
+    for route in ROUTES:
+        np.testing.assert_allclose(route(shared, "keys", "first_rows"), expected, atol=0.15)
 
 
 @pytest.mark.parametrize("family", ["trees", "linear", "mlp"])

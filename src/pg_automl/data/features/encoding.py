@@ -10,7 +10,7 @@ import numpy as np
 from pg_automl.common.layout import Column, Layout
 from pg_automl.data.columns import Values
 from pg_automl.data.encoder import Encoder, Input
-from pg_automl.data.features.keys import key_column
+from pg_automl.data.features.keys import holds_arrays, key_column
 from pg_automl.data.kinds import kind_named
 from pg_automl.data.values.documents import parsed, value_at
 
@@ -36,7 +36,7 @@ class RowEncoder:
             if item.path is None:
                 return values_of(item.name)
             if item.name not in documents:
-                documents[item.name] = [parsed(value) for value in values_of(item.name)]
+                documents[item.name] = [parsed(item.name, value) for value in values_of(item.name)]
             return own_values(item, documents[item.name])
 
         fields: Fields = {}
@@ -57,10 +57,10 @@ def own_values(item: Input, values: Values) -> Values:
     """Those of its column; or, for a key, those within them."""
     if item.path is None:
         return values
-    return [value_at(parsed(value), item.path, item.kind == "tags") for value in values]
+    return [value_at(parsed(item.name, value), item.path, holds_arrays(item)) for value in values]
 
 
 def _column(item: Input, columns: dict[str, Column]) -> Column:
     if item.path is not None:
-        return key_column(item.name, item.path, item.kind == "tags")
+        return key_column(item.name, item.path, holds_arrays(item))
     return columns.get(item.name) or Column(item.name, "number")

@@ -4,59 +4,144 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from types import NoneType
 
-from pg_automl.common.layout import Column
-from pg_automl.data.columns import Documents, Spooled, Texts
+import numpy as np
+
+from pg_automl.common.errors import counted
+from pg_automl.common.layout import Column, Notice
+from pg_automl.data.columns import Arrays, Documents, Spooled, Texts, Values
 from pg_automl.data.encoder import Input, label_of
 from pg_automl.data.kinds.base import TrainingRows
+from pg_automl.data.kinds.vector import Vector
 from pg_automl.data.probe import evenly
 from pg_automl.data.spool import DISTINCT_CATEGORIES, Spool
 from pg_automl.data.values.documents import KeyPath, leaves, parsed, value_at
 
-_SAMPLE_ROWS = _BLOCK_ROWS = 10_000
-_MOST_KEYS = 100
-_LEAST_SHARE, _LEAST_ROWS = 0.01, 3
+_SAMPLE_ROWS = 10_000
+"""Enough to find every key that is in one document in a hundred."""
+_BLOCK_ROWS = 10_000
+"""So many parsed documents are in memory at once."""
+_RARE_SHARE = 0.01
+_LEAST_ROWS = 3
+"""A key in a smaller share of the documents, or in fewer, has too few values to learn from."""
+_MOST_KEYS = 1600
+"""As many as a table can have columns."""
+_SPARSE_SHARE = 0.1
+_MOST_SPARSE_KEYS = 100
+"""Each key costs a cell in every row. So that the cells grow no faster than the documents, only so
+many keys are taken that are in less than `_SPARSE_SHARE` of them."""
+_LISTED = 20
+"""A notice names so many of the keys that are left out."""
+_ONE_LENGTH = 0.95
+"""Whole numbers are a vector if this share of the arrays have one length, and else a set of ids."""
 
 
 def key_columns(column: Spooled, rows: TrainingRows) -> dict[KeyPath, Spooled]:
-    counts, arrays = Counter[KeyPath](), Counter[KeyPath]()
+    """Return a column for each key that is common enough, and tell of the others."""
+    counts: Counter[KeyPath] = Counter()
+    arrays: Counter[KeyPath] = Counter()
     documents = [d for d in column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS)) if d is not None]
     for document in documents:
-        for path, value in leaves(parsed(document)):
+        for path, value in leaves(parsed(column.name, document)):
             counts[path] += 1
             arrays[path] += isinstance(value, list)
-    least = max(_LEAST_SHARE * len(documents), _LEAST_ROWS)
-    common = sorted((p for p in counts if counts[p] >= least), key=lambda p: (-counts[p], p))
-    keys = [(path, 2 * arrays[path] > counts[path]) for path in sorted(common[:_MOST_KEYS])]
+    paths = _choose(column.name, counts, len(documents), rows.notices)
+    keys = [(path, 2 * arrays[path] > counts[path]) for path in sorted(paths)]
     _unpack(rows.spool, column, keys)
     return {path: rows.spool.keys[column.name, path, many] for path, many in keys}
 
 
+def holds_arrays(item: Input) -> bool:
+    """Tell whether the input is a key that is read as an array, and not as a single value."""
+    return item.kind in ("tags", "vector")
+
+
 def key_column(name: str, path: KeyPath, many: bool) -> Column:
     """A key is read as `text[]` if it has `many` values, and else as `text`."""
-    kind, spelt = ("document", "text[]") if many else ("text", "text")
-    return Column(label_of(name, path), kind, spelt, base="text")  # type: ignore[arg-type]
+    if many:
+        return Column(label_of(name, path), "document", "text[]", base="text")
+    return Column(label_of(name, path), "text", "text", base="text")
 
 
 def column_of(spool: Spool, item: Input) -> Spooled:
-    """What the input's kind reads."""
+    """Return what the input's kind reads."""
     column = spool.features[item.name]
     if item.path is None:
         return column
-    _unpack(spool, column, [(item.path, item.kind == "tags")])
-    return spool.keys[item.name, item.path, item.kind == "tags"]
+    _unpack(spool, column, [(item.path, holds_arrays(item))])
+    return spool.keys[item.name, item.path, holds_arrays(item)]
+
+
+def _choose(
+    name: str, counts: Counter[KeyPath], documents: int, notices: list[Notice]
+) -> list[KeyPath]:
+    least = max(_RARE_SHARE * documents, _LEAST_ROWS)
+    common = sorted((p for p in counts if counts[p] >= least), key=lambda p: (-counts[p], p))
+    dense = sum(counts[path] >= _SPARSE_SHARE * documents for path in common)
+    most = min(dense + _MOST_SPARSE_KEYS, _MOST_KEYS)
+    left_out = [label_of(name, path) for path in common[most : most + _LISTED]]
+    # A rare key may itself be data, such as an id, so it is only counted.
+    unnamed = len(counts) - len(common[:most]) - len(left_out)
+    if unnamed:
+        left_out.append(f"{counted(unnamed, 'rare key')} of {name}")
+    if left_out and common:
+        notices.append(Notice(f"keys left out: {', '.join(left_out)}", left_out=True))
+    return common[:most]
 
 
 def _unpack(spool: Spool, column: Spooled, keys: list[tuple[KeyPath, bool]]) -> None:
     """Add to `spool.keys` those that it lacks, in one pass."""
-    keys = [key for key in keys if (column.name, *key) not in spool.keys]
+    parts: dict[tuple[KeyPath, bool], Spooled] = {}
     for path, many in keys:
-        own, file = key_column(column.name, path, many), spool.folder / f"key {len(spool.keys)}"
-        part = Documents(own, file) if many else Texts(own, file, DISTINCT_CATEGORIES)
-        spool.keys[column.name, path, many] = part
-    for start in range(0, spool.rows if keys else 0, _BLOCK_ROWS):
-        values = column.values(start, min(start + _BLOCK_ROWS, spool.rows))
-        documents = list(map(parsed, values))
-        for path, many in keys:
+        if (column.name, path, many) not in spool.keys:
+            own = key_column(column.name, path, many)
+            file = spool.folder / f"key {len(spool.keys) + len(parts)}"
+            part = Documents(own, file) if many else Texts(own, file, DISTINCT_CATEGORIES)
+            parts[path, many] = part
+    if not parts:
+        return
+    for block in _blocks(column, spool.rows):
+        documents = [parsed(column.name, value) for value in block]
+        for (path, many), part in parts.items():
             found = [value_at(document, path, many) for document in documents]
-            spool.keys[column.name, path, many].append(json.dumps(found).encode(), len(found))
+            part.append(json.dumps(found).encode(), len(found))
+    for (path, many), part in parts.items():
+        length = _vector_length(part, spool.rows - spool.validation_rows) if many else None
+        spool.keys[column.name, path, many] = _as_vectors(part, length, spool) if length else part
+
+
+def _vector_length(arrays: Spooled, rows: int) -> int | None:
+    """Return the longest array's length if they hold measurements, and None if they hold tags."""
+    lengths: Counter[int] = Counter()
+    others = 0
+    has_fraction = False
+    for block in _blocks(arrays, rows):
+        for array in filter(None, block):
+            if isinstance(array, list) and all(type(x) in (int, float, NoneType) for x in array):
+                lengths[len(array)] += 1
+                has_fraction = has_fraction or any(type(x) is float and x % 1 for x in array)
+            else:
+                others += 1
+    if lengths.total() <= others:
+        return None
+    one_length = not others and max(lengths.values()) >= _ONE_LENGTH * lengths.total()
+    return max(lengths) if has_fraction or one_length else None
+
+
+def _as_vectors(arrays: Spooled, length: int, spool: Spool) -> Arrays:
+    column = Column(arrays.name, "array", "float8[]", base="float8")
+    vectors = Arrays(column, arrays.disk.path.with_suffix(".vectors"))
+    vectors.disk.dtype = np.dtype(np.float64)
+    reader = Vector(
+        Input(column.name, "vector", (length,), flagged=True, wide=True, path=()), column
+    )
+    for block in _blocks(arrays, spool.rows):
+        vectors.append_matrix(np.asarray(reader.encode(block)))
+    return vectors
+
+
+def _blocks(column: Spooled, rows: int) -> Iterator[Values]:
+    for start in range(0, rows, _BLOCK_ROWS):
+        yield column.values(start, min(start + _BLOCK_ROWS, rows))

@@ -22,6 +22,8 @@ class Signal(Kind):
     def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
         if not isinstance(column, Arrays) or not any(column.shapes):
             return False
+        if column not in rows.spool.features.values():  # a key of a JSON column
+            return False
         if _can_only_be_signal(column, rows):
             return True
         if not rows.how.wants_signal or rows.spool.layout.readings:

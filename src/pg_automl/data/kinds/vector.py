@@ -18,6 +18,7 @@ from pg_automl.data.decoding import as_float32
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows
 from pg_automl.data.scaling import Blocks, Scaling, vector_scaling
+from pg_automl.data.values.parsing import is_blank
 from pg_automl.data.values.scalars import is_null
 
 _LARGE_OFFSET = 256
@@ -69,13 +70,19 @@ class Vector(Kind):
         return values if self.item.wide else as_float32(values)
 
     def _row(self, value: Any) -> np.ndarray:
-        values = as_array(self.item.name, value)
-        if values.size and values.shape != self.item.shape:
+        item = self.item
+        values = as_array(item.label, value)
+        if not values.size:
+            return np.full(item.shape, np.nan)
+        # A key's arrays may have differed in length in training too.
+        if item.path is not None and item.flagged and values.ndim == 1 and values.size < item.size:
+            return np.pad(values, (0, item.size - values.size), constant_values=np.nan)
+        if values.shape != item.shape:
             raise BadData(
-                f'"{self.item.name}" has shape {list(values.shape)}, '
-                f"and the model takes {list(self.item.shape)}"
+                f'"{item.label}" has shape {list(values.shape)}, '
+                f"and the model takes {list(item.shape)}"
             )
-        return values if values.size else np.full(self.item.shape, np.nan)
+        return values
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
@@ -84,6 +91,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
         # A driver gives pgvector's types as their text, or as the classes of its Python package.
         if isinstance(value, str) and value.lstrip().startswith("["):
             value = as_float32(np.array(json.loads(value), np.float64))
+        elif isinstance(value, str) and is_blank(value):
+            value = None
         elif hasattr(value, "to_numpy"):
             value = value.to_numpy()
         return _floats([] if is_null(value) else value)

@@ -2,31 +2,46 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from pg_automl.common.errors import WrongType, shown
 from pg_automl.common.layout import TEXT_CHARACTERS
 from pg_automl.data.values.scalars import is_null
 
 KeyPath = tuple[str, ...]
 """The keys that lead to a value. There are none for a document that is no object."""
-_DEEPEST = 4
+_DEEPEST = 32
+"""Far deeper than records nest. It keeps a hostile document from exhausting the stack."""
 
 
-def parsed(document: Any) -> Any:
+def read_json(text: str | bytes) -> Any:
+    """Parse JSON, in which jsonb spells 1e400 as a whole number with all its digits."""
+    return json.loads(text, parse_int=_whole_number)
+
+
+def _whole_number(digits: str) -> int | float:
+    return int(digits) if len(digits) <= sys.float_info.max_10_exp else float(digits)
+
+
+def parsed(name: str, document: Any) -> Any:
     """Text that spells an object or an array is taken for it. Other text is a JSON string."""
-    if isinstance(document, str) and document.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(document)
-    return document
+    if not isinstance(document, str) or not document.lstrip().startswith(("{", "[")):
+        return document
+    try:
+        return read_json(document)
+    except (ValueError, RecursionError):
+        if document.lstrip().startswith("["):  # a string such as '[deleted]'
+            return document
+        raise WrongType(f'feature "{name}" must be JSON, not {shown(document)}') from None
 
 
 def leaves(document: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Its scalars and arrays, but for nulls."""
+    """Yield its scalars and arrays, but for nulls."""
     if not isinstance(document, dict):
         if document is not None:
             yield path, document
@@ -36,15 +51,23 @@ def leaves(document: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def value_at(document: Any, path: KeyPath, many: bool) -> Any:
-    """A scalar as text, since JSON is often careless of types; with `many`, an array too.
+    """Return a scalar as text, since JSON is often careless of types; with `many`, an array too.
 
-    Anything else is NULL.
+    An object is NULL, as its keys have paths of their own.
     """
     for key in path:
         document = document.get(key) if isinstance(document, Mapping) else None
-    if isinstance(document, list | tuple):
-        return document if many else None
-    return scalar_text(document)
+    if isinstance(document, list | tuple | np.ndarray):
+        if many:
+            return document
+        if len(document) > 1:  # it may be a category, and a number's kind will refuse it
+            return scalar_text(json.dumps(list(document), default=str))
+        document = document[0] if len(document) else None
+    text = scalar_text(document)
+    # A JSON number has no thousands separator, so 1.125 must not look as if it might.
+    if text and not many and not isinstance(document, str) and text[-4:-3] == ".":
+        return text + "0" if text[-3:].isdigit() else text
+    return text
 
 
 def scalar_text(value: Any) -> str | None:
