@@ -115,15 +115,6 @@ def test_columns_that_cannot_be_used_are_left_out(db):
         routes.quick_fit(db, "more", "third", features="hash")
 
 
-def test_a_picture_that_was_not_named_may_be_absent_later(db):
-    routes.quick_fit(db, "unseen", "other")
-    db.execute("CREATE VIEW lacking AS SELECT id, x, side FROM unseen")
-    db.execute("CREATE VIEW blank AS SELECT *, NULL::bytea AS photo FROM lacking")
-    expected = routes.bulk(db, "other", "blank")
-    for route in routes.ROUTES:
-        np.testing.assert_allclose(route(db, "other", "lacking"), expected, atol=1e-5)
-
-
 def test_copies_of_a_picture_stay_on_one_side(db):
     db.execute(
         "CREATE VIEW twice AS SELECT id + n AS id, photo, y FROM unseen, unnest(ARRAY[0, 99]) n"

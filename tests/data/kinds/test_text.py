@@ -11,7 +11,7 @@ from pg_automl.common.layout import Column
 from pg_automl.data.kinds.text import Text
 from tests.support.preparing import prepare
 from tests.support.routes import ROUTES, bulk, load, onnx_session, records
-from tests.support.sql import call, evaluate, fit, notices, refused, value
+from tests.support.sql import call, evaluate, fit, notices, refused
 
 ROWS = 400
 LANGUAGES = {
@@ -163,20 +163,17 @@ def test_every_route_reads_a_long_text_to_its_end(expected, shared):
     np.testing.assert_allclose(onnx_session(shared, "m").run(["y"], feed)[0], expected, atol=1e-4)
 
 
-def test_an_absent_column_is_null_and_draws_a_warning(expected, shared):
-    shared.execute("CREATE VIEW absent AS SELECT id, x FROM base")
+def test_a_column_of_nulls_draws_a_warning(expected, shared):
     shared.execute("CREATE VIEW nulls AS SELECT id, x, NULL::text AS review FROM base")
     nulls = bulk(shared, "m", "nulls")
     with notices(shared) as said:
         for route in ROUTES:
-            np.testing.assert_allclose(route(shared, "m", "absent"), nulls, atol=1e-4)
+            np.testing.assert_allclose(route(shared, "m", "nulls"), nulls, atol=1e-4)
     assert sum('"review" is NULL in 100%' in notice for notice in said) == 2
-    by_place = value(shared, "SELECT automl_predict_value('m', ARRAY[x]) FROM base WHERE id = 1")
-    assert by_place == pytest.approx(nulls[0], abs=1e-4)
 
 
-@pytest.mark.parametrize("how", [{"features": "x, review"}, {"exclude": "x"}])
-def test_a_column_that_was_named_or_is_the_only_one_must_be_there(expected, shared, how):
+@pytest.mark.parametrize("how", [{}, {"features": "x, review"}, {"exclude": "x"}])
+def test_the_column_must_be_there(expected, shared, how):
     fit(shared, out="needy", family="linear", **how)
     shared.execute("CREATE VIEW absent AS SELECT id, x FROM base")
     with refused(shared, "42703", '"review"'), shared.transaction():

@@ -142,7 +142,11 @@ class _Prediction:
         self._id = Column(id_.name, "integer" if id_.kind == "integer" else "text", id_.type)
 
     def send(self, connection: Connection, trained: tuple[Column, ...]) -> None:
-        pairs = zip(trained, self.features, strict=True)
+        """Columns are matched by name if they have the model's names, and else by position."""
+        given = self.features
+        if {attribute.name for attribute in given} == {column.name for column in trained}:
+            given = [self._source.attribute(column.name) for column in trained]
+        pairs = zip(trained, given, strict=True)
         own = Layout(tuple(replace(column, name=a.name) for column, a in pairs), id=self._id)
         source = packing.TableSource(self._db, own, self._source)
         source.layout = replace(own, features=trained)
