@@ -179,4 +179,7 @@ def test_every_activation_survives_tracing(zoo, name):
     blob = pack_model(replace(card, members=(MemberCard(architecture),)), [weights])
     row = {"x1": 40.0, "x2": -3.0}
     untraced = Predictor.load(blob).predict([row])[0]["gap"]
-    assert RowModel(blob)(row) == pytest.approx([untraced], rel=CLOSE, abs=CLOSE)
+    traced = RowModel(blob)
+    assert traced(traced.pipeline.reader.read([row])) == pytest.approx(
+        [untraced], rel=CLOSE, abs=CLOSE
+    )

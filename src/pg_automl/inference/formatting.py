@@ -42,10 +42,11 @@ def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
     return _text_output(column.name, column.type, texts)._replace(whole=column.kind == "integer")
 
 
-def prediction_outputs(model: Model, predictions: np.ndarray, level: float | None) -> list[Output]:
-    """With a `level`, the ends of each target's interval follow the targets."""
+def prediction_outputs(
+    model: Model, predictions: np.ndarray, bounds: Sequence[np.ndarray]
+) -> list[Output]:
+    """With `bounds`, the ends of each target's interval follow the targets."""
     outputs, ends, start, targets = [], [], 0, model.encoder.targets
-    bounds = () if level is None else model.bounds(predictions, level)
     for target in targets:
         span = slice(start, start := start + target.head.width)
         if target.kind == "class":

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pg_automl.common import serial
-from pg_automl.common.errors import AutomlError, Corrupt, WrongState, WrongType
+from pg_automl.common.errors import AutomlError, Corrupt, WrongState
 from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.encoder import Encoder
@@ -198,21 +197,6 @@ class Model(nn.Module):
                 "Release 0.1.0 stored none, nor do the step-by-step MADlib calls.",
             )
         return self.profile
-
-    def bounds(self, predictions: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and the upper ends of the intervals about (rows, outputs)."""
-        if self.encoder.task != "regression":
-            raise WrongType(f"level is for a model of numbers, not one for {self.encoder.task}")
-        intervals = self.profile_for("an interval").intervals
-        if intervals is None:
-            raise WrongState(
-                "this model has no intervals, since its errors on held-out rows are not known",
-                "Train it again with some rows held out.",
-            )
-        margins, targets = intervals.margins(predictions, level), self.encoder.targets
-        floors = [0 if target.nonnegative else -np.inf for target in targets for _ in target.parts]
-        lower = np.maximum(predictions - margins, np.minimum(floors, predictions))
-        return lower, predictions + margins
 
     def scorer(self, wanted: Sequence[str]) -> Scorer:
         heads = [postprocessor.head for postprocessor in self.postprocessors[0].heads]

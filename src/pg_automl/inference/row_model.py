@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from pg_automl.data.features.drift import Drift
-from pg_automl.data.features.records import RawInputs, Record
+from pg_automl.data.features.records import RawInputs
+from pg_automl.inference.bounds import Bounds
 from pg_automl.inference.model import Model, seconds_per_row
 from pg_automl.inference.pipeline import Pipeline
 
@@ -27,7 +28,9 @@ class RowModel:
         pipeline.model.join()
         for backbone in pipeline.model.backbones:
             backbone.ready()
-        self.signature, self.drift = pipeline.signature, Drift(pipeline.encoder)
+        self.signature = pipeline.signature
+        self.corrections: dict[int, Tensor] = {}
+        """Those of each size of background that an explanation has used."""
         self._forward: Callable[..., Tensor] = lambda *tensors: pipeline(RawInputs(*tensors))
         families = {member.architecture.family for member in pipeline.model.card.members}
         # On one row, two thirds of a small network's time is Python's. A trace has none of that,
@@ -37,11 +40,11 @@ class RowModel:
             blank = pipeline.reader.read([{one.name: None for one in self.signature.features}])
             self._forward = torch.jit.trace(self._forward, _tensors(blank), check_trace=False)
 
-    def __call__(self, row: Record, drift: Drift | None = None) -> list[float]:
-        with torch.inference_mode():
-            return self.of_inputs(self.pipeline.reader.read([row], drift))
+    @functools.cached_property
+    def bounds(self) -> Bounds:
+        return Bounds(self.pipeline.model)
 
-    def of_inputs(self, row: RawInputs) -> list[float]:
+    def __call__(self, row: RawInputs) -> list[float]:
         # Optimising a trace would stall its second call, and fuse steps that then round otherwise.
         with torch.inference_mode(), torch.jit.optimized_execution(False):
             outputs: list[float] = self._forward(*_tensors(row)).tolist()[0]

@@ -8,8 +8,9 @@ from typing import Any
 from pg_automl.common.errors import AutomlError, Corrupt
 from pg_automl.common.formats import FORMAT_VERSION
 from pg_automl.migrations.card import migrate_card
+from pg_automl.migrations.profile import complete_profile
 
-STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = ()
+STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = (complete_profile,)
 """Each takes the model and the format that it was stored in. They run in this order, after the
 card's steps. A model has "card", "members" and perhaps "profile" and "pretrained"."""
 

@@ -1,4 +1,4 @@
-"""Shuffling features on the segments: for a fit's winner, and for a table that a caller names."""
+"""Predicting a sample of rows on the segments: as it is, and with each feature shuffled."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from pg_automl.data.features.records import RawInputs
 from pg_automl.hyperparameters.metrics import direction, is_row_function
 from pg_automl.inference.model import Model
 from pg_automl.inference.pipeline import Pipeline
-from pg_automl.inference.understanding.features import FeatureMap
-from pg_automl.inference.understanding.samples import Sample
+from pg_automl.inference.understanding.features import FeatureMap, batch_rows, rows_of
+from pg_automl.inference.understanding.samples import RowSample
 from pg_automl.inference.understanding.shuffling import losses_when_shuffled
 from pg_automl.models import blobs
 from pg_automl.service.cluster.proxy import Task
@@ -23,6 +23,7 @@ from pg_automl.service.cluster.segment import Context
 from pg_automl.service.session import Session
 
 _SAMPLE_VALUES = 20_000_000
+"""A sample is held in memory whole, and this is 160 MB."""
 
 
 def default_metric(encoder: Encoder, objective: str = "loss") -> str:
@@ -33,11 +34,10 @@ def default_metric(encoder: Encoder, objective: str = "loss") -> str:
 
 
 def rows_that_fit(encoder: Encoder) -> int:
-    """A sample is held in memory whole."""
     return _SAMPLE_VALUES // max(encoder.schema.row_values, 1)
 
 
-def store_rows(session: Session, encoder: Encoder, sample: Sample) -> str:
+def store_rows(session: Session, encoder: Encoder, sample: RowSample) -> str:
     inputs = [part for part in sample.inputs(encoder) if part is not None]
     known = {name: torch.from_numpy(sample.records[name].copy()) for name in ("targets", "weight")}
     return session.store.write(blobs.pack({"inputs": inputs, **known}))
@@ -48,6 +48,23 @@ def shuffling(model: str, rows: str, metric: str, features: Sequence[int], repea
     return Task(_shuffle, (model, rows, metric, list(features), repeats), [model, rows])
 
 
+def predicting(model: str, rows: str) -> Task:
+    """Its result is (rows, outputs) of predictions."""
+    return Task(_predict, (model, rows), [model, rows])
+
+
+@torch.no_grad()
+def _predict(context: Context, name: str, rows: str) -> np.ndarray:
+    folder = context.dataset.folder
+    pipeline = Pipeline(Model.load((folder / name).read_bytes()))
+    inputs = RawInputs(*blobs.unpack("sample", (folder / rows).read_bytes())["inputs"])
+    parts = []
+    for index in torch.arange(len(inputs.scalars)).split(batch_rows(inputs)):
+        context.check()
+        parts.append(pipeline(rows_of(inputs, index)))
+    return torch.cat(parts).numpy()
+
+
 @torch.no_grad()
 def _shuffle(
     context: Context, name: str, rows: str, metric: str, features: list[int], repeats: int
@@ -55,7 +72,8 @@ def _shuffle(
     folder = context.dataset.folder
     model = Model.load((folder / name).read_bytes())
     stored = blobs.unpack("sample", (folder / rows).read_bytes())
-    pipeline, scorer = Pipeline(model), model.scorer([metric])
+    pipeline = Pipeline(model)
+    scorer = model.scorer([metric])
     targets = pipeline.preprocessor.targets(stored["targets"])
 
     def predict(inputs: RawInputs) -> Tensor:

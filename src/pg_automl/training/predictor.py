@@ -11,9 +11,10 @@ import torch
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import distinct_names
-from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.inference.pipeline import Pipeline
+from pg_automl.inference.understanding.drift import Drift
+from pg_automl.inference.understanding.features import encoded_rows
 
 _BATCH_ROWS = 1024
 _BATCH_SIGNALS = 8
@@ -25,8 +26,9 @@ class Predictor(Pipeline):
 
     def encode(self, rows: Iterable[Record]) -> RawInputs:
         """Rows that map each feature's name to its value, as the input of `forward`."""
-        drift = Drift(self.encoder)
-        inputs = self.reader.read(list(rows), drift)
+        rows = list(rows)
+        drift = self._drift(len(rows))
+        inputs = self._read(rows, drift)
         _warn_of(drift)
         return inputs
 
@@ -37,10 +39,12 @@ class Predictor(Pipeline):
     @torch.no_grad()
     def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
         """What `automl_predict` would write for each row; a class is given as its text."""
-        rows, results, drift = list(rows), [], Drift(self.encoder)
+        rows = list(rows)
+        results = []
+        drift = self._drift(len(rows))
         step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
         for start in range(0, len(rows), step):
-            inputs = self.reader.read(rows[start : start + step], drift)
+            inputs = self._read(rows[start : start + step], drift)
             self._check_windows(inputs)
             predictions = self(inputs)
             columns = {name: values.tolist() for name, values in self.named(predictions).items()}
@@ -50,6 +54,16 @@ class Predictor(Pipeline):
                 results.append(self._completed(dict(zip(columns, values, strict=True))))
         _warn_of(drift)
         return results
+
+    def _drift(self, rows: int) -> Drift | None:
+        profile = self.model.profile
+        return Drift(self.encoder, profile.summaries) if profile and rows > 1 else None
+
+    def _read(self, rows: list[Record], drift: Drift | None) -> RawInputs:
+        inputs = self.reader.read(rows)
+        if drift:
+            drift.add(encoded_rows(self.encoder, inputs))
+        return inputs
 
     def _check_windows(self, inputs: RawInputs) -> None:
         size = self.encoder.signal and self.encoder.signal.window_size
@@ -69,6 +83,6 @@ class Predictor(Pipeline):
         return dict(zip(names, (label, chances[chosen], by_class), strict=True))
 
 
-def _warn_of(drift: Drift) -> None:
-    for notice in drift.warnings():
+def _warn_of(drift: Drift | None) -> None:
+    for notice in drift.warnings() if drift else ():
         warnings.warn(notice.text, stacklevel=3)

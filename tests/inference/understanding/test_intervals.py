@@ -7,7 +7,7 @@ from pg_automl.client import AutoML
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.inference.understanding.intervals import Intervals
 from tests.support.routes import quick_fit
-from tests.support.sql import call, refused, rows, value
+from tests.support.sql import call, fit, refused, rows, value
 
 ROW = {"a": 0.5, "b": 0.5, "noise": 0.5, "kind": "x"}
 
@@ -66,6 +66,29 @@ def test_the_margin_is_the_conformal_rank_of_the_errors():
     actual = np.append(np.arange(1.0, 20), np.nan)[:, None]
     intervals = Intervals.learn(np.zeros((20, 1)), actual)
     margins = [intervals.margins(np.zeros((1, 1)), level).item() for level in (0.5, 0.9, 0.95)]
-    assert margins == pytest.approx([10, 18, 19])
+    assert margins[0] == pytest.approx(10, abs=0.5)
+    assert 18 <= margins[1] < 20 and 19 <= margins[2] < 25  # smoothed, to hide each row's own
     with pytest.raises(InvalidParameter, match="19 rows"):
         intervals.margins(np.zeros((1, 1)), 0.96)
+
+
+def test_every_route_widens_by_features_and_by_date(known):
+    """The spread depends on `kind`, which the prediction ignores; and the level rises by day."""
+    known.execute(
+        """CREATE TEMP VIEW days AS SELECT id, kind, a, date '2020-01-01' + id / 4 AS day,
+            a + id / 500.0 + error * CASE kind WHEN 'x' THEN 2 ELSE 0.2 END AS y FROM future;
+        CREATE TEMP VIEW early AS SELECT * FROM days WHERE id <= 1600 AND id % 4 > 0"""
+    )
+    fit(known, "early", "pg_temp.dated", family="trees", automl_params="R=3, folds=5")
+    call(known, "automl_predict", "dated", "days", "pg_temp.ranges", level=0.9)
+    query = """SELECT avg((d.y BETWEEN y_lower AND y_upper)::int)::float8 AS held,
+        avg(y_upper - y_lower) AS width FROM ranges JOIN days d USING (id)
+        WHERE id % 4 = 0 OR id > 1600
+        GROUP BY id > 1600, kind = 'x' ORDER BY id > 1600, kind = 'x'"""
+    calm, wild, *later = rows(known, query)
+    assert min(one.held for one in (calm, wild, *later)) > 0.83, (calm, wild, later)
+    assert wild.width > 4 * calm.width and later[0].width > 1.5 * calm.width
+    query = "SELECT y, y_lower, y_upper FROM ranges WHERE id % 97 = 0 ORDER BY id"
+    single = """SELECT i.* FROM days d, automl_predict_interval('dated', d) i
+        WHERE id % 97 = 0 ORDER BY id"""
+    np.testing.assert_allclose(rows(known, single), rows(known, query), atol=1e-4)

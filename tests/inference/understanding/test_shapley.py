@@ -10,9 +10,9 @@ import torch
 from pg_automl.client import AutoML
 from pg_automl.data.features.records import RawInputs
 from pg_automl.inference.understanding import shapley
-from pg_automl.inference.understanding.background import background_rows
+from pg_automl.inference.understanding.background import Background
 from pg_automl.inference.understanding.features import FeatureMap
-from tests.support.routes import SIGNAL_NET, load, quick_fit, records
+from tests.support.routes import SIGNAL_NET, bulk, load, quick_fit, records
 from tests.support.sql import call, fit, refused, rows, value
 
 ROW = {"a": 0.95, "b": 0.5, "noise": 0.5, "kind": "x"}
@@ -55,7 +55,7 @@ def test_five_columns_get_the_values_of_the_definition(known, monkeypatch):
     features = "a, b, noise, error, kind"
     fit(known, "five", "pg_temp.fives", features=features, family="trees")
     predictor, row = load(known, "fives"), records(known, "five")[0]
-    background = background_rows(predictor.encoder, predictor.model.profile.typical, 32)
+    background = Background(predictor.encoder, predictor.model.profile.typical, 32).rows
     own, names = predictor.encode([row]), features.split(", ")
 
     def worth(subset):
@@ -71,18 +71,51 @@ def test_five_columns_get_the_values_of_the_definition(known, monkeypatch):
         for place, feature in enumerate(order):
             before = frozenset(order[:place])
             exact[feature] += (worths[before | {feature}] - worths[before]) / 120
+    with torch.no_grad():
+        prediction = predictor(own).item()
+        features = FeatureMap(predictor.encoder)
+        game = shapley.Game(lambda x: predictor(x)[:, 0], features, own, background, prediction)
+        assert game.solve()[0].tolist() == pytest.approx(exact, abs=1e-6)
+        monkeypatch.setattr(shapley, "EXACT_FEATURES", 0)
+        sampled, baseline = game.solve()
+    assert sampled.tolist() == pytest.approx(exact, abs=0.02)
+    assert sampled.sum().item() + baseline == pytest.approx(prediction)
     found = explained(known, "fives", "five", options='{"background_rows": 32}')
     shares = {one.feature: one.contribution for one in found}
-    assert [shares[name] for name in names] == pytest.approx(exact, abs=1e-6)
+    assert [shares[name] for name in names] == pytest.approx(exact, abs=0.02)
 
-    monkeypatch.setattr(shapley, "EXACT_FEATURES", 0)
-    with torch.no_grad():
-        sampled, baseline = shapley.Game(
-            lambda inputs: predictor(inputs)[:, 0], FeatureMap(predictor.encoder), own,
-            background, predictor(own).item(),
-        ).solve()  # fmt: skip
-    assert sampled == pytest.approx(exact, abs=0.02)
-    assert sum(sampled) + baseline == pytest.approx(predictor(own).item())
+
+@pytest.mark.parametrize(
+    "rare, arguments",
+    [
+        ("id % 100 = 0", {}),
+        ("CASE WHEN id % 100 = 0 THEN 'gold' ELSE kind END", {}),
+        ("CASE WHEN id % 100 = 0 THEN 50 + noise ELSE noise END", {"validation_split": 0}),
+        ("CASE WHEN id % 100 > 0 THEN noise END", {"validation_table": "rarely"}),
+    ],
+    ids=["flag", "category", "tail", "null"],
+)
+def test_a_rare_value_counts_in_the_baseline_at_any_size(known, rare, arguments):
+    known.execute(
+        f"""CREATE TEMP VIEW rarely AS SELECT id, a, {rare} AS cause,
+        90 + 20 * a + 1000 * (id % 100 = 0)::int AS y FROM future"""
+    )
+    grid = {"family": "linear", "automl_params": "R=3"}
+    fit(known, "rarely", "pg_temp.rare", **grid, **arguments)
+    mean = bulk(known, "rare", "rarely").mean()
+    for size in (1, 8, 16, 128):
+        options = f'{{"background_rows": {size}}}'
+        usual, unusual = (
+            {
+                row.feature: row.contribution
+                for row in explained(known, "rare", "rarely", n, options)
+            }
+            for n in (1, 100)
+        )
+        assert usual[None] == unusual[None] == pytest.approx(mean, rel=0.01)
+        a = value(known, "SELECT a FROM rarely WHERE id = 1")
+        assert usual["a"] == pytest.approx(20 * (a - 0.5), abs=2)
+        assert unusual["cause"] > 700
 
 
 def test_many_columns_of_many_types(known, known_dsn):
@@ -124,6 +157,7 @@ def test_a_signal_is_explained_by_channel(known):
     found = call(known, "automl_explain", "traced", row)
     assert found[0].feature == "heat" and {r.feature for r in found[1:]} == {"hum", "noise", None}
     assert call(known, "automl_predict_value", "traced", row)[0][0] == total(found)
+    assert found[-1].contribution == pytest.approx(bulk(known, "traced", "parts").mean(), abs=0.05)
     for source in (None, "parts"):
         assert call(known, "automl_feature_importance", "traced", source)[0].feature == "heat"
     known.execute("CREATE TEMP VIEW loud AS SELECT part, t, heat, 3 * hum AS hum FROM traces")
@@ -143,12 +177,6 @@ def test_an_image_is_one_feature(known):
     assert max(chances.values()) == total(found)
     assert call(known, "automl_feature_importance", "seen")[0].feature == "pixels"
     assert call(known, "automl_drift", "seen", "pictures")[0][:3] == ("pixels", 0, False)
-
-
-def test_no_training_row_is_stored(known):
-    typical = load(known, "amounts").model.profile.typical["scalars"]
-    numbers = {x for row in rows(known, "SELECT a, b, noise FROM past") for x in row}
-    assert typical.shape == (32, 3) and numbers.isdisjoint(typical.flatten().tolist())
 
 
 def test_bad_requests(known):

@@ -14,7 +14,6 @@ from pg_automl.common.layout import Column, Layout
 from pg_automl.common.signature import SIGNAL, Feature
 from pg_automl.data.decoding import as_float32
 from pg_automl.data.encoder import Encoder, Input
-from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder, own_values
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Kind
@@ -22,7 +21,6 @@ from pg_automl.data.kinds.history import History
 from pg_automl.data.kinds.picture import Picture
 from pg_automl.data.kinds.pretrained import Pretrained
 from pg_automl.data.kinds.signal import Signal
-from pg_automl.data.scaling import moments
 
 Record = Mapping[str, Any]
 
@@ -57,16 +55,14 @@ class RecordReader:
             *(Feature(channel, "signal") for channel in channels),
         )
 
-    def read(self, rows: Sequence[Record], drift: Drift | None = None) -> RawInputs:
+    def read(self, rows: Sequence[Record]) -> RawInputs:
         fields = self._rows.encode(len(rows), lambda n: _values(rows, n, n in self._optional))
-        if drift:
-            drift.add(fields)
         return RawInputs(
             torch.from_numpy(fields["scalars"]),
             torch.from_numpy(fields["codes"].astype(np.int64)),
             torch.from_numpy(fields["vectors"]),
             torch.from_numpy(fields["image"]),
-            *(self._signals(rows, drift) if self._encoder.signal else ()),
+            *(self._signals(rows) if self._encoder.signal else ()),
         )
 
     def texts_and_pictures(self, rows: Sequence[Record]) -> dict[str, np.ndarray]:
@@ -79,11 +75,8 @@ class RecordReader:
                 found[kind.item.label] = np.asarray(kind.encode(values), np.float32)
         return found
 
-    def _signals(self, rows: Sequence[Record], drift: Drift | None) -> tuple[Tensor, Tensor]:
-        readings, signal = list(map(self._signal, rows)), self._encoder.signal
-        if drift and signal:
-            means, spreads = np.array(list(map(moments, readings))).swapaxes(0, 1)
-            drift.add_signals(signal, means - (signal.origin or 0), spreads)
+    def _signals(self, rows: Sequence[Record]) -> tuple[Tensor, Tensor]:
+        readings = list(map(self._signal, rows))
         signals = list(map(torch.from_numpy, readings))
         lengths = torch.tensor([len(signal) for signal in signals])
         return torch.nn.utils.rnn.pad_sequence(signals, batch_first=True), lengths

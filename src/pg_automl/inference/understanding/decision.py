@@ -16,7 +16,9 @@ from pg_automl.common.signature import place_of_class
 
 _TUNED = ("f1", "f1_macro", "f1_weighted", "balanced_accuracy")
 _LOGITS = np.linspace(-9, 9, 121)
+"""The thresholds that are tried, from about one in 8,000 to all but one in 8,000."""
 _POWERS = np.linspace(0, 1.25, 21)
+"""A power of 0 weighs no class, and 1 makes all classes equally likely beforehand."""
 _SMOOTHING = 2
 """In steps of those grids. The very best step on few rows is mostly luck."""
 
@@ -33,11 +35,11 @@ class Decision:
     """Without a threshold: each class's probability is multiplied by its weight."""
 
     def choose(self, probabilities: Tensor) -> Tensor:
-        """Each row's class."""
+        """Return each row's class."""
         if self.threshold is not None:
             own = torch.arange(probabilities.shape[1]) == (self.positive or 0)
-            verdict = 3 * (probabilities >= self.threshold).to(probabilities.dtype) - 1
-            probabilities = torch.where(own, verdict, probabilities)
+            verdict = torch.where(probabilities >= self.threshold, 2.0, -1.0)  # above or below all
+            probabilities = torch.where(own, verdict.to(probabilities.dtype), probabilities)
         elif self.weights:
             probabilities = probabilities * torch.tensor(self.weights, dtype=probabilities.dtype)
         return probabilities.argmax(1)
@@ -48,13 +50,13 @@ class Decision:
         return probabilities.index(max(probabilities))  # a tensor would take ten times as long
 
     def guesses(self, probabilities: Tensor) -> Tensor | None:
-        """As `choose`, for `Scorer.tally`: None where that is the likeliest class."""
+        """Choose for `Scorer.tally`, which takes None for the likeliest class."""
         return self.choose(probabilities) if self.weights or self.threshold is not None else None
 
     def overridden(
         self, classes: Sequence[str], threshold: float | None, name: str | None
     ) -> Decision:
-        """With the caller's options `threshold` and `class`."""
+        """Apply the caller's options `threshold` and `class`."""
         if threshold is None:
             return self
         if not classes:
@@ -80,7 +82,7 @@ def tuned(
     shares: Sequence[float],
     score: Callable[[Decision], float],
 ) -> Decision:
-    """The decision that does best by `score`, which gives the objective on held-out rows.
+    """Return the decision that does best by `score`, which gives the objective on held-out rows.
 
     With more than two classes and no one of them named, each class is weighed by a power of its
     share of the training rows: a weight of its own would overfit.
@@ -94,7 +96,8 @@ def tuned(
         steps = _POWERS
         candidates = [replace(plain, weights=tuple((inverse**p).tolist())) for p in steps]
     else:
-        steps, positive = _LOGITS, 1 if plain.positive is None else plain.positive
+        steps = _LOGITS
+        positive = 1 if plain.positive is None else plain.positive
         candidates = [Decision(positive, _rounded(1 / (1 + math.exp(-x)))) for x in steps]
     scores = np.nan_to_num(list(map(score, candidates)))
     smoothed = gaussian_filter1d(scores, _SMOOTHING, mode="nearest")
@@ -103,5 +106,5 @@ def tuned(
 
 
 def _rounded(probability: float) -> float:
-    """To three digits of its distance from the nearer end, so that a person can type it."""
+    """Keep three digits of its distance from the nearer end, so that a person can type it."""
     return round(probability, 2 - math.floor(math.log10(min(probability, 1 - probability))))

@@ -17,10 +17,11 @@ from pg_automl.data.targets.reading import split_targets
 from pg_automl.inference.understanding.features import FIELDS
 
 _BLOCK_BYTES = 4 << 20
+"""Small enough to hold, and large enough that numpy does the work."""
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     records: np.ndarray
     signals: list[tuple[Path, int]]
     """Where each record's readings begin: a file, and a count of readings."""
@@ -30,7 +31,8 @@ class Sample:
         parts[1] = parts[1].long()
         if encoder.signal:
             lengths = self.records["length"].copy()
-            channels, origin = len(encoder.signal.channels), np.array(encoder.signal.origin)
+            channels = len(encoder.signal.channels)
+            origin = np.array(encoder.signal.origin)
             signals: list[Tensor] = []
             for (path, start), length in zip(self.signals, lengths.tolist(), strict=True):
                 flat = np.fromfile(path, np.float32, length * channels, offset=4 * start * channels)
@@ -41,10 +43,11 @@ class Sample:
         return RawInputs(*parts)
 
     def openings(self, channels: int, steps: int, most: int) -> Iterator[np.ndarray]:
-        """The first `steps` readings of up to `most` signals, less their origin."""
+        """Yield the first `steps` readings of up to `most` signals, less their origin."""
         pairs = list(zip(self.signals, self.records["length"].tolist(), strict=False))
         for (path, start), length in pairs[:: len(pairs) // most + 1]:
-            count, offset = min(length, steps) * channels, 4 * start * channels
+            count = min(length, steps) * channels
+            offset = 4 * start * channels
             yield np.fromfile(path, np.float32, count, offset=offset).reshape(-1, channels)
 
 
@@ -52,9 +55,31 @@ class ShardRows:
     def __init__(
         self, folder: Path, manifest: Manifest, check: Callable[[], None], fold: int | None = None
     ) -> None:
-        """All rows, or those of one `fold`. `check` raises to abandon the work."""
-        self._folder, self._shards, self.encoder = folder, manifest.shards, manifest.encoder
-        self._type, self._fold, self._check = record_type(manifest.encoder), fold, check
+        """Read all rows, or those of one `fold`. `check` raises to abandon the work."""
+        self.encoder = manifest.encoder
+        self._folder = folder
+        self._shards = manifest.shards
+        self._type = record_type(manifest.encoder)
+        self._fold = fold
+        self._check = check
+
+    def count(self) -> int:
+        return sum(len(self._mapped(shard)[1]) for shard in self._shards)
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        """Return the records that have these places, in that order, and without their images."""
+        names = [name for name in self._type.names or () if name != "image"]
+        found = np.zeros(len(places), [(name, self._type[name]) for name in names])
+        for shard in self._shards:
+            self._check()
+            records = np.memmap(self._folder / shard.name, self._type, "r")
+            own = records["place"]  # ascending
+            if not ((places >= own[0]) & (places <= own[-1])).any():
+                continue
+            index = np.searchsorted(own, places).clip(max=len(own) - 1)
+            here = own[index] == places
+            found[here] = records[names][index[here]]
+        return found
 
     def blocks(self) -> Iterator[np.ndarray]:
         step = max(_BLOCK_BYTES // self._type.itemsize, 1)
@@ -64,12 +89,14 @@ class ShardRows:
                 self._check()
                 yield records[index[start : start + step]]
 
-    def sample(self, most: int) -> Sample:
-        """The same rows every time."""
+    def sample(self, most: int) -> RowSample:
+        """Draw the same rows every time."""
         counts = [len(self._mapped(shard)[1]) for shard in self._shards]
         drawn = np.random.default_rng(0).choice(sum(counts), min(most, sum(counts)), replace=False)
-        drawn, ends = np.sort(drawn), np.cumsum(counts)
-        parts, signals = [], []
+        drawn = np.sort(drawn)
+        ends = np.cumsum(counts)
+        parts = []
+        signals = []
         for shard, count, end in zip(self._shards, counts, ends, strict=True):
             self._check()
             records, index = self._mapped(shard)
@@ -80,10 +107,10 @@ class ShardRows:
                     records["length"], records["start"] if self.encoder.stream else None
                 )
                 signals += [(self._folder / shard.signal_name, int(at)) for at in starts[index]]
-        return Sample(np.concatenate(parts), signals)
+        return RowSample(np.concatenate(parts), signals)
 
     def constant_guess(self) -> tuple[float, ...]:
-        """Each class's share of the rows, and each number's mean."""
+        """Return each class's share of the rows, and each number's mean."""
         targets = () if self.encoder.task == "embedding" else self.encoder.targets
         totals = [np.zeros((2, target.head.width)) for target in targets]
         for records in self.blocks() if targets else ():
@@ -94,7 +121,8 @@ class ShardRows:
                     total[0] += np.bincount(known, minlength=target.head.width)
                     total[1] += len(known)
                 else:
-                    total += np.nansum(values, 0), (~np.isnan(values)).sum(0)
+                    total[0] += np.nansum(values, 0)
+                    total[1] += (~np.isnan(values)).sum(0)
         return tuple(x for sums, counts in totals for x in (sums / np.maximum(counts, 1)).tolist())
 
     def _mapped(self, shard: ShardInfo) -> tuple[np.ndarray, np.ndarray]:

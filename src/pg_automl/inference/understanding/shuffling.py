@@ -10,9 +10,7 @@ from torch import Tensor
 
 from pg_automl.common.findings import FeatureImportance
 from pg_automl.data.features.records import RawInputs
-from pg_automl.inference.understanding.features import FeatureMap, rows_of, values_in_a_row
-
-_BATCH_VALUES, _BATCH_ROWS = 1 << 19, 2048
+from pg_automl.inference.understanding.features import FeatureMap, batch_rows, rows_of
 
 
 def losses_when_shuffled(
@@ -23,18 +21,20 @@ def losses_when_shuffled(
     wanted: Sequence[int],
     repeats: int,
 ) -> np.ndarray:
-    """(wanted, repeats): by how much `badness`, of the predictions for `rows`, rises."""
-    count, random = len(rows.scalars), np.random.default_rng(0)
-    step = min(max(_BATCH_VALUES // values_in_a_row(rows), 1), _BATCH_ROWS)
+    """Return (wanted, repeats): by how much `badness`, of the predictions for `rows`, rises."""
+    count = len(rows.scalars)
+    random = np.random.default_rng(0)
     donors = torch.empty(repeats, count, dtype=torch.int64)
     for repeat in range(repeats):  # one cycle, so that no row keeps its own value
         order = torch.from_numpy(random.permutation(count))
         donors[repeat, order] = order.roll(1)
 
     def predictions(feature: int, donors: Tensor) -> Tensor:
-        kept, parts = torch.arange(len(features.names)) != feature, []
-        for index in torch.arange(len(donors)).split(step):
-            own, other = rows_of(rows, index % count), _repeated(rows_of(rows, donors[index]))
+        kept = torch.arange(len(features.names)) != feature
+        parts = []
+        for index in torch.arange(len(donors)).split(batch_rows(rows)):
+            own = rows_of(rows, index % count)
+            other = _repeated(rows_of(rows, donors[index]))
             parts.append(predict(features.mixed(kept.expand(len(index), -1), own, other)))
         return torch.cat(parts)
 
@@ -44,8 +44,9 @@ def losses_when_shuffled(
 
 
 def ranked(names: Sequence[str], losses: np.ndarray) -> tuple[FeatureImportance, ...]:
-    """From (features, repeats), the largest first."""
-    means, spreads = losses.mean(1), losses.std(1, ddof=1)
+    """Summarise (features, repeats) of losses, the largest first."""
+    means = losses.mean(1)
+    spreads = losses.std(1, ddof=1)
     return tuple(
         FeatureImportance(names[at], float(means[at]), float(spreads[at]))
         if np.isfinite(means[at])

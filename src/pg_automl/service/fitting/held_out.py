@@ -1,4 +1,4 @@
-"""What a model's held-out predictions say of it: its threshold, its intervals and its scores."""
+"""What a model's held-out predictions say of it: its threshold and its scores."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS
 from pg_automl.inference.understanding.decision import Decision, tuned
-from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.models.family import Network
 from pg_automl.scoring.metrics import Scorer, Sums
 from pg_automl.scoring.postprocessor import Postprocessor
 
-_MOST_BINS, _BIN_ROWS = 10, 20
+_MOST_BINS = 10
+"""A calibration plot of deciles is the usual one."""
+_BIN_ROWS = 20
+"""A bin of fewer rows is mostly noise, and would tell too much of each."""
 
 
 class HeldOutPredictions:
@@ -27,8 +29,10 @@ class HeldOutPredictions:
         self, encoder: Encoder, predictions: Tensor, targets: Tensor, weights: Tensor
     ) -> None:
         """`targets` are a `Batch`'s."""
-        self._encoder, self._predictions = encoder, predictions
-        self._targets, self._weights = targets.double(), weights
+        self._encoder = encoder
+        self._predictions = predictions
+        self._targets = targets.double()
+        self._weights = weights
         # With the usual loss: a custom one runs only on segments.
         self._postprocessor = Postprocessor(encoder, Network(), None)
 
@@ -44,15 +48,11 @@ class HeldOutPredictions:
 
         return tuned(findings.metric, first.parts, findings.constant, score)
 
-    def intervals(self) -> Intervals | None:
-        if self._encoder.task != "regression":
-            return None
-        return Intervals.learn(self._predictions.numpy(), self._actual())
-
     def added_to(self, findings: Findings, decision: Decision) -> Findings:
         classifies = self._encoder.task == "classification"
         names = [findings.metric, *(CLASS_METRICS if classifies else NUMBER_METRICS)]
-        scorer, rows = self._scorer(names), len(self._targets)
+        scorer = self._scorer(names)
+        rows = len(self._targets)
         constant = torch.tensor(findings.constant, dtype=torch.float64).expand(rows, -1)
         own = self._tally(scorer, self._predictions, decision)
         scores, baseline = (
@@ -74,22 +74,24 @@ class HeldOutPredictions:
             predicted = own[np.arange(len(own)), places]
             actual = (self._targets[:, 0].numpy() == places).astype(float)
         else:
-            predicted, actual = own[:, 0], self._actual()[:, 0]
+            predicted = own[:, 0]
+            actual = self._actual()[:, 0]
         known = np.flatnonzero(np.isfinite(actual - predicted))
         order = known[np.argsort(predicted[known], kind="stable")]
         count = min(len(order) // _BIN_ROWS, _MOST_BINS)
-        return tuple(
-            CalibrationBin(
-                len(rows),
-                float(predicted[rows].mean()),
-                float(actual[rows].mean()),
-                *np.quantile((actual - predicted)[rows], [0.1, 0.9]).tolist() * (not first.labels),
+        bins = []
+        for rows in np.array_split(order, count) if count else ():
+            one = CalibrationBin(
+                len(rows), float(predicted[rows].mean()), float(actual[rows].mean())
             )
-            for rows in (np.array_split(order, count) if count else ())
-        )
+            if not first.labels:
+                low, high = np.quantile(actual[rows] - predicted[rows], [0.1, 0.9]).tolist()
+                one = replace(one, low=low, high=high)
+            bins.append(one)
+        return tuple(bins)
 
     def _actual(self) -> np.ndarray:
-        """Of the targets that are numbers, in their own units."""
+        """Return the targets that are numbers, in their own units."""
         targets = self._encoder.targets
         parts = self._targets.split([target.head.target_columns for target in targets], 1)
         pairs = zip(targets, parts, strict=True)

@@ -9,40 +9,61 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pg_automl.common.findings import Findings
+from pg_automl.common.layout import Notice
 from pg_automl.data.splitting import TRAINING
-from pg_automl.inference.model import pack_model, seconds_per_row, tempered
+from pg_automl.inference.model import ModelCard, pack_model, seconds_per_row, tempered
 from pg_automl.inference.understanding.background import typical_values
 from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.features import FeatureMap
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
-from pg_automl.inference.understanding.summaries import summarise
+from pg_automl.inference.understanding.summaries import rows_to_sample, summarise
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
-from pg_automl.service.fitting import ensembles, streams
+from pg_automl.service.fitting import ensembles, streams, widths
 from pg_automl.service.fitting.held_out import HeldOutPredictions
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
 
 _SAMPLED_SHARDS = 4
 """Rows are dealt to shards at random, so a few shards are a fair sample."""
-_SUMMARISED_VALUES, _FEWEST_SUMMARISED, _MOST_SUMMARISED = 1_000_000, 200, 10_000
+_MOST_CALIBRATED = 20_000
+"""More held-out rows would barely move an interval."""
+_CALIBRATED_VALUES = 20_000_000
+"""Those rows are held in memory whole."""
+_MEAN_SECONDS = 0.3
+"""For predicting training rows, where the held-out ones are no fair sample of them."""
+_FEWEST_AVERAGED = 64
+"""A slow model predicts so many all the same."""
+
 _SHARE_OF_FIT = 0.03
-_FEWEST_SECONDS, _MOST_SECONDS = 0.15, 3.0
+"""Importances are a by-product, and must not be felt in a fit's time."""
+_FEWEST_SECONDS = 0.15
+"""Nobody notices this, even in the quickest fit."""
+_MOST_SECONDS = 3.0
+"""This ranks the columns of any table that is not very wide."""
 _SECONDS_PER_THOUSAND_ROWS = 0.4
+"""A small table's fit is short, however many trials it has."""
 _PASSES_PER_ITERATION = 3
 """Training on a row costs about so many predictions of it."""
 _LOADING_SECONDS = 0.01
 """For each member."""
-_REPEATS, _FEWEST_SHUFFLED, _MOST_SHUFFLED = 3, 16, 2000
+_REPEATS = 3
+"""The fewest shuffles that give a usable spread."""
+_FEWEST_SHUFFLED = 16
+"""With fewer rows, importances are only noise."""
+_MOST_SHUFFLED = 2000
+"""As many as `automl_feature_importance` takes of a table."""
 _MOST_OVERRUN = 4
 """The fewest rows are shuffled even if that takes so many times the allowance."""
 
@@ -54,45 +75,100 @@ class _OfTrainingRows:
     profile: Profile
 
 
+@dataclass
+class EarlierFit:
+    """Of the model that a warm start continues."""
+
+    profile: Profile | None
+
+
+class _HeldOutRows(NamedTuple):
+    places: np.ndarray
+    predictions: Tensor
+    targets: Tensor
+    weights: Tensor
+
+
+def drift_warnings(session: Session) -> list[Notice]:
+    """Warn of rows unlike those of the earlier fit, or validation rows unlike the source's."""
+    manifest = session.workload.manifest
+    encoder = manifest.encoder
+    earlier = session.find(EarlierFit)
+    if encoder.is_derived:
+        return []
+    if earlier and earlier.profile:
+        drift = Drift(encoder, earlier.profile.summaries)
+        drift.add(_rows(session, None).sample(rows_to_sample(encoder)).records)
+        return drift.warnings()
+    if session.get(Training).plan.layout.validation and _rows(session, 0).count():
+        source = _rows(session, _source_fold(session)).sample(rows_to_sample(encoder))
+        drift = Drift(encoder, summarise(encoder, source.records))
+        drift.add(_rows(session, 0).sample(rows_to_sample(encoder)).records)
+        return drift.warnings("the validation rows")
+    return []
+
+
 def profiled_model(session: Session, request: Assemble) -> bytes:
     card, weights = ensembles.gather(session, request.runs, request.temperature)
     profile = (session.find(_OfTrainingRows) or session.put(_describe_rows(session))).profile
-    found, facts = _held_out(session, request), session.find(streams.Facts)
+    found = _held_out(session, request)
+    facts = session.find(streams.Facts)
     if found and facts:
-        profile = streams.measured(profile, card.encoder, facts.rows[found[0]], found[1].numpy())
+        predictions = found.predictions.numpy()
+        profile = streams.measured(profile, card.encoder, facts.rows[found.places], predictions)
         if request.effort and card.encoder.forecaster and card.layout.features:
             findings = _with_importance(session, request, profile.findings, card.decision)
             profile = replace(profile, findings=streams.of_own_columns(findings, card.layout))
     elif found:
-        held_out = HeldOutPredictions(card.encoder, *found[1:])
+        held_out = HeldOutPredictions(card.encoder, found.predictions, found.targets, found.weights)
         card = replace(card, decision=held_out.decision(profile.findings))
         findings = held_out.added_to(profile.findings, card.decision)
-        profile = replace(profile, findings=findings, intervals=held_out.intervals())
         if request.effort:
             findings = _with_importance(session, request, findings, card.decision)
-            profile = replace(profile, findings=findings)
+        profile = _with_errors(session, replace(profile, findings=findings), found)
+    if request.effort and profile.findings.constant and not (facts or profile.mean_prediction):
+        profile = _with_mean_of_source(session, profile, card, weights)
     return pack_model(card, weights, profile, request.whole)
 
 
-def _rows(session: Session, fold: int | None) -> ShardRows:
+def _rows(session: Session, fold: int | None, shards: int | None = _SAMPLED_SHARDS) -> ShardRows:
     manifest = session.workload.manifest
-    first = replace(manifest, shards=manifest.shards[:_SAMPLED_SHARDS])
+    first = replace(manifest, shards=manifest.shards[:shards])
     return ShardRows(session.store.folder, first, session.check, fold)
 
 
+def _source_fold(session: Session) -> int | None:
+    """Return the fold of the source table's rows, or None if there are no others."""
+    shards = session.workload.manifest.shards[:_SAMPLED_SHARDS]
+    validation = session.get(Training).plan.layout.validation
+    return TRAINING if validation and any(shard.training(0) for shard in shards) else None
+
+
+def _has_numbers_to_bound(session: Session) -> bool:
+    encoder = session.workload.manifest.encoder
+    return not (encoder.schema.classifies or encoder.schema.embeds or encoder.is_derived)
+
+
 def _describe_rows(session: Session) -> _OfTrainingRows:
-    """Of the source table, held-out rows and all. A validation table may be unlike it."""
-    plan, manifest = session.get(Training).plan, session.workload.manifest
-    rows, encoder = _rows(session, None), manifest.encoder
-    if plan.layout.validation and any(s.training(0) for s in manifest.shards[:_SAMPLED_SHARDS]):
-        rows = _rows(session, TRAINING)
-    most = _SUMMARISED_VALUES // max(sum(width for _, width in encoder.fields.values()), 1)
-    sample = rows.sample(min(max(most, _FEWEST_SUMMARISED), _MOST_SUMMARISED))
+    """Describe the source table, held-out rows and all."""
+    plan = session.get(Training).plan
+    manifest = session.workload.manifest
+    encoder = manifest.encoder
+    fold = _source_fold(session)
+    rows = _rows(session, fold)
+    sample = rows.sample(rows_to_sample(encoder))
     metric = feature_importance.default_metric(encoder, plan.objective)
-    findings = Findings(metric, rows.constant_guess())
-    return _OfTrainingRows(
-        Profile(findings, summarise(encoder, sample.records), typical_values(encoder, sample))
+    profile = Profile(
+        findings=Findings(metric, rows.constant_guess()),
+        summaries=summarise(encoder, sample.records),
+        typical=typical_values(encoder, sample),
+        source_rows=_rows(session, fold, shards=None).count(),
     )
+    held_out_later = plan.layout.time and not plan.layout.group
+    if _has_numbers_to_bound(session) and manifest.validates(0) and not held_out_later:
+        growth = widths.learn_growth(encoder, sample.records, session.check)
+        profile = replace(profile, growth=growth)
+    return _OfTrainingRows(profile)
 
 
 def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
@@ -100,17 +176,17 @@ def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
     return {split: [run for run in runs if run.split == split] for split in splits}
 
 
-def _held_out(session: Session, request: Assemble) -> tuple[Any, ...] | None:
-    """Places, predictions, targets and weights. No row is predicted by a run that saw it."""
-    manifest, folds = session.workload.manifest, []
-    if not manifest.validates(0):
+def _held_out(session: Session, request: Assemble) -> _HeldOutRows | None:
+    """Blend the runs' predictions. No row is predicted by a run that saw it."""
+    if not session.workload.manifest.validates(0):
         return None
+    folds = []
     for runs in _by_split(request.searched).values():
         kept: list[Any] = [
             blobs.unpack("checkpoint", session.store.read(run.weights)).get("held_out")
             for run in runs
         ]
-        if None in kept:  # 0.1.0 kept no predictions, and a hurried run may have none
+        if None in kept:  # a hurried run may have no predictions
             return None
         fold = ensembles.common_rows([[own] for own in kept])
         shares = torch.tensor([run.weight for run in runs], dtype=torch.float64)
@@ -120,25 +196,87 @@ def _held_out(session: Session, request: Assemble) -> tuple[Any, ...] | None:
     places, predictions, targets, weights = map(torch.cat, zip(*folds, strict=True))
     if not len(targets) or not predictions.isfinite().all():
         return None
-    return places.numpy(), predictions, targets, weights
+    return _HeldOutRows(places.numpy(), predictions, targets, weights)
+
+
+def _with_errors(session: Session, profile: Profile, found: _HeldOutRows) -> Profile:
+    """Add the intervals of numbers; and the mean prediction, if these rows are a fair sample."""
+    encoder = session.workload.manifest.encoder
+    layout = session.get(Training).plan.layout
+    predicted = found.predictions.numpy()
+    actual = None
+    if _has_numbers_to_bound(session):
+        most = min(_CALIBRATED_VALUES // max(encoder.schema.numbers, 1), _MOST_CALIBRATED)
+        kept = np.random.default_rng(0).permutation(len(predicted))[:most]
+        records = _rows(session, None, shards=None).at(found.places[kept])
+        predicted = predicted[kept]
+        actual = records["targets"]
+        errors = np.abs(actual - predicted)
+        if profile.growth:  # a validation table may be later than the source
+            errors /= profile.growth.at(records["scalars"])
+        intervals, forest = widths.learn_intervals(encoder, records, predicted, errors)
+        profile = replace(profile, intervals=intervals, forest=forest)
+    if layout.time or layout.validation:
+        return profile
+    return replace(profile, mean_prediction=_mean_prediction(profile, predicted, actual))
+
+
+def _with_mean_of_source(
+    session: Session, profile: Profile, card: ModelCard, weights: list[dict[str, Tensor]]
+) -> Profile:
+    """Predict a sample of the source's rows, for their mean."""
+    encoder = card.encoder
+    affordable = max(int(_MEAN_SECONDS / seconds_per_row(card, weights)), _FEWEST_AVERAGED)
+    most = min(affordable, rows_to_sample(encoder), feature_importance.rows_that_fit(encoder))
+    sample = _rows(session, _source_fold(session)).sample(max(most, 1))
+    model = session.store.write(pack_model(card, weights))
+    task = feature_importance.predicting(
+        model, feature_importance.store_rows(session, encoder, sample)
+    )
+    predicted = inference.once(session, task)
+    session.store.release(task.inputs)
+    if not np.isfinite(predicted).all():
+        return profile
+    actual = sample.records["targets"] if _has_numbers_to_bound(session) else None
+    return replace(profile, mean_prediction=_mean_prediction(profile, predicted, actual))
+
+
+def _mean_prediction(
+    profile: Profile, predicted: np.ndarray, actual: np.ndarray | None
+) -> tuple[float, ...]:
+    """Estimate the mean prediction over the source from a sample, by the regression estimator.
+
+    The mean target of the source is known. So a sample that has too few of some rare and large
+    rows shows it in its `actual` targets, and is corrected.
+    """
+    means = predicted.mean(0)
+    if actual is not None:
+        targets = np.ma.masked_invalid(actual)
+        slopes = (targets.anom(0) * (predicted - means)).mean(0) / targets.var(0)
+        means += np.ma.filled(slopes * (np.array(profile.findings.constant) - targets.mean(0)), 0)
+    return tuple(means.tolist())
 
 
 def _with_importance(
     session: Session, request: Assemble, findings: Findings, decision: Decision
 ) -> Findings:
-    """Each fold's runs are scored on its own rows, for as many rows as can be afforded."""
-    encoder, store = session.workload.manifest.encoder, session.store
-    names, folds = FeatureMap(encoder).names, _by_split(request.searched)
+    """Score each fold's runs on its own rows, for as many rows as can be afforded."""
+    encoder = session.workload.manifest.encoder
+    store = session.store
+    names = FeatureMap(encoder).names
+    folds = _by_split(request.searched)
     gathered = functools.cache(lambda s: ensembles.gather(session, folds[s], request.temperature))
     card, weights = gathered(min(folds))
-    row_seconds, members = seconds_per_row(card, weights), len(card.members)
+    row_seconds = seconds_per_row(card, weights)
+    members = len(card.members)
     seconds = _allowance(session, request.effort, row_seconds / members)
     affordable = seconds / (row_seconds * (len(names) * _REPEATS + 1))
     if affordable * _MOST_OVERRUN < _FEWEST_SHUFFLED:
         return findings
     left = int(min(max(affordable, _FEWEST_SHUFFLED), _MOST_SHUFFLED))
     left = min(left, feature_importance.rows_that_fit(encoder))
-    tasks, counts = [], []
+    tasks = []
+    counts = []
     for split in list(folds)[: 1 + int(seconds / (members * _LOADING_SECONDS))]:
         sample = _rows(session, split).sample(left)
         if len(sample.records) < 2:
@@ -150,7 +288,8 @@ def _with_importance(
             feature_importance.shuffling(model, rows, findings.metric, range(len(names)), _REPEATS)
         )
         counts.append(len(sample.records))
-        if (left := left - counts[-1]) < _FEWEST_SHUFFLED:
+        left -= len(sample.records)
+        if left < _FEWEST_SHUFFLED:
             break
     if not tasks:
         return findings
@@ -161,8 +300,9 @@ def _with_importance(
 
 
 def _allowance(session: Session, effort: int, member_seconds: float) -> float:
-    """Seconds for shuffling. `member_seconds` is what one run takes to predict one row."""
-    plan, rows = session.get(Training).plan, session.workload.manifest.encoder.rows
+    """Return the seconds for shuffling. One run takes `member_seconds` to predict one row."""
+    plan = session.get(Training).plan
+    rows = session.workload.manifest.encoder.rows
     searched = effort * rows * _PASSES_PER_ITERATION * member_seconds
     seconds = _SHARE_OF_FIT * min(searched, plan.max_seconds or math.inf)
     by_size = _SECONDS_PER_THOUSAND_ROWS * math.sqrt(max(rows / 1000, 1))

@@ -24,9 +24,12 @@ from pg_automl.hyperparameters.metrics import (
     PER_CLASS_METRICS,
 )
 from pg_automl.inference import formatting
+from pg_automl.inference.bounds import Bounds
 from pg_automl.inference.model import Model
 from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.samples import ShardRows
+from pg_automl.inference.understanding.summaries import rows_to_sample
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import (
     Evaluate,
@@ -82,9 +85,20 @@ def open_model(session: Session, request: OpenModel) -> ModelDescription:
 @handles(Predict)
 def predict(session: Session, request: Predict) -> list[OutputColumn]:
     opened, spool = session.get(Opened), session.get(Spool)
-    empty = _outputs(opened.model, spool, np.empty((0, _width(opened.model))), request.level)
+    bounds = None if request.level is None else Bounds(opened.model)
     shard(session, None)
-    session.put(Predictions(_chunks(session, opened, spool, request.level)))
+    rows = ShardRows(session.store.folder, session.workload.manifest, session.check)
+
+    def outputs(block: np.ndarray) -> list[formatting.Output]:
+        ends: tuple[np.ndarray, ...] = ()
+        if bounds and request.level:
+            records = rows.at(block[:, 0].astype(np.int64))
+            ends = bounds.about(block[:, 2:], records, request.level)
+        return _outputs(opened.model, spool, block, ends)
+
+    empty = outputs(np.empty((0, _width(opened.model))))
+    blocks = predicted_blocks(session, opened, spool)
+    session.put(Predictions((len(block), outputs(block)) for block in blocks))
     return [output.description for output in empty]
 
 
@@ -158,7 +172,18 @@ def shard(session: Session, use_gpus: bool | None, since: float | None = None) -
     if encoder.stream and spool.rows:
         wanted = applying.summarise(spool, encoder, since, notices)
     make_workload(session, spool, use_gpus, notices, wanted)
-    return session.put(Notices(notices)).notices
+    return session.put(Notices(notices + _drift_warnings(session))).notices
+
+
+def _drift_warnings(session: Session) -> list[Notice]:
+    model = session.get(Opened).model
+    manifest = session.workload.manifest
+    if not model.profile or not manifest.shards:
+        return []
+    rows = ShardRows(session.store.folder, manifest, session.check)
+    drift = Drift(model.encoder, model.profile.summaries)
+    drift.add(rows.sample(rows_to_sample(model.encoder)).records)
+    return drift.warnings()
 
 
 def make_workload(
@@ -185,13 +210,6 @@ def predicted_blocks(session: Session, opened: Opened, spool: Spool) -> Iterator
         session.store.release([name])
 
 
-def _chunks(
-    session: Session, opened: Opened, spool: Spool, level: float | None
-) -> Iterator[tuple[int, list[formatting.Output]]]:
-    for block in predicted_blocks(session, opened, spool):
-        yield len(block), _outputs(opened.model, spool, block, level)
-
-
 def _width(model: Model) -> int:
     network = model.networks[0]
     if isinstance(network, Embedder):
@@ -200,13 +218,13 @@ def _width(model: Model) -> int:
 
 
 def _outputs(
-    model: Model, spool: Spool, block: np.ndarray, level: float | None
+    model: Model, spool: Spool, block: np.ndarray, bounds: tuple[np.ndarray, ...]
 ) -> list[formatting.Output]:
     rows, starts = block[:, :2].T.astype(np.int64)
     if model.encoder.task == "embedding":
         outputs = formatting.embedding_outputs(model, starts, block[:, 2:])
     else:
-        outputs = formatting.prediction_outputs(model, block[:, 2:], level)
+        outputs = formatting.prediction_outputs(model, block[:, 2:], bounds)
     return [*identity_outputs(spool, rows, outputs), *outputs]
 
 

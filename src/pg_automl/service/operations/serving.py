@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pg_automl.common.errors import BadData
-from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.records import Record
 from pg_automl.inference import exporter, frozen
 from pg_automl.inference.row_model import RowModel
+from pg_automl.inference.understanding.drift import Scan
+from pg_automl.inference.understanding.features import encoded_rows
 from pg_automl.protocol.predicting import (
     CachedModel,
     CacheModel,
@@ -22,16 +23,14 @@ from pg_automl.protocol.predicting import (
 )
 from pg_automl.service.session import Session, handles
 
-_ROWS_BETWEEN_CHECKS = 10
-
 
 @dataclass
 class _Statement:
     """A backend is not told when a statement ends, so its rows are judged as they come."""
 
     start: float
-    drifts: dict[str, Drift | None] = field(default_factory=dict)
-    """By model; None once it has drawn its warning."""
+    scans: dict[str, Scan] = field(default_factory=dict)
+    """By the digest of their model."""
 
 
 @handles(CacheModel)
@@ -45,24 +44,31 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     model = cached_model(session, request)
     if model is None:
         return None
+    encoder = model.pipeline.encoder
+    inputs = model.pipeline.reader.read([record_of(request)])
+    outputs = finite(model(inputs))
+    chosen = class_of(model, request, outputs) if model.signature.labels else None
+    row = encoded_rows(encoder, inputs)
+    bounds = None
+    if request.level is not None:
+        ends = model.bounds.about(np.array([outputs]), row, request.level)
+        bounds = [end[0].tolist() for end in ends]
+    scan = _scan(session, model, request)
+    return RowPrediction(outputs, scan.warnings_after(row) if scan else [], chosen, bounds)
+
+
+def _scan(session: Session, model: RowModel, request: PredictRow) -> Scan | None:
+    """Return the scan of this statement by this model, if the model knows its training rows."""
+    profile = model.pipeline.model.profile
+    if profile is None:
+        return None
     statement = session.find(_Statement)
     if statement is None or statement.start != request.statement:
         statement = session.put(_Statement(request.statement))
-    if request.digest not in statement.drifts:
-        statement.drifts[request.digest] = model.drift.afresh()
-    drift = statement.drifts[request.digest]
-    outputs = finite(model(record_of(request), drift))
-    chosen = class_of(model, request, outputs) if model.signature.labels else None
-    bounds = None
-    if request.level is not None:
-        ends = model.pipeline.model.bounds(np.array([outputs]), request.level)
-        bounds = [end[0].tolist() for end in ends]
-    notices = []
-    if drift and not drift.rows % _ROWS_BETWEEN_CHECKS:
-        notices = drift.warnings(f"the first {drift.rows} rows")
-    if notices:
-        statement.drifts[request.digest] = None
-    return RowPrediction(outputs, notices, chosen, bounds)
+    if request.digest not in statement.scans:
+        scan = Scan(model.pipeline.encoder, profile.summaries, profile.source_rows)
+        statement.scans[request.digest] = scan
+    return statement.scans[request.digest]
 
 
 def cached_model(session: Session, request: PredictRow) -> RowModel | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pg_automl.common.layout import Layout
 from pg_automl.data.features.adopting import differences
+from pg_automl.inference.model import Model
 from pg_automl.inference.starting import model_card, network_with
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import (
@@ -13,6 +14,7 @@ from pg_automl.protocol.fitting import (
     LoadedWeights,
     LoadWeights,
 )
+from pg_automl.service.fitting.profiling import EarlierFit
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.session import Session, handles
 
@@ -32,6 +34,7 @@ def adopt_encoder(session: Session, request: AdoptEncoder) -> Layout | None:
     if (card := model_card(request.weights)) is None:
         return None
     session.put(card.encoder)
+    session.put(EarlierFit(Model.load(request.weights).profile))
     return card.layout
 
 

@@ -11,8 +11,9 @@ from torch import Tensor
 from pg_automl.common.errors import BadData, WrongState, WrongType
 from pg_automl.data.features.records import RawInputs
 from pg_automl.inference.model import Model, seconds_per_row
-from pg_automl.inference.understanding import shapley, summaries
-from pg_automl.inference.understanding.background import background_rows
+from pg_automl.inference.understanding import shapley
+from pg_automl.inference.understanding.background import Background
+from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.features import FeatureMap
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
@@ -31,6 +32,7 @@ from pg_automl.service.operations import predicting, serving
 from pg_automl.service.session import Session, handles
 
 _TASK_SECONDS = 2.0
+"""Shuffling is cut into tasks of about this length, so that segments share it."""
 
 
 @handles(ExplainRow)
@@ -39,10 +41,10 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
     cached = serving.cached_model(session, request.row)
     if cached is None:
         return None
-    pipeline, record = cached.pipeline, serving.record_of(request.row)
+    pipeline = cached.pipeline
     profile = pipeline.model.profile_for("automl_explain")
-    row = pipeline.reader.read([record])
-    outputs = serving.finite(cached.of_inputs(row))
+    row = pipeline.reader.read([serving.record_of(request.row)])
+    outputs = serving.finite(cached(row))
     output = request.output
     if output is None:
         output = serving.class_of(cached, request.row, outputs)
@@ -54,11 +56,22 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
     def predict(inputs: RawInputs) -> Tensor:
         session.check()
         predictions: Tensor = pipeline(inputs)
-        return predictions[:, output]
+        return predictions
 
-    background = background_rows(pipeline.encoder, profile.typical, count)
-    shares, baseline = shapley.Game(predict, features, row, background, outputs[output]).solve()
-    serving.finite([*shares, baseline])
+    background = Background(pipeline.encoder, profile.typical, count)
+    if count not in cached.corrections:
+        cached.corrections[count] = background.corrections(predict)
+    corrections = cached.corrections[count][:, output]
+    game = shapley.Game(
+        lambda inputs: predict(inputs)[:, output], features, row, background.rows, outputs[output]
+    )
+    contributions, baseline = game.solve()
+    contributions -= corrections
+    baseline += float(corrections.sum())
+    if profile.mean_prediction:
+        contributions = shapley.rebased(contributions, baseline, profile.mean_prediction[output])
+        baseline = profile.mean_prediction[output]
+    shares = serving.finite(contributions.tolist())
     return Explanation(dict(zip(features.names, shares, strict=True)), baseline, output)
 
 
@@ -74,7 +87,7 @@ def stored_importance(session: Session, request: StoredImportance) -> Importance
         raise WrongState(
             "the fit did not measure this model's features",
             "Pass a source_table of rows with known targets.",
-            "automl_fit does so from release 0.2 on, for the winner of a search that has ended, "
+            "automl_fit does so for the winner of a search that has ended, "
             "where rows were held out and it would not take long.",
         )
     findings = profile.findings
@@ -83,16 +96,20 @@ def stored_importance(session: Session, request: StoredImportance) -> Importance
 
 @handles(ShuffleFeatures)
 def shuffle_features(session: Session, request: ShuffleFeatures) -> Importances:
-    model, notices = _supervised(session), predicting.shard(session, False)
-    encoder, repeats = model.encoder, request.repeats
+    model = _supervised(session)
+    notices = predicting.shard(session, False)
+    encoder = model.encoder
+    repeats = request.repeats
     own = model.profile.findings.metric if model.profile else "loss"
     metric = request.metric or feature_importance.default_metric(encoder, own)
     check_metric(metric, encoder)
     most = min(request.max_rows, max(feature_importance.rows_that_fit(encoder), 2))
     sample = _rows_received(session).sample(most)
-    if (count := len(sample.records)) < 2:
+    count = len(sample.records)
+    if count < 2:
         raise BadData("shuffling needs at least two rows with a target")
-    names, rows = FeatureMap(encoder).names, feature_importance.store_rows(session, encoder, sample)
+    names = FeatureMap(encoder).names
+    rows = feature_importance.store_rows(session, encoder, sample)
     seconds = seconds_per_row(model.card, [net.state_dict() for net in model.networks])
     parts = min(math.ceil(seconds * count * repeats * len(names) / _TASK_SECONDS), len(names))
     blob = session.get(predicting.Opened).name
@@ -111,9 +128,10 @@ def compare_rows(session: Session, request: CompareRows) -> list[FeatureDrift]:
     model = session.get(predicting.Opened).model
     stored = model.profile_for("automl_drift").summaries
     predicting.shard(session, False)  # its warnings would only repeat the result
-    blocks = _rows_received(session).blocks()
-    limits = request.significance, request.min_distance
-    return summaries.drift(model.encoder, model.card.layout, stored, blocks, *limits)
+    drift = Drift(model.encoder, stored)
+    for records in _rows_received(session).blocks():
+        drift.add(records)
+    return drift.by_feature(model.card.layout, request.significance, request.min_distance)
 
 
 def _supervised(session: Session) -> Model:

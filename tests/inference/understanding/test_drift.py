@@ -10,10 +10,17 @@ from pg_automl.common.layout import Column, Layout
 from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.kinds.text import Text
 from pg_automl.data.shards import record_type
-from pg_automl.inference.understanding.summaries import drift, summarise
+from pg_automl.inference.understanding.drift import Drift, Scan
+from pg_automl.inference.understanding.summaries import summarise
 from tests.support.preparing import prepare
 from tests.support.routes import quick_fit
 from tests.support.sql import call, refused
+
+
+def drift(encoder, stored, records, least_distance):
+    found = Drift(encoder, stored)
+    found.add(records)
+    return found.by_feature(Layout(), 0.001, least_distance)
 
 
 def test_like_rows_have_not_drifted(known, known_dsn):
@@ -33,7 +40,7 @@ def test_like_rows_have_not_drifted(known, known_dsn):
             "kind",
             "CASE WHEN id % 4 = 0 THEN 'w' ELSE kind END",
             0.25,
-            "new or rare category, in 25%",
+            "NULL or a new category in 25%",
         ),
         ("kind", "replace(kind, 'y', 'x')", 0.33, "of rows"),
     ],
@@ -91,7 +98,7 @@ def test_new_texts_have_drifted_only_if_their_words_have():
     for verdicts, drifted in ((["poor", "nice"], False), (["poor", "poor"], True)):
         new = known.records.copy()
         new["vectors"] = kind.encode(texts(verdicts))
-        (found,) = drift(known.encoder, Layout(), stored, [new], 0.001, 0.05)
+        (found,) = drift(known.encoder, stored, new, 0.05)
         assert found.drifted == drifted, found
 
 
@@ -106,5 +113,60 @@ def test_random_halves_are_rarely_flagged(count):
     gappy = np.where(random.random(size) < 0.3, np.nan, random.lognormal(size=size))
     records["scalars"] = np.hstack([random.normal(size=size), random.poisson(0.3, size), gappy])
     records["codes"] = np.hstack([random.integers(0, 4, size), random.integers(1, 101, size)])
-    found = drift(encoder, Layout(), summarise(encoder, records[::2]), [records[1::2]], 0.001, 0)
+    found = drift(encoder, summarise(encoder, records[::2]), records[1::2], 0)
     assert len(found) == 200 and sum(row.drifted for row in found) <= 2
+
+
+def coded(encoder, codes):
+    records = np.zeros(len(codes), record_type(encoder))
+    records["codes"][:, 0] = codes
+    return records
+
+
+@pytest.mark.parametrize("categories", [20, 1000, 5000])
+def test_new_categories_are_not_taken_for_rare_ones(categories):
+    """With 5,000, many were seen once or never, so a fresh sample has new ones by right."""
+    random = np.random.default_rng(0)
+    seen, codes, counts = np.unique(
+        random.integers(categories, size=6000), return_inverse=True, return_counts=True
+    )
+    names = tuple(map(str, seen))
+    item = Input("depot", "category", categories=names, missing=(counts == 1).sum() / 6000)
+    encoder = Encoder("regression", (item,), ())
+    stored = summarise(encoder, coded(encoder, codes + 1))
+    drawn = random.integers(categories, size=1000)
+    fresh = np.where(np.isin(drawn, seen), np.searchsorted(seen, drawn) + 1, 0)
+    half = np.arange(1000) % 2 == 0
+    unnamed = min(set(range(1, len(seen) + 2)) - set(stored[0].codes), default=1) % len(seen) or 1
+    for new, detail in [
+        (codes + 1, None),
+        (fresh, None),
+        (np.where(half, 0, fresh), "NULL or a new category in"),
+        (np.where(half, unnamed, fresh), f'"{names[unnamed - 1]}" in 5'),
+    ]:
+        (found,) = drift(encoder, stored, coded(encoder, new), 0.05)
+        assert found.drifted == bool(detail) and (detail or "") in found.detail, found
+
+
+@pytest.mark.parametrize("sampled", [3000, 500])
+def test_a_scan_of_the_training_rows_never_warns_in_any_order(sampled):
+    random = np.random.default_rng(0)
+    number = Input("x", "number", center=(0,), scale=(1,))
+    category = Input("kind", "category", categories=("a", "b"), missing=0.1)
+    encoder = Encoder("regression", (number, category), ())
+    records = coded(encoder, random.choice(3, 3000, p=[0.1, 0.6, 0.3]))
+    values = random.standard_cauchy(3000)
+    records["scalars"][:, 0] = np.where(random.random(3000) < 0.2, np.nan, values)
+    stored = summarise(encoder, records[:sampled])
+
+    def warnings(rows):
+        scan = Scan(encoder, stored, len(records))
+        each = ({name: row[None][name] for name in encoder.fields} for row in rows)
+        return [notice.text for row in each for notice in scan.warnings_after(row)]
+
+    for key in (records["scalars"][:, 0], records["codes"][:, 0], np.abs(values)):
+        order = np.argsort(key)
+        assert warnings(records[order]) == warnings(records[order[::-1]]) == []
+    records["codes"] = 0
+    (warning,) = warnings(records)
+    assert warning.endswith('"kind" is NULL or an unknown category in 100%')

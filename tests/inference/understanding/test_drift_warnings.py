@@ -67,3 +67,11 @@ def test_many_odd_rows_draw_one(shared, change, said):
     for found in warnings_by_route(shared):
         assert len(found) == 1
         assert found[0].endswith(f"rows are unlike the training rows: {said}")
+
+
+@pytest.mark.parametrize("order", ["holed DESC", "x DESC", "rare DESC", "kind"])
+def test_a_sorted_scan_of_the_training_table_draws_none(shared, order):
+    query = f"SELECT automl_predict_value('m', t) FROM (TABLE trained ORDER BY {order}) t"
+    with notices(shared) as said:
+        shared.execute(query)
+    assert warned(said) == []
