@@ -1,45 +1,66 @@
 """A fit's preparation alone, in this process."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from pg_automl.common.layout import Column, Layout, Preparation
-from pg_automl.data.preparing import Preparer
+from pg_automl.data.rows.extraction import Backbones
 from pg_automl.data.shards import record_type
 from pg_automl.data.spool import Spool
+from pg_automl.data.streams.preparing import preparer_for
 from tests.support.training import packed
 
 
-def prepare(features, targets, *, weight=None, group=None, validation=0, folds=1, **how):
+def prepare(
+    features,
+    targets,
+    *,
+    weight=None,
+    group=None,
+    time=None,
+    validation=0,
+    folds=1,
+    integers=(),
+    folder=None,
+    **how,
+):
     """Columns are dicts of sequences, whose last `validation` rows are a validation table.
 
-    Returns the `encoder`, the shards' `records` in order, and the `notices` and `warnings`.
+    `integers` names the features of a whole-number type. The shards are kept if given a `folder`.
+    Returns the `manifest`, its `encoder`, the `records` in order, and `notices` and `warnings`.
     """
-    roles = {k: v for k, v in {"group": group, "weight": weight}.items() if v is not None}
+    given = {"group": group, "weight": weight, "time": time}
+    roles = {name: values for name, values in given.items() if values is not None}
     everything = features | targets | roles
     columns = {name: Column(name, packed(values)[0]) for name, values in everything.items()}
+    columns |= {name: replace(columns[name], kind="integer") for name in integers}
     layout = Layout(
-        tuple(map(columns.get, features)), tuple(map(columns.get, targets)),
-        group=columns.get("group"), weight=columns.get("weight"),
-        chosen=False, validation=validation > 0,
-    )  # fmt: skip
+        tuple(map(columns.get, features)),
+        tuple(map(columns.get, targets)),
+        chosen=False,
+        validation=validation > 0,
+        **{name: columns[name] for name in roles},
+    )
     rows = len(next(iter(everything.values()))) - validation
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder = folder or Path(name)
         spool = Spool(layout, folder / "spool")
         for part, span in (("rows", slice(rows)), ("validation", slice(rows, None))):
-            if chunk := [packed(v[span]) for v in everything.values() if len(v[span])]:
+            chunk = [packed(values[span]) for values in everything.values() if len(values[span])]
+            if chunk:
                 _, encodings, buffers = zip(*chunk, strict=True)
                 spool.append(part, rows if part == "rows" else validation, encodings, buffers)
-        preparer = Preparer(spool, Preparation(**how), seed=0)
+        preparer = preparer_for(spool, Preparation(**how), 0, None, Backbones())
         preparer.describe(folds)
         manifest = preparer.write(folder, lambda: None)
         kind = record_type(manifest.encoder)
         records = np.concatenate([np.fromfile(folder / s.name, kind) for s in manifest.shards])
     return SimpleNamespace(
+        manifest=manifest,
         encoder=manifest.encoder,
         records=records[np.argsort(records["place"])],
         notices="\n".join(notice.text for notice in preparer.notices if not notice.warning),

@@ -38,7 +38,13 @@ BLANKS = ("", "-", "--", "?", "#n/a", "n/a", "n.a.", "na", "nan", "nat", "none",
 """What people type, in any case, in place of a number or a date that they do not have."""
 PICTURE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
 """How PNG and JPEG files start."""
-DATE_TYPES, DURATION_TYPES = ("date", "timestamp", "timestamptz"), ("time", "timetz", "interval")
+DATE_TYPES = ("date", "timestamp", "timestamptz")
+DURATION_TYPES = ("time", "timetz", "interval")
+_KEY_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid|guid|key)$)|[a-z]I[dD]$"
+    r"|(?i:^(?:account|client|customer|device|machine|patient|person|subject|user)(?:id)?$)"
+)
+"""Such as `customer_id`, `customerId` and `customer`; but not `paid`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,14 @@ class Column:
     @property
     def is_string(self) -> bool:
         return self.kind == "text" and self.base in ("text", "varchar", "bpchar", "citext", "")
+
+    @property
+    def is_key(self) -> bool:
+        """Whether its declaration or its name says that its values identify things."""
+        named = _KEY_NAME.search(self.name) is not None
+        return self.kind in ("integer", "number", "text") and (
+            self.foreign_key or self.base == "uuid" or named
+        )
 
     @property
     def is_json(self) -> bool:
@@ -127,6 +141,10 @@ class Layout:
     """Of the session that planned the fit, if a feature could hold instants."""
     series: Column | None = None
     time: Column | None = None
+    keys: tuple[Column, ...] = ()
+    """Columns that are no features, but may show which rows are about one customer or the like."""
+    ungrouped: bool = False
+    """The caller has said that such rows need not stay on one side of the hold-out."""
 
     @property
     def packed(self) -> bool:
@@ -139,6 +157,7 @@ class Layout:
             **{f"feature {index}": column for index, column in enumerate(self.features)},
             **{f"target {index}": column for index, column in enumerate(self.targets)},
             **{role: column for role, column in roles.items() if column},
+            **{f"key {index}": column for index, column in enumerate(self.keys)},
         }
 
 

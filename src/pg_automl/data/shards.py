@@ -18,7 +18,6 @@ from pg_automl.common.errors import BadData, InvalidParameter, WrongType
 from pg_automl.common.layout import Notice
 from pg_automl.data.columns import Arrays, DiskArray, Values
 from pg_automl.data.encoder import Encoder, Input, SignalInput
-from pg_automl.data.features.drift import Drift
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.pretrained import Extracted, Pretrained
@@ -67,6 +66,8 @@ class Manifest:
     """Training scores are taken on every so-manyth training row."""
     class_counts: tuple[float, ...] = ()
     """Of the first target, over the training rows."""
+    forward: bool = False
+    """Every held-out row is later than the rows that its run learns from."""
 
     @property
     def bytes(self) -> int:
@@ -76,19 +77,19 @@ class Manifest:
         return any(shard.held_out(split) for shard in self.shards)
 
 
-@dataclass
+@dataclass(frozen=True)
 class SelectedRows:
-    """The spool's rows that go into shards, in a canonical order, with what is known of each."""
+    """Some rows of a spool, in a canonical order. A place is an index into them."""
 
     index: np.ndarray
+    """Each one's row of the spool."""
     targets: np.ndarray
-    weights: np.ndarray | None
-    folds: np.ndarray
+    weights: np.ndarray | None = None
 
     def at(self, places: np.ndarray) -> SelectedRows:
-        """Only those rows. Their folds must not have been assigned yet."""
+        """Return only the rows at those places."""
         weights = None if self.weights is None else self.weights[places]
-        return SelectedRows(self.index[places], self.targets[places], weights, self.folds)
+        return SelectedRows(self.index[places], self.targets[places], weights)
 
 
 def record_type(encoder: Encoder) -> np.dtype:
@@ -142,17 +143,20 @@ class ShardWriter:
         spool: Spool,
         encoder: Encoder,
         rows: SelectedRows,
+        folds: np.ndarray,
         check: Callable[[], None],
         completed: Sequence[Completed] = (),
     ) -> None:
         """`check` is called between blocks of work, and raises to abandon it."""
-        self._spool, self._encoder, self._rows, self._check = spool, encoder, rows, check
+        self._spool = spool
+        self._encoder = encoder
+        self._rows = rows
+        self._folds = folds
+        self._check = check
         self._type = record_type(encoder)
         self._crossed = [each for each in completed if len(each.rows)]
         self._features = spool.features
         self._row_encoder = RowEncoder(encoder, spool.layout)
-        self.drift = Drift(encoder)
-        """Of the rows that the encoder was not learnt from, once `write` has run."""
         self._source = signal_source(spool, encoder.inputs, rows.index)
         self._check_shapes()
         self.lengths = np.zeros(len(rows.index), np.int64)
@@ -187,7 +191,6 @@ class ShardWriter:
         step = max(block_bytes // self._type.itemsize, 1)
         if all_new and any(item.kind == "pretrained" for item in self._encoder.inputs):
             step = min(step, _PRETRAINED_ROWS)
-        self._first_new = 0 if all_new else self._spool.rows - self._spool.validation_rows
         for start in range(0, self._spool.rows, step):
             self._check()
             records = self._records(start, place_of[start : start + step])
@@ -196,15 +199,9 @@ class ShardWriter:
                 files[index].append(_taken(records, np.flatnonzero(shards == index)))
         return tuple(map(self._finish, files))
 
-    def warnings(self, new_rows: str, signal: SignalInput | None) -> list[Notice]:
-        """About what `write` saw. `new_rows` is what to call those that `drift` counts.
-
-        A fit learns the scaling of its `signal` only after writing.
-        """
-        if signal:
-            new = self._rows.index >= self._first_new
-            self.drift.add_signals(signal, self.means[new], self.spreads[new])
-        return self.drift.warnings(new_rows) + (self._copier.warnings() if self._copier else [])
+    def warnings(self) -> list[Notice]:
+        """Return what there is to say about the signals that `write` copied."""
+        return self._copier.warnings() if self._copier else []
 
     def _records(self, start: int, places: np.ndarray) -> np.ndarray:
         stop, features = start + len(places), self._features
@@ -214,7 +211,8 @@ class ShardWriter:
         if not len(places):
             return records
         records["place"], records["length"] = places, self.lengths[places]
-        records["targets"], records["fold"] = self._rows.targets[places], self._rows.folds[places]
+        records["targets"] = self._rows.targets[places]
+        records["fold"] = self._folds[places]
         records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
 
         def values_of(name: str) -> Values:
@@ -230,9 +228,6 @@ class ShardWriter:
             fields[item.field][rows[inside] - start, self._encoder.span(item)] = numbers[inside]
         for name, values in fields.items():
             records[name] = values[wanted]
-        if stop > self._first_new:
-            old = np.count_nonzero(np.arange(start, stop)[wanted] < self._first_new)
-            self.drift.add({name: records[name][old:] for name in fields})
         return records
 
     def _finish(self, disk: DiskArray) -> ShardInfo:

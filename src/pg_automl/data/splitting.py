@@ -1,4 +1,8 @@
-"""Holding rows out: stratified by class, with whole groups together."""
+"""Dealing rows to folds: stratified by class, with whole groups together.
+
+scikit-learn's stratified splitters refuse a class that has fewer rows than there are folds, and
+cannot hold out a share of groups by class.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +13,28 @@ from pg_automl.common.errors import BadData
 
 TRAINING = -1
 """The fold of a row that is never held out."""
+_SMALL_GROUP_SHARE = 0.001
+"""Where no group has more of the rows, groups dealt at random make folds of like size."""
 
 
 def assign_folds(
     strata: np.ndarray, groups: np.ndarray | None, share: float, folds: int, seed: int
 ) -> np.ndarray:
-    """Each row's fold. With one fold, about `share` of the rows are in it."""
+    """Return each row's fold. With one fold, about `share` of the rows are in it."""
     if folds == 1 and share == 0:
         return np.full(len(strata), TRAINING, np.int8)
     random = np.random.default_rng(seed)
     if groups is None:
         assigned = _by_row(strata, share, folds, random)
+    elif largest_group(groups) <= _SMALL_GROUP_SHARE * len(groups):
+        assigned = _by_small_group(strata, groups, share, folds, random)
     elif folds == 1:
         assigned = _by_group(strata, groups, np.array([1 - share, share]), random) - 1
     else:
         assigned = _by_group(strata, groups, np.full(folds, 1 / folds), random)
     if len(np.unique(assigned)) < max(folds, 2):
-        count, what = (len(strata), "row") if groups is None else (len(set(groups)), "group")
+        count = len(strata) if groups is None else len(np.unique(groups))
+        what = "row" if groups is None else "group"
         purpose = "hold some out" if folds == 1 else f"make {folds} folds"
         raise BadData(
             f"{count} {what}{' is' if count == 1 else 's are'} too few to {purpose}",
@@ -34,12 +43,29 @@ def assign_folds(
     return assigned.astype(np.int8)
 
 
-def joined_groups(groups: np.ndarray, originals: np.ndarray) -> np.ndarray:
-    """Groups become one where a row of one is a copy of a row of the other."""
+def joined_groups(groups: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Merge the groups that have rows in the same one of `others`, a second grouping."""
     names, groups = np.unique(groups, return_inverse=True)
-    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[originals])), (len(names),) * 2)
+    _, firsts, others = np.unique(others, return_index=True, return_inverse=True)
+    edges = (groups, groups[firsts[others]])
+    links = sparse.coo_array((np.ones(len(groups)), edges), (len(names), len(names)))
     joined: np.ndarray = sparse.csgraph.connected_components(links, directed=False)[1]
     return joined[groups]
+
+
+def largest_group(groups: np.ndarray) -> int:
+    """Return the number of rows in the largest group."""
+    return int(np.unique(groups, return_counts=True)[1].max())
+
+
+def _by_small_group(
+    strata: np.ndarray, groups: np.ndarray, share: float, folds: int, random: np.random.Generator
+) -> np.ndarray:
+    """Deal each group as one row of its rarest class, which is quick for any number of them."""
+    rarest_first = np.argsort(np.bincount(strata)[strata], kind="stable")
+    names, firsts = np.unique(groups[rarest_first], return_index=True)
+    assigned = _by_row(strata[rarest_first[firsts]], share, folds, random)
+    return assigned[np.searchsorted(names, groups)]
 
 
 def _by_row(

@@ -49,7 +49,7 @@ class Spool:
                 self.columns[slot] = Blobs(column, self.folder / slot, self.name_of, self.check)
             elif slot not in self.columns:
                 self.columns[slot] = spooled = BY_ENCODING[encoding](column, self.folder / slot)
-                if isinstance(spooled, Texts) and slot.startswith("feature"):
+                if isinstance(spooled, Texts) and slot.startswith(("feature", "key")):
                     spooled.capacity = DISTINCT_CATEGORIES
                 if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
                     spooled.factor = self.layout.divisor or 1.0

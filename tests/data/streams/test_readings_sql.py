@@ -76,7 +76,7 @@ def test_held_out_readings_change_nothing_that_is_learnt(db, said):
     found = []
     for source in ("readings", "altered"):
         fit(db, source, f"{source}_m", target="wear", features="load, hum", validation_split=0.2,
-            model_params_grid={"bins": 0})  # fmt: skip
+            model_params_grid={"bins": 0}, automl_params="refit=false")  # fmt: skip
         found.append(applied(db, "automl_predict", f"{source}_m", "TABLE readings"))
     assert found[0] == found[1]
 

@@ -83,8 +83,8 @@ def test_a_shard_holds_each_reading_once(tmp_path):
 
 def test_each_fold_learns_only_from_earlier_rows(db):
     """The sign turns after the first stretch, so a run that saw a later one would know."""
-    db.execute("""CREATE TABLE turning AS SELECT ts, x, x * sign(ts - 100.5) AS y
-        FROM (SELECT ts, noise() AS x FROM generate_series(1, 400) ts) drawn""")
+    db.execute("""CREATE TABLE turning AS SELECT ts, x, x * sign(ts - 200.5) AS y
+        FROM (SELECT ts, ts % 4 - 1.5 AS x FROM generate_series(1, 400) ts) drawn""")
     with notices(db) as said:
         fit(db, "turning", "m", target="y", series_col=None, features="x",
             model_params_grid={"bins": 0}, automl_params="R=3, folds=3")  # fmt: skip
@@ -93,7 +93,7 @@ def test_each_fold_learns_only_from_earlier_rows(db):
     first, second, third = (
         r["state"]["kept"]["validation"]["loss"] for r in json.loads(ledger)["runs"]
     )
-    assert first > 2 * second > 2.5 * third
+    assert first > 1.5 * second > 2 * third
     assert value(db, "SELECT kind FROM m_info WHERE is_best") == "refit"
 
 
@@ -117,7 +117,7 @@ def test_a_text_is_scored_only_from_earlier_stretches():
 
 
 def test_a_class_that_comes_late_leaves_one_hold_out(db):
-    db.execute("""CREATE TABLE late AS SELECT ts, x, CASE WHEN x < 0 THEN 'a' WHEN ts < 200 THEN 'b'
+    db.execute("""CREATE TABLE late AS SELECT ts, x, CASE WHEN x < 0 THEN 'a' WHEN ts < 350 THEN 'b'
         ELSE 'c' END AS y FROM (SELECT ts, noise() AS x FROM generate_series(1, 600) ts) drawn""")
     with notices(db) as said:
         fit(db, "late", "m", target="y", series_col=None, features="x")

@@ -1,43 +1,133 @@
-"""Columns that give the target away."""
+"""Naming features that may not be known when a prediction is made. Only the user can tell."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from pg_automl.common.layout import Notice
+from pg_automl.common.layout import DATE_TYPES, Notice
+from pg_automl.common.streams import DAY, SECOND
+from pg_automl.data.columns import Arrays, Integers, Numbers, Spooled, Texts
 from pg_automl.data.encoder import Input, Target
 from pg_automl.data.features.keys import column_of
 from pg_automl.data.kinds import kind_named
 from pg_automl.data.spool import Spool
+from pg_automl.data.values.parsing import is_blank
 
-_LEAK_ROWS = 20
+_FEWEST_ROWS = 20
+"""On fewer, a column can agree with the target by chance."""
+_REPEATED_SHARE = 0.8
+"""A column determines any target where its values do not repeat, so most of them must."""
+_COPY_CORRELATION = 0.9999
+"""A number that follows the target this closely is the target in other units."""
+_NULL_CORRELATION = 0.7
+"""About what a column reaches that is filled for half of one class, and for no other row."""
+_COMMON_VALUES = 20
+"""Of the target: those that a column's NULLs are compared with."""
+_LATE_SHARE = 0.01
+"""Of the dates. Fewer that lie in the future are typing errors."""
+_POSTGRES_EPOCH = 10_957 * DAY
+"""`time_col` travels as microseconds since 2000, and a feature as seconds since 1970."""
+_ADVICE = "exclude it unless new rows will have it"
 
 
 def warn_of_leaks(
     spool: Spool, inputs: tuple[Input, ...], target: Target, values: np.ndarray, rows: np.ndarray
 ) -> list[Notice]:
     """Find single columns that give the target away. `values` are the target's, in `rows`."""
+    rows = rows[~np.isnan(values)]
+    values = values[~np.isnan(values)]
+    if len(rows) < _FEWEST_ROWS:
+        return []
+    distinct, counts = np.unique(values, return_counts=True)
+    common = distinct[np.argsort(-counts, kind="stable")[:_COMMON_VALUES]]
+    flags = values == common[:, None]
     notices = []
     for item in inputs:
-        if item.shape:
-            continue
-        column, named = column_of(spool, item), item.field == "codes"
-        kind = kind_named(item.kind)(item, column.column)
-        feature = column.disk.read() if named else kind.encode(column.values(0, rows.max() + 1))
-        feature = np.asarray(feature)[rows]
-        known = ~np.isnan(feature) & ~np.isnan(values)
-        x, y = feature[known], values[known]
-        if len(x) < max(_LEAK_ROWS, len(rows) / 2) or np.ptp(x) == 0 or np.ptp(y) == 0:
-            continue
-        order = np.argsort(x, kind="stable")
-        changes, repeats = np.diff(y[order]) != 0, np.diff(x[order]) == 0
-        determines = not (changes & repeats).any() and repeats.mean() > 0.8
-        if target.kind == "class":
-            leak = determines or (not named and changes.sum() < len(target.labels) < len(x) / 5)
-            leak = leak and not (changes & repeats).any()
-        else:
-            leak = determines or (not named and abs(np.corrcoef(x, y)[0, 1]) > 0.9999)
-        if leak:
-            text = f'column "{item.label}" alone gives away "{target.name}"'
-            notices.append(Notice(f"{text}; exclude it unless new rows will have it", True))
+        column = column_of(spool, item)
+        may_be_absent = item.missing or item.categories
+        text = f'column "{item.label}" alone gives away "{target.name}"'
+        if not item.shape and _gives_away(item, column, rows, target, values):
+            notices.append(Notice(f"{text}; {_ADVICE}", warning=True))
+        elif may_be_absent and _nulls_give_away(null_mask(column, rows), flags):
+            notices.append(Notice(f"{text}, by where it is NULL; {_ADVICE}", warning=True))
     return notices
+
+
+def warn_of_later_dates(spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray) -> list[Notice]:
+    """Find dates that lie after `time_col`. One that is always equally far ahead tells nothing."""
+    time = spool.layout.time
+    if time is None or time.kind != "time":
+        return []
+    now = (spool.columns["time"].numbers()[rows] + _POSTGRES_EPOCH) / SECOND
+    notices = []
+    for item in inputs:
+        column = column_of(spool, item)
+        if item.kind != "time" or column.column.time_type not in (*DATE_TYPES, None):
+            continue
+        ahead = _encoded(item, column, rows) - now
+        ahead = ahead[np.isfinite(ahead)]
+        # Times of different types are in different zones, or one of them is only a day.
+        slack = 0 if column.column.time_type == time.time_type else DAY / SECOND
+        late = ahead > slack + 1
+        if late.any() and late.mean() > _LATE_SHARE and np.ptp(ahead) > slack + 1:
+            share = late.sum() / len(rows)
+            text = f'column "{item.label}" is later than "{time.name}" in {share:.0%} of the rows'
+            advice = "exclude it unless it is known that early"
+            notices.append(Notice(f"{text}; {advice}", warning=True))
+    return notices
+
+
+def null_mask(column: Spooled, rows: np.ndarray) -> np.ndarray:
+    """Mask those of the spool's `rows` where a column of any kind is NULL or blank."""
+    if isinstance(column, Arrays):
+        return np.asarray(np.diff(column.offsets)[rows] == 0)
+    if isinstance(column, Numbers | Integers):
+        return np.isnan(column.numbers()[rows])
+    if isinstance(column, Texts) and column.fully_coded:
+        by_code = np.array([_is_absent(value) for value in (*column.codes, None)])
+        return np.asarray(by_code[column.disk.read()[rows]])
+    return np.array([_is_absent(value) for value in column.at(rows)])
+
+
+def _is_absent(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(np.isnan(value).all())
+    return value is None or (isinstance(value, str) and is_blank(value))
+
+
+def _encoded(item: Input, column: Spooled, rows: np.ndarray) -> np.ndarray:
+    if isinstance(column, Numbers):
+        return column.numbers()[rows]
+    if item.field == "codes":
+        return column.disk.read()[rows].astype(np.float64)
+    return np.asarray(kind_named(item.kind)(item, column.column).encode(column.at(rows)), float)
+
+
+def _gives_away(
+    item: Input, column: Spooled, rows: np.ndarray, target: Target, values: np.ndarray
+) -> bool:
+    """Say whether the target is a function of a scalar or a category."""
+    feature = _encoded(item, column, rows)
+    known = np.isfinite(feature)
+    x = feature[known]
+    y = values[known]
+    if len(x) < max(_FEWEST_ROWS, len(rows) / 2) or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return False
+    order = np.argsort(x, kind="stable")
+    changes = np.diff(y[order]) != 0
+    repeats = np.diff(x[order]) == 0
+    is_function = not (changes & repeats).any()
+    if is_function and repeats.mean() > _REPEATED_SHARE:
+        return True
+    if item.field == "codes":
+        return False
+    if target.kind == "class":  # each class is one range of the number, with several rows in it
+        return bool(is_function and changes.sum() < len(target.labels) < len(x) / 5)
+    return bool(abs(np.corrcoef(x, y)[0, 1]) > _COPY_CORRELATION)
+
+
+def _nulls_give_away(nulls: np.ndarray, flags: np.ndarray) -> bool:
+    """`flags` has a mask of the rows for each common value of the target."""
+    if min(nulls.sum(), (~nulls).sum()) < _FEWEST_ROWS / 2 or len(flags) < 2:
+        return False
+    return bool(np.abs(np.corrcoef(nulls, flags)[0, 1:]).max() >= _NULL_CORRELATION)

@@ -56,6 +56,37 @@ def describe_inputs(
     return tuple(with_calendar(inputs, rows))
 
 
+def rescaled_inputs(
+    spool: Spool, how: Preparation, inputs: tuple[Input, ...], outcomes: Outcomes
+) -> tuple[Input, ...]:
+    """Learn each input's centre and scale again, from only the rows of `outcomes`.
+
+    Dates keep theirs, since the calendar is known ahead. So does what is constant in those rows.
+    """
+    mask = np.zeros(spool.rows, bool)
+    mask[outcomes.rows] = True
+    rows = TrainingRows(spool, how, mask, [], outcomes)
+    time = spool.layout.time
+    return tuple(
+        item if item.kind == "time" or (time and item.name == time.name) else _rescaled(item, rows)
+        for item in inputs
+    )
+
+
+def _rescaled(item: Input, rows: TrainingRows) -> Input:
+    if not item.scale:
+        return item
+    kind = kind_named(item.kind)
+    column = column_of(rows.spool, item)
+    if item.field == "scalars":
+        again, useless = kind.learn_scalars(item, column, rows)
+    else:
+        again, useless = kind.learn(column, rows)
+    if useless or again is None or again.shape != item.shape:
+        return item
+    return replace(item, center=again.center, scale=again.scale)
+
+
 def complete_inputs(
     spool: Spool, inputs: tuple[Input, ...], outcomes: Outcomes, check: Callable[[], None]
 ) -> list[Completed]:

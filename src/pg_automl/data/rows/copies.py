@@ -35,7 +35,7 @@ def find_copies(
     columns = [column_of(spool, item) for item in inputs]
     prose = [column for column, item in zip(columns, inputs, strict=True) if item.kind == "text"]
     columns.sort(key=lambda column: isinstance(column, Arrays))  # the costly ones last
-    features: list[_Keys] = [functools.partial(_column_keys, column) for column in columns]
+    features: list[_Keys] = [functools.partial(column_keys, column) for column in columns]
     features += [functools.partial(_readings_keys, spool)] if spool.layout.readings else []
     tied, keys = np.arange(len(rows)), np.zeros(len(rows), np.uint64)
     for done, feature in enumerate(features, start=1):
@@ -59,7 +59,9 @@ def find_copies(
     values = [_codes(feature(sample)) for feature in features]
     counts = np.array([int(codes.max()) + 1 for codes in values])
     readings = [True] * bool(spool.layout.readings)
-    fine = np.array([column in prose or _is_fine(column, sample) for column in columns] + readings)
+    fine = np.array(
+        [column in prose or is_detailed(column, sample) for column in columns] + readings
+    )
     arrays = np.array(
         [column in prose or isinstance(column, Arrays | Blobs) for column in columns] + readings
     )
@@ -99,7 +101,7 @@ def _codes(keys: np.ndarray) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1].astype(np.int16)
 
 
-def _is_fine(column: Spooled, rows: np.ndarray) -> bool:
+def is_detailed(column: Spooled, rows: np.ndarray) -> bool:
     """Whether its values are so detailed that none repeats by chance."""
     if isinstance(column, Arrays):
         values = column.disk.read(0, min(column.disk.size, _BLOCK_VALUES))
@@ -124,7 +126,8 @@ def _targets_agree(targets: np.ndarray, originals: np.ndarray) -> bool:
     return bool((keys == keys[originals])[repeats].mean() >= (1 + shares @ shares) / 2)
 
 
-def _column_keys(column: Spooled, rows: np.ndarray) -> np.ndarray:
+def column_keys(column: Spooled, rows: np.ndarray) -> np.ndarray:
+    """Return 64 bits for each row, which are equal where the values are."""
     if isinstance(column, Arrays):
         return np.concatenate(list(_array_keys(column)))[rows]
     if isinstance(column, Numbers | Integers):

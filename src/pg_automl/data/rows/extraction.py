@@ -121,7 +121,7 @@ def _kinds(
     source = index[index < spool.rows - spool.validation_rows]
     mask = np.zeros(spool.rows, bool)
     mask[source] = True
-    no_targets = Outcomes((), source, np.empty((len(source), 0)), None, source, lambda: source)
+    no_targets = Outcomes((), source, np.empty((len(source), 0)), None, source, source)
     rows = TrainingRows(spool, replace(how, family=None), mask, [], no_targets)
     features = {slot: c for slot, c in spool.columns.items() if slot.startswith("feature")}
     kinds: dict[str, Pretrained] = {}
@@ -166,6 +166,7 @@ def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input |
         )
     filled = rows.outcomes.rows[np.diff(column.offsets)[rows.outcomes.rows] > 0]
     sample = np.concatenate(list(values_of(column, evenly(filled, _SAMPLE_ROWS))), axis=None)
+    sample[np.isinf(sample)] = np.nan
     black, white = np.nanquantile(sample, [0.001, 0.999]).tolist()
     white = white if white > black else max(float(np.nanmax(sample)), black + 1e-6)
     found = replace(base, side=_side(max(height, width)), shape=shape, black=black, white=white)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pg_automl.common.errors import BadData
@@ -20,9 +22,28 @@ _WEIGHT_GAP = 20
 _FEW_ROWS = 20
 
 
-def select_for_fit(
-    spool: Spool, how: Preparation, notices: list[Notice], trained: Encoder | None
-) -> tuple[Task, tuple[Target, ...], SelectedRows]:
+@dataclass(frozen=True)
+class Selection:
+    """What a fit is to predict, and the rows that it may learn that from."""
+
+    task: Task
+    targets: tuple[Target, ...]
+    rows: SelectedRows
+    notices: tuple[Notice, ...] = ()
+    supervised: bool = True
+    """Every row has a target. Otherwise the model learns from windows of each row's signal."""
+
+    @property
+    def strata(self) -> np.ndarray:
+        """Each row's class, or 0 where the target is no class."""
+        if self.supervised and self.targets[0].kind == "class":
+            return self.rows.targets[:, 0].astype(np.int64)
+        return np.zeros(len(self.rows.index), np.int64)
+
+
+def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = None) -> Selection:
+    """Describe the targets, unless a model is `trained` already, and drop rows that lack them."""
+    notices: list[Notice] = []
     first_held = spool.rows - spool.validation_rows
     index = _canonical_order(spool)
     supervised = how.task != "embedding" and bool(spool.targets)
@@ -49,7 +70,7 @@ def select_for_fit(
                 absurd.set_aside(target, part, index, spool, notices)
         counted = ~np.isnan(values).all(axis=1)
         index, values = index[counted], values[counted]
-        if task == "classification" and spool.validation_rows:
+        if targets[0].kind == "class" and spool.validation_rows:
             held = index[index >= first_held]
             notices += check_classes(targets[0], spool.targets[0], held, warn=True)
     _check_sides(spool, index)
@@ -58,7 +79,8 @@ def select_for_fit(
         weights = _capped(spool, index, weights, notices)
         # Their units must not change the learning rate.
         weights /= weights[index < first_held].mean()
-    return task, targets, SelectedRows(index, values, weights, np.empty(0))
+    rows = SelectedRows(index, values, weights)
+    return Selection(task, targets, rows, tuple(notices), supervised)
 
 
 def select_for_model(
@@ -78,7 +100,7 @@ def select_for_model(
     weights = _weights(spool, index)
     if weights is not None and _weight_cap(weights) < weights.max():
         notices.append(Notice(_heaviest(spool, index, weights), warning=True))
-    return SelectedRows(index, values, weights, np.zeros(len(index), np.int8))
+    return SelectedRows(index, values, weights)
 
 
 def _canonical_order(spool: Spool) -> np.ndarray:

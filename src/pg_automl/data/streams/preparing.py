@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,25 +15,26 @@ from pg_automl.common.seeds import derive
 from pg_automl.common.streams import Stream
 from pg_automl.data.encoder import Encoder, Input, Target
 from pg_automl.data.preparing import Preparer
-from pg_automl.data.probe import PROBE_ROWS, Probe, evenly
+from pg_automl.data.probe import PROBE_ROWS, evenly
 from pg_automl.data.rows.extraction import Backbones
-from pg_automl.data.rows.holdout import share_of
+from pg_automl.data.rows.holdout import (
+    FixedHoldout,
+    LatestHoldout,
+    RandomHoldout,
+    Split,
+    Splitter,
+    share_of,
+)
+from pg_automl.data.rows.selection import Selection
 from pg_automl.data.shards import Manifest, SelectedRows
 from pg_automl.data.spool import Spool
+from pg_automl.data.steps import Description, outcomes_of
 from pg_automl.data.streams import forecaster, readings
 from pg_automl.data.streams.anomalies import Observed
 from pg_automl.data.streams.derived import Derived, one_thread
 from pg_automl.data.streams.forecasts import FURTHEST, ForecastRows, corrections, target_cells
 from pg_automl.data.streams.grid import Grid
-from pg_automl.data.streams.holdout import (
-    FixedHoldout,
-    LatestHoldout,
-    SeriesHoldout,
-    are_lives,
-    latest,
-)
 from pg_automl.data.streams.timeline import Timeline
-from pg_automl.data.values.outcomes import Outcomes
 
 _MOST_READINGS, _MOST_SUMMARIES = 500_000, 8_000_000
 """That a fit learns from: in rows, and in rows times channels. Neighbours say much the same."""
@@ -45,6 +45,7 @@ _MOST_FORECASTS = 60_000
 _MOST_OBSERVED, _OBSERVED_VALUES = 100_000, 1_000_000
 _ANOMALY_WINDOW = 16
 _FEWEST_NORMAL = 20
+_FEWEST_LIVES = 5
 
 
 def preparer_for(
@@ -61,109 +62,101 @@ def preparer_for(
 class TimedPreparer(Preparer):
     """A table whose latest rows are held out."""
 
-    def _plan_holdout(self) -> None:
-        spool = self._spool
-        self._timeline = timeline = Timeline(spool, apart=True)
-        places = timeline.places(self._rows.index)
+    def choose_splitter(self) -> Splitter:
+        spool = self.spool
+        timeline = Timeline(spool, apart=True)
+        self._timeline = timeline
+        places = timeline.places(self.selection.rows.index)
         self._remark()
-        if not (timed := timeline.timed[places]).any():
+        timed = timeline.timed[places]
+        if not timed.any():
             raise BadData("no row has both a target and a time")
         self._keep(np.flatnonzero(timed)[np.argsort(places[timed])])
-        self._lives = are_lives(timeline)
+        self._lives = is_run_to_failure(timeline)
         if spool.layout.validation or spool.layout.group:
-            super()._plan_holdout()
-            return
+            return super().choose_splitter()
         assert spool.layout.time
-        places, share = timeline.places(self._rows.index), share_of(self._how)
-        classes = self._rows.targets[:, 0].astype(int) if self._task == "classification" else None
+        places = timeline.places(self.selection.rows.index)
+        share = share_of(self.how)
         if self._lives and share:
             text = "the series start together and end apart, so whole series are held out"
-            strata = np.zeros(len(places), int) if classes is None else classes
-            seed = derive(self._seed, "split")
-            self._holdout = SeriesHoldout(timeline.series[places], strata, share, seed)
-            self._first_notices.append(Notice(text))
-            return
-        held = latest(timeline.times[places], share, spool.layout.time.name)
-        self._holdout = LatestHoldout(held, timeline.times[places], self._targets[0], classes)
-
-    @property
-    def forward(self) -> bool:
-        return isinstance(self._holdout, LatestHoldout) and bool(self._rows.folds.max() > 0)
+            self.notices.append(Notice(text))
+            seed = derive(self.seed, "split")
+            return RandomHoldout(self.selection.strata, timeline.series[places], share, seed)
+        return LatestHoldout(self.selection, timeline.times[places], spool.layout.time.name, share)
 
     def _remark(self) -> None:
         if not self._timeline.timed.all():
-            self._first_notices.append(self._timeline.remarks()[0])
+            self.notices.append(self._timeline.remarks()[0])
 
     def _keep(self, places: np.ndarray) -> None:
-        self._rows = self._rows.at(places)
-
-    def _copies(self, inputs: tuple[Input, ...]) -> np.ndarray | None:
-        """A row that comes again later is no leak: so will the rows to be predicted."""
-        return None if isinstance(self._holdout, FixedHoldout) else super()._copies(inputs)
+        self.selection = replace(self.selection, rows=self.selection.rows.at(places))
 
 
 class ReadingsPreparer(TimedPreparer):
     """A class or a number for each reading of a stream."""
 
-    def _plan_holdout(self) -> None:
-        super()._plan_holdout()
-        spool, timeline, rows, said = self._spool, self._timeline, self._rows, self._first_notices
-        step = timeline.step(self._how.time_step, said)
-        training = np.flatnonzero(self._holdout.folds(1, None, []) < 0)
-        sample = rows.index[evenly(training, _MOST_OBSERVED)]
-        channels = {
-            slot: readings.learn_channel(column.name, column.numbers()[sample], said)
-            for slot, column in readings.channel_columns(spool).items()
-        }
-        window = self._how.window_size
+    def choose_splitter(self) -> Splitter:
+        splitter = super().choose_splitter()
+        spool, timeline, rows, said = self.spool, self._timeline, self.selection.rows, self.notices
+        step = timeline.step(self.how.time_step, said)
+        split = splitter.split(1)
+        training = np.flatnonzero(split.never_held_out)
+        sample = rows.index[evenly(np.flatnonzero(split.learnt), _MOST_OBSERVED)]
+        early = rows.index[evenly(training, _MOST_OBSERVED)]
+        channels = {}
+        for slot, column in readings.channel_columns(spool).items():
+            # The refit needs the range of the latest rows, but no run may be scaled by them.
+            values = column.numbers()
+            ranged = readings.learn_channel(column.name, values[sample], said)
+            scaled = readings.learn_channel(column.name, values[early], [])
+            channels[slot] = replace(scaled, low=ranged.low, high=ranged.high)
+        window = self.how.window_size
         if window is None:
             probed = evenly(training, PROBE_ROWS)
-            related = functools.partial(self._holdout.related, None)
-            outcomes = Outcomes(self._targets, rows.index, rows.targets, None, rows.folds, related)
+            outcomes = outcomes_of(self.selection, split, np.ones(len(rows.index), bool))
             window = readings.choose_window(
                 spool, timeline, step, channels, rows.index[probed], outcomes.values(probed)
             )
             found = f"a window of {counted(window, 'step')} did best"
-            if self._how.wants_signal and window < _SHORTEST_SIGNAL:
+            if self.how.wants_signal and window < _SHORTEST_SIGNAL:
                 window, found = _SHORTEST_SIGNAL, f"the window is {_SHORTEST_SIGNAL} steps"
             said.append(Notice(f"{found}; window_size sets another"))
         self._stream, self.resolved["window_size"] = Stream(step, window), window
         channels = {slot: replace(channel, window=window) for slot, channel in channels.items()}
-        if not self._how.wants_signal:
+        if not self.how.wants_signal:
             readings.summarise(spool, timeline, self._stream, channels, np.sort(rows.index))
         else:
             readings.lay_out(spool, timeline, self._stream, channels)
         del self._timeline
+        return splitter
 
     def _remark(self) -> None:
-        self._first_notices += self._timeline.remarks()
+        self.notices += self._timeline.remarks()
 
     def _keep(self, places: np.ndarray) -> None:
-        most = min(_MOST_READINGS, _MOST_SUMMARIES // max(len(self._spool.features), 1))
-        if self._how.wants_signal:
-            values = (self._how.window_size or _USUAL_SIGNAL) * max(len(self._spool.features), 1)
+        most = min(_MOST_READINGS, _MOST_SUMMARIES // max(len(self.spool.features), 1))
+        if self.how.wants_signal:
+            values = (self.how.window_size or _USUAL_SIGNAL) * max(len(self.spool.features), 1)
             most = min(max(_MOST_WINDOW_VALUES // values, _FEWEST_WINDOWS), _MOST_WINDOWS)
-        super()._keep(_sample(places, most, True, self._first_notices))
+        super()._keep(_sample(places, most, True, self.notices))
 
-    def _copies(self, inputs: tuple[Input, ...]) -> None:
+    @property
+    def seeks_relatives(self) -> bool:
         """Readings that are alike have histories that are not."""
+        return False
 
-    def _split(self, folds: int, originals: np.ndarray | None) -> tuple[Input, ...]:
+    def describe_split(self, split: Split) -> Description:
         """Later times lie beyond all that was seen, so only their cycles count, unless the time is
         each series' age."""
-        inputs, layout = super()._split(folds, originals), self._spool.layout
+        description, layout = super().describe_split(split), self.spool.layout
         assert layout.time
+        inputs = description.encoder.inputs
         others = tuple(item for item in inputs if item.name != layout.time.name)
-        if self._lives or layout.chosen or not others:
-            return inputs
-        return others + _cycles_only([item for item in inputs if item not in others])
-
-    def _completed(self, encoder: Encoder) -> Encoder:
-        return replace(encoder, stream=self._stream)
-
-    def _encoded_from(self, folds: int) -> np.ndarray:
-        """A stream's scaling owes nothing to its latest rows."""
-        return self._rows.folds < folds - 1 if self.forward else super()._encoded_from(folds)
+        if others and not (self._lives or layout.chosen):
+            inputs = others + _cycles_only([item for item in inputs if item not in others])
+        encoder = replace(description.encoder, inputs=inputs, stream=self._stream)
+        return replace(description, encoder=encoder)
 
 
 class DerivedPreparer(Preparer):
@@ -174,9 +167,10 @@ class DerivedPreparer(Preparer):
 
     def _adopt(
         self, derived: Derived, target: Target, values: np.ndarray, held: np.ndarray
-    ) -> None:
-        self._source, self._spool, self._task = self._spool, derived.spool, "regression"
-        self._how = replace(self._how, task="regression", window_size=None, objective=None)
+    ) -> Selection:
+        self._source, self.spool = self.spool, derived.spool
+        self.spool.layout = replace(self.spool.layout, chosen=True)
+        self.how = replace(self.how, task="regression", window_size=None, objective=None)
         kept = np.flatnonzero(~np.isnan(values).all(axis=1))
         self.facts, values, held = derived.facts.read()[kept], values[kept], held[kept]
         if held.all() or not held.any():
@@ -185,47 +179,44 @@ class DerivedPreparer(Preparer):
                 "Add readings; or for a forecast, shorten the horizon.",
             )
         values = np.where(np.isnan(values[~held]).all(axis=0), 0, values)
-        self._targets, self._holdout = (target,), FixedHoldout(held)
-        self._rows = SelectedRows(kept, values, None, np.empty(0))
+        self._held = held
+        return Selection("regression", (target,), SelectedRows(kept, values))
 
-    def _plan_holdout(self) -> None:
-        """`_select` has."""
+    def choose_splitter(self) -> Splitter:
+        return FixedHoldout(self._held)
 
-    def _copies(self, inputs: tuple[Input, ...]) -> None:
-        """None are sought."""
-
-    def _scaled_targets(self, probe: Probe | None) -> tuple[Target, ...]:
-        """They have been scaled already."""
-        return self._targets
-
-    def _split(self, folds: int, originals: np.ndarray | None) -> tuple[Input, ...]:
+    def describe_split(self, split: Split) -> Description:
         """The first input is always kept, and as it is: its numbers are on the target's scale."""
-        self._spool.layout = replace(self._spool.layout, chosen=True)
-        inputs = super()._split(folds, originals)
-        self.notices = list(self._first_notices)
+        description = super().describe_split(split)
+        inputs = description.encoder.inputs
         first = replace(inputs[0], center=(0.0,), scale=(1.0,), low=(), high=())
-        return (first, *(item for item in inputs[1:] if len(item.categories) != 1))
+        inputs = (first, *(item for item in inputs[1:] if len(item.categories) != 1))
+        encoder = self._completed(replace(description.encoder, inputs=inputs))
+        return replace(description, encoder=encoder, notices=())
 
-    def _tell_features(self, encoder: Encoder) -> None:
-        if names := ", ".join(self._source.features):
-            self.notices.append(Notice(f"features: {names}"))
+    def _completed(self, encoder: Encoder) -> Encoder:
+        raise NotImplementedError
+
+    def review(self) -> list[Notice]:
+        names = ", ".join(self._source.features)
+        return [Notice(f"features: {names}")] if names else []
 
     def _held_as_asked(self) -> np.ndarray | None:
         """Over the source's rows: those of a validation table, or of some groups."""
-        spool = self._spool
+        spool = self.spool
         if spool.layout.validation:
             return np.arange(spool.rows) >= spool.rows - spool.validation_rows
         if not spool.layout.group:
             return None
-        groups, seed = spool.columns["group"].labels()[0], derive(self._seed, "split")
-        holdout = SeriesHoldout(groups, np.zeros_like(groups), share_of(self._how), seed)
-        return holdout.folds(1, None, []) == 0
+        groups, seed = spool.columns["group"].labels()[0], derive(self.seed, "split")
+        holdout = RandomHoldout(np.zeros_like(groups), groups, share_of(self.how), seed)
+        return holdout.split(1).folds == 0
 
 
 class ForecastPreparer(DerivedPreparer):
     @one_thread
-    def _select(self) -> None:
-        spool, how, said = self._spool, self._how, self._first_notices
+    def select(self) -> Selection:
+        spool, how, said = self.spool, self.how, self.notices
         assert how.horizon
         timeline = Timeline(spool)
         said += timeline.remarks()
@@ -249,25 +240,25 @@ class ForecastPreparer(DerivedPreparer):
         facts = rows.derived.facts.read()
         after = np.minimum(facts["origin"] + 1, len(series.held) - 1)
         target = Target("correction", "number", center=(0.0,), scale=(1.0,))
-        self._adopt(rows.derived, target, corrections(facts)[:, None], series.held[after])
+        return self._adopt(rows.derived, target, corrections(facts)[:, None], series.held[after])
 
     def _series(self, grid: Grid, horizon: int) -> forecaster.Series:
         """Where there is room, at least a whole horizon is held out."""
-        targets = target_cells(self._spool, grid, self._spool.rows)
+        targets = target_cells(self.spool, grid, self.spool.rows)
         series = forecaster.Series(grid, targets, np.zeros(len(grid.steps), bool))
         if not (known := series.known).any():
             raise BadData("no row has both a target and a time")
         if (asked := self._held_as_asked()) is not None:
             held = grid.means(asked.astype(float)) > 0
         else:
-            steps, share = grid.steps[known], share_of(self._how)
+            steps, share = grid.steps[known], share_of(self.how)
             cut = min(np.quantile(steps, 1 - share, method="lower"), steps.max() - horizon)
             held = grid.steps > max(cut, np.quantile(steps, min(1 - share, 0.5), method="lower"))
             count = round(float(steps.max() - grid.steps[~held].max()))
             text = f"held out: the latest {counted(count, 'step')}"
             if short := count < horizon:
                 text += ", which is less than the horizon, so the furthest bands are too narrow"
-            self._first_notices.append(Notice(text, warning=short))
+            self.notices.append(Notice(text, warning=short))
         if not (known & ~held).any():
             raise BadData("no row of the source table has both a target and a time")
         return replace(series, held=held)
@@ -291,13 +282,10 @@ class ForecastPreparer(DerivedPreparer):
 
         rows.add(origins, ahead.astype(np.int64), wanted)
 
-    def _split(self, folds: int, originals: np.ndarray | None) -> tuple[Input, ...]:
-        inputs = super()._split(folds, originals)
-        times = [item for item in inputs if item.kind == "time"]
-        return tuple(item for item in inputs if item not in times) + _cycles_only(times)
-
     def _completed(self, encoder: Encoder) -> Encoder:
-        return replace(encoder, stream=self._stream, forecaster=self._forecaster)
+        times = [item for item in encoder.inputs if item.kind == "time"]
+        inputs = tuple(item for item in encoder.inputs if item not in times) + _cycles_only(times)
+        return replace(encoder, inputs=inputs, stream=self._stream, forecaster=self._forecaster)
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         """The stored map has learnt from the held-out steps too, unless they are another table."""
@@ -309,8 +297,8 @@ class ForecastPreparer(DerivedPreparer):
 
 class AnomalyPreparer(DerivedPreparer):
     @one_thread
-    def _select(self) -> None:
-        spool, how, said = self._spool, self._how, self._first_notices
+    def select(self) -> Selection:
+        spool, how, said = self.spool, self.how, self.notices
         check_limit("the number of features", len(spool.features), MAX_ANOMALY_COLUMNS)
         timeline = self._stream = None
         rows = np.arange(spool.rows)
@@ -331,13 +319,15 @@ class AnomalyPreparer(DerivedPreparer):
         self._normal = observed.learn(~held, said)
         derived, count = observed.derive(self._normal), len(spool.features)
         target = Target("expected", "number", "", (), (count,), (0.0,) * count, (1.0,) * count)
-        self._adopt(derived, target, derived.facts.read()["actual"].clip(-FURTHEST, FURTHEST), held)
+        return self._adopt(
+            derived, target, derived.facts.read()["actual"].clip(-FURTHEST, FURTHEST), held
+        )
 
     def _latest_of_each(self, timeline: Timeline | None) -> np.ndarray:
         """Each series has its own normal, so needs rows on both sides. Plain rows are drawn."""
-        share, count = share_of(self._how), self._spool.rows
+        share, count = share_of(self.how), self.spool.rows
         if timeline is None:
-            drawn = np.random.default_rng(derive(self._seed, "split")).permutation(count)
+            drawn = np.random.default_rng(derive(self.seed, "split")).permutation(count)
             return drawn < share * count
         sizes, held = np.bincount(timeline.series), np.empty(count, bool)
         held[timeline.order] = np.arange(count) >= (sizes.cumsum() - share * sizes)[timeline.series]
@@ -345,6 +335,20 @@ class AnomalyPreparer(DerivedPreparer):
 
     def _completed(self, encoder: Encoder) -> Encoder:
         return replace(encoder, stream=self._stream, normal=self._normal)
+
+
+def is_run_to_failure(timeline: Timeline) -> bool:
+    """Say whether the series start together and end apart, as machines run until they fail do.
+
+    The latest rows would then be only the last days of those that lasted longest.
+    """
+    series, times = timeline.series[timeline.timed], timeline.times[timeline.timed]
+    firsts = np.flatnonzero(np.diff(series, prepend=-1))
+    starts, ends = times[firsts], times[np.append(firsts[1:], len(times)) - 1]
+    span = ends.max() - starts.min()
+    together = np.quantile(starts, 0.8) - starts.min() <= 0.02 * span
+    apart = ends.max() - np.median(ends) > 0.1 * span
+    return bool(len(firsts) >= _FEWEST_LIVES and together and apart)
 
 
 def _sample(rows: np.ndarray, most: int, windowed: bool, notices: list[Notice]) -> np.ndarray:

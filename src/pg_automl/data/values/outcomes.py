@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -24,12 +23,12 @@ class Outcomes:
         values: np.ndarray,
         weights: np.ndarray | None,
         folds: np.ndarray,
-        related: Callable[[], np.ndarray],
+        related: np.ndarray,
         forward: bool = False,
     ) -> None:
         """`related` gives each row a number, which those share that must stay together."""
         self._targets, self._values, self._folds, self._related = targets, values, folds, related
-        self.forward = bool(forward and folds.max() > 0)
+        self.forward = bool(forward and folds.max() >= 0)
         """The `folds` follow the time, so what is learnt for a row must come from earlier ones."""
         self.rows = rows
         """Of the spool."""
@@ -55,14 +54,14 @@ class Outcomes:
     @functools.cached_property
     def units(self) -> np.ndarray:
         """From 0, in a random order. Rows of one group, and copies, have the same."""
-        names, units = np.unique(self._related(), return_inverse=True)
+        names, units = np.unique(self._related, return_inverse=True)
         shuffled: np.ndarray = np.random.default_rng(0).permutation(len(names))[units]
         return shuffled
 
     @property
     def folds(self) -> np.ndarray:
         """What is learnt for a row must come from the other folds. The search's, if any."""
-        return self._folds if self._folds.max() > 0 else self.units % _FOLDS
+        return self._folds if self.forward or self._folds.max() > 0 else self.units % _FOLDS
 
     @functools.cached_property
     def _columns(self) -> list[tuple[int, int | None]]:

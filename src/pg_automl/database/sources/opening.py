@@ -95,12 +95,14 @@ def open_source(
     notices: list[Notice] = []
     layout = task.roles(layout, how, notices)
     db.notify(*notices)
+    if layout.time or task.derives_rows:  # the time or the task decides what is held out
+        layout = replace(layout, keys=())
     if trained:
         layout = aligned(layout, trained)
     validation = None
     if given.validation_table is not None:
         validation = Relation.named(db, given.validation_table)
-        layout = replace(layout, validation=True, group=None)
+        layout = replace(layout, validation=True, group=None, keys=())
         if layout.id and not layout.readings and not validation.has(*layout.id.names):
             layout = replace(layout, id=None)
     return TrainingData(TableSource(db, layout, relation, validation, signals), how)

@@ -84,8 +84,25 @@ def training_layout(
         readings,
         chosen=given.features is not None,
         zone=session_zone(db) if instants else None,
+        ungrouped=given.group_col is not None and not group,
     )
+    if given.group_col is None:
+        taken = {*features, *targets, weight, *(id_ if len(id_) == 1 else ())}
+        layout = replace(layout, keys=_other_keys(source, lineage, taken))
     return layout, signals
+
+
+def _other_keys(
+    source: Relation, lineage: Lineage, taken: set[Attribute | None]
+) -> tuple[Column, ...]:
+    """List the keys that are no features. A model may know a customer by other columns too."""
+    columns = [
+        replace(_identifying(attribute), foreign_key=lineage.is_foreign_key(attribute))
+        for attribute in source.attributes.values()
+        if attribute not in taken and attribute.readable and not lineage.is_row_id(attribute)
+        if attribute.kind in (*_NUMERIC, "text") or attribute.base == "uuid"
+    ]
+    return tuple(column for column in columns if column.is_key)
 
 
 def prediction_layout(

@@ -149,5 +149,6 @@ def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard
         )
     features = encoder.features_of(plan.layout)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
+    layout = replace(layout, keys=())
     layout = layout if encoder.stream else replace(layout, time=None)
     return ModelCard(encoder, layout, tuple(members))

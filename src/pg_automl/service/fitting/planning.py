@@ -40,23 +40,27 @@ def with_preparation(draft: Plan, options: SearchOptions) -> Plan:
 
 
 def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[Plan, list[Notice]]:
-    folds, notices = options.search.get("folds", 1), list[Notice]()
-    encoder = preparer.describe(folds)
+    notices: list[Notice] = []
+    policy = policy_type(draft.method)
+    folds = options.search.get("folds", 1)
+    may_refit = "refit" in policy.parameters and options.search.get("refit", True)
+    encoder = preparer.describe(folds, may_refit)
     plan = _with_families(draft, options, encoder.schema, notices)
     several = len(plan.architectures) > 1 and not draft.architectures
     family = default_family(encoder.schema) if several else plan.architectures[0].family
     search = search_defaults(plan, options, encoder.schema, family_named(family))
-    search = policy_type(plan.method).resolve(search | options.search)
+    search = policy.resolve(search | options.search)
     if search.get("folds", 1) != folds:
         try:
-            encoder = preparer.describe(search["folds"])
+            encoder = preparer.describe(search["folds"], may_refit)
         except BadData:  # too few rows or groups for the default number
-            search["folds"], encoder = folds, preparer.describe(folds)
+            search["folds"] = folds
+            encoder = preparer.describe(folds, may_refit)
     if encoder.task == "embedding" and search.get("ensemble", 1) > 1:
         raise InvalidParameter("embeddings cannot be averaged, so ensemble must be 1")
-    forward = preparer.forward
-    if forward and "refit" not in options.search:
-        search["refit"] = True  # the early folds' models have seen little
+    forward = preparer.description.split.forward
+    if preparer.description.split.refitted:
+        search["refit"] = True
     plan = replace(plan, search=search, objective=_objective(plan, options, encoder.task))
     plan = replace(plan, forward=forward, bagged=() if forward else bagged(plan, options))
     if plan.portfolio and encoder.signal and options.keep_models is None:

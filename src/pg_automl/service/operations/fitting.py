@@ -50,7 +50,7 @@ def prepare(session: Session, request: Prepare) -> Planned:
             plan = settle(session, plan, request.options, preparer)
         notices: list[Notice] = []
         if request.options is None:
-            preparer.describe(plan.search.get("folds", 1))
+            preparer.describe(plan.search.get("folds", 1), plan.search.get("refit", False))
         else:
             room = min(proxy.facts["cache"] for proxy in proxies) // 2
             room = room if gpus else _COHORT_BYTES_ON_CPU
