@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from pg_automl.common.errors import Corrupt
+from pg_automl.common.families import AUTO, families_that_read
 from pg_automl.data.bytea import Blob, Blobs
 from pg_automl.data.columns import Spooled, Values
 from pg_automl.data.encoder import Input
@@ -24,7 +25,6 @@ _LONGEST_SIDE, _SHORTEST_SIDE = 512, 2
 _SAMPLE = 100
 _GREY_LEVELS = 4
 """Compression leaves the channels of a grey picture this far apart."""
-_READERS = {"auto", "cnn", "linear", "mlp", "module", "keras"}
 
 
 class Picture(Kind):
@@ -44,7 +44,8 @@ class Picture(Kind):
         # No level of a pixel is an outlier.
         scaling = image_scaling(lambda: [values], item.size, shape[2], False, clip=False)
         item = replace(item, center=scaling.center, scale=scaling.scale, optional=True)
-        if rows.how.families and _READERS.isdisjoint(rows.how.families):
+        readers = {AUTO, *families_that_read("image")}
+        if rows.how.families and readers.isdisjoint(rows.how.families):
             return Learnt(item, f"an image, which {rows.how.family} cannot read")
         return Learnt(item, "constant" if len(sample) == 1 and not item.missing else None)
 
