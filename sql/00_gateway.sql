@@ -67,7 +67,9 @@ COMMENT ON FUNCTION _automl_raise IS 'Internal: raises an error without Python''
 
 CREATE OR REPLACE FUNCTION _automl(
     entry text, arguments jsonb, blob bytea DEFAULT NULL, OUT result jsonb, OUT content bytea)
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql
+SET extra_float_digits = 1  -- or to_json would round
+AS $$
 DECLARE
     error jsonb;
 BEGIN
@@ -78,6 +80,15 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION _automl IS 'Internal: calls a handler, and raises its error.';
+
+CREATE OR REPLACE PROCEDURE _automl_committing(entry text, arguments jsonb, INOUT error jsonb)
+LANGUAGE plpython3u AS $python$
+plpy.execute('SELECT @extschema@._automl_load()')
+from pg_automl.backend import gateway
+
+return gateway.call(plpy, GD["pg_automl"], entry, arguments, None)[2:]
+$python$;
+COMMENT ON PROCEDURE _automl_committing IS 'Internal: runs a handler that commits.';
 
 -- `byteasend` copies whatever variable-length value it is given. `array_send` makes a call and an
 -- allocation for each element, which is over half the time of packing a table.

@@ -1,7 +1,9 @@
-"""What is read from the SQL scripts is what PostgreSQL makes of them."""
+"""The declarations are what PostgreSQL has, and what the handlers take."""
 
-from pg_automl.backend.gateway import ENTRIES
-from pg_automl.common.routines import declared
+import inspect
+
+from pg_automl.backend.gateway import handler_of
+from pg_automl.common.routines import HANDLERS, ROUTINES, forms_of
 from tests.support.sql import rows, value
 
 FORMS = """
@@ -11,22 +13,26 @@ FROM pg_proc WHERE proname = %s
 """
 
 
-def test_every_handlers_routine_is_read_as_postgresql_reads_it(db):
+def test_every_routine_is_created_as_declared(db):
     def as_in_catalog(form):
         return (
             [argument.name for argument in form.arguments],
             sum(argument.default is not None for argument in form.arguments),
             [value(db, "SELECT %s::regtype::text", argument.type) for argument in form.arguments],
-            form.returns.startswith("TABLE"),
+            bool(form.columns),
         )
 
-    for name in ENTRIES:
-        ours = sorted(map(as_in_catalog, declared()[name]))
+    for name in {routine.name for routine in ROUTINES}:
+        ours = sorted(map(as_in_catalog, forms_of(name)))
         assert ours == sorted(map(tuple, rows(db, FORMS, name))), name
 
 
-def test_a_handler_gets_every_argument_that_has_an_effect():
-    for name, handler in ENTRIES.items():
-        if handler.startswith("database.") and ".jobs." not in handler:  # those need the extension
-            for form in declared()[name]:
-                assert {*form.passed} == {a.name for a in form.arguments} - {"use_caching"}, name
+def test_a_handler_takes_the_arguments_of_each_of_its_forms():
+    for name, handler in HANDLERS.items():
+        for form in forms_of(name):
+            assert form.handler == handler
+            assert {a.name for a in form.arguments if a.unused} <= {"use_caching"}
+            names = [
+                "blob" if a.type == "bytea" else a.name for a in form.arguments if not a.unused
+            ]
+            inspect.signature(handler_of(name)).bind("db", **dict.fromkeys(names))

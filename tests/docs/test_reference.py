@@ -7,7 +7,7 @@ import typer.main
 
 from pg_automl.admin.cli import app
 from pg_automl.common.errors import AutomlError
-from pg_automl.common.routines import declared
+from pg_automl.common.routines import forms_of
 from tests.support.manual import ROOT
 from tests.support.sql import rows
 
@@ -50,7 +50,7 @@ def test_every_command_and_option(name):
     if "SERVICE OPTIONS" in usage:
         usage += " ".join(re.findall(r"^\| (`--[^|]*)", PAGE, re.MULTILINE))
     known = set(re.findall(r"--[\w-]+", usage))
-    for form in declared()[f"automl_{name}"] if "SQL ARGUMENTS" in usage else ():
+    for form in forms_of(f"automl_{name}") if "SQL ARGUMENTS" in usage else ():
         known |= {"--" + argument.name.replace("_", "-") for argument in form.arguments}
     parameters = COMMANDS[name].params
     assert {flag for each in parameters for flag in each.opts if flag.startswith("--")} <= known

@@ -5,7 +5,7 @@ import re
 import psycopg
 import pytest
 
-from pg_automl.backend.gateway import ENTRIES
+from pg_automl.common.routines import HANDLERS
 from tests.support.searches import LONG_ROUND, meanwhile, plan, run, search, state, until
 from tests.support.sql import evaluate, refused, rows, tables, value
 
@@ -58,7 +58,7 @@ def test_public_trains_nothing_by_any_way_in(db, login):
     )
     for path in ('"$user", public', '"$user", pg_catalog, public'):
         guest.execute(f"SET search_path = {path}")
-        for entry in closed & ENTRIES.keys():
+        for entry in closed & HANDLERS.keys():
             with refused(db, "42501", "GRANT automl_user"):
                 guest.execute("SELECT _automl(%s, '{}')", [entry])
     with refused(db, "42704", "no function"):

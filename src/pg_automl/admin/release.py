@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pg_automl
-from pg_automl.admin import system
+from pg_automl.admin import system, wrappers
 from pg_automl.common.errors import NotSupported
-from pg_automl.common.routines import SCRIPTS
 
 PACKAGE = Path(pg_automl.__file__).parent
+# A wheel has the scripts inside the package; a checkout has them at its root.
+SCRIPTS = PACKAGE / "sql" if (PACKAGE / "sql").is_dir() else PACKAGE.parents[1] / "sql"
 # PostgreSQL updates only to another version, so a changed build of one version goes by way of this.
 DETOUR = "rebuild"
 _BACKEND_PACKAGES = (
@@ -37,6 +38,7 @@ _BACKEND_MODULES = (
     "tasks/compatibility.py",
 )
 _FIRST = "0.1.0"
+"""The one release with no file in `updates/`. Every release gets a script that updates from it."""
 _GUARD = '\\echo Use "CREATE EXTENSION pg_automl CASCADE" to load this file. \\quit\n'
 
 
@@ -117,7 +119,7 @@ class Release:
         return f"{self.version}-{_digest(content)}"
 
     def _script(self) -> str:
-        return _joined(sorted(self.sql.glob("*.sql")))
+        return _joined(sorted(self.sql.glob("*.sql"))).replace("@routines@", wrappers.script())
 
     def _changes(self) -> dict[str, Path]:
         """By version, the statements that have to run before that version's script."""

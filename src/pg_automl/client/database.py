@@ -17,7 +17,8 @@ from pg_automl.client.outside import calls
 from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.common.errors import AutomlError, InvalidParameter, NotSupported, Unavailable, shown
 from pg_automl.common.layout import Notice
-from pg_automl.common.routines import routine_for, view_of
+from pg_automl.common.routines import VIEWS, routine_for
+from pg_automl.common.routines.declaration import recordset
 from pg_automl.database.interface import STABLE_TEXT
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ _SCHEMA = """
 SELECT n.nspname FROM pg_catalog.pg_extension e
 JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_automl'
 """
+_ROWS = "CAST(:rows AS pg_catalog.jsonb)"
 _SET_ENCODING = "SELECT pg_catalog.set_config('client_encoding', :to, false)"
 _LOCATE = """
 SELECT n.nspname, c.relname
@@ -166,24 +168,22 @@ class ClientConnection:
             return self._execute(statement, values)
 
     def view(self, name: str) -> Rows[Any]:
-        """One of the extension's views, which is made of the routine `_<name>`."""
+        """Return the rows of one of the extension's views."""
         if self.schema is not None:
             return self.query(f"SELECT * FROM {identifier(self.schema, name)}")
-        query = view_of(name, "CAST(:rows AS pg_catalog.jsonb)")
-        return self.query(query, rows=json.dumps(self.call(f"_{name}", {})[0][0]))
+        view = VIEWS[name]
+        rows = self.call(view.routine.name, {})[0][0]
+        return self.query(view.query(_ROWS), rows=json.dumps(rows))
 
     def _call_outside(self, name: str, given: dict[str, Any], verb: str) -> Rows[Any]:
         """The server types the result, so the rows are those that the routine would give."""
         with _translated():
+            calls.refuse_jobs(name, given)
             routine = routine_for(name, given)
             result = calls.call(self, self._service, routine, given)
-        if not routine.returns.startswith("TABLE"):
+        if not routine.columns:
             return Rows([name], [(result,)])
-        rows = "pg_catalog.jsonb_to_recordset(CAST(:rows AS pg_catalog.jsonb))"
-        return self.query(
-            f"{verb} {rows} AS r{routine.returns.removeprefix('TABLE')}",
-            rows=json.dumps(result if isinstance(result, list) else [result]),
-        )
+        return self.query(f"{verb} {recordset(_ROWS, routine.columns)}", rows=json.dumps(result))
 
     @contextlib.contextmanager
     def rolled_back(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Commands that each call one routine. Their options are its arguments, read from its SQL."""
+"""Commands that each call one routine. Their options are its declared arguments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from pg_automl.admin.cli import common
 from pg_automl.admin.cli.arguments import PANELS, POSITIONAL
 from pg_automl.common.errors import counted
 from pg_automl.common.layout import Notice
-from pg_automl.common.routines import Argument, declared
+from pg_automl.common.routines import forms_of
+from pg_automl.common.routines.declaration import Argument
 
 if TYPE_CHECKING:
     from pg_automl.client.database import ClientConnection
@@ -43,7 +44,7 @@ _SERVICE: dict[str, tuple[Any, str, str]] = {
 
 def _calls(routine: str) -> Callable[[Command], Command]:
     """Register a command, with the routine's arguments. It gets a connection and their values."""
-    (form,) = declared()[routine]
+    (form,) = forms_of(routine)
     parameters = [_parameter(argument) for argument in form.arguments]
     order = [*POSITIONAL, *(name for texts in PANELS.values() for name in texts)]
     parameters.sort(key=lambda p: 0 if p.name in POSITIONAL else order.index(p.name))
@@ -93,8 +94,10 @@ def _interruptible(routine: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        resumable = " What was committed stays; run it again to go on." * (routine == "automl_run")
-        print(f"Interrupted.{resumable}", file=sys.stderr)
+        message = "Interrupted."
+        if routine == "automl_run":
+            message += " What was committed stays; run it again to go on."
+        print(message, file=sys.stderr)
         raise typer.Exit(_INTERRUPTED) from None
 
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from pg_automl.backend.gateway import ENTRIES, handler_of
+from pg_automl.backend.gateway import handler_of
 from pg_automl.client.outside.database import ConnectionLost, Link, Psycopg
 from pg_automl.client.outside.service import NotStarted, ServiceProcess
 from pg_automl.common.errors import NotSupported
-from pg_automl.common.routines import Routine
+from pg_automl.common.routines.declaration import Routine
 from pg_automl.database.handlers.rowwise import RowPredictor
 from pg_automl.database.interface import Database, quote
 from pg_automl.database.lifecycle.replacing import successor
@@ -19,25 +19,27 @@ from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 
 T = TypeVar("T")
-_ROW_WISE = {"automl_explain": "explain", "automl_predict_interval": "interval"}
 _ONLY_ASKING = ("_automl_progress", "automl_stop")
 """A service that started for them would have no fit to tell of."""
 
 
-def call(link: Link, service: ServiceProcess, routine: Routine, given: Mapping[str, Any]) -> Any:
-    """What its handler returns."""
-    db = Psycopg(link, service, starts_service=routine.name not in _ONLY_ASKING)
-    if routine.name in _ROW_WISE:
-        return _in_transaction(db, service, lambda: _for_row(db, _ROW_WISE[routine.name], given))
-    if routine.name == "automl_wait" or given.get("background"):
+def refuse_jobs(name: str, given: Mapping[str, Any]) -> None:
+    if name == "automl_wait" or given.get("background"):
         raise NotSupported(
             "background jobs need the pg_automl extension, and its service",
             "Plan the search with run => false, and leave `pg-automl run` running.",
         )
-    if routine.name not in ENTRIES:
+
+
+def call(link: Link, service: ServiceProcess, routine: Routine, given: Mapping[str, Any]) -> Any:
+    """Return what its handler returns."""
+    db = Psycopg(link, service, starts_service=routine.name not in _ONLY_ASKING)
+    if routine.row_answer and not routine.columns:
         raise NotSupported(f"{routine.name} needs the pg_automl extension")
+    if routine.row_answer:
+        return _in_transaction(db, service, lambda: _for_row(db, str(routine.row_answer), given))
     handler = handler_of(routine.name)
-    if routine.name == "automl_run":
+    if routine.commits:
         arguments = _in_transaction(db, service, lambda: _arguments(db, routine, given))
         return _run(db, service, handler, arguments)
     return _in_transaction(db, service, lambda: handler(db, **_arguments(db, routine, given)))
@@ -60,10 +62,10 @@ def _arguments(db: Database, routine: Routine, given: Mapping[str, Any]) -> dict
     declared = {argument.name: argument for argument in routine.arguments}
     places = {name: f"${place}" for place, name in enumerate(given, start=1)}
     listed = ", ".join(
-        f"{places.get(name) or declared[name].default}::{declared[name].type} AS {quote(name)}"
-        for name in routine.passed
+        f"{places.get(name) or argument.default}::{argument.type} AS {quote(name)}"
+        for name, argument in declared.items()
     )
-    query = f"SELECT pg_catalog.to_jsonb(a) AS arguments FROM (SELECT {listed}) a"
+    query = f"SELECT {routine.json_arguments} AS arguments FROM (SELECT {listed}) given"
     found = db.prepare(query, *(declared[name].type for name in given))(*given.values())
     return dict(json.loads(found[0]["arguments"]))
 

@@ -31,8 +31,8 @@ from pg_automl.search.policies import SEARCH_METHODS
 _COUNT = Parameter(int, low=1)
 
 
-def automl_fit(db: Database, **arguments: Any) -> Row:
-    return search(db, FitArguments(**arguments))
+def automl_fit(db: Database, **arguments: Any) -> list[Row]:
+    return [search(db, FitArguments(**arguments))]
 
 
 def search(

@@ -41,19 +41,19 @@ def run_job(db: Database, model_table: str | None) -> None:
     jobs.announce_end(db, known_as, state)  # only now can a listener drop or replace it
 
 
-def job_failed(db: Database, model_table: str | None, sqlstate: str, message: str) -> None:
+def job_failed(db: Database, model_table: str | None, code: str, message: str) -> None:
     """A failed call can write nothing, so the runner reports its error in another."""
     relation = Relation.named(db, model_table)
     if not (fits.try_to_hold(db, relation) and jobs.is_due(db, relation)):
         return
-    if jobs.record_failure(db, relation.table, sqlstate, message):
+    if jobs.record_failure(db, relation.table, code, message):
         whole = Relation(db, relation.table.sibling("_summary")).has("bookkeeping")
         bookkeeping = fits.stored_state(db, relation.table)[1] if whole else {}
         jobs.announce_end(db, replacing.final_name(relation.table, bookkeeping), "failed")
 
 
-def automl_wait(db: Database, model_table: str | None) -> str:
-    """The state now. The SQL function asks until it is neither queued nor running."""
+def search_state(db: Database, model_table: str | None) -> str:
+    """Return the state now. `automl_wait` asks until it is neither queued nor running."""
     relation = Relation.named(db, model_table)
     relation = replacing.successor(db, relation) or relation
     name, summary = relation.table.name, relation.table.sibling("_summary")

@@ -28,7 +28,7 @@ def automl_promote(
     test_table: str | None,
     metric: str | None = None,
     min_gain: Any = None,
-) -> Row:
+) -> list[Row]:
     db.require_writable("automl_promote")
     if isinstance(min_gain, str):  # NaN and the infinities reach a handler as text
         raise InvalidParameter(f"min_gain must be a finite number, not {shown(min_gain)}")
@@ -51,7 +51,7 @@ def automl_promote(
     promoted = old is None or better * (old - new) > (min_gain or 0)
     if promoted:
         publish.put(db, source, None, blob, as_table, force=False)
-    return {"promoted": promoted, "metric": metric, "candidate": new, "incumbent": old}
+    return [{"promoted": promoted, "metric": metric, "candidate": new, "incumbent": old}]
 
 
 def automl_rollback(db: Database, as_table: str | None) -> None:

@@ -23,8 +23,8 @@ _DEFAULT_PARAMS = {
 }
 
 
-def madlib_keras_automl(db: Database, **arguments: Any) -> None:
-    given = FitArguments(**arguments)
+def madlib_keras_automl(db: Database, use_gpus: bool | None, **arguments: Any) -> None:
+    given = FitArguments(use_gpus=bool(use_gpus), **arguments)
     if not (given.automl_params or "").strip():
         method = (given.automl_method or "hyperband").strip().lower()
         given = replace(given, automl_params=_DEFAULT_PARAMS.get(method))

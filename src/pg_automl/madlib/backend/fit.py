@@ -68,9 +68,24 @@ def fit_model(
     _fit(db, given, [Choice(1, config, compile_params, fit_params)], functions, None)
 
 
-def fit_multiple_models(db: Database, model_selection_table: str | None, **arguments: Any) -> None:
+def madlib_keras_fit(db: Database, use_gpus: bool | None, **arguments: Any) -> None:
+    fit_model(db, use_gpus=bool(use_gpus), as_madlib=True, **arguments)
+
+
+def madlib_keras_fit_multiple_model(db: Database, use_gpus: bool | None, **arguments: Any) -> None:
+    fit_multiple_models(db, use_gpus=bool(use_gpus), as_madlib=True, **arguments)
+
+
+def fit_multiple_models(
+    db: Database,
+    model_output_table: str | None,
+    model_selection_table: str | None,
+    **arguments: Any,
+) -> None:
     selection = SelectionTable(db, Relation.named(db, model_selection_table))
-    given = _Arguments(model_arch_table=selection.model_arch_table, **arguments)
+    given = _Arguments(
+        model=model_output_table, model_arch_table=selection.model_arch_table, **arguments
+    )
     functions = Functions(db, selection.object_table)
     _fit(db, given, selection.choices(functions), functions, model_selection_table)
 

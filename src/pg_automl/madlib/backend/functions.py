@@ -32,12 +32,14 @@ def load_custom_function(
     name: str | None,
     description: str | None,
     blob: bytes | None = None,
+    object: str | None = None,
 ) -> None:
+    """The source is the `blob` of one form, or the text `object` of the other."""
     require_superuser(db, "load a custom function")
     table = function_table(db, object_table)
     if not name:
         raise InvalidParameter("NULL/empty function name")
-    source = _source(name, blob)
+    source = _source(name, object.encode() if object else blob)
     if not locate(db, table):
         require_new(db, [table])
         db.create(table, COLUMNS, "pg_automl: custom losses and metrics")
