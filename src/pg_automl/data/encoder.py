@@ -236,16 +236,11 @@ class Encoder:
         return tuple(dict.fromkeys(item.name for item in self.inputs))
 
     def features_of(self, layout: Layout) -> tuple[Column, ...]:
-        """Those of the fit's `layout` that a model takes. They are never all optional."""
+        """Return those of the fit's `layout` that a model takes."""
         if self.is_derived:
             return layout.features
         used = set(self.columns)
-        optional = {item.name for item in self.inputs if item.optional and not layout.chosen}
-        optional |= {column.name for column in layout.features if column.optional}
-        if used <= optional and not layout.readings:
-            optional = set()
-        columns = (column for column in layout.features if column.name in used)
-        return tuple(dataclasses.replace(c, optional=c.name in optional) for c in columns)
+        return tuple(column for column in layout.features if column.name in used)
 
     def in_field(self, *fields: Field) -> list[Input]:
         return [item for item in self.inputs if item.field in fields]

@@ -82,15 +82,14 @@ def test_onnx_takes_each_key(said, shared):
     np.testing.assert_allclose(predicted, bulk(shared, "m", "few"), atol=1e-4)
 
 
-def test_they_may_be_absent_from_later_rows_and_from_a_validation_table(said, shared):
-    shared.execute("CREATE VIEW absent AS SELECT id, x, y FROM few")
+def test_they_may_be_null_in_later_rows_and_in_a_validation_table(said, shared):
     shared.execute("""CREATE VIEW nulls AS
-        SELECT id, x, NULL::jsonb AS extra, NULL::text[] AS tags FROM few""")
+        SELECT id, x, y, NULL::jsonb AS extra, NULL::text[] AS tags FROM few""")
     for route in ROUTES:
-        found = route(shared, "m", "absent")
+        found = route(shared, "m", "nulls")
         np.testing.assert_allclose(found, bulk(shared, "m", "nulls"), atol=1e-4)
     with notices(shared) as told:
-        fit(shared, out="checked", family="linear", validation_table="absent")
+        fit(shared, out="checked", family="linear", validation_table="nulls")
     assert '"extra.plan" is NULL or an unknown category in 100%' in warned(told)[0]
 
 

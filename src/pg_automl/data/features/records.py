@@ -46,7 +46,6 @@ class RecordReader:
         self._encoder, self._rows = encoder, RowEncoder(encoder, layout)
         self.kinds = self._rows.kinds
         columns = {column.name: column for column in layout.features}
-        self._optional = {name for name, column in columns.items() if column.optional}
         channels = layout.readings.channels if layout.readings else ()
         self._signal_parts = [kind for kind in self.kinds if isinstance(kind, Signal)]
         self._signal_parts += [_signal_named(channel.name, 1) for channel in channels]
@@ -56,7 +55,7 @@ class RecordReader:
         )
 
     def read(self, rows: Sequence[Record]) -> RawInputs:
-        fields = self._rows.encode(len(rows), lambda n: _values(rows, n, n in self._optional))
+        fields = self._rows.encode(len(rows), lambda n: _values(rows, n))
         return RawInputs(
             torch.from_numpy(fields["scalars"]),
             torch.from_numpy(fields["codes"].astype(np.int64)),
@@ -71,7 +70,7 @@ class RecordReader:
         for kind in self.kinds:
             if isinstance(kind, Bagged | Picture | Pretrained):
                 name = kind.item.name
-                values = own_values(kind.item, _values(rows, name, name in self._optional))
+                values = own_values(kind.item, _values(rows, name))
                 found[kind.item.label] = np.asarray(kind.encode(values), np.float32)
         return found
 
@@ -112,9 +111,9 @@ def _signal_named(name: str, channels: int) -> Signal:
     return Signal(Input(name, "signal", (channels,)), Column(name, "array"))
 
 
-def _values(rows: Sequence[Record], name: str, optional: bool = False) -> list[Any]:
+def _values(rows: Sequence[Record], name: str) -> list[Any]:
     try:
-        return [row.get(name) if optional else row[name] for row in rows]
+        return [row[name] for row in rows]
     except KeyError:
         hint = "Give None for a value that is not known."
         raise UndefinedColumn(f'a row has no "{name}"', hint) from None

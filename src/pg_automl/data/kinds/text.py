@@ -60,7 +60,6 @@ class Text(Bagged):
         size = 1 + rows.outcomes.width + min(_TOPICS, filled // _ROWS_A_TOPIC)
         item = Input(
             column.name, "text", (size,), flagged=filled < total, missing=1 - filled / total,
-            optional=differs_in_most_rows(counts, column.overflow),
         )  # fmt: skip
         return Learnt(item)
 
