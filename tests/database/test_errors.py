@@ -95,7 +95,7 @@ def test_a_prediction_that_fails_late_leaves_no_table(base):
     model = Model.load(value(base, "SELECT model_weights FROM m WHERE is_best"))
     inputs = tuple(replace(item, low=(), high=()) for item in model.encoder.inputs)
     card = replace(model.card, encoder=replace(model.encoder, inputs=inputs))
-    blob = pack_model(card, [network.state_dict() for network in model.networks])
+    blob = pack_model(card, [member.state() for member in model.networks])
     base.execute("UPDATE m SET model_weights = %s", [blob])
     with refused(base, "22000", "id = 30000 is not finite"):
         call(base, "automl_predict", "m", "far", "p")

@@ -175,7 +175,7 @@ def test_every_activation_survives_tracing(zoo, name):
     """An mlp is traced on a blank row, which must fix nothing that depends on values."""
     card = Predictor.load(one(zoo, "SELECT model_weights FROM gaps WHERE is_best")).model.card
     architecture = Architecture("mlp", None, {"activation": name, "norm": "batch", "width": 8})
-    weights = build(architecture, card.encoder.schema).state_dict()
+    weights = build(architecture, card.encoder.schema).state()
     blob = pack_model(replace(card, members=(MemberCard(architecture),)), [weights])
     row = {"x1": 40.0, "x2": -3.0}
     untraced = Predictor.load(blob).predict([row])[0]["gap"]

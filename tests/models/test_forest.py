@@ -48,7 +48,7 @@ def pair():
 
 def test_a_forest_gives_lightgbms_scores(pair):
     for forest, expected in pair:
-        np.testing.assert_allclose(forest(BATCH), expected, atol=2e-5, rtol=0)
+        np.testing.assert_allclose(forest.predict(BATCH), expected, atol=2e-5, rtol=0)
 
 
 def test_a_tree_gives_scikit_learns_means():
@@ -69,7 +69,7 @@ def test_forests_together_give_what_each_does_alone_in_any_batch(pair):
     forests = [pair[0][0], empty(), pair[1][0]]
     joint = FAMILY.joint(forests)
     together = joint(BATCH)
-    assert torch.equal(together, torch.stack([forest(BATCH) for forest in forests]))
+    assert torch.equal(together, torch.stack([forest.predict(BATCH) for forest in forests]))
     assert torch.equal(joint(Batch(BATCH.numbers[7:8], BATCH.categories[7:8])), together[:, 7:8])
 
 
@@ -117,8 +117,8 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_damaged_tensors_are_refused(pair, damage):
-    weights = {name: tensor.clone() for name, tensor in pair[0][0].state_dict().items()}
-    empty().load_state_dict(weights)
+    weights = {name: tensor.clone() for name, tensor in pair[0][0].state().items()}
+    empty().load(weights)
     damage(weights)
     with pytest.raises(Corrupt, match="this forest is damaged"):
-        empty().load_state_dict(weights)
+        empty().load(weights)

@@ -1,11 +1,12 @@
 import onnxruntime
 import torch
 
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Column, Layout
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.targets import given_target
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.inference.model import MemberCard, Model, ModelCard
 from pg_automl.inference.onnx_export import to_onnx
 from pg_automl.models.building import build

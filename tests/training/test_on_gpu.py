@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.common.families import FAMILIES
+from pg_automl.common.families import FAMILIES, KERAS
 from pg_automl.data.dataset import Dataset, ShardCache
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.metrics import LOSSES
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models.baseline import Baseline, BaselineNetwork

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pg_automl.common.errors import Corrupt
+from pg_automl.common.families import FAMILIES, families_that_need
 from pg_automl.common.kinds import JSON_TYPES
 from pg_automl.common.schema import Task
 from pg_automl.common.streams import Step
@@ -191,12 +192,16 @@ class Preparation:
 
     @property
     def wants_signal(self) -> bool:
-        readers = {"signal_net", "intervals", "seq_autoencoder", "gmvae"}
+        readers = set(families_that_need("signal"))
         return self.task == "embedding" or not readers.isdisjoint(self.families)
 
     @property
     def wants_vectors(self) -> bool:
-        readers = {"linear", "trees", "mlp", "gaussian_process"}
+        readers = {
+            name
+            for name, able in FAMILIES.items()
+            if able.reads_tables and "signal" not in able.reads
+        }
         return bool(self.families) and readers.issuperset(self.families)
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import SignalShape
 from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
@@ -32,7 +33,6 @@ from pg_automl.data.spool import Spool
 from pg_automl.data.targets.reading import split_targets
 from pg_automl.data.targets.skew import scaled_target, with_log
 from pg_automl.data.values.outcomes import Outcomes
-from pg_automl.hyperparameters.config import KERAS
 
 _DEFAULT_WINDOW = 64
 """Readings in an embedding's window, unless a signal is shorter."""

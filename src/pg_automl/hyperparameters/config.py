@@ -12,9 +12,6 @@ from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.hyperparameters.metrics import spelt
 from pg_automl.hyperparameters.parameters import with_defaults
 
-KERAS = "madlib_keras"
-"""The family whose parameters are a Keras model's JSON."""
-
 
 @dataclass(frozen=True)
 class Architecture:

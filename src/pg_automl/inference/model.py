@@ -22,25 +22,18 @@ from pg_automl.inference.understanding.profile import Profile
 from pg_automl.migrations.model import migrate_model
 from pg_automl.models import blobs
 from pg_automl.models.batch import Batch
-from pg_automl.models.building import (
-    build,
-    check_layers,
-    check_members,
-    check_size,
-    layers_of,
-    outline,
-    size_of,
-)
-from pg_automl.models.family import Network
+from pg_automl.models.building import check_members, load_members
+from pg_automl.models.family import BatchMember, Embedder
 from pg_automl.models.pretrained.backbone import Backbone
 from pg_automl.models.registry import family_named
-from pg_automl.models.trees.forest import walking_steps
 from pg_automl.scoring.losses import head_weights
 from pg_automl.scoring.metrics import Scorer
 from pg_automl.scoring.postprocessor import Postprocessor
 
-_MULTIPLY_ADDS_PER_SECOND, _STEPS_PER_SECOND = 1.5e10, 1.5e8
+_MULTIPLY_ADDS_PER_SECOND = 1.5e10
+"""About what one core does on many rows at once."""
 _MEMBER_SECONDS = 1e-6
+"""What even the smallest member costs for a row: its link, and its share of the mean."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +64,11 @@ def pack_model(
     profile: Profile | None = None,
     whole: bool = False,
 ) -> bytes:
-    """Only a `whole` model holds the weights of its pretrained networks."""
-    more = frozen.packed(card.encoder, whole) | ({"profile": profile.dump()} if profile else {})
+    """Return a model's blob. Only a `whole` one holds the weights of its pretrained networks."""
+    more = frozen.packed(card.encoder, whole)
+    if profile:
+        more["profile"] = profile.dump()
     return blobs.pack({**more, "card": serial.dump(card), "members": weights})
-
-
-def seconds_per_row(card: ModelCard, weights: Sequence[dict[str, Tensor]]) -> float:
-    """Roughly, for many rows at once on one core. It is counted, so it never varies."""
-    seconds, schema = 0.0, card.encoder.schema
-    for member, own in zip(card.members, weights, strict=True):
-        family, steps = family_named(member.architecture.family), walking_steps(own)
-        cost = family.cost(family.resolve(member.architecture.params), schema)
-        if steps and not schema.signal:
-            cost = 0
-        elif cost is None:
-            cost = sum(tensor.numel() for tensor in own.values())
-        seconds += _MEMBER_SECONDS + cost / _MULTIPLY_ADDS_PER_SECOND + steps / _STEPS_PER_SECOND
-    return seconds
 
 
 class _Pass(NamedTuple):
@@ -109,52 +90,65 @@ class Model(nn.Module):
     def __init__(
         self,
         card: ModelCard,
-        networks: Sequence[Network],
+        members: Sequence[BatchMember],
         profile: Profile | None = None,
         backbones: Sequence[Backbone] = (),
     ) -> None:
         super().__init__()
-        self.card, self.encoder, self.profile = card, card.encoder, profile
+        self.card = card
+        self.encoder = card.encoder
+        self.profile = profile
         self.backbones = backbones
         """Held so that the columns that need them find them in use."""
-        self.networks = nn.ModuleList(networks)
-        # Not a submodule: postprocessors stay on the CPU wherever the networks go.
+        self.networks = list(members)
+        """All the members, under the name that the manual gives them."""
+        # Only these follow the model to a device. Postprocessors stay on the CPU.
+        self._torch_members = nn.ModuleList(m for m in members if isinstance(m, nn.Module))
         self.postprocessors = [
-            Postprocessor(card.encoder, network, member.loss)
-            for network, member in zip(networks, card.members, strict=True)
+            Postprocessor(card.encoder, member, described.loss)
+            for member, described in zip(members, card.members, strict=True)
         ]
-        self._shares = self._shares_of(range(len(networks)))
+        self._shares = self._shares_of(range(len(members)))
         self._passes: list[_Pass] = []
         self.eval().requires_grad_(False)
 
     @staticmethod
+    def of(
+        card: ModelCard,
+        states: Sequence[dict[str, Tensor]],
+        profile: Profile | None = None,
+        backbones: Sequence[Backbone] = (),
+    ) -> Model:
+        """Return the model whose members have these states."""
+        architectures = [member.architecture for member in card.members]
+        members = load_members(architectures, card.encoder.schema, states)
+        if not members:
+            raise Corrupt("this model has no member")
+        return Model(card, members, profile, backbones)
+
+    @staticmethod
     def load(blob: bytes) -> Model:
-        """The blob is anyone's bytes, so no memory is spent on its word alone."""
+        """Return the model in a blob, which is anyone's bytes."""
         tree = migrate_model(blobs.unpack("model", blob))
         try:
             card = serial.load(ModelCard, tree["card"])
             _check_card(card)
-            schema, networks, size, layers = card.encoder.schema, [], 0, 0
-            for member, weights in zip(card.members, tree["members"], strict=True):
-                expected = outline(member.architecture, schema)
-                expected.resize(weights)
-                check_size(size := size + size_of(expected))
-                check_layers(layers := layers + layers_of(expected))
-                check_weights(expected, weights)
-                networks.append(build(member.architecture, schema))
-                networks[-1].load_state_dict(weights)
-            if not networks:
-                raise Corrupt("this model has no member")
             profile = Profile.load(tree["profile"], card.encoder) if "profile" in tree else None
-            return Model(card, networks, profile, frozen.unpacked(tree, card.encoder))
+            return Model.of(card, tree["members"], profile, frozen.unpacked(tree, card.encoder))
         except AutomlError:
             raise
         except Exception as error:
             raise Corrupt("this model is damaged", detail=repr(error)[:200]) from None
 
+    @property
+    def seconds_per_row(self) -> float:
+        """A rough time, for many rows at once on one core. It is counted, so it never varies."""
+        multiply_adds = sum(member.cost() for member in self.networks)
+        return len(self.networks) * _MEMBER_SECONDS + multiply_adds / _MULTIPLY_ADDS_PER_SECOND
+
     def forward(self, batch: Batch) -> Tensor:
-        if self.encoder.task == "embedding":
-            return self.postprocessors[0](self.networks[0](batch))
+        if isinstance(self.networks[0], Embedder):
+            return self.postprocessors[0](self.networks[0].predict(batch))
         if self._passes:
             parts = [
                 self.postprocessors[one.members[0]](one.outputs(batch)) for one in self._passes
@@ -162,22 +156,24 @@ class Model(nn.Module):
             predictions = torch.cat(parts)
         else:
             pairs = zip(self.networks, self.postprocessors, strict=True)
-            predictions = torch.stack([finish(network(batch)) for network, finish in pairs])
+            predictions = torch.stack([finish(member.predict(batch)) for member, finish in pairs])
         return tempered((predictions * self._shares[:, None, None]).sum(0), self.card.temperature)
 
     def join(self) -> None:
-        """From now on, run the members of a family in one pass, which for few rows is much
-        quicker. Later changes to `networks` are not seen."""
-        networks: Any = self.networks
+        """From now on, run the members of a family in one pass.
+
+        That is much quicker for few rows. Later changes to the members are not seen.
+        """
         groups: dict[Any, list[int]] = {}
-        for index, (member, net) in enumerate(zip(self.card.members, self.networks, strict=True)):
-            key = member.architecture.family, member.loss, net.links, net.scaled_targets
+        for index, member in enumerate(self.networks):
+            described = self.card.members[index]
+            key = described.architecture.family, described.loss, member.links, member.scaled_targets
             groups.setdefault(key, []).append(index)
         self._passes = [
-            _Pass(family_named(family).joint([networks[i] for i in members]), members)
-            for (family, *_), members in groups.items()
+            _Pass(family_named(family).joint([self.networks[i] for i in indices]), indices)
+            for (family, *_), indices in groups.items()
         ]
-        self._shares = self._shares_of([i for members in groups.values() for i in members])
+        self._shares = self._shares_of([i for indices in groups.values() for i in indices])
 
     def _shares_of(self, members: Iterable[int]) -> Tensor:
         weights = torch.tensor([self.card.members[i].weight for i in members], dtype=torch.float64)
@@ -218,15 +214,3 @@ def _check_card(card: ModelCard) -> None:
             raise Corrupt("this model has a column of an impossible shape")
         values = sum(math.prod(column.shape) for column in columns)
         check_limit("the number of values in a row", values, MAX_ROW_VALUES)
-
-
-def check_weights(network: Network, weights: dict[str, Tensor]) -> None:
-    network.resize(weights)
-    wanted = {name: list(value.shape) for name, value in network.state_dict().items()}
-    given = {name: list(value.shape) for name, value in weights.items()}
-    for name in wanted | given:
-        if wanted.get(name) != given.get(name):
-            raise Corrupt(
-                "the weights belong to another architecture",
-                detail=f'"{name}" has shape {given.get(name)}, not {wanted.get(name)}.',
-            )

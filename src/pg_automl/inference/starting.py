@@ -13,25 +13,25 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt, InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.config import Architecture
-from pg_automl.inference.model import Model, ModelCard, check_weights
+from pg_automl.inference.model import Model, ModelCard
 from pg_automl.migrations.model import migrate_model
 from pg_automl.models import blobs
-from pg_automl.models.building import build, check_size, outline, size_of
-from pg_automl.models.family import Network
+from pg_automl.models.building import build, check_size, outline
+from pg_automl.models.family import BatchMember
 
 
-def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Network:
-    check_size(size_of(outline(architecture, schema)))
-    network = build(architecture, schema)
+def member_with(architecture: Architecture, schema: Schema, blob: bytes) -> BatchMember:
+    check_size(outline(architecture, schema).size())
+    member = build(architecture, schema)
     if not _is_ours(blob) and _safetensors_header(blob) is None:
         if len(blob) % 4:
             raise InvalidParameter(
                 f"model_weights has {len(blob):,} bytes: neither safetensors nor float32 values"
             )
-        network.load_flat(torch.from_numpy(np.frombuffer(blob, "<f4").astype(np.float32)))
-        return network
+        member.load_flat(torch.from_numpy(np.frombuffer(blob, "<f4").astype(np.float32)))
+        return member
     if _is_ours(blob):
-        weights = Model.load(blob).networks[0].state_dict()
+        weights = Model.load(blob).networks[0].state()
     else:
         try:
             weights = safetensors.torch.load(blob)
@@ -40,11 +40,10 @@ def network_with(architecture: Architecture, schema: Schema, blob: bytes) -> Net
                 "model_weights is a damaged safetensors file", detail=str(error)
             ) from None
     try:
-        check_weights(network, weights)
+        member.load(weights)
     except Corrupt as error:
         raise InvalidParameter(error.message, detail=error.detail) from None
-    network.load_state_dict(weights)
-    return network
+    return member
 
 
 def model_card(blob: bytes) -> ModelCard | None:

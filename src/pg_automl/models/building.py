@@ -1,10 +1,11 @@
-"""Building a network, after checking what it would cost."""
+"""Building a member, after checking what it would cost."""
 
 from __future__ import annotations
 
-import itertools
+from collections.abc import Mapping, Sequence
 
 import torch
+from torch import Tensor
 
 from pg_automl.common.limits import MAX_LAYERS, MAX_MEMBERS, MAX_MODEL_VALUES, check_limit
 from pg_automl.common.schema import Schema
@@ -16,27 +17,41 @@ from pg_automl.models.registry import family_named
 def build(architecture: Architecture, schema: Schema) -> BatchMember:
     family = family_named(architecture.family)
     family.check(schema)
-    return family.build(family.resolve(architecture.params), schema)
+    params = family.resolve(architecture.params)
+    member = family.build(params, schema)
+    member.expected_cost = family.cost(params, schema)
+    return member
 
 
 def outline(architecture: Architecture, schema: Schema) -> BatchMember:
-    """The network with shapes and no memory."""
+    """Return the member with shapes and no memory."""
     with torch.device("meta"):
         return build(architecture, schema)
 
 
-def size_of(network: Network) -> int:
-    return sum(t.numel() for t in itertools.chain(network.parameters(), network.buffers()))
+def load_members(
+    architectures: Sequence[Architecture], schema: Schema, states: Sequence[Mapping[str, Tensor]]
+) -> list[BatchMember]:
+    """Build a model's members. Both lists are anyone's, so no memory is spent on their word."""
+    members = []
+    size = 0
+    layers = 0
+    for architecture, state in zip(architectures, states, strict=True):
+        expected = outline(architecture, schema)
+        size += max(expected.size(), sum(tensor.numel() for tensor in state.values()))
+        check_size(size)
+        layers += layers_of(expected)
+        check_layers(layers)
+        if isinstance(expected, Network):
+            expected.check_state(state)
+        member = build(architecture, schema)
+        member.load(state)
+        members.append(member)
+    return members
 
 
-def cost_of(architecture: Architecture, member: BatchMember, schema: Schema) -> float:
-    """Multiply-adds to predict one typical row."""
-    family = family_named(architecture.family)
-    return family.cost(family.resolve(architecture.params), schema) or member.size() or 1
-
-
-def layers_of(network: Network) -> int:
-    return sum(1 for _ in network.modules())
+def layers_of(member: BatchMember) -> int:
+    return len(list(member.modules())) if isinstance(member, Network) else 1
 
 
 def check_members(count: int) -> None:

@@ -63,6 +63,11 @@ class BatchMember(Member[RowSample, Batch, Tensor]):
     """Predicting costs as much as learning, so no more training rows are scored than held out."""
     most_rows: int
     """The size of the sample that `learn` is given."""
+    expected_cost: float | None = None
+    """What `Family.cost` says of it before it has learnt."""
+
+    def cost(self) -> float:
+        return self.expected_cost or self.size() or 1
 
     def move_to(self, device: torch.device) -> None:
         """Get ready for batches on `device`. One that works on the CPU has nothing to do."""
@@ -73,6 +78,13 @@ class BatchMember(Member[RowSample, Batch, Tensor]):
         That one has this one's shape, or is smaller in a way that `Family.growth` names.
         """
         self.load(state)
+
+    def load_flat(self, values: Tensor) -> None:
+        """Take every weight from `values`, which is in Keras's flat float32 layout."""
+        raise InvalidParameter(
+            "flat float32 weights are for Keras models only",
+            "Give a trained model's model_weights, or the bytes of a safetensors file.",
+        )
 
 
 class Network(nn.Module, BatchMember):
@@ -130,13 +142,6 @@ class Network(nn.Module, BatchMember):
 
     def resize(self, weights: Mapping[str, Tensor]) -> None:
         """Take on the sizes of `weights`, where training decides them and not the parameters."""
-
-    def load_flat(self, values: Tensor) -> None:
-        """Take every weight from `values`, which is in Keras's flat float32 layout."""
-        raise InvalidParameter(
-            "flat float32 weights are for Keras models only",
-            "Give a trained model's model_weights, or the bytes of a safetensors file.",
-        )
 
 
 class Embedder(Network):

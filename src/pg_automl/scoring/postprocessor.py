@@ -1,4 +1,4 @@
-"""From a network's outputs to predictions: probabilities, and numbers in their own units."""
+"""From a member's outputs to predictions: probabilities, and numbers in their own units."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pg_automl.common.schema import Head
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import LOSSES
-from pg_automl.models.family import Link, Network
+from pg_automl.models.family import BatchMember, Link
 
 _OF_LOGARITHMS = ("poisson", "msle")
 """Losses that need a positive prediction."""
@@ -63,12 +63,12 @@ class HeadPostprocessor(nn.Module):
 class Postprocessor(nn.Module):
     """Works in float64, which keeps a small probability's logarithm and a large target's digits."""
 
-    def __init__(self, encoder: Encoder, network: Network, loss: str | None) -> None:
+    def __init__(self, encoder: Encoder, member: BatchMember, loss: str | None) -> None:
         super().__init__()
         targets = () if encoder.task == "embedding" else encoder.targets
-        links = network.links or (None,) * len(targets)
+        links = member.links or (None,) * len(targets)
         self.heads = [
-            HeadPostprocessor(target, link, loss, network.scaled_targets)
+            HeadPostprocessor(target, link, loss, member.scaled_targets)
             for target, link in zip(targets, links, strict=True)
         ]
         self._modules_of_heads = nn.ModuleList(self.heads)

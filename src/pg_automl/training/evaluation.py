@@ -11,7 +11,6 @@ import torch
 from pg_automl.common.seeds import derive
 from pg_automl.data.dataset import Dataset, Shard
 from pg_automl.models.batch import Batch
-from pg_automl.models.building import cost_of
 from pg_automl.models.family import Network
 from pg_automl.scoring.losses import head_weights
 from pg_automl.scoring.metrics import Scorer, merge
@@ -30,7 +29,8 @@ class Evaluator:
     def __init__(self, dataset: Dataset, learner: Learner) -> None:
         runs = learner.runs
         self._dataset, self._runs, self._predict = dataset, runs, learner.predict
-        first, manifest, schema = runs[0], dataset.manifest, dataset.schema
+        first = runs[0]
+        manifest = dataset.manifest
         self._seed, self._split = first.plan.seed, first.job.split
         self._most_rows = first.settings["max_validation_rows"]
         self._postprocessor = Postprocessor(manifest.encoder, first.member, first.settings["loss"])
@@ -40,7 +40,7 @@ class Evaluator:
         self._scorer = Scorer(manifest.encoder, self._postprocessor, loss_weights, metrics)
         self._validates = manifest.validates(self._split)
         self._kept_side = heads and ("validation" if self._validates else "training")
-        cost = cost_of(first.plan.architecture(first.job.config), first.member, schema)
+        cost = first.member.expected_cost or first.member.cost()
         self._batch = dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
 
     def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:

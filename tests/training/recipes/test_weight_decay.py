@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.common.families import KERAS
+from pg_automl.hyperparameters.config import Architecture
 from tests.support.madlib import dense
 from tests.support.recipes import StockLoop, classes_rig, in_order
 from tests.support.training import Rig, config

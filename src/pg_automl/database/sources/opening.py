@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
@@ -15,7 +16,7 @@ from pg_automl.database.sources.packing import Source, TableSource
 from pg_automl.database.sources.roles import RoleArguments, training_layout
 from pg_automl.database.sources.snapshot import Snapshot
 from pg_automl.database.sources.time_columns import with_time
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.tasks import task_named, task_of_fit
 from pg_automl.tasks.task import Task, TaskArguments

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, UndefinedObject
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Notice
 from pg_automl.common.limits import check_limit
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables.checks import require_columns
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import LoadWeights
 

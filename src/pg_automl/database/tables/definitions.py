@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from pg_automl.common import serial
+from pg_automl.common.families import KERAS
 from pg_automl.database.interface import Row
-from pg_automl.hyperparameters.config import KERAS, Architecture
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.metrics import metric_named, spelt
 from pg_automl.search.jobs import Evaluation
 from pg_automl.search.ledger import Ledger

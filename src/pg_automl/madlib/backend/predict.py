@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, NotSupported, WrongState, WrongType, shown
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Column, Layout
 from pg_automl.database.handlers.predict import write_predictions
 from pg_automl.database.interface import Database, Row
@@ -18,7 +19,6 @@ from pg_automl.database.tables.architectures import ArchitectureTable
 from pg_automl.database.tables.checks import require_columns, sibling
 from pg_automl.database.tables.destination import Destination
 from pg_automl.database.tables.functions import Functions
-from pg_automl.hyperparameters.config import KERAS
 from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.madlib.backend.preprocessing import divisor_of
 from pg_automl.madlib.requests import Measure, OpenKerasModel, PredictRanks

@@ -18,7 +18,7 @@ from pg_automl.data.spool import Spool
 from pg_automl.data.targets import given_target, task_of
 from pg_automl.inference import formatting
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
-from pg_automl.inference.starting import model_card, network_with
+from pg_automl.inference.starting import member_with, model_card
 from pg_automl.madlib.requests import (
     Measure,
     NextBuffer,
@@ -85,7 +85,7 @@ def open_keras_model(session: Session, request: OpenKerasModel) -> None:
     widths = signature(architecture.params, [item.shape for item in inputs]).outputs
     targets = _own_targets(widths, request.outputs, request.class_values)
     encoder = Encoder(task_of(targets), inputs, targets, tensors=True)
-    weights = network_with(architecture, encoder.schema, blob).state_dict()
+    weights = member_with(architecture, encoder.schema, blob).state()
     blob = pack_model(ModelCard(encoder, spool.layout, (MemberCard(architecture),)), [weights])
     session.put(Opened(Model.load(blob), session.store.write(blob)))
 

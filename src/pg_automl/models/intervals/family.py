@@ -13,7 +13,7 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.checks import check_loss, usual_loss
-from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network, Params
+from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Params
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import Forest, joined
@@ -90,9 +90,16 @@ class IntervalForests(Family):
         folds = {"folds": 5} if schema.rows < 2000 else {}
         return {"R": PORTFOLIO_ITERATIONS, **folds}
 
-    def build(self, params: Params, schema: Schema) -> Network:
+    def build(self, params: Params, schema: Schema) -> Forest:
         features = _features(params, schema)
-        return Forest(schema, features, features.width, True, params["sharpness"])
+        return Forest(
+            schema,
+            features,
+            features.width,
+            averaged=True,
+            sharpness=params["sharpness"],
+            input_cost=self.cost(params, schema),
+        )
 
     def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
         return joined(members)

@@ -12,14 +12,17 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.checks import check_loss
-from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Network, Params
+from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Params
 from pg_automl.models.trees import sizes, spaces
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
-from pg_automl.models.trees.forest import STEP_COST, Forest, joined
+from pg_automl.models.trees.forest import Forest, joined
 from pg_automl.models.trees.limits import check_width
 
 _MOST_OUTPUTS = 100
 """Every round grows a tree for each."""
+
+_EXPECTED_STEP_COST = 30
+"""Multiply-adds for a step down a tree. It is low, as most forests stop short of their limits."""
 
 LIGHTGBM_PARAMETERS = {
     "learning_rate": Parameter(float, 0.1, low=1e-6, high=1),
@@ -76,7 +79,7 @@ class BoostedForests(Family):
         folds = {"folds": 5} if schema.rows < 5000 else {}
         return {"R": PORTFOLIO_ITERATIONS, "ensemble": 3, **folds}
 
-    def build(self, params: Params, schema: Schema) -> Network:
+    def build(self, params: Params, schema: Schema) -> Forest:
         return Forest(schema, _numbers, schema.numbers)
 
     def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
@@ -87,7 +90,9 @@ class BoostedForests(Family):
 
     def cost(self, params: Params, schema: Schema) -> float:
         trees = PORTFOLIO_ITERATIONS * params["num_boost_round"] * sizes.scored_outputs(schema)
-        return float(trees * min(params["max_depth"], params["num_leaves"] - 1) * STEP_COST)
+        return float(
+            trees * min(params["max_depth"], params["num_leaves"] - 1) * _EXPECTED_STEP_COST
+        )
 
 
 def _numbers(batch: Batch) -> Tensor:

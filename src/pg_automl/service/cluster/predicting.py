@@ -6,7 +6,6 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from pg_automl.data.dataset import Shard
 from pg_automl.inference.model import Model
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.models.batch import Batch
-from pg_automl.models.building import cost_of
 from pg_automl.scoring import metrics
 from pg_automl.service.cluster.segment import Context
 
@@ -75,9 +73,7 @@ def _batches(
     context: Context, model: Model, shard: Shard, units: np.ndarray, seconds: float
 ) -> Iterator[Batch]:
     """At least one, and more until the time is up."""
-    networks: Any = model.networks
-    members, schema = zip(model.card.members, networks, strict=True), model.encoder.schema
-    cost = sum(cost_of(member.architecture, network, schema) for member, network in members)
+    cost = sum(member.cost() for member in model.networks)
     size = context.dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
     deadline = time.monotonic() + seconds
     for batch in shard.batches(units, size):

@@ -15,14 +15,7 @@ from pg_automl.hyperparameters.metrics import (
     metric_named,
     rankable,
 )
-from pg_automl.models.building import (
-    check_layers,
-    check_members,
-    check_size,
-    layers_of,
-    outline,
-    size_of,
-)
+from pg_automl.models.building import check_layers, check_members, check_size, layers_of, outline
 from pg_automl.scoring.class_weights import class_names, class_weights
 from pg_automl.scoring.losses import head_weights
 from pg_automl.search.plan import Plan
@@ -99,7 +92,8 @@ def check_sizes(plan: Plan, schema: Schema, members: int) -> None:
         given = arm.model_id is not None and all(d.group != "model" for d in arm.dimensions)
         size = layers = 0
         with contextlib.nullcontext() if given else contextlib.suppress(Exception):
-            network = outline(architecture, schema)
-            size, layers = size_of(network), layers_of(network)
+            member = outline(architecture, schema)
+            size = member.size()
+            layers = layers_of(member)
         check_size(size * members)
         check_layers(layers * members)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pg_automl.common.errors import BadData, InvalidParameter
+from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Notice
 from pg_automl.common.schema import Schema, Task
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.targets.skew import log_objective
-from pg_automl.hyperparameters.config import KERAS
 from pg_automl.hyperparameters.metrics import LOSSES, metric_named, rankable
 from pg_automl.hyperparameters.space import Space
 from pg_automl.models.registry import default_family, family_named

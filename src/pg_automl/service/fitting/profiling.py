@@ -18,7 +18,7 @@ from torch import Tensor
 from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Notice
 from pg_automl.data.splitting import TRAINING
-from pg_automl.inference.model import ModelCard, pack_model, seconds_per_row, tempered
+from pg_automl.inference.model import Model, ModelCard, pack_model, tempered
 from pg_automl.inference.understanding.background import typical_values
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.drift import Drift
@@ -226,7 +226,7 @@ def _with_mean_of_source(
 ) -> Profile:
     """Predict a sample of the source's rows, for their mean."""
     encoder = card.encoder
-    affordable = max(int(_MEAN_SECONDS / seconds_per_row(card, weights)), _FEWEST_AVERAGED)
+    affordable = max(int(_MEAN_SECONDS / Model.of(card, weights).seconds_per_row), _FEWEST_AVERAGED)
     most = min(affordable, rows_to_sample(encoder), feature_importance.rows_that_fit(encoder))
     sample = _rows(session, _source_fold(session)).sample(max(most, 1))
     model = session.store.write(pack_model(card, weights))
@@ -267,7 +267,7 @@ def _with_importance(
     folds = _by_split(request.searched)
     gathered = functools.cache(lambda s: ensembles.gather(session, folds[s], request.temperature))
     card, weights = gathered(min(folds))
-    row_seconds = seconds_per_row(card, weights)
+    row_seconds = Model.of(card, weights).seconds_per_row
     members = len(card.members)
     seconds = _allowance(session, request.effort, row_seconds / members)
     affordable = seconds / (row_seconds * (len(names) * _REPEATS + 1))

@@ -50,7 +50,7 @@ def check_frozen_parts(plan: Plan, schema: Schema) -> None:
         if rules:
             config = arm.at(1)
             try:
-                network = outline(plan.architecture(config), schema)
+                member = outline(plan.architecture(config), schema)
             except Exception:  # a model that cannot be built is its own trial's fault
                 continue
-            check_parts(network, rules)
+            check_parts(member, rules)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pg_automl.common.layout import Layout
 from pg_automl.data.features.adopting import differences
 from pg_automl.inference.model import Model
-from pg_automl.inference.starting import model_card, network_with
+from pg_automl.inference.starting import member_with, model_card
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import (
     AdoptEncoder,
@@ -41,6 +41,6 @@ def adopt_encoder(session: Session, request: AdoptEncoder) -> Layout | None:
 @handles(LoadWeights)
 def load_weights(session: Session, request: LoadWeights) -> LoadedWeights:
     encoder, card = session.workload.manifest.encoder, model_card(request.weights)
-    weights = network_with(request.architecture, encoder.schema, request.weights).state_dict()
+    weights = member_with(request.architecture, encoder.schema, request.weights).state()
     name = session.store.write(blobs.pack({"weights": weights}))
     return LoadedWeights(name, differences(card.encoder, encoder) if card else [])

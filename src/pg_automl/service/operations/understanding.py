@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pg_automl.common.errors import BadData, WrongState, WrongType
 from pg_automl.data.features.records import RawInputs
-from pg_automl.inference.model import Model, seconds_per_row
+from pg_automl.inference.model import Model
 from pg_automl.inference.understanding import shapley
 from pg_automl.inference.understanding.background import Background
 from pg_automl.inference.understanding.drift import Drift
@@ -110,7 +110,7 @@ def shuffle_features(session: Session, request: ShuffleFeatures) -> Importances:
         raise BadData("shuffling needs at least two rows with a target")
     names = FeatureMap(encoder).names
     rows = feature_importance.store_rows(session, encoder, sample)
-    seconds = seconds_per_row(model.card, [net.state_dict() for net in model.networks])
+    seconds = model.seconds_per_row
     parts = min(math.ceil(seconds * count * repeats * len(names) / _TASK_SECONDS), len(names))
     blob = session.get(predicting.Opened).name
     tasks = [

@@ -10,7 +10,7 @@ from torch import nn
 
 from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.hyperparameters.stages import EVERYTHING, THAW
-from pg_automl.models.family import Network
+from pg_automl.models.family import BatchMember, Network
 
 
 def freeze(network: Network, rules: Sequence[str]) -> None:
@@ -29,8 +29,8 @@ def freeze(network: Network, rules: Sequence[str]) -> None:
             module.register_forward_pre_hook(_hold_statistics)
 
 
-def check_parts(network: Network, rules: Sequence[str]) -> None:
-    names = [EVERYTHING, *network.parts()]
+def check_parts(member: BatchMember, rules: Sequence[str]) -> None:
+    names = [EVERYTHING, *member.parts()] if isinstance(member, Network) else [EVERYTHING]
     for name in (rule.removeprefix(THAW) for rule in rules):
         if name not in names:
             raise InvalidParameter(
