@@ -163,12 +163,12 @@ def test_a_log_scale_is_for_skew_and_only_where_the_objective_gains():
 
 
 def test_a_log_scale_is_corrected_to_predict_means():
-    noisy = np.exp(5 * X + np.random.default_rng(1).normal(0, 0.7, ROWS))
+    noisy = np.exp(5 * X + np.random.default_rng(1).normal(0, 0.45, ROWS))
     mean, median = (
         prepare({"x": X}, {"y": noisy}, objective=objective).encoder.targets[0].log.correction
         for objective in ("likelihood", "mae")
     )
-    assert (mean, median) == (pytest.approx(np.exp(0.7**2 / 2), rel=0.15), 1)
+    assert (mean, median) == (pytest.approx(np.exp(0.45**2 / 2), rel=0.07), 1)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "msle"])

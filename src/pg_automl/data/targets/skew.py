@@ -14,6 +14,7 @@ from pg_automl.data.probe import PROBE_ROWS, Probe, evenly
 from pg_automl.data.scaling import moments
 
 _LEAST_ROWS = 50
+"""On fewer, the probe's comparison is noise."""
 _ERRORS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "mse": lambda y, p: (p - y) ** 2,
     "mae": lambda y, p: np.abs(p - y),
@@ -21,8 +22,13 @@ _ERRORS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "msle": lambda y, p: (np.log1p(p) - np.log1p(y)) ** 2,
 }
 _JUDGED_AS = {"rmse": "mse", "r2": "mse", "huber": "mae", "log_cosh": "mae", "likelihood": "mse"}
-_ALLOWANCE, _ALLOWANCE_UNASKED = 1.02, 1.25
+_ALLOWANCE = 1.02
 """The probe's trees mind skew less than networks do, so a near tie goes to the logarithm."""
+_ALLOWANCE_UNASKED = 1.25
+"""The squared error that a likelier logarithm may cost, where the caller named no objective."""
+_MOST_CORRECTION = 1.25
+"""A logarithm learns medians. Where means lie further above them, no one factor turns them into
+means, for the factor differs between models and between rows."""
 
 
 def log_objective(objective: str, losses: Collection[str]) -> str | None:
@@ -69,16 +75,26 @@ def with_log(
         return target
     unit = float(np.quantile(values[values > 0], 0.02)) / 2
     sample = evenly(np.arange(len(means)), PROBE_ROWS)
-    actual, logs = means[sample], np.arcsinh(means[sample] / unit)
+    actual = means[sample]
+    logs = np.arcsinh(actual / unit)
     plain, logged = probe.held_out_predictions(rows[known][sample], actual / actual.max(), logs)
-    plain, medians = np.maximum(plain * actual.max(), 0), np.maximum(unit * np.sinh(logged), 0)
-    correction = _correction(actual, medians, logs - logged) if judged == "mse" else 1.0
-    error = _ERRORS[judged]
+    plain = np.maximum(plain * actual.max(), 0)
+    medians = np.maximum(unit * np.sinh(logged), 0)
+    correction = 1.0
+    if judged == "mse":
+        if actual.sum() > _MOST_CORRECTION * medians.sum():
+            return target
+        # Both Duan's smearing and the ratio of the totals tend to overshoot.
+        smearing = np.exp(logs - logged).mean()
+        correction = float(max(min(smearing, actual.sum() / medians.sum()), 1.0))
     allowance = _ALLOWANCE
     if objective == "likelihood":
-        # Of normal errors on either scale; the second term is the Jacobian.
+        # Normal errors are compared on either scale. The second factor is the Jacobian.
         spread = np.std(logs - logged) * np.exp(np.log(np.hypot(actual, unit)).mean())
-        allowance = _ALLOWANCE_UNASKED if spread < np.std(actual - plain) else 0
+        if spread >= np.std(actual - plain):
+            return target
+        allowance = _ALLOWANCE_UNASKED
+    error = _ERRORS[judged]
     if not error(actual, correction * medians).mean() < allowance * error(actual, plain).mean():
         return target
     notices.append(
@@ -91,14 +107,8 @@ def with_log(
 
 
 def _is_skewed(values: np.ndarray) -> bool:
-    """With a long right tail, and over a range so wide that a logarithm changes its shape."""
+    """Tell whether they have a long right tail, and span enough for a logarithm to reshape."""
     center, spread = moments(values)
     low, high = np.quantile(values, [0.05, 0.99])
     varied = len(np.unique(values)) > 2
     return bool(varied and (((values - center) / spread) ** 3).mean() > 1 and high > 10 * low)
-
-
-def _correction(actual: np.ndarray, medians: np.ndarray, residuals: np.ndarray) -> float:
-    """From a median to a mean. Both Duan's smearing and the ratio of totals tend to overshoot."""
-    ratio = actual.sum() / max(medians.sum(), actual.sum() / 100)
-    return float(max(min(np.exp(residuals).mean(), ratio), 1.0))
