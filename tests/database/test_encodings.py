@@ -96,6 +96,15 @@ def test_postgresqls_own_errors_keep_their_accents(db):
     assert evaluate(db, MODEL, "pièces")["accuracy"] == 1
 
 
+def test_other_python_code_decodes_as_strictly_as_ever(db):
+    db.execute("""
+        CREATE FUNCTION decoded() RETURNS int LANGUAGE plpython3u
+            AS 'return len(bytes([233]).decode())';
+        CREATE VIEW decoding AS SELECT *, decoded() FROM pièces""")
+    with refused(db, "38000", "UnicodeDecodeError"), db.transaction():
+        plan(db, source="decoding", target="état")
+
+
 @pytest.mark.parametrize(
     "name, written", [("LATIN1", r"é \u4e2d"), ("WIN1251", r"\xe9 \u4e2d"), ("SQL_ASCII", "é 中")]
 )

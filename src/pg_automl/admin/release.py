@@ -26,6 +26,7 @@ _BACKEND_PACKAGES = (
     "database",
     "protocol",
     "search",
+    "migrations",
     "hyperparameters",
     "common",
 )

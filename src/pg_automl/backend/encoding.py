@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,7 +38,11 @@ class ServerEncoding:
         return text.encode(self._codec, "backslashreplace").decode(self._codec)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call into PostgreSQL. The only hook into PL/Python's decoding is its error handler."""
+        """Call into PostgreSQL, and decode for PL/Python what it would fail on.
+
+        Its only hook is the error handler "strict". Catching errors in PL/pgSQL would not do:
+        a cancel is raised before that block is entered, in the language of `lc_messages`.
+        """
         if self._name == "UTF8":
             return function(*arguments)
         strict = codecs.lookup_error("strict")
@@ -48,7 +53,9 @@ class ServerEncoding:
             codecs.register_error("strict", strict)
 
     def _decode_the_rest(self, error: UnicodeError) -> tuple[str, int]:
-        if not (isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8"):
+        """Answer only PL/Python itself. Other code, such as a trigger's, still gets its error."""
+        from_plpython = sys._getframe(1).f_code is self.call.__code__
+        if not (from_plpython and isinstance(error, UnicodeDecodeError)):
             raise error
         rest = error.object[error.start :]
         return rest.decode(self._codec, "backslashreplace"), len(error.object)

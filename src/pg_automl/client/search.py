@@ -8,6 +8,7 @@ from pg_automl.client.database import ClientConnection, Rows, identifier, quote
 from pg_automl.common.errors import UndefinedTable, WrongType
 from pg_automl.database.names import table_parts
 from pg_automl.hyperparameters.metrics import direction
+from pg_automl.migrations.tables import as_current
 
 
 class Trial(NamedTuple):
@@ -73,10 +74,10 @@ class Search:
 
     def trials(self) -> list[dict[str, Any]]:
         """Every trial, with its history."""
+        info = as_current("_info", self.info, self._db.columns(self.info))
         rows = self._db.query(
             f"SELECT {', '.join(Trial._fields)}, s, i, sweep, parents, error, model_type, metrics,"
-            " (pg_catalog.to_jsonb(t) ->> 'weight')::float8 AS weight"  # 0.1.0 wrote none
-            f" FROM {self.info} t ORDER BY mst_key"
+            f" weight FROM {info} t ORDER BY mst_key"
         )
         return [row._asdict() for row in rows]
 

@@ -13,6 +13,7 @@ import zlib
 from typing import Any
 
 from pg_automl.common.errors import Corrupt
+from pg_automl.common.formats import has_checksums
 
 METADATA = "pg_automl"
 FIELD = "checksum"
@@ -31,7 +32,7 @@ def sealed(blob: bytes) -> bytes:
 
 
 def verified(what: str, blob: bytes) -> str:
-    """Our JSON from the header of a blob that is whole. Of format 1, only the length is known."""
+    """Return our JSON from the header of a blob, and raise unless the blob is whole."""
     try:
         (size,) = struct.unpack_from("<Q", blob)
         tensors: dict[str, Any] = json.loads(blob[8 : 8 + size])
@@ -42,7 +43,7 @@ def verified(what: str, blob: bytes) -> str:
         raise damaged(what, "Its header cannot be read.") from None
     if len(blob) != length:
         raise damaged(what, f"It has {len(blob):,} bytes, and its header says {length:,}.")
-    if FIELD in fields or fields.get("format_version") != 1:
+    if FIELD in fields or has_checksums(fields.get("format_version")):
         found = _DIGITS.search(blob, 8, 8 + size)
         if found is None or found[1] != _digits(blob, found):
             raise damaged(what, "Its checksum is wrong." if found else "It has no checksum.")

@@ -8,6 +8,11 @@ FORMAT_VERSION = 3
 """The format of plans, output tables, packed snapshots, checkpoints and model blobs."""
 
 
+def has_checksums(version: object) -> bool:
+    """Tell whether the blobs of that format have one. It is checked before any migration."""
+    return version != 1
+
+
 def check_format(what: str, version: object) -> None:
     """Refuse what has no format, or that of a later release."""
     if type(version) is not int or version < 1:

@@ -167,8 +167,12 @@ class Database(ABC):
 
     def ensure_replica_identity(self, table: Table) -> None:
         """A table in a publication refuses UPDATE and DELETE unless its rows can be told apart."""
-        if self.value(_LACKS_REPLICA_IDENTITY, str(table)):
+        if self.lacks_replica_identity(table):
             self.query(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
+
+    def lacks_replica_identity(self, table: Table) -> bool:
+        """Tell whether it has none, and the caller could give it one."""
+        return bool(self.value(_LACKS_REPLICA_IDENTITY, str(table)))
 
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
         """Rows of JSON values. Keys that name no column are ignored."""
@@ -180,7 +184,6 @@ class Database(ABC):
 
     def update(self, table: Table, values: Row) -> None:
         """Set some columns of every row, from JSON values."""
-        self.ensure_replica_identity(table)  # 0.1.0's tables have none
         names = ", ".join(map(quote, values))
         self.query(
             f"UPDATE {table} SET ({names}) = (SELECT {names} FROM "

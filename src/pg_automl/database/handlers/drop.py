@@ -29,5 +29,5 @@ def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) 
         fits.drop(db, tables)
         if tables and keep_model:  # or a later table of such a name would pass for the fit's
             summary = model.table.sibling("_summary")
-            db.ensure_replica_identity(summary)
+            fits.migrate(db, model)
             db.query(_FORGET_STATE.format(summary), list(fits.SEARCH_STATE))

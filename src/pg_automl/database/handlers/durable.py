@@ -54,6 +54,7 @@ def automl_run(
     with fits.exclusively(db, relation):
         _commit(db)  # proves that we can, and starts a snapshot from after the lock
         outputs, ledger, state = Outputs.open(db, model)
+        fits.migrate(db, relation)
         if state == "finished" and not more_sweeps:
             db.notify(f'"{model.name}" has finished; more_sweeps extends it')
             return

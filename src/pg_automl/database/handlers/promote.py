@@ -11,6 +11,7 @@ from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import catalog, history
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
+from pg_automl.database.tables.checks import migrate
 from pg_automl.hyperparameters.metrics import direction, metric_named
 
 _WEIGHTED = "weighted_"
@@ -59,6 +60,7 @@ def automl_rollback(db: Database, as_table: str | None) -> None:
     serving = Relation.named(db, as_table)
     if not publish.is_serving(serving):
         raise WrongType(f'"{serving.table.name}" was not made by automl_publish')
+    migrate(db, serving.table, "serving")
     db.query(f"SELECT FROM {serving.table} FOR UPDATE")
     history.restore(db, serving)
     origin = "pg_catalog.concat(published_from, ' at ', published_at)"

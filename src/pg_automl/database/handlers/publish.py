@@ -18,6 +18,7 @@ from pg_automl.database.names import (
 )
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
+from pg_automl.database.tables.checks import migrate
 from pg_automl.protocol.predicting import CacheModel, ExportOnnx, OpenModel
 from pg_automl.tasks import task_named
 from pg_automl.tasks.compatibility import Contract
@@ -32,7 +33,7 @@ _SERVING = {
     "published_at": "timestamptz",
 }
 _PROVENANCE = {"source_table": "text", "objective": "text", "score": "float8"}
-"""A serving table that 0.1.0 made lacks these."""
+"""Where the model came from, as far as the publisher could read it."""
 
 
 def automl_publish(
@@ -75,6 +76,8 @@ def put(
     if not force:
         checksum.verified("model", blob)
     serving = serving_table(db, as_table)
+    if serving:
+        migrate(db, serving.table, "serving")
     if serving is None:
         table = output_table(db, as_table)
         require_new(db, [table])
@@ -90,14 +93,13 @@ def put(
     trained_on = remembered_table(db, provenance["source_table"], source.table.schema)
     if trained_on and trained_on.schema != serving.table.schema:
         provenance["source_table"] = qualified(db, trained_on)
-    more = [name for name in _PROVENANCE if serving.has(name)]
-    names = [*_SERVING, *more]
+    names = [*_SERVING, *_PROVENANCE]
     swapped = ", ".join(f"{name} = EXCLUDED.{name}" for name in names if name != "is_best")
     db.query(
         f"INSERT INTO {serving.table} ({', '.join(names)})"
         f" SELECT {key}, $3, m.model_arch::pg_catalog.json, true,"
         " pg_catalog.format('%I.%I', $1, $2), pg_catalog.now()"
-        f"{''.join(f', known.{name}' for name in more)} FROM {source.table} m,"
+        f", known.* FROM {source.table} m,"
         " pg_catalog.json_to_record($4::pg_catalog.json)"
         " AS known(source_table text, objective text, score float8)"
         f" WHERE {models.row_filter(source, mst_key)}"

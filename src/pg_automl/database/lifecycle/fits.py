@@ -11,7 +11,7 @@ from pg_automl.common.jobs import LOCK_CLASS
 from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
-from pg_automl.database.tables import definitions
+from pg_automl.database.tables import checks, definitions
 from pg_automl.database.tables.outputs import extra_suffixes, selection_table
 
 SEARCH_STATE = ("_data", "_checkpoint")
@@ -63,6 +63,17 @@ def bookkeeping_of(db: Database, model: Table) -> Row | None:
 
 def tables_of(db: Database, model: Relation) -> list[Table]:
     """Return the fit's tables that are still there, and none that has since taken such a name."""
+    return [model.table, *_parts_of(db, model)]
+
+
+def migrate(db: Database, model: Relation) -> None:
+    """Bring a fit's tables up to the current format, before they are changed."""
+    for table, suffix in _parts_of(db, model).items():
+        checks.migrate(db, table, suffix)
+
+
+def _parts_of(db: Database, model: Relation) -> dict[Table, str]:
+    """Return the tables beside the model table, each with the suffix that says what it is."""
     table = model.table
     parts = {}
     bookkeeping = bookkeeping_of(db, table)
@@ -77,7 +88,7 @@ def tables_of(db: Database, model: Relation) -> list[Table]:
         if summary.has("model_info"):
             suffixes.append("_info")
         parts = {table.sibling(suffix): suffix for suffix in suffixes}
-    return [table, *(part for part, suffix in parts.items() if _is_part(db, model, part, suffix))]
+    return {part: suffix for part, suffix in parts.items() if _is_part(db, model, part, suffix)}
 
 
 def _is_part(db: Database, model: Relation, table: Table, suffix: str) -> bool:

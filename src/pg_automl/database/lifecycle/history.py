@@ -20,6 +20,7 @@ _MODEL = {
     "objective": "text",
     "score": "float8",
 }
+_NAMES = ", ".join(_MODEL)
 _COLUMNS = {
     "version": "integer PRIMARY KEY",
     **_MODEL,
@@ -72,11 +73,11 @@ def restore(db: Database, serving: Relation) -> None:
             f'the earlier model of "{name}" is no longer kept',
             f"A history keeps the weights of {KEPT_MODELS} models. Publish another.",
         )
-    names, version = _shared_columns(serving), found[0]["version"]
+    version = found[0]["version"]
     _record(db, history, serving, rolled_back=True, spare=version)
     db.query(
         f"WITH earlier AS (DELETE FROM {history} WHERE version = $1 RETURNING *)"
-        f" UPDATE {serving.table} SET ({names}) = (SELECT {names} FROM earlier)",
+        f" UPDATE {serving.table} SET ({_NAMES}) = (SELECT {_NAMES} FROM earlier)",
         version,
     )
 
@@ -97,11 +98,10 @@ def create(db: Database, serving: Relation) -> Table | None:
 def _record(
     db: Database, history: Table, serving: Relation, rolled_back: bool, spare: int = 0
 ) -> None:
-    names = _shared_columns(serving)
     db.query(
-        f"INSERT INTO {history} (version, replaced_at, rolled_back, {names})"
+        f"INSERT INTO {history} (version, replaced_at, rolled_back, {_NAMES})"
         f" SELECT (SELECT COALESCE(pg_catalog.max(version), 0) + 1 FROM {history}),"
-        f" pg_catalog.now(), $1, {names} FROM {serving.table}",
+        f" pg_catalog.now(), $1, {_NAMES} FROM {serving.table}",
         rolled_back,
     )
     db.query(
@@ -110,8 +110,3 @@ def _record(
         f" ORDER BY version DESC OFFSET {KEPT_MODELS})",
         spare,
     )
-
-
-def _shared_columns(serving: Relation) -> str:
-    """A serving table of 0.1.0 has fewer."""
-    return ", ".join(name for name in _MODEL if serving.has(name))

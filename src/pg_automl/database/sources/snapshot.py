@@ -14,6 +14,7 @@ from pg_automl.common.layout import Encoding, Layout, Part, Preparation
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.packing import Source
+from pg_automl.migrations.tables import migrate_chunk
 from pg_automl.protocol import wire
 from pg_automl.protocol.transfer import Chunk
 
@@ -26,8 +27,8 @@ class _ChunkHeader:
     rows: int
     encodings: list[Encoding]
     sizes: list[int]
-    checksum: int | None = None
-    """The CRC-32 of its content. Format 1 has none."""
+    checksum: int
+    """The CRC-32 of its content."""
 
 
 class Recording:
@@ -56,6 +57,7 @@ class Snapshot:
         self._db, self._table = db, table
         header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
         check_format("packed snapshot", header.get("format_version"))
+        self._version: int = header["format_version"]
         self.layout = serial.load(Layout, header.get("layout"))
         self.preparation = serial.load(Preparation, header.get("preparation"))
 
@@ -74,11 +76,12 @@ class Snapshot:
             if row["chunk"] != expected:
                 raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
             header, content = self._header(row["header"]), row["content"]
+            migrate_chunk(header, content, self._version)
             chunk = serial.load(_ChunkHeader, header)
             # The service makes room for the rows that a chunk claims.
             if not isinstance(content, bytes) or not 0 < chunk.rows <= len(content):
                 raise Corrupt(f'chunk {expected} of "{self._table.name}" does not hold its rows')
-            if chunk.checksum not in (None, zlib.crc32(content)):
+            if chunk.checksum != zlib.crc32(content):
                 raise Corrupt(f'chunk {expected} of "{self._table.name}" is damaged')
             yield Chunk(chunk.part, chunk.rows, chunk.encodings, wire.split(content, chunk.sizes))
 

@@ -6,6 +6,7 @@ from pg_automl.common.errors import BadData, WrongType
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import existing_table
 from pg_automl.database.relation import Relation
+from pg_automl.migrations.tables import alterations
 
 
 def require_columns(relation: Relation, what: str, *names: str) -> Relation:
@@ -24,6 +25,14 @@ def only_row(db: Database, relation: Relation, columns: str) -> Row:
     if len(rows) != 1:
         raise BadData(f'"{relation.table.name}" must have exactly one row')
     return rows[0]
+
+
+def migrate(db: Database, table: Table, part: str) -> None:
+    """Bring a table that is about to be changed up to the current format, if it is behind."""
+    columns = Relation(db, table).attributes
+    clauses = alterations(part, columns, not db.lacks_replica_identity(table))
+    if clauses:
+        db.query(f"ALTER TABLE {table} {', '.join(clauses)}")
 
 
 def drop_if_empty(db: Database, table: Table) -> None:

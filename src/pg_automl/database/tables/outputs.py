@@ -172,8 +172,7 @@ class Outputs:
         )
         wanted: list[Any] = [self._best] if over else list(ledger.trials)
         self._db.query(f"DELETE FROM {self.selection} WHERE mst_key <> ALL ($1::int4[])", wanted)
-        columns = "mst_key, model_id, compile_params, fit_params, model_params"
-        columns += ", model_type" * (ledger.plan.format_version > 1)  # as its family
+        columns = "mst_key, model_id, compile_params, fit_params, model_params, model_type"
         self._db.query(
             f"INSERT INTO {self.selection} SELECT {columns} FROM {self.info}"
             " WHERE mst_key = ANY ($1::int4[]) ORDER BY mst_key ON CONFLICT DO NOTHING",

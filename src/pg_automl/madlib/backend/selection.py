@@ -25,7 +25,7 @@ from pg_automl.database.preparing import draw_seed
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
 from pg_automl.database.tables.architectures import ArchitectureTable
-from pg_automl.database.tables.checks import only_row, require_columns, sibling
+from pg_automl.database.tables.checks import migrate, only_row, require_columns, sibling
 from pg_automl.database.tables.functions import Functions
 from pg_automl.database.tables.writer import TableWriter
 from pg_automl.hyperparameters.config import Config
@@ -146,6 +146,7 @@ class SelectionTable:
             )
         if self.object_table not in (None, functions.table):
             raise InvalidParameter(f"\"{name}\" needs the object_table '{self.object_table}'")
+        migrate(self._db, self._summary.table, "_mst_summary")
         self._db.update(self._summary.table, {"object_table": functions.table})
 
 
