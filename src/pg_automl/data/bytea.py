@@ -24,12 +24,16 @@ class Blobs(Documents):
     ) -> None:
         """`check` is called before a value is read, and raises to abandon the work."""
         super().__init__(column, path)
-        self.name_of, self.check = name_of, check
+        self.name_of = name_of
+        self.check = check
         self._values: list[Blob | None] = []
 
     def append(self, buffer: Buffer, rows: int) -> None:
-        view, end, wanted = memoryview(buffer), 0, len(self._values) + rows
-        while (start := end + _LENGTH.size) <= len(view) and len(self._values) < wanted:
+        view = memoryview(buffer)
+        end = 0
+        wanted = len(self._values) + rows
+        while end + _LENGTH.size <= len(view) and len(self._values) < wanted:
+            start = end + _LENGTH.size
             end = start + _LENGTH.unpack_from(view, end)[0]
             self._add(view[start:end], self.disk.size + start)
         if (end, len(self._values)) != (len(view), wanted):

@@ -18,8 +18,11 @@ from pg_automl.data.values.scalars import as_number, as_truth
 from pg_automl.protocol.wire import Buffer
 
 _WAITING_BYTES = 64 << 10
+"""What each column may hold back from its file: 100 MB for the widest table."""
 _BLOCK_VALUES = 1 << 20
+"""Arrays are copied in blocks of a few megabytes."""
 _BLOCK_ROWS = 10_000
+"""So many rows are decoded at once, to pick some of them out."""
 Values = np.ndarray | Sequence[Any]
 """Some rows of a column: floats, with NaN for what is missing; or Python's values, with None."""
 
@@ -31,12 +34,15 @@ class DiskArray:
     """
 
     def __init__(self, path: Path, dtype: type | np.dtype) -> None:
-        self._path, self.dtype, self.size = path, np.dtype(dtype), 0
-        self._waiting, self._on_disk = bytearray(), False
+        self._path = path
+        self.dtype = np.dtype(dtype)
+        self.size = 0
+        self._waiting = bytearray()
+        self._on_disk = False
 
     @property
     def path(self) -> Path:
-        """Of a file that holds all of it."""
+        """The path of a file that holds all of it."""
         if self._waiting or not self._on_disk:
             self._write(b"")
         return self._path
@@ -59,25 +65,29 @@ class DiskArray:
     def _write(self, data: Buffer) -> None:
         with self._path.open("ab") as file:  # `tofile` would hide errno
             file.writelines((self._waiting, data))
-        self._waiting, self._on_disk = bytearray(), True
+        self._waiting = bytearray()
+        self._on_disk = True
 
 
 class Spooled:
+    """One column of a spool. A subclass for each way in which a column travels holds its rows."""
+
     dtype: type
 
     def __init__(self, column: Column, path: Path) -> None:
-        self.column, self.name = column, column.name
+        self.column = column
+        self.name = column.name
         self.disk = DiskArray(path, self.dtype)
 
     def append(self, buffer: Buffer, rows: int) -> None:
         self.disk.append(read_column(buffer, rows))
 
     def values(self, start: int, stop: int) -> Values:
-        """What a column kind encodes."""
+        """Return the rows as a column kind takes them."""
         return self.numbers(start, stop)
 
     def at(self, rows: np.ndarray, check: Callable[[], None] = lambda: None) -> list[Any]:
-        """The `values` of some rows, in the order given. `check` raises to abandon it."""
+        """Return the `values` of some rows, in that order. `check` raises to abandon it."""
         found: list[Any] = [None] * len(rows)
         blocks = rows // _BLOCK_ROWS
         for block in np.unique(blocks).tolist():
@@ -110,7 +120,7 @@ class Numbers(Spooled):
     dtype = np.float64
 
     def append_texts(self, buffer: Buffer, rows: int) -> None:
-        """From a validation table that has text where the source has numbers."""
+        """Append rows of a validation table that has text where the source has numbers."""
         read = as_truth if self.column.kind == "boolean" else as_number
         self.disk.append(np.array([read(self.name, text) for text in read_texts(buffer, rows)]))
 
@@ -142,7 +152,8 @@ class Documents(Spooled):
 
     def __init__(self, column: Column, path: Path) -> None:
         super().__init__(column, path)
-        self._first_rows, self._offsets = [0], [0]
+        self._first_rows = [0]
+        self._offsets = [0]
 
     def append(self, buffer: Buffer, rows: int) -> None:
         self.disk.append(np.frombuffer(buffer, np.uint8))
@@ -150,7 +161,8 @@ class Documents(Spooled):
         self._offsets.append(self.disk.size)
 
     def values(self, start: int, stop: int) -> list[Any]:
-        firsts, found = self._first_rows, []
+        firsts = self._first_rows
+        found = []
         for at in range(bisect.bisect(firsts, start) - 1, bisect.bisect_left(firsts, stop)):
             buffer = self.disk.read(*self._offsets[at : at + 2]).data
             try:
@@ -165,7 +177,7 @@ class Documents(Spooled):
 
 
 class Texts(Spooled):
-    """Held as codes.
+    """A text column, held as a code for each row.
 
     A feature has a `capacity`. Past so many distinct values, new ones have the code of NULL, and
     a code stands for only the start of a long text. `values` still gives all of each.
@@ -186,7 +198,8 @@ class Texts(Spooled):
     def append(self, buffer: Buffer, rows: int) -> None:
         values = read_texts(buffer, rows)
         distinct = dict.fromkeys(values)
-        if cut := self.capacity < math.inf and any(map(_is_long, distinct)):
+        cut = self.capacity < math.inf and any(map(_is_long, distinct))
+        if cut:
             values = [v[:CATEGORY_CHARACTERS] if isinstance(v, str) else v for v in values]
             distinct = dict.fromkeys(values)
         for value in distinct:
@@ -290,21 +303,26 @@ class Arrays(Spooled):
 
     def keep_shapes_of(self, rows: np.ndarray) -> None:
         """Make NULL the arrays of any shape that none of `rows` has."""
-        shapes, codes, offsets, old = list(self.shapes), self.shape_codes, self.offsets, self.disk
+        shapes = list(self.shapes)
+        codes = self.shape_codes
+        offsets = self.offsets
+        old = self.disk
         kept = np.bincount(codes[rows], minlength=len(shapes)) > 0
         if all(kept[code] or not shape for code, shape in enumerate(shapes)):
             return
-        self.shapes, self._codes = {}, []
+        self.shapes = {}
+        self._codes = []
         self.disk = DiskArray(old.path.with_suffix(".kept"), old.dtype)
         step = max(_BLOCK_VALUES // int(np.diff(offsets).max()), 1)
         for start in range(0, len(codes), step):
-            block, ends = codes[start : start + step], offsets[start : start + step + 1]
+            block = codes[start : start + step]
+            ends = offsets[start : start + step + 1]
             values = old.read(ends[0], ends[-1])[np.repeat(kept[block], np.diff(ends))]
             self.append_flat([shapes[code] if kept[code] else () for code in block], values)
         old.path.unlink()
 
     def values(self, start: int, stop: int) -> Values:
-        """For a column whose arrays all have one shape."""
+        """Return the rows of a column whose arrays all have one shape."""
         shape = max(self.shapes)
         if not shape:
             return [None] * (stop - start)
@@ -381,5 +399,5 @@ def read_texts(buffer: Buffer, rows: int) -> list[str | None]:
 
 
 def lookup(codes: dict[str, int], values: list[str | None]) -> np.ndarray:
-    """Each value's code, or -1."""
+    """Return each value's code, or -1."""
     return np.array([codes.get(value, -1) for value in values], np.int32)  # type: ignore[arg-type]

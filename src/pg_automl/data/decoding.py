@@ -13,12 +13,15 @@ from pg_automl.protocol.wire import Buffer
 
 NULL_INTEGER = np.iinfo(np.int64).min
 _ELEMENTS = {700: "f4", 701: "f8", 20: "i8", 23: "i4", 1114: "i8", 1184: "i8"}
+"""By the OID of float4, float8, int8, int4, timestamp and timestamptz."""
 _STORED_CELLS = {oid: np.dtype([("value", f"<{code}")]) for oid, code in _ELEMENTS.items()}
 _SENT_CELLS = {
     oid: np.dtype([("size", ">i4"), ("value", f">{code}")]) for oid, code in _ELEMENTS.items()
 }
-_STORED_HEAD, _SENT_HEAD = struct.Struct("<iiI"), struct.Struct(">iiI")
+_STORED_HEAD = struct.Struct("<iiI")
+_SENT_HEAD = struct.Struct(">iiI")
 _LENGTH_WORD = 4
+"""A stored array's offsets count its length word, which does not travel."""
 _NULLS = "a chunk holds an array with NULLs"
 
 
@@ -40,9 +43,11 @@ def read_rows(buffer: Buffer) -> tuple[list[tuple[int, ...]], np.ndarray]:
         if (rows[:, : first.head] == rows[0, : first.head]).all():
             cells = _without_nulls(rows[:, first.head :].view(first.cells.dtype))
             return [first.shape] * len(rows), _native(cells["value"]).ravel()
-    arrays, offset = [first], size
+    arrays = [first]
+    offset = size
     while offset < len(buffer):
-        arrays.append(array := _read(buffer, offset))
+        array = _read(buffer, offset)
+        arrays.append(array)
         offset += array.head + array.cells.nbytes
     values = np.concatenate([array.cells["value"] for array in arrays])
     return [array.shape for array in arrays], _native(values)

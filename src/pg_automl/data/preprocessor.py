@@ -31,7 +31,7 @@ class Scaler(nn.Module):
         return (values - self.center) / self.scale
 
     def multiplying(self, values: Tensor) -> Tensor:
-        """Rounded as readings are, so that a constant channel equals its own mean exactly."""
+        """Standardise with a shard's rounding, so that a constant channel equals its own mean."""
         return (values - self.center) * self.scale.reciprocal()
 
 
@@ -70,9 +70,12 @@ class ReadingsCleaner(nn.Module):
 
 
 class Preprocessor(nn.Module):
+    """Maps the raw fields of some rows to what a `Batch` holds."""
+
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
-        scalars, images = encoder.in_field("scalars"), encoder.in_field("image")
+        scalars = encoder.in_field("scalars")
+        images = encoder.in_field("image")
         vectors = list(map(_per_element, encoder.in_field("vectors")))
         dtypes = {name: getattr(torch, dtype) for name, (dtype, _) in encoder.fields.items()}
         self.scalars = _scaler(map(_with_trend, scalars), dtypes["scalars"])
@@ -94,7 +97,7 @@ class Preprocessor(nn.Module):
         self._tensor_shapes = encoder.schema.tensors
 
     def numbers(self, scalars: Tensor, vectors: Tensor) -> Tensor:
-        """Raw scalars, and vectors end to end, with NaN where missing."""
+        """Make `Batch.numbers` of raw scalars, and vectors end to end, NaN where missing."""
         if self._tensor_shapes:
             return vectors.new_zeros(vectors.shape[0], 0)
         parts = []
@@ -113,14 +116,14 @@ class Preprocessor(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat([vectors[:, :0].float(), *parts], dim=1)
 
     def tensors(self, vectors: Tensor) -> tuple[Tensor, ...]:
-        """`Batch.tensors`, from the same vectors as `numbers` takes."""
+        """Make `Batch.tensors` from the same vectors as `numbers` takes."""
         if not self._tensor_shapes:
             return ()
         parts = self._scaled_vectors(vectors).split(self._vector_sizes, dim=1)
         return tuple(p.reshape(-1, *s) for p, s in zip(parts, self._tensor_shapes, strict=True))
 
     def images(self, pixels: Tensor) -> Tensor | None:
-        """From (rows, values) in the column's own order to (rows, channels, height, width)."""
+        """Map (rows, values) in the column's own order to (rows, channels, height, width)."""
         if self._image_input is None:
             return None
         channels, height, width = self._image_input.image_shape

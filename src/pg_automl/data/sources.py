@@ -43,11 +43,12 @@ class ArraySignals:
                 shape = list(column.shapes)[column.shape_codes[row]]
                 raise BadData(
                     f'"{column.name}" of {name_of(row)} has shape {list(shape)}, '
-                    f"and the signal has {width} channel{'s' * (width != 1)}",
+                    f"and the signal has {counted(width, 'channel')}",
                     "A signal is a 1-D array, or a 2-D array of readings by channels.",
                 )
             lengths.append(np.diff(column.offsets) // width)
-            if len(unequal := rows[lengths[-1][rows] != lengths[0][rows]]):
+            unequal = rows[lengths[-1][rows] != lengths[0][rows]]
+            if len(unequal):
                 row = unequal[0]
                 raise BadData(
                     f'"{columns[0][0].name}" and "{column.name}" of {name_of(row)} have '
@@ -94,7 +95,8 @@ class SignalCopier:
                 block = fill_gaps(block, self._first_values(row) if last is None else last)
             first = block[0].astype(np.float64) if first is None else first
             last = block[-1]
-            shifted, ones = block - first, np.ones(len(block))
+            shifted = block - first
+            ones = np.ones(len(block))
             total += ones @ shifted
             squares += ones @ np.square(shifted, out=shifted)
             file.write(np.ascontiguousarray(block).data)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.preparing import prepare
 from tests.support.routes import ROUTES, bulk, by_onnx, column, load, onnx_session, records
 from tests.support.sql import evaluate, fit, notices
 
@@ -83,6 +84,28 @@ def test_under_a_year_of_rows_is_a_season_only_if_it_rises_and_falls(shared, cou
         fit(shared, "early", "dated", **TREES)
     assert any("taken for a season" in notice for notice in said) == seasonal
     assert evaluate(shared, "dated", "late")["rmse"] < 0.15
+
+
+@pytest.mark.parametrize(
+    ("season", "cycles"), [(0, ("week", "month")), (2, ("week", "month", "year"))]
+)
+def test_under_two_years_a_trend_alone_gives_no_season(season, cycles):
+    days = np.arange(450)
+    y = days / 125 + season * np.sin(days / 58) + np.random.default_rng(0).normal(0, 0.1, 450)
+    dates = (np.datetime64("2023-01-01") + days).astype(str)
+    (item,) = prepare({"d": dates}, {"y": y}).encoder.inputs
+    assert (item.cycles, item.trend) == (cycles, True)
+
+
+def test_the_day_of_the_month_shows_a_pay_day(shared):
+    shared.execute("""
+        CREATE TABLE spending AS
+        SELECT id, d, (extract(day FROM d) >= 25)::int + random() / 10 AS y
+        FROM generate_series(0, 299) id, LATERAL (SELECT date '2023-01-01' + id AS d) days;
+        CREATE VIEW paid AS SELECT * FROM spending WHERE id < 170;
+        CREATE VIEW unpaid AS SELECT * FROM spending WHERE id >= 170""")
+    fit(shared, "paid", "monthly", **TREES)
+    assert evaluate(shared, "monthly", "unpaid")["r2"] > 0.8
 
 
 def test_a_time_of_day_is_a_cycle_and_an_interval_is_not(shared):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,65 +16,91 @@ from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.time import Time
 from pg_automl.data.probe import evenly
 from pg_automl.data.scaling import scalar_scaling
-from pg_automl.data.values.calendar import CYCLES, DAY, Clock, date_positions, positions
+from pg_automl.data.values.calendar import CYCLES, DAY, WallClock, date_positions, positions
 
 _SAMPLE_ROWS = 20_000
+"""Enough to find a column's span and its monthly means."""
 _MONTH = 365.25 / 12
 _LEAST_DAYS: dict[Cycle, float] = {"day": 2, "week": 13, "month": 3 * _MONTH, "year": 6 * _MONTH}
 """In a shorter span, a cycle would be the trend in disguise."""
 _SEASON_OR_TREND_DAYS = 13 * _MONTH
+"""In a shorter span, a season and a trend look the same to a model, so it gets only one."""
+_TWO_YEARS = 24 * _MONTH
+"""In a shorter span, part of the year is seen once, and trees would take a trend for a season."""
+_STRAY_SHARE = 0.002
+"""The share of the dates at each end that do not count towards the span."""
 _MOST_COMPARED = 8
+"""The gaps grow as the square of the columns, and eight give 28."""
+_JUDGED_TARGETS = 4
+"""Each further target or class is another chance to see a season in noise."""
 _SURE = 4
-"""Standard errors."""
+"""The standard errors by which two months must differ. There are up to 276 pairs of them."""
 _TURN = 0.15
-"""Of the range of the months' means."""
+"""They must also differ by this share of the range of the months' means."""
+
+
+class _Dates(NamedTuple):
+    """A sample of one column of dates."""
+
+    place: int
+    """Its place among the inputs of the kind "time"."""
+    zoned: bool
+    seconds: np.ndarray
+    wall: np.ndarray
+    """The seconds that a clock on the wall shows."""
+
+    def since(self, other: _Dates) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # two infinite times have no gap
+            if self.zoned and other.zoned:
+                return np.subtract(self.seconds, other.seconds)
+            return np.subtract(self.wall, other.wall)
 
 
 def with_calendar(inputs: Sequence[Input], rows: TrainingRows) -> list[Input]:
-    places = evenly(np.arange(len(rows.outcomes.rows)), _SAMPLE_ROWS)
+    """Return the inputs, with the cycles of each date and its gaps from the dates before it."""
+    sample = evenly(np.arange(len(rows.outcomes.rows)), _SAMPLE_ROWS)
     found = list(inputs)
-    earlier: list[tuple[int, Input, np.ndarray, np.ndarray]] = []
-    for number, at in enumerate(at for at, item in enumerate(inputs) if item.kind == "time"):
-        item, column = inputs[at], column_of(rows.spool, inputs[at])
+    earlier: list[_Dates] = []
+    times = [(index, item) for index, item in enumerate(inputs) if item.kind == "time"]
+    for place, (index, item) in enumerate(times):
+        column = column_of(rows.spool, item)
         if column.column.time_type in ("time", "timetz"):
-            found[at] = replace(item, cycles=("day",))
+            found[index] = replace(item, cycles=("day",))
         if column.column.time_type not in (*DATE_TYPES, None):
             continue
-        values = column.at(rows.outcomes.rows[places])
+        values = column.at(rows.outcomes.rows[sample])
         seconds = np.array(Time(item, column.column).encode(values), np.float64)
         low, high = item.edges
-        known = (seconds >= low) & (seconds <= high)
-        if not known.any():
+        inside = (seconds >= low) & (seconds <= high)
+        if not inside.any():
             continue
-        wall = Clock([item])(torch.from_numpy(seconds)[:, None])[:, 0].numpy()
-        found[at] = _with_cycles(item, wall[known], places[known], rows)
+        wall = WallClock([item])(torch.from_numpy(seconds)[:, None])[:, 0].numpy()
+        found[index] = _with_cycles(item, wall[inside], sample[inside], rows)
         if len(earlier) < _MOST_COMPARED:
-            with np.errstate(invalid="ignore"):  # two infinite times have no gap
-                gaps = [
-                    _gap(since, seconds - instants if item.zone and other.zone else wall - times)
-                    for since, other, instants, times in earlier
-                ]
-            found[at] = replace(found[at], gaps=tuple(filter(None, gaps)))
-            earlier.append((number, item, seconds, wall))
+            dates = _Dates(place, item.zone is not None, seconds, wall)
+            gaps = [_gap(other.place, dates.since(other)) for other in earlier]
+            found[index] = replace(found[index], gaps=tuple(filter(None, gaps)))
+            earlier.append(dates)
     return found
 
 
 def _with_cycles(item: Input, wall: np.ndarray, places: np.ndarray, rows: TrainingRows) -> Input:
-    first, last = np.quantile(wall, [0.002, 0.998], method="nearest")
-    days = (last - first) / DAY
+    first, last = np.quantile(wall, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest")
+    span = (last - first) / DAY
     steps = positions(torch.from_numpy(wall), torch.tensor(date_positions()))
-    varied = np.ptp(steps.numpy(), axis=0) > 0
-    cycles = [c for c, v in zip(CYCLES, varied, strict=True) if v and days >= _LEAST_DAYS[c]]
-    if not varied[CYCLES.index("month")]:  # the date names a month, and its weekday is chance
+    varies = dict(zip(CYCLES, np.ptp(steps.numpy(), axis=0) > 0, strict=True))
+    cycles = [cycle for cycle in CYCLES if varies[cycle] and span >= _LEAST_DAYS[cycle]]
+    if not varies["month"]:  # the date names a month, and its weekday is chance
         cycles = [cycle for cycle in cycles if cycle != "week"]
-    if "year" not in cycles or days > _SEASON_OR_TREND_DAYS:
+    if "year" not in cycles or span >= _TWO_YEARS:
         return replace(item, cycles=tuple(cycles))
-    # Within one year, the two are the same to a model; they differ in what they say of the next.
-    targets = rows.outcomes.values(places)
-    if not any(_is_seasonal((wall - first) / DAY, days, target) for target in targets.T[:4]):
-        return replace(item, cycles=tuple(cycles[:-1]))
+    targets = rows.outcomes.values(places).T[:_JUDGED_TARGETS]
+    if not any(_is_seasonal((wall - first) / DAY, span, target) for target in targets):
+        cycles.remove("year")
+    if "year" not in cycles or span > _SEASON_OR_TREND_DAYS:
+        return replace(item, cycles=tuple(cycles))
     text = (
-        f'"{item.label}" spans {days / _MONTH:.0f} months, in which the target rises and falls; '
+        f'"{item.label}" spans {span / _MONTH:.0f} months, in which the target rises and falls; '
         "that is taken for a season, which later years repeat"
     )
     rows.notices.append(Notice(text))
@@ -81,16 +108,20 @@ def _with_cycles(item: Input, wall: np.ndarray, places: np.ndarray, rows: Traini
 
 
 def _is_seasonal(days: np.ndarray, span: float, target: np.ndarray) -> bool:
-    """The months' means both rise and fall, and could be back at their start within the year."""
+    """Tell whether the months' means both rise and fall, as they would again in the next year."""
     count = round(span / _MONTH)
     months = np.clip(days / span * count, 0, count - 1).astype(int)
     _, months, sizes = np.unique(months, return_inverse=True, return_counts=True)
     means = np.bincount(months, target) / sizes
     variances = np.var(target - means[months]) / sizes
     changes = np.triu(means - means[:, None])
-    least = np.maximum(_SURE * np.sqrt(variances + variances[:, None]), _TURN * np.ptp(means))
+    least = _SURE * np.sqrt(variances + variances[:, None])
+    if span > _SEASON_OR_TREND_DAYS:  # the model gets the trend too, so any real turn counts
+        return bool((changes > least).any() and (changes < -least).any())
+    least = np.maximum(least, _TURN * np.ptp(means))
     if not ((changes > least).any() and (changes < -least).any()):
         return False
+    # The months that were not seen must be able to bring the means back to their start.
     unseen = max(12 - count, 0) + 1
     return bool(abs(means[-1] - means[0]) <= unseen * np.abs(np.diff(means)).max())
 

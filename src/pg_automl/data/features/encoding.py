@@ -22,14 +22,14 @@ class RowEncoder:
     def __init__(self, encoder: Encoder, layout: Layout) -> None:
         columns = {column.name: column for column in layout.features}
         self.kinds = [kind_named(i.kind)(i, _column(i, columns)) for i in encoder.inputs]
-        """One for each input."""
+        """A kind for each input."""
         self._fields = [
             (field, dtype, size, [(k, k.item.size) for k in self.kinds if k.item.field == field])
             for field, (dtype, size) in encoder.fields.items()
         ]
 
     def encode(self, rows: int, values_of: Callable[[str], Values]) -> Fields:
-        """All but the signal. `values_of` gives a column's values by its name."""
+        """Encode all but the signal. `values_of` gives a column's values by its name."""
         documents: dict[str, list[Any]] = {}
 
         def values(item: Input) -> Values:
@@ -41,7 +41,8 @@ class RowEncoder:
 
         fields: Fields = {}
         for field, dtype, width, kinds in self._fields:
-            block, at = np.empty((rows, width), dtype), 0
+            block = np.empty((rows, width), dtype)
+            at = 0
             for kind, size in kinds:
                 encoded = kind.encode(values(kind.item))
                 if kind.item.shape:
@@ -54,7 +55,7 @@ class RowEncoder:
 
 
 def own_values(item: Input, values: Values) -> Values:
-    """Those of its column; or, for a key, those within them."""
+    """Return its column's `values`; or, for a key of a JSON column, the values within them."""
     if item.path is None:
         return values
     return [value_at(parsed(item.name, value), item.path, holds_arrays(item)) for value in values]

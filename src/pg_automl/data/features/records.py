@@ -42,8 +42,11 @@ class RawInputs(NamedTuple):
 
 
 class RecordReader:
+    """Encodes rows that map each column's name to its value."""
+
     def __init__(self, encoder: Encoder, layout: Layout) -> None:
-        self._encoder, self._rows = encoder, RowEncoder(encoder, layout)
+        self._encoder = encoder
+        self._rows = RowEncoder(encoder, layout)
         self.kinds = self._rows.kinds
         columns = {column.name: column for column in layout.features}
         channels = layout.readings.channels if layout.readings else ()
@@ -65,7 +68,7 @@ class RecordReader:
         )
 
     def texts_and_pictures(self, rows: Sequence[Record]) -> dict[str, np.ndarray]:
-        """Each input of a kind whose encoding is more than arithmetic, by its label."""
+        """Encode each input that takes more than arithmetic, and return them by label."""
         found = {}
         for kind in self.kinds:
             if isinstance(kind, Bagged | Picture | Pretrained):
@@ -82,7 +85,8 @@ class RecordReader:
 
     def _signal(self, row: Record) -> np.ndarray:
         assert self._encoder.signal
-        kinds, channels = self._signal_parts, self._encoder.signal.channels
+        kinds = self._signal_parts
+        channels = self._encoder.signal.channels
         if SIGNAL in row and not all(kind.item.name in row for kind in kinds):
             kinds = [_signal_named(SIGNAL, len(channels))]
         parts = [kind.encode(_values([row], kind.item.name))[0] for kind in kinds]
@@ -95,7 +99,8 @@ class RecordReader:
         signal = np.hstack(parts).clip(*self._encoder.signal.edges)
         if not self._encoder.signal.origin:
             signal = as_float32(signal)
-        if (empty := np.isnan(signal).all(axis=0)).any():
+        empty = np.isnan(signal).all(axis=0)
+        if empty.any():
             raise BadData(f'channel "{channels[empty.argmax()]}" is NULL or NaN in every reading')
         return signal
 

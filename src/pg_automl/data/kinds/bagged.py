@@ -15,10 +15,14 @@ from pg_automl.common.errors import Corrupt, shown
 from pg_automl.data.columns import Spooled, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Completed, Kind
+from pg_automl.data.scaling import MOST_SPREADS
 from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.data.words.bag import Bag, sample_size
 
 _GLANCE = 1_000
+"""So many rows give the usual length of a value, and so the size of the sample."""
+_ROUNDING = 1e-5
+"""A number that spreads less is constant, but for rounding in float32."""
 
 
 class Bagged(Kind):
@@ -27,15 +31,15 @@ class Bagged(Kind):
     @staticmethod
     @abstractmethod
     def split(values: Sequence[Any]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The terms of what `cleaned` gives."""
+        """Split what `cleaned` gives into terms."""
 
     @abstractmethod
     def cleaned(self, value: Any) -> Sequence[str] | None:
-        """None for a missing value."""
+        """Return the value in its one canonical form, or None if it is missing."""
 
     @abstractmethod
     def counted(self, values: Sequence[Any]) -> np.ndarray:
-        """(values, some): the numbers that need no `Bag`."""
+        """Return, for each value, a row of the numbers that need no `Bag`."""
 
     @classmethod
     def complete(
@@ -43,17 +47,22 @@ class Bagged(Kind):
     ) -> Completed:
         kind = cls(item, column.column)
         places, values = kind._sample(column, outcomes, check)
-        numbers, state = kind.counted(values), item.state
-        if (further := item.size - numbers.shape[1]) > 0:
+        numbers = kind.counted(values)
+        state = item.state
+        further = item.size - numbers.shape[1]
+        if further > 0:
             topics = further - outcomes.width
             bag, learnt = Bag.learn(cls.split, values, outcomes, places, topics, check)
-            numbers, state = np.hstack([numbers, learnt]), state | {"bag": bag.state}
+            numbers = np.hstack([numbers, learnt])
+            state = state | {"bag": bag.state}
         numbers = numbers.astype(np.float32).astype(np.float64)
-        center, scale = np.zeros(item.size), np.ones(item.size)
+        center = np.zeros(item.size)
+        scale = np.ones(item.size)
         if len(numbers):
             # As for any vector, an element that is rarely set must not be blown up.
-            spread = np.maximum(numbers.std(0), np.ptp(numbers, axis=0) / 8)
-            center, scale = numbers.mean(0), np.where(spread > 1e-5, spread, 1)
+            spread = np.maximum(numbers.std(0), np.ptp(numbers, axis=0) / MOST_SPREADS)
+            center = numbers.mean(0)
+            scale = np.where(spread > _ROUNDING, spread, 1)
         item = replace(item, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
         return Completed(replace(item, state=state), outcomes.rows[places], numbers)
 
@@ -75,7 +84,7 @@ class Bagged(Kind):
     def _sample(
         self, column: Spooled, outcomes: Outcomes, check: Callable[[], None]
     ) -> tuple[np.ndarray, list[Any]]:
-        """Places among the training rows, and their values. Related rows are taken together."""
+        """Sample places among the training rows, with their values. Related rows go together."""
 
         def read(places: np.ndarray) -> tuple[np.ndarray, list[Any]]:
             values = list(map(self.cleaned, column.at(outcomes.rows[places], check)))

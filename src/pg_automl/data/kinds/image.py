@@ -10,6 +10,7 @@ from pg_automl.data.kinds.vector import Vector
 from pg_automl.data.scaling import Blocks, Scaling, image_scaling
 
 _SHORTEST_SIDE = 16
+"""A narrower 2-D array is likelier to be readings by channels."""
 
 
 class Image(Vector):
@@ -21,8 +22,9 @@ class Image(Vector):
                 f'"{column.name}" holds images of shapes {list(shapes[0])} and {list(shapes[1])}',
                 "Bring them to one size.",
             )
-        if len(shapes) != 1 or len(shape := shapes[0]) not in (2, 3) or rows.how.wants_vectors:
+        if len(shapes) != 1 or len(shapes[0]) not in (2, 3) or rows.how.wants_vectors:
             return False
+        shape = shapes[0]
         if len(shape) == 3 or "cnn" in rows.how.families:
             return True
         near_square = min(shape) >= _SHORTEST_SIDE and max(shape) <= 2 * min(shape)

@@ -21,8 +21,11 @@ from pg_automl.data.values.pictures import as_bytes, pixels, upright
 
 _SIDE = 64
 """A larger picture shrinks to as many pixels as a square of this side."""
-_LONGEST_SIDE, _SHORTEST_SIDE = 512, 2
+_LONGEST_SIDE = 512
+_SHORTEST_SIDE = 2
+"""With `_LONGEST_SIDE`: even a thin strip must have a shape that a convolution can take."""
 _SAMPLE = 100
+"""Decoding is slow, and so many pictures settle a median size and a mean colour."""
 _GREY_LEVELS = 4
 """Compression leaves the channels of a grey picture this far apart."""
 
@@ -35,7 +38,8 @@ class Picture(Kind):
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         blobs = training_blobs(column, rows)
-        if refusal := why_no_pictures(blobs):
+        refusal = why_no_pictures(blobs)
+        if refusal:
             return Learnt(None, refusal)
         sample = sample_of(blobs)
         shape = _shape(column.name, sample)
@@ -43,7 +47,7 @@ class Picture(Kind):
         values = np.reshape(cls(item, column.column).encode(sample), (len(sample), -1))
         # No level of a pixel is an outlier.
         scaling = image_scaling(lambda: [values], item.size, shape[2], False, clip=False)
-        item = replace(item, center=scaling.center, scale=scaling.scale, optional=True)
+        item = replace(item, center=scaling.center, scale=scaling.scale)
         readers = {AUTO, *families_that_read("image")}
         if rows.how.families and readers.isdisjoint(rows.how.families):
             return Learnt(item, f"an image, which {rows.how.family} cannot read")
@@ -55,13 +59,14 @@ class Picture(Kind):
         height, width, channels = self.item.shape
         encoded = np.full((len(values), *self.item.shape), np.nan, np.float32)
         for place, value in enumerate(values):
-            if found := opened(self.item.name, value, max(height, width)):
+            found = opened(self.item.name, value, max(height, width))
+            if found:
                 encoded[place] = pixels(found[0], height, width, channels)
         return encoded
 
 
 def opened(column: str, value: Any, side: int) -> tuple[Image.Image, tuple[int, int]] | None:
-    """`upright` of a value from any route; None for NULL."""
+    """Decode a value from any route as `upright` does. Return None for NULL."""
     what = f'"{column}"'
     if isinstance(value, Blob):
         what += f" of {value.column.name_of(value.row)}"
@@ -84,13 +89,14 @@ def why_no_pictures(blobs: list[Blob]) -> str | None:
 
 
 def sample_of(blobs: list[Blob]) -> list[Blob]:
-    """Distinct ones, chosen by their content so that the order of rows changes nothing."""
+    """Choose distinct pictures by their content, so that the order of rows changes nothing."""
     return heapq.nsmallest(_SAMPLE, dict.fromkeys(blobs), key=lambda blob: blob.digest)
 
 
 def _shape(column: str, sample: list[Blob]) -> tuple[int, int, int]:
-    """The median height and width, shrunk alike; and one channel where all are grey."""
-    sizes, colour = [], False
+    """Return the median height and width, shrunk alike; and one channel where all are grey."""
+    sizes = []
+    colour = False
     for picture, size in filter(None, (opened(column, blob, _SIDE) for blob in sample)):
         sizes.append(size)
         colour = colour or np.ptp(pixels(picture, _SIDE, _SIDE, 3), axis=2).max() > _GREY_LEVELS

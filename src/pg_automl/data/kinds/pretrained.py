@@ -30,13 +30,16 @@ from pg_automl.models.pretrained.backbone import Backbone
 
 SIDES = 112, 224
 """Backbones are trained on the larger. A small image takes the smaller, which is quicker."""
-_pool, _ahead = concurrent.futures.ThreadPoolExecutor(1), 0
+_pool = concurrent.futures.ThreadPoolExecutor(1)
+_ahead = 0
+"""The rows that a caller may have queued on `_pool`. With none, it computes them itself."""
 
 
 def use_threads(count: int) -> None:
     """Compute so many rows at once, over all callers. Otherwise each caller computes its own."""
     global _pool, _ahead
-    _pool, _ahead = concurrent.futures.ThreadPoolExecutor(count, "backbone"), 2 * count
+    _pool = concurrent.futures.ThreadPoolExecutor(count, "backbone")
+    _ahead = 2 * count
 
 
 def on_threads(function: Callable[[Any], Any], parts: Iterable[Any]) -> Iterator[Any]:
@@ -101,7 +104,8 @@ class Pretrained(Kind):
 
     def features(self, values: Iterable[Any], many: bool = True) -> Iterator[np.ndarray | None]:
         """In order, with None for NULL. A single row does not queue behind those of a fit."""
-        backbone, inputs = Backbone.in_use(self.extraction.digest), map(self.read, values)
+        backbone = Backbone.in_use(self.extraction.digest)
+        inputs = map(self.read, values)
 
         def compute(given: Any) -> np.ndarray | None:
             return None if given is None else backbone.features(given)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, counted
 from pg_automl.data.columns import Arrays, Spooled, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows
@@ -47,8 +47,10 @@ class Signal(Kind):
         return Learnt(Input(column.name, "signal", (width,)))
 
     def encode(self, values: Values) -> list[np.ndarray]:
-        """(readings, channels) for each."""
-        name, width, signals = self.item.name, self.item.size, []
+        """Return each value as (readings, channels)."""
+        name = self.item.name
+        width = self.item.size
+        signals = []
         for value in values:
             readings = as_array(name, value)
             if not readings.size:
@@ -56,7 +58,7 @@ class Signal(Kind):
             if channels_of(readings.shape) != width:
                 raise BadData(
                     f'"{name}" has shape {list(readings.shape)}, '
-                    f"and the signal has {width} channel{'s' * (width != 1)}",
+                    f"and the signal has {counted(width, 'channel')}",
                     "A signal is a 1-D array, or a 2-D array of readings by channels.",
                 )
             signals.append(readings.reshape(-1, width))

@@ -24,14 +24,16 @@ from pg_automl.data.values.scalars import is_null
 from pg_automl.data.words.terms import tag_terms
 
 _MOST_FLAGS = 64
+"""Each flag widens every model. Rarer tags are learnt together, as the words of a text are."""
 _SAMPLE_ROWS = 20_000
+"""Enough to rank the commonest tags."""
 _Many = list | tuple | set | frozenset | np.ndarray
 
 
 class Tags(Bagged):
-    """Their number, and a flag for each of its `categories`: the commonest tags.
+    """A model gets their number, and a flag for each of its `categories`: the commonest tags.
 
-    Where other tags repeat too, also what all of them say of each target.
+    Where other tags repeat too, it also gets what all of them say of each target.
     """
 
     split = staticmethod(tag_terms)
@@ -46,12 +48,19 @@ class Tags(Bagged):
         values = list(map(kind.cleaned, column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS))))
         counts = Counter(tag for tags in values for tag in tags or ())
         repeated = sorted((t for t in counts if counts[t] > 1), key=lambda t: (-counts[t], t))
-        flags, missing = sorted(repeated[:_MOST_FLAGS]), values.count(None) / len(values)
-        size = 1 + len(flags) + rows.outcomes.width * (len(repeated) > len(flags))
+        flags = sorted(repeated[:_MOST_FLAGS])
+        missing = values.count(None) / len(values)
+        size = 1 + len(flags)
+        if len(repeated) > len(flags):
+            size += rows.outcomes.width
         item = Input(
-            column.name, "tags", (size,), flagged=missing > 0, categories=tuple(flags),
+            column.name,
+            "tags",
+            (size,),
+            flagged=missing > 0,
+            categories=tuple(flags),
             missing=missing,
-        )  # fmt: skip
+        )
         if len(set(values)) == 1:
             return Learnt(item, "all NULL" if missing else "constant")
         return Learnt(item, None if repeated else "no tag repeats")
@@ -80,7 +89,8 @@ class Tags(Bagged):
 def _texts(value: Any) -> Iterator[str]:
     waiting = [value]
     while waiting:
-        if isinstance(value := waiting.pop(), _Many):
+        value = waiting.pop()
+        if isinstance(value, _Many):
             waiting.extend(value)
-        elif (text := scalar_text(value)) is not None:
-            yield text
+        else:
+            yield scalar_text(value) or ""

@@ -22,15 +22,24 @@ from pg_automl.data.values.scalars import is_null
 from pg_automl.data.words.prose import usual_words
 from pg_automl.data.words.terms import text_terms
 
-_TOPICS, _ROWS_A_TOPIC = 16, 25
-_PHRASE, _NAMED_PHRASE, _SENTENCE = 2.8, 1.5, 5
-"""Words."""
-_MANY_TEXTS, _OFTEN_NEW = 100, 0.1
+_TOPICS = 16
+_ROWS_A_TOPIC = 25
+"""Trees cannot read single terms, and gain from up to `_TOPICS` topics. Each needs so many rows."""
+_PHRASE = 2.8
+"""Texts that all differ are free text from about three words. A person's name has two."""
+_NAMED_PHRASE = 1.5
+"""Two words do where the caller named the column."""
+_SENTENCE = 5
+"""Texts that often repeat need so many words, since a category's name may have several."""
+_MANY_TEXTS = 100
+_OFTEN_NEW = 0.1
+"""With no more than `_MANY_TEXTS`, or a smaller share of new texts, categories lose nothing."""
 _SAMPLE_ROWS = 10_000
+"""Enough to tell whether long texts repeat."""
 
 
 class Text(Bagged):
-    """Its length, what its terms say of each target, and its main topics."""
+    """A model gets its length, what its terms say of each target, and its main topics."""
 
     split = staticmethod(text_terms)
 
@@ -54,13 +63,18 @@ class Text(Bagged):
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         assert isinstance(column, Texts)
-        counts, total = rows.counts(column), int(rows.mask.sum())
+        counts = rows.counts(column)
+        total = int(rows.mask.sum())
         blank = sum(counts.values()) - sum(_written(counts).values())
         filled = min(sum(counts.values()) + column.overflow, total) - blank
         size = 1 + rows.outcomes.width + min(_TOPICS, filled // _ROWS_A_TOPIC)
         item = Input(
-            column.name, "text", (size,), flagged=filled < total, missing=1 - filled / total,
-        )  # fmt: skip
+            column.name,
+            "text",
+            (size,),
+            flagged=filled < total,
+            missing=1 - filled / total,
+        )
         return Learnt(item)
 
     def cleaned(self, value: Any) -> str | None:

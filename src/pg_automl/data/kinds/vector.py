@@ -23,7 +23,8 @@ from pg_automl.data.values.scalars import is_null
 
 _LARGE_OFFSET = 256
 """In spreads. Beyond it, float32 keeps fewer than five digits of what varies."""
-_FLOAT32_SCALES = 1e-20, 1e20
+_FLOAT32_SCALES = (1e-20, 1e20)
+"""Outside them, scaling in float32 could overflow."""
 
 
 class Vector(Kind):
@@ -86,7 +87,7 @@ class Vector(Kind):
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
-    """float64, with NaN for what is missing. NULL is empty."""
+    """Return it as float64, with NaN for what is missing. NULL is empty."""
     try:
         # A driver gives pgvector's types as their text, or as the classes of its Python package.
         if isinstance(value, str) and value.lstrip().startswith("["):
@@ -109,12 +110,13 @@ def _floats(values: Any) -> np.ndarray:
 
 
 def tensor_input(name: str, shape: tuple[int, ...], divisor: float) -> Input:
-    """Divided by a constant, and otherwise left as it is: Keras weights expect no more."""
+    """Describe an input that is only divided by a constant: Keras weights expect no more."""
     check_limit(f'the size of "{name}"', math.prod(shape), MAX_ROW_VALUES)
     return Input(name, "vector", shape, (0.0,), (divisor,))
 
 
 def _needs_float64(scaling: Scaling) -> bool:
-    center, scale = np.abs(scaling.center), np.array(scaling.scale)
+    center = np.abs(scaling.center)
+    scale = np.array(scaling.scale)
     extreme = (scale < _FLOAT32_SCALES[0]) | (scale > _FLOAT32_SCALES[1])
     return bool((extreme | (center > _LARGE_OFFSET * scale)).any())

@@ -25,7 +25,8 @@ class Readings(Spooled):
     def __init__(self, column: Column, path: Path, channel: Channel, spans: np.ndarray) -> None:
         """`spans` has, for each row of the spool, where its window starts and stops."""
         super().__init__(column, path)
-        self.channel, self.spans = channel, spans
+        self.channel = channel
+        self.spans = spans
 
     def numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The latest values, standardised."""
@@ -36,7 +37,8 @@ class WindowSignals:
     """The channels side by side. A shard holds each reading once, however many windows share it."""
 
     def __init__(self, columns: list[Readings]) -> None:
-        self._columns, self._spans = columns, columns[0].spans
+        self._columns = columns
+        self._spans = columns[0].spans
         self.channels = tuple(column.name for column in columns)
         self.lengths = np.diff(self._spans)[:, 0].astype(np.int64)
         self.readings = columns[0].disk.size
@@ -44,7 +46,8 @@ class WindowSignals:
     def write(self, rows: np.ndarray, file: BinaryIO) -> tuple[np.ndarray, ...]:
         """Returns where each row's window starts in `file`, and its channels' means and spreads."""
         starts, stops = self._spans[rows].astype(np.int64).T
-        first, size = starts.min(), stops.max() - starts.min()
+        first = starts.min()
+        size = stops.max() - starts.min()
         opened, closed = (np.bincount(each - first, minlength=size + 1) for each in (starts, stops))
         kept = np.flatnonzero((opened - closed).cumsum())
         values = [column.disk.read(first, first + size)[kept] for column in self._columns]
@@ -71,7 +74,8 @@ class Window(Signal):
 
     def encode(self, values: Values) -> list[np.ndarray]:
         """A single row gives its recent readings as an array: a step apart, and the latest last."""
-        channel, found = channel_of(self.item), []
+        channel = channel_of(self.item)
+        found = []
         for value in values:
             readings = recent_readings(self.item.name, value)[-2 * channel.window :]
             readings = readings if len(readings) else np.full(1, np.nan)

@@ -19,7 +19,7 @@ UNSEEN = -1
 
 
 def has_target(columns: list[Spooled], rows: int) -> np.ndarray:
-    """Whether each row has a target that is not NULL."""
+    """Tell whether each row has a target that is not NULL."""
     found = np.zeros(rows, bool)
     for column in columns:
         if isinstance(column, Arrays):
@@ -34,7 +34,7 @@ def has_target(columns: list[Spooled], rows: int) -> np.ndarray:
 def target_matrix(
     targets: tuple[Target, ...], columns: list[Spooled], rows: np.ndarray
 ) -> np.ndarray:
-    """(rows, target columns) float64, with NaN for what is missing."""
+    """Return (rows, target columns) as float64, with NaN for what is missing."""
     if not columns:
         return np.broadcast_to(np.nan, (len(rows), sum(t.head.target_columns for t in targets)))
     return np.column_stack(
@@ -46,7 +46,7 @@ def target_matrix(
 
 
 def split_targets(targets: tuple[Target, ...], matrix: np.ndarray) -> list[np.ndarray]:
-    """Each target's columns of a `target_matrix`, as views."""
+    """Return each target's columns of a `target_matrix`, as views."""
     ends = np.cumsum([target.head.target_columns for target in targets], dtype=int)
     return np.split(matrix, ends, axis=1)[:-1]
 
@@ -70,7 +70,7 @@ def numbers_of(target: Target, column: Spooled, rows: np.ndarray) -> np.ndarray:
 
 
 def check_classes(target: Target, column: Spooled, rows: np.ndarray, warn: bool) -> list[Notice]:
-    """Of rows that a classifier is scored on. Refuses labels that seem to be another coding."""
+    """Check rows that a classifier is scored on. Refuse labels that seem to be another coding."""
     unseen = _classes_of(target, column, rows) == UNSEEN
     if not unseen.any():
         return []
@@ -95,9 +95,11 @@ def _decimal_mark(target: Target, texts: Collection[str]) -> str | None:
 
 
 def _arrays_of(target: Target, column: Arrays, rows: np.ndarray) -> np.ndarray:
-    shapes, codes = list(column.shapes), column.shape_codes[rows]
+    shapes = list(column.shapes)
+    codes = column.shape_codes[rows]
     found = {shapes[code] for code in np.unique(codes).tolist()}
-    if others := found - {(), target.shape}:
+    others = found - {(), target.shape}
+    if others:
         raise BadData(
             f'target "{column.name}" has shape {list(min(others))}, '
             f"and the model's has {list(target.shape)}"

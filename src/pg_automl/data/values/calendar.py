@@ -28,7 +28,7 @@ _SOFT_CLIP = 3.0
 """In interquartile ranges. Nearly all of a normal distribution lies within half of it."""
 
 
-class Clock(nn.Module):
+class WallClock(nn.Module):
     """Maps (rows, columns) of seconds to the time on the wall, for columns of one zone or none."""
 
     changes: Tensor
@@ -60,7 +60,7 @@ class Clock(nn.Module):
 
 
 def positions(wall: Tensor, dates: Tensor) -> Tensor:
-    """For each finite time, its step in each of `CYCLES`. `dates` is `date_positions`."""
+    """Return each finite time's step in each of `CYCLES`. `dates` is `date_positions`."""
     days = (wall / DAY).floor()
     minutes = ((wall - days * DAY) / 60).floor().clamp(0, _STEPS["day"] - 1)
     weekdays = _remainder(days + 3, 7)  # 1970 began on a Thursday
@@ -70,13 +70,13 @@ def positions(wall: Tensor, dates: Tensor) -> Tensor:
 
 @functools.cache
 def date_positions() -> tuple[tuple[int, int], ...]:
-    """In its month and its year, for each day of the leap cycle. A date has one in every year."""
+    """Return each day of the leap cycle's place in its month, and in a leap year."""
     dates = [datetime.date(1970, 1, 1) + datetime.timedelta(day) for day in range(_LEAP_CYCLE)]
     return tuple((d.day - 1, d.replace(year=2000).timetuple().tm_yday - 1) for d in dates)
 
 
 def _cycle_numbers() -> Tensor:
-    """Three for each step of each cycle in turn, and then three zeros.
+    """Return a phase, a sine and a cosine for each step of each cycle, and then three zeros.
 
     They are looked up, since runtimes round a sine differently, and a tree may split on that.
     """
@@ -93,7 +93,7 @@ def clip(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def soft_clip(values: Tensor) -> Tensor:
-    """Linear near zero and logarithmic far from it, so that no outlier dominates."""
+    """Compress what lies far from zero as a logarithm does, so that no tail dominates."""
     return _SOFT_CLIP * torch.asinh(values / _SOFT_CLIP)
 
 
@@ -119,17 +119,16 @@ class Calendar(nn.Module):
         firsts = itertools.accumulate((item.size for item in scalars), initial=0)
         times = {at: item for at, item in zip(firsts, scalars, strict=False) if item.kind == "time"}
         items = list(times.values())
-        self.clock = Clock(items)
+        self.clock = WallClock(items)
         cycles = [
             len(CYCLES) * at + CYCLES.index(c) for at, i in enumerate(items) for c in i.cycles
         ]
         gaps = [(at, gap) for at, item in enumerate(items) for gap in item.gaps]
         # The wall's times are followed by the seconds as they came, which suit two instants.
-        ends = [
-            [end + len(items) * bool(items[at].zone and items[gap.since].zone) for end in ends]
-            for at, gap in gaps
-            for ends in [(at, gap.since)]
-        ]
+        ends = []
+        for at, gap in gaps:
+            first = len(items) if items[at].zone and items[gap.since].zone else 0
+            ends.append([first + at, first + gap.since])
         self.register_buffer("dates", torch.tensor(date_positions()))
         self.register_buffer("numbers", _cycle_numbers())
         self.register_buffer("starts", torch.tensor([0, *_STEPS.values()][:-1]).cumsum(0))
@@ -141,7 +140,8 @@ class Calendar(nn.Module):
 
     def forward(self, scalars: Tensor) -> Tensor:
         seconds = scalars.index_select(1, self.columns)
-        wall, parts = self.clock(seconds), []
+        wall = self.clock(seconds)
+        parts = []
         if len(self.cycles):
             missing = ~(wall.abs() < _END_OF_TIME)
             places = positions(wall.masked_fill(missing, 0), self.dates) + self.starts

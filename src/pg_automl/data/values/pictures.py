@@ -41,7 +41,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def as_bytes(what: str, value: Any) -> bytes:
-    """From Python's bytes, or from either text that `bytea_output` gives. NULL is empty."""
+    """Read Python's bytes, or either text that `bytea_output` gives. NULL is empty."""
     if is_null(value):
         return b""
     if hasattr(value, "__bytes__") or isinstance(value, bytearray | memoryview):
@@ -55,7 +55,7 @@ def as_bytes(what: str, value: Any) -> bytes:
 
 
 def upright(what: str, file: bytes, side: int) -> tuple[Image.Image, tuple[int, int]]:
-    """The picture as a viewer shows it, and its height and width. `what` names it in an error.
+    """Return the picture as a viewer shows it, and its height and width. `what` names it.
 
     It is of mode RGB or F, from 0 to 255. A JPEG may come smaller, but at least twice `side`.
     """
@@ -79,7 +79,7 @@ def upright(what: str, file: bytes, side: int) -> tuple[Image.Image, tuple[int, 
 
 
 def pixels(picture: Image.Image, height: int, width: int, channels: int) -> np.ndarray:
-    """(height, width, channels) float32. It is stretched to fit, so no part is lost."""
+    """Return (height, width, channels) as float32. It is stretched to fit, so no part is lost."""
     if channels == 1 and picture.mode == "RGB":
         picture = picture.convert("L")
     values = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), np.float32)

@@ -12,8 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 _RESOLUTION = 2.0**26
+"""Whole numbers to a standard deviation, which is finer than the float32 of a summary."""
 _FURTHEST = 2.0**9
-_RATIO, _MOST_SPANS = 4, 5
+"""In standard deviations. A window of half a million such squares still fits in int64."""
+_RATIO = 4
+"""Each span is at least so many times the one before. Closer spans would say much the same."""
+_MOST_SPANS = 5
+"""Each span adds three numbers for every channel."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,8 @@ class Channel:
 
 def spans_of(window: int) -> list[int]:
     """The window and some shorter ones that end with it, the shortest first."""
-    ratio, spans = max(_RATIO, window ** (1 / _MOST_SPANS) + 1e-9), []
+    ratio = max(_RATIO, window ** (1 / _MOST_SPANS) + 1e-9)
+    spans = []
     size = float(window)
     while size > 1.5:
         spans.append(round(size))
@@ -47,18 +53,19 @@ def summary_count(window: int) -> int:
 
 
 class Totals:
-    """Of standardised readings, with NaN for what is missing. Windows are `starts` to `stops`."""
+    """Running totals of standardised readings, NaN if missing. Windows are `starts` to `stops`."""
 
     def __init__(self, values: np.ndarray) -> None:
         known = ~np.isnan(values)
-        self.values, self._known = values, np.flatnonzero(known)
+        self.values = values
+        self._known = np.flatnonzero(known)
         bounded = np.nan_to_num(values).clip(-_FURTHEST, _FURTHEST)
         self._counts = _running(known)
         self._sums = _running(np.rint(bounded * _RESOLUTION))
         self._squares = _running(np.rint(bounded * bounded * _RESOLUTION))
 
     def moments(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The count of known readings, their mean and their standard deviation."""
+        """Return the count of known readings, their mean and their standard deviation."""
         count = self._counts[stops] - self._counts[starts]
         divisor = np.where(count, count * _RESOLUTION, math.nan)
         mean = (self._sums[stops] - self._sums[starts]) / divisor
@@ -66,8 +73,9 @@ class Totals:
         return count, mean, np.sqrt(np.maximum(variance, 0))
 
     def last(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """The last known reading."""
-        found, any_known = np.full(len(stops), math.nan), self._counts[stops] > self._counts[starts]
+        """Return each window's last known reading."""
+        found = np.full(len(stops), math.nan)
+        any_known = self._counts[stops] > self._counts[starts]
         found[any_known] = self.values[self._known[self._counts[stops[any_known]] - 1]]
         return found
 
@@ -88,7 +96,8 @@ class Totals:
         if starts:
             before = self.last(starts[-1], stops).clip(-_FURTHEST, _FURTHEST)
             latest = np.where(np.isnan(latest), before, latest)
-        columns, recent = [latest], latest
+        columns = [latest]
+        recent = latest
         for first in starts:
             count, mean, spread = self.moments(first, stops)
             mean = np.where(count, mean, latest)
