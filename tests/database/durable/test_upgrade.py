@@ -108,9 +108,9 @@ def test_a_model_predicts_the_same(upgraded, model):
     recorded = predictions(upgraded, f"{model}_predicted")
     found = predictions(upgraded, f"{model}_now")
     if model in ("classes", "numbers"):
-        # Rows 7 and 9 have a far value, which 0.2.0 took for the median.
-        recorded = [row for row in recorded if row[0] not in (7, 9)]
-        found = [row for row in found if row[0] not in (7, 9)]
+        # Rows 7, 9 and 47 have a far value, which 0.2.0 took for the median.
+        recorded = [row for row in recorded if row[0] not in (7, 9, 47)]
+        found = [row for row in found if row[0] not in (7, 9, 47)]
     assert found == about(recorded, 1e-4)
 
 
