@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pg_automl.common.errors import TrainingFailed, WrongState, counted
+from pg_automl.common.layout import Notice
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.tables.outputs import State, model_of
 from pg_automl.hyperparameters.config import Config
@@ -40,8 +41,11 @@ class Driver:
         self._done_earlier = self._iterations_done()
         self._round = 0
         self._blobs = ledger.needed_blobs()
-        self._budget, self._reserve = Budget(), 0.0
-        """And the seconds of it that are kept for the refit."""
+        self._budget = Budget()
+        self._reserve = 0.0
+        """Training stops when so many seconds are left. It is negative during the refit."""
+        self._provisional = False
+        """The search is to be resumed, so what ends it now will be undone."""
         self._stop_requested = False
         self._commit: Callable[[], None] | None = None
         self._next_commit = 0.0
@@ -72,19 +76,43 @@ class Driver:
         Without `commit` the search will never be resumed. With it and `for_good`, it will not
         be once its budget is spent, which then finishes it.
         """
-        ledger, self._budget, self._commit = self.ledger, budget, commit
+        ledger = self.ledger
+        self._budget = budget
+        self._commit = commit
         self._for_good = for_good or not commit
         if ledger.reopen():
             self._save()
         explored = not self.abandoned and self._follow(self._policy.explore)
-        will_resume = not (explored or self.abandoned)
-        refit = bool(ledger.plan.search.get("refit")) and not will_resume
-        self._reserve, earlier = 0.0, ledger.ensemble()
+        self._provisional = not (explored or self.abandoned)
+        refit = bool(ledger.plan.search.get("refit")) and (
+            self._must_refit or not self._provisional
+        )
+        self._reserve = -budget.overrun if self._must_refit else 0.0
         ended = self._follow(lambda ledger: ending.next_step(ledger, refit))
-        if (ensemble := ledger.ensemble()) and ensemble is not earlier:
-            ensemble.provisional = will_resume
+        if ledger.missed_refits():
+            self._tell_missed_refit(ended and refit)
         spent = commit and self.abandoned and not self._stop_requested
         return "finished" if spent or (explored and ended) else "stopped"
+
+    @property
+    def _must_refit(self) -> bool:
+        """Whether the refit cannot wait for a later call. No model may lack its latest rows."""
+        return self._for_good or self.ledger.plan.forward
+
+    def _tell_missed_refit(self, failed: bool) -> None:
+        plan = self.ledger.plan
+        if failed:
+            text = "the refit on all rows failed"
+        elif self._stop_requested:
+            text = "the search was stopped before its refit on all rows"
+        else:
+            text = "max_seconds ran out before the refit on all rows"
+        # The runs of random folds have seen every row between them.
+        rows_unlearnt = plan.forward or plan.search.get("folds", 1) == 1
+        if rows_unlearnt:
+            rows = "latest" if plan.forward else "held-out"
+            text += f", so the model, or part of it, has not learnt from the {rows} rows"
+        self._db.notify(Notice(text, warning=rows_unlearnt and self._must_refit))
 
     def _follow(self, next_step: Callable[[Ledger], Step | None]) -> bool:
         """Take steps until there are none. False if it was stopped before that."""
@@ -106,6 +134,7 @@ class Driver:
             case Propose():
                 self._propose(step)
             case AddTrial(trial):
+                trial.provisional = self._provisional
                 self.ledger.add(trial)
             case Round():
                 self._train(step)
@@ -236,7 +265,7 @@ class Driver:
         self._progress = self.progress() | {"objective": ledger.plan.objective}
         self._progress["leaders"] = self._leaders()
         searching = not step or step.entrants[0][0].kind == "trial"
-        if searching and self._for_good and not self._stopping:
+        if searching and self._must_refit and not self._stopping:
             self._reserve = self._budget.for_refit(ledger)
         self._next_tidy = time.monotonic() + _TIDY_SECONDS
         if time.monotonic() > self._next_commit:
@@ -255,6 +284,7 @@ class Driver:
         blend = self._connection.call(WeighTrials(runs))
         evaluation = replace(blend.evaluation, seconds=self.elapsed)
         ensemble = step.add(self.ledger, replace(blend, evaluation=evaluation))
+        ensemble.provisional = self._provisional
         if self.ledger.winner() is ensemble:
             trials, score = counted(len(ensemble.parents), "trial"), self._score(ensemble)
             self._db.notify(f"ensemble of {trials}: {score} ({self.elapsed:.1f} s)")

@@ -55,6 +55,8 @@ class RunState:
     outcome: Outcome | None = None
     error: str | None = None
     kibibytes: float | None = None
+    seconds: float = field(default=0.0, compare=False)
+    """That its cohorts have spent on segments. A refit's time is planned from them."""
 
 
 @dataclass(frozen=True)
@@ -98,3 +100,5 @@ class Blend:
     """One for each trial. They add up to 1."""
     temperature: float
     evaluation: Evaluation
+    tied: bool = False
+    """The rows cannot tell it from the best trial, so it wins even with a worse score."""

@@ -71,9 +71,13 @@ class Ledger:
 
     def reopen(self) -> bool:
         """Carry on after a stop as if there had been none. True if that changed anything."""
-        unwanted = [trial for trial in self.of_kind("ensemble") if trial.provisional or trial.open]
-        for ensemble in unwanted:
-            self.remove(ensemble)
+        unwanted = [
+            trial
+            for trial in self.trials.values()
+            if trial.provisional or (trial.kind == "ensemble" and trial.open)
+        ]
+        for trial in unwanted:
+            self.remove(trial)
         return bool(unwanted)
 
     def abandon(self) -> None:
@@ -128,10 +132,11 @@ class Ledger:
 
     def winner(self) -> Trial | None:
         """The ensemble, unless it adds nothing to the best trial; else that trial, or its refit."""
-        best, ensemble = next(iter(self.leaders(1)), None), self.ensemble()
-        differs = ensemble and (len(ensemble.parents) > 1 or ensemble.temperature != 1)
-        if best and ensemble and differs and self._badness(ensemble) <= self._badness(best):
-            return ensemble
+        best = next(iter(self.leaders(1)), None)
+        ensemble = self.ensemble()
+        if best and ensemble and (len(ensemble.parents) > 1 or ensemble.temperature != 1):
+            as_good = ensemble.tied or self._badness(ensemble) <= self._badness(best)
+            return ensemble if as_good else self._or_refit(best)
         return best and self._or_refit(best)
 
     def origins(self, trial: Trial) -> list[int]:
@@ -146,6 +151,14 @@ class Ledger:
             return [(trial, 1.0)]
         parents = [self._or_refit(self.trials[key]) for key in trial.parents]
         return list(zip(parents, trial.weights or [1 / len(parents)] * len(parents), strict=True))
+
+    def missed_refits(self) -> list[Trial]:
+        """Return the parts of the winner that the plan would have had trained again on all rows."""
+        winner = self.winner()
+        if not winner or not self.plan.search.get("refit"):
+            return []
+        parts = (part for part, _ in self.parts(winner) if part.kind == "trial")
+        return [part for part in parts if part.config.family not in self.plan.bagged]
 
     def shares(self) -> dict[int, float]:
         """By key, the trials' shares of the winner."""

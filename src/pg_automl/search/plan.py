@@ -45,7 +45,7 @@ class Plan:
     bagged: tuple[str, ...] = ()
     """Families that are not refitted: the average of their folds' models is the better model."""
     forward: bool = False
-    """Its folds follow the time, and each run learns only from the rows before its own."""
+    """Its latest rows are held out, and each run learns only from the rows before its own."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""

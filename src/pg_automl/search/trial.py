@@ -51,7 +51,9 @@ class Trial:
     finalists: tuple[int, ...] = ()
     """The trials that an ensemble's parents were chosen from."""
     provisional: bool = False
-    """An ensemble made when a durable search was stopped. It goes when that is resumed."""
+    """An ensemble or a refit made when a durable search was stopped. It goes on resuming."""
+    tied: bool = False
+    """The rows cannot tell this ensemble from the best trial, so it wins whatever its score."""
 
     @property
     def open(self) -> bool:

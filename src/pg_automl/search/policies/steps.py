@@ -98,11 +98,20 @@ class Weigh:
         ranked = sorted(zip(blend.weights, self.finalists, strict=True), key=lambda pair: -pair[0])
         weights, parents = zip(*(pair for pair in ranked if pair[0]), strict=True)
         ensemble = Trial(
-            ledger.next_key, parents[0].config, 0, 0, parents[0].sweep, kind="ensemble",
-            parents=tuple(trial.key for trial in parents), status="completed",
-            borrowed=blend.evaluation, weights=weights, temperature=blend.temperature,
+            ledger.next_key,
+            parents[0].config,
+            created=0,
+            max_iterations=0,
+            sweep=parents[0].sweep,
+            kind="ensemble",
+            parents=tuple(trial.key for trial in parents),
+            status="completed",
+            borrowed=blend.evaluation,
+            weights=weights,
+            temperature=blend.temperature,
             finalists=tuple(trial.key for trial in self.finalists),
-        )  # fmt: skip
+            tied=blend.tied,
+        )
         ledger.add(ensemble)
         return ensemble
 

@@ -164,6 +164,8 @@ class CohortWork(RunsWork):
             training.workload.manifest, first, first.config.settings(), position.clock + 1,
             training.plan.frequency,
         )  # fmt: skip
+        self._seconds = 0.0
+        self._sent = 0.0
         self.shard = next((phase.shard for phase in program[position.phase :]), None)
         seconds = training.grouper.cost(first).seconds(len(jobs))
         self.remaining = seconds * (first.stop - position.clock)
@@ -171,6 +173,7 @@ class CohortWork(RunsWork):
             self.team = first.config.settings()["data_parallel"]
 
     def task(self, shards: Collection[int], seconds: float) -> Task:
+        self._sent = time.monotonic()
         task = self._task(TimeSlice(self.jobs, shards, seconds))
         if self.team == 1:
             return task
@@ -182,12 +185,18 @@ class CohortWork(RunsWork):
         )
 
     def finished(self, result: SliceResult) -> list[Work]:
+        self._seconds += time.monotonic() - self._sent
         if result.parked:
             self.parked = True
             return self.training.follow([self])
+        result = replace(result, updates=tuple(map(self._timed, result.updates)))
         for update in result.updates:
             self.training.report(update)
         return self._carry_on([job for job in self._advanced(result) if job.outstanding])
+
+    def _timed(self, update: Update) -> Update:
+        state = replace(update.state, seconds=update.state.seconds + self._seconds)
+        return replace(update, state=state)
 
     def failed(self, reason: str) -> list[Work]:
         """Halving cures a lack of memory, and finds a member that is at fault."""
