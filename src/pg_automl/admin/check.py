@@ -123,7 +123,8 @@ class _Checks:
         return own is not None and Path(own[0]).resolve() != library.parents[1].resolve()
 
     def current(self) -> str:
-        present, version = extension.required(self.db), self.release.version
+        present = extension.required(self.db)
+        version = self.release.version
         self.release.refuse_downgrade(present.version)
         if present.version != version:
             raise WrongState(
@@ -140,7 +141,8 @@ class _Checks:
         view = extension.qualified(self.db, "automl_segments")
         query = sql.SQL("SELECT state FROM {}").format(view)
         states = [state for (state,) in self.db.execute(query)]
-        if trouble := service.trouble(states):
+        trouble = service.trouble(states)
+        if trouble:
             raise Unavailable(f"no segment can work: {trouble}", "Restart the service.")
         if not states:
             raise Unavailable(
@@ -162,7 +164,8 @@ class _Checks:
                 f"no runner is connected, with {counted(len(waiting), 'job')} waiting",
                 self._run("runner"),
             )
-        if owner := next((owner for owner, refused in waiting if refused), None):
+        owner = next((owner for owner, refused in waiting if refused), None)
+        if owner:
             raise Unavailable(
                 f"the runner cannot log in as role {owner!r}, whose job is waiting",
                 "Its log says why. `pg-automl install` prints the lines that allow it.",

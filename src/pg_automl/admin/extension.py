@@ -51,7 +51,8 @@ def installed(db: psycopg.Connection) -> Installed | None:
 
 
 def required(db: psycopg.Connection) -> Installed:
-    if present := installed(db):
+    present = installed(db)
+    if present:
         return present
     raise UndefinedObject(
         f"database {shown(db.info.dbname)} does not have the pg_automl extension",

@@ -158,10 +158,7 @@ def runner_dsn(db: psycopg.Connection) -> str:
 
 
 def runner_rules(db: psycopg.Connection, account: str) -> dict[str, list[str]]:
-    """By file, the lines that let a system account log in as the members of automl_user.
-
-    They are the administrator's to add: where a line goes decides how other sessions log in too.
-    """
+    """Return each file's lines that let a system account log in as members of automl_user."""
     roles = ["+automl_user"]
     if db.info.server_version < _MAPS_HAVE_GROUPS:
         roles = [_in_quotes(name) for (name,) in db.execute(_MEMBERS)]
@@ -180,7 +177,8 @@ def _in_quotes(name: str) -> str:
 
 def upgrade(db: psycopg.Connection, release: Release, pg_config: Path | None = None) -> str | None:
     """Write the files and update the extension; return the version it had, if it changed."""
-    host, present = Host.of(db, pg_config), extension.required(db)
+    host = Host.of(db, pg_config)
+    present = extension.required(db)
     release.refuse_downgrade(present.version)
     if requirements.is_standby(db):
         raise WrongState(

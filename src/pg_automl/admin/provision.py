@@ -25,7 +25,8 @@ _COMPLETE = ".complete"
 def checked(pg_config: Path) -> Installation:
     """The installation that the user named, which has to be fit for use."""
     found = Installation.at(pg_config)
-    if flaw := found.flaw():
+    flaw = found.flaw()
+    if flaw:
         raise WrongState(
             f"the PostgreSQL of {pg_config} cannot be used: {flaw}",
             "Name another in PG_AUTOML_PG_CONFIG, or unset that to have one fetched.",

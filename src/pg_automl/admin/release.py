@@ -103,7 +103,7 @@ class Release:
         draft.rename(library)
 
     def code_digest(self) -> str:
-        """Changes whenever the code of the service or of a backend does."""
+        """Return a digest that changes whenever the code of the service or of a backend does."""
         files = {str(path.relative_to(self.package)): path for path in self.package.rglob("*.py")}
         served = (name for name in files if not name.startswith(("admin/", "client/")))
         return _digest({name: files[name].read_bytes() for name in served})
@@ -123,7 +123,7 @@ class Release:
         return _joined(sorted(self.sql.glob("*.sql"))).replace("@routines@", wrappers.script())
 
     def _changes(self) -> dict[str, Path]:
-        """By version, the statements that have to run before that version's script."""
+        """Return, by version, the statements that have to run before that version's script."""
         return {path.stem: path for path in self.sql.glob("updates/*.sql")}
 
     def _changes_since(self, earlier: str) -> str:

@@ -27,9 +27,13 @@ from pg_automl.common.errors import Unavailable
 log = logging.getLogger(__name__)
 
 JOBS_PER_OWNER = 4
+"""Each running job takes a connection, so one role cannot use them all."""
 _POLL_SECONDS = 0.5
+"""A job starts soon after its commit, and an idle runner costs two small queries a second."""
 _LONGEST_PAUSE_SECONDS = 8.0
+"""The pause between attempts at a job doubles up to this."""
 _REVISIT_SECONDS = 60.0
+"""A database that shows no sign of a new job is looked at this often all the same."""
 _JOBS = f"""
 SELECT job.*, n.nspname AS extension_schema,
        obstacle IS NULL AND NOT pg_is_in_recovery() AS runnable
@@ -89,30 +93,36 @@ class Runner:
     ) -> None:
         self._own: dict[str, Any] = conninfo_to_dict(dsn)
         # libpq would offer it for every role, in place of that role's line in the password file.
-        if password := os.environ.pop("PGPASSWORD", None):
+        password = os.environ.pop("PGPASSWORD", None)
+        if password:
             self._own.setdefault("password", password)
-        self._all, self._jobs_per_owner = all_databases, jobs_per_owner
+        self._all = all_databases
+        self._jobs_per_owner = jobs_per_owner
         self._attempts: dict[tuple[str, int], _Attempts] = {}
-        self._user, self._stopping = "", False
+        self._user = ""
+        self._stopping = False
 
     def stop(self) -> None:
         """Jobs are cancelled, and wait for the next runner. A signal handler may call this."""
         self._stopping = True
 
     def run(self) -> None:
-        """Until stopped. It outlasts a server that is down, or not yet up."""
+        """Run jobs until stopped. It outlasts a server that is down, or not yet up."""
         said = ""
         while not self._stopping:
             try:
                 with self._watcher() as db:
                     log.info("Waiting for jobs")
-                    watch, said, self._user = _Watch(db), "", db.info.user
+                    watch = _Watch(db)
+                    said = ""
+                    self._user = db.info.user
                     while not self._stopping:
                         self._look(watch)
                         time.sleep(_POLL_SECONDS)
             except psycopg.Error as error:
                 if str(error) != said:
-                    log.warning("Cannot look for jobs; trying again: %s", said := str(error))
+                    said = str(error)
+                    log.warning("Cannot look for jobs; trying again: %s", said)
                 time.sleep(_POLL_SECONDS)
         self._cancel_all()
 
@@ -156,7 +166,8 @@ class Runner:
             name = watch.db.info.dbname
             yield from ((name, job) for job in _rows(watch.db, _JOBS) if job.runnable)
             return
-        visits, watch.visits = watch.visits, {}
+        visits = watch.visits
+        watch.visits = {}
         for name, inserted, ringing in watch.db.execute(_DATABASES).fetchall():
             before, when = visits.get(name, (-1, 0.0))
             if before == inserted and not ringing and time.monotonic() < when + _REVISIT_SECONDS:
@@ -169,14 +180,16 @@ class Runner:
                     watch.visits[name] = inserted, time.monotonic()
 
     def _attempt(self, attempts: _Attempts) -> None:
-        job, began = attempts.job, time.monotonic()
+        job = attempts.job
+        began = time.monotonic()
         try:
             db = self._connect(jobs.JOB, user=job.owner, dbname=attempts.database)
         except psycopg.OperationalError as error:
             attempts.refused = True
             attempts.report(f"cannot log in: {error}")
         else:
-            attempts.refused, attempts.connection = False, db
+            attempts.refused = False
+            attempts.connection = db
             with contextlib.closing(db):
                 self._call(db, attempts)
         short = time.monotonic() < began + _LONGEST_PAUSE_SECONDS
@@ -184,7 +197,8 @@ class Runner:
         attempts.not_before = time.monotonic() + attempts.pause
 
     def _call(self, db: psycopg.Connection, attempts: _Attempts) -> None:
-        job, schema = attempts.job, sql.Identifier(attempts.job.extension_schema)
+        job = attempts.job
+        schema = sql.Identifier(attempts.job.extension_schema)
         model = sql.Identifier(job.nspname, job.relname).as_string(db)
         if not attempts.said:
             attempts.report("started")

@@ -2,50 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import os
 import shlex
 import stat
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pg_automl.admin import system
 from pg_automl.common.errors import NotPermitted
+from pg_automl.common.service_options import ServiceOptions, flags
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.control import GetStatus, Status
 
 log = logging.getLogger(__name__)
 
 _SYSTEM_SOCKET = Path("/run/pg_automl/service.sock")
-
-
-@dataclass(frozen=True)
-class ServiceOptions:
-    """Each field is the service's option of that name; None leaves it to the service."""
-
-    segments: int | None = None
-    memory_limit: str | None = None
-    listen: str | None = None
-    scheduler: str | None = None
-    bundle: str | None = None
-    allow_module: Sequence[str] | None = None
-    allow_pretrained: Sequence[str] | None = None
-    task_timeout: float | None = None
-    device: str | None = None
-    segments_per_gpu: int | None = None
-    data_parallel_across_hosts: bool | None = None
-
-    def given(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self).items()
-        return {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in fields
-            if value is not None
-        }
 
 
 def default_socket() -> Path:
@@ -77,18 +51,6 @@ def prepare_socket_folder(folder: Path, server: system.Account | None) -> None:
             f"cannot create {folder} for the service's and the server's users",
             f"Create it with `{remedy}`.",
         ) from None
-
-
-def flags(options: Mapping[str, Any]) -> list[str]:
-    words = []
-    for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
-        for one in value if isinstance(value, list) else [value]:
-            if one is True:
-                words.append(flag)
-            elif one is not None and one is not False:
-                words += [flag, str(one)]
-    return words
 
 
 def service_command(

@@ -17,6 +17,7 @@ from typing import Any
 from pg_automl.common.errors import UndefinedObject, WrongState, shown
 
 _SHOWN_LINES = 15
+"""This much of a log holds the end of a traceback."""
 
 
 @dataclass(frozen=True)

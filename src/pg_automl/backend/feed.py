@@ -10,7 +10,7 @@ _waiting: list[Iterator[list[str]]] = []
 
 @contextlib.contextmanager
 def offered(chunks: Iterable[list[str]], query: str) -> Iterator[str]:
-    """Gives `query`, which is to take them."""
+    """Offer the chunks while the block runs `query`, which is to take them."""
     errors: list[Exception] = []
 
     def guarded() -> Iterator[list[str]]:

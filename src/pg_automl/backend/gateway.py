@@ -29,7 +29,7 @@ WHERE e.extname OPERATOR(pg_catalog.=) 'pg_automl' AND d.deptype OPERATOR(pg_cat
 def call(
     plpy: Any, library: str, entry: str, arguments: str, blob: bytes | None
 ) -> tuple[str | None, bytes | None, str | None]:
-    """Returns a JSON result, a bytea result and a JSON error."""
+    """Run a handler. Return a JSON result, a bytea result and a JSON error."""
     try:
         result = _dispatch(PlPython(plpy, library), entry, json.loads(arguments), blob)
     except (AutomlError, plpy.SPIError) as error:
@@ -40,7 +40,7 @@ def call(
 
 
 def call_for_row(plpy: Any, library: str, *arguments: Any) -> tuple[str | None, str | None]:
-    """Returns one row's prediction as text, and a JSON error."""
+    """Return one row's prediction as text, and a JSON error."""
     try:
         return _row_predictor(plpy, library).answer(*arguments), None
     except (AutomlError, plpy.SPIError) as error:

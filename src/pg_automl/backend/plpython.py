@@ -20,7 +20,8 @@ from pg_automl.protocol.connection import Connection
 
 class PlPython(Database):
     def __init__(self, plpy: Any, library: str) -> None:
-        self._plpy, self._library = plpy, library
+        self._plpy = plpy
+        self._library = library
         self._postmaster = os.getppid()
         self.Error = plpy.SPIError
         found = plpy.execute("SELECT pg_catalog.getdatabaseencoding() AS name")

@@ -75,7 +75,8 @@ class ClientConnection:
     """One connection in autocommit, which `automl_run` needs."""
 
     def __init__(self, connection: sa.Connection, service: ServiceProcess) -> None:
-        self._connection, self._service = connection, service
+        self._connection = connection
+        self._service = service
         self._listeners: list[Callable[[Notice], None]] = []
         self._take()
 
@@ -85,7 +86,8 @@ class ClientConnection:
         driver: Any = self._connection.connection.driver_connection
         self.driver = driver
         self.driver.add_notice_handler(self._hear)
-        self._threshold, self.driver.prepare_threshold = self.driver.prepare_threshold, None
+        self._threshold = self.driver.prepare_threshold
+        self.driver.prepare_threshold = None
         self._encoding = self.driver.info.parameter_status("client_encoding")
         if self._encoding != "UTF8":
             self._execute(_SET_ENCODING, {"to": "UTF8"})

@@ -46,8 +46,10 @@ class Search:
             raise UndefinedTable(
                 f"table '{model}' does not exist", "A fit's tables appear when it commits."
             )
-        self._db, (schema, self.name) = db, place
-        self.table, self.info = identifier(*place), identifier(schema, f"{self.name}_info")
+        self._db = db
+        (schema, self.name) = place
+        self.table = identifier(*place)
+        self.info = identifier(schema, f"{self.name}_info")
         found: list[Any] = []
         if all(db.locate(f"{quote(schema)}.{quote(self.name + s)}") for s in ("_info", "_summary")):
             table = identifier(schema, f"{self.name}_summary")

@@ -13,7 +13,7 @@ from pg_automl.common.errors import InvalidParameter, NotSupported
 
 
 def write(search: Search, folder: Path) -> int:
-    """Returns the number of runs."""
+    """Write a run for each trial, and return their number."""
     try:
         from tensorboard.compat.proto.event_pb2 import Event
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -29,7 +29,8 @@ def write(search: Search, folder: Path) -> int:
             f"{folder} exists, and is not an empty folder",
             "Name a new one: TensorBoard would join these runs to those that are there.",
         )
-    trials, now = search.trials(), time.time()
+    trials = search.trials()
+    now = time.time()
     for trial in trials:
         name = f"{trial['kind']}-{trial['mst_key']:04}"
         settings = {key: _plain(value) for key, value in trial["params"].items()}
@@ -51,7 +52,9 @@ def _scalars(trial: dict[str, Any]) -> list[tuple[str, int, float]]:
         for metric, value in (point[side] or {}).items()
     ]
     last = max((step for _, step, _ in found), default=0)
-    return found + [("score", last, trial["score"])] * (trial["score"] is not None)
+    if trial["score"] is not None:
+        found.append(("score", last, trial["score"]))
+    return found
 
 
 def _plain(value: Any) -> bool | float | str:

@@ -22,6 +22,7 @@ from pg_automl.client.wording import brief, duration, printable, varying
 from pg_automl.common.errors import AutomlError, NotPermitted, WrongState
 
 _POLL_SECONDS = 0.5
+"""A fit reports its progress about this often."""
 _UNDER_WAY = ("packing", "running", "stopping")
 
 
@@ -35,7 +36,8 @@ def progress_bar(first: ClientConnection, model: str, console: Console) -> Itera
         while not over.wait(_POLL_SECONDS):
             with contextlib.suppress(AutomlError, sa.exc.SQLAlchemyError), first.another() as db:
                 while not over.is_set():
-                    if fit := _progress_of(db, model):
+                    fit = _progress_of(db, model)
+                    if fit:
                         live.update(_bar(fit))
                     over.wait(_POLL_SECONDS)
 
@@ -53,13 +55,15 @@ def watch(db: ClientConnection, model: str, console: Console, top: int, once: bo
         fit: Progress | None = None
         said = None
         while True:
-            earlier, fit = fit, _progress_of(db, model)
+            earlier = fit
+            fit = _progress_of(db, model)
             if earlier and not fit:
                 _await_commit(db, model, earlier.pid)
             ending = once or fit is None or fit.state not in (*_UNDER_WAY, "queued")
             if console.is_terminal or ending:
                 live.update(_screen(db, model, fit, top), refresh=True)
-            elif fit and said != (said := (fit.state, fit.diagonal, fit.best_score)):
+            elif fit and said != (fit.state, fit.diagonal, fit.best_score):
+                said = (fit.state, fit.diagonal, fit.best_score)
                 console.print(Text(_status(fit)))
             if ending:
                 return
@@ -105,7 +109,8 @@ def _screen(db: ClientConnection, model: str, fit: Progress | None, top: int) ->
 def _status(fit: Progress) -> str:
     parts = [fit.state]
     if fit.diagonal:
-        parts.append(f"round {fit.diagonal}" + f" of {fit.diagonals}" * bool(fit.diagonals))
+        total = f" of {fit.diagonals}" if fit.diagonals else ""
+        parts.append(f"round {fit.diagonal}{total}")
     if fit.best_score is not None:
         parts.append(f"best {fit.objective or 'score'} {brief(fit.best_score)}")
     if fit.seconds_left:
@@ -114,7 +119,8 @@ def _status(fit: Progress) -> str:
 
 
 def _bar(fit: Progress) -> RenderableType:
-    done, total = fit.iterations_done or 0, fit.iterations_total
+    done = fit.iterations_done or 0
+    total = fit.iterations_total
     line = Table.grid(padding=(0, 1))
     share = f"{min(done / total, 1):4.0%}" if total else ""
     line.add_row(ProgressBar(total, done, width=24), share, Text(_status(fit)))

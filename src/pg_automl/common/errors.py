@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 _LISTED_CHOICES = 20
+"""A hint lists up to this many, and of more it names the nearest."""
 _SHOWN_CHARACTERS = 80
+"""A value in a message fills at most a line."""
 
 
 class AutomlError(Exception):
@@ -17,7 +19,9 @@ class AutomlError(Exception):
 
     def __init__(self, message: str, hint: str | None = None, detail: str | None = None) -> None:
         super().__init__(message)
-        self.message, self.hint, self.detail = message, hint, detail
+        self.message = message
+        self.hint = hint
+        self.detail = detail
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -127,7 +131,7 @@ def shown(value: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def suggest(name: object, choices: Iterable[str]) -> str | None:

@@ -15,7 +15,9 @@ runner can see that from another database."""
 
 MARK = "pg_automl: a job that has not ended, queued for "
 """And the name of the role. Tables that pass to another role must not run with its rights."""
-RUNNER, RUNNER_OF_ALL, JOB = "pg-automl runner", "pg-automl runner of all", "pg-automl job"
+RUNNER = "pg-automl runner"
+RUNNER_OF_ALL = "pg-automl runner of all"
+JOB = "pg-automl job"
 """The `application_name` of a runner's connections."""
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from pg_automl.common.errors import LimitExceeded
 
 MAX_R = 100_000
+"""With the next two, it bounds the schedule and the ledger that a backend holds in memory."""
 MAX_TRIALS = 20_000
 """In one sweep, counting each replica and fold."""
 MAX_ITERATIONS = 1_000_000
 MAX_PHASES = 1_000_000
 """To shards in one iteration, which are listed in memory."""
 MAX_GRID_CHARACTERS = 100_000
+"""With the next two, it bounds the time that a backend spends on parsing a grid."""
 MAX_NESTING = 12
 MAX_CHOICES = 1_000
 MAX_SPACE_VALUES = 200_000
@@ -26,18 +28,26 @@ MAX_PRETRAINED_VALUES = 125_000_000
 MAX_FOREST_VALUES = 4_000_000
 """In one forest, which stops growing before that: about a million nodes."""
 MAX_TREE_DEPTH = 64
+"""It bounds the steps of a prediction from a stored forest, which any role can forge."""
 MAX_CLASSES = 10_000
+"""A target with more is an id, and its confusion matrix would take gigabytes."""
 MAX_ROW_VALUES = 10_000_000
 """Inputs or targets of one row, its signal aside."""
-MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE, MAX_IMAGE_BYTES = 64_000_000, 65_535, 100_000_000
-"""Of a PNG or JPEG file."""
-MAX_WINDOW, MAX_HORIZON = 10_000, 1_000
+MAX_IMAGE_PIXELS = 64_000_000
+"""A PNG or JPEG file of this many takes 256 MB once it is decoded."""
+MAX_IMAGE_SIDE = 65_535
+"""JPEG itself allows no more."""
+MAX_IMAGE_BYTES = 100_000_000
+"""The size of one file, which travels whole in a chunk."""
+MAX_WINDOW = 10_000
+MAX_HORIZON = 1_000
 """In steps of a stream."""
 MAX_FORECASTS = 20_000_000
 """Origins x steps x targets, in one forecast or backtest."""
 MAX_ANOMALY_COLUMNS = 300
 MAX_HEADER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 1 << 30
+"""PostgreSQL's own limit on a value, so no row or model needs more."""
 
 
 def check_limit(what: str, value: int, limit: int, hint: str | None = None) -> None:

@@ -57,7 +57,7 @@ def parse(what: str, text: Any) -> Any:
 
 @functools.cache
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
-    """Each field's name, its key in JSON, and its type."""
+    """Return each field's name, its key in JSON, and its type."""
     hints = typing.get_type_hints(kind)
     return [
         (field.name, field.metadata.get("stored_as", field.name), hints[field.name])

@@ -19,6 +19,7 @@ from pg_automl.common.errors import (
 from pg_automl.database.interface import Database, Table, quote
 
 NAME_BYTES = 63
+"""PostgreSQL cuts a longer name short."""
 _PART = r'\s*(?:"((?:[^"]|"")+)"|([A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*))\s*'
 _TYPE_WITH_MODIFIER = re.compile(r"[a-z ]+\(\d+(,-?\d+)?\)[a-z ]*(\[\])?")
 _LOCATE = """
@@ -44,13 +45,15 @@ LIMIT 5000
 
 def identifiers(what: str, text: str, separator: str) -> list[str]:
     """Split a dotted name or a list of names, unquoting or folding each."""
-    pattern, names, at = re.compile(rf"{_PART}({re.escape(separator)}|\Z)"), [], 0
-    while match := pattern.match(text, at):
+    pattern = re.compile(rf"{_PART}({re.escape(separator)}|\Z)")
+    names = []
+    match = pattern.match(text)
+    while match:
         quoted, bare, more = match.groups()
         names.append(quoted.replace('""', '"') if quoted else bare.encode().lower().decode())
-        at = match.end()
-        if not more or (separator == "," and at == len(text.rstrip())):
+        if not more or (separator == "," and match.end() == len(text.rstrip())):
             return names
+        match = pattern.match(text, match.end())
     raise InvalidParameter(
         f"{what} {shown(text)} is not a valid name",
         "A name with spaces or punctuation needs double quotes: '\"like this\"'.",
@@ -148,7 +151,8 @@ def require_new(db: Database, tables: list[Table]) -> None:
 
 def require_short(db: Database, tables: list[Table]) -> None:
     longest = max(tables, key=lambda table: _bytes(db, table.name))
-    if (excess := _bytes(db, longest.name) - NAME_BYTES) > 0:
+    excess = _bytes(db, longest.name) - NAME_BYTES
+    if excess > 0:
         raise NameTooLong(
             f'the name "{longest.name}" is longer than {NAME_BYTES} bytes',
             f"Shorten the output table's name by {excess}.",
@@ -172,7 +176,7 @@ def _reserve(db: Database, table: Table) -> None:
 
 
 def _bytes(db: Database, name: str) -> int:
-    """Its length in the database's encoding."""
+    """Return its length in the database's encoding."""
     return len(name) if name.isascii() else db.value("SELECT pg_catalog.octet_length($1)", name)
 
 

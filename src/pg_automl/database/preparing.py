@@ -13,7 +13,7 @@ from pg_automl.search.plan import Plan, Prepared, SearchOptions
 
 
 def draw_seed(db: Database) -> int:
-    """From SQL's own generator, so that `setseed` is obeyed."""
+    """Draw from SQL's own generator, so that `setseed` is obeyed."""
     return int(db.value("SELECT pg_catalog.random()") * 2**31)
 
 

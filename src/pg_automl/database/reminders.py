@@ -5,6 +5,7 @@ from __future__ import annotations
 from pg_automl.database.interface import Database
 
 LONG_SECONDS = 300
+"""By then a transaction holds back VACUUM for long enough to matter."""
 
 
 def remind_if_long(db: Database) -> None:

@@ -11,9 +11,11 @@ from pg_automl.protocol.connection import Connection, NoAnswer, TimeLeft, within
 from pg_automl.protocol.request import Reply, Request
 
 _PROBE_SECONDS = 0.5
+"""An answer usually takes milliseconds. After this long, we ask whether the service is alive."""
 _BUSY_SECONDS = 60.0
 """By default, the time to load a model or read a long signal."""
 _RETRY_SECONDS = 30.0
+"""After a timeout, calls fail at once for this long, so that a scan does not wait at each row."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,10 @@ class RowService:
     def begin_row(self, patience: Patience) -> None:
         """Start the clock for one row's requests. Raises at once if the service is still hung."""
         now = self._began = self._seen_alive = time.monotonic()
-        timeout, self._silence = patience.timeout, patience.silence
-        if last := self._unanswered:
+        timeout = patience.timeout
+        self._silence = patience.silence
+        last = self._unanswered
+        if last:
             hung = now - last.began >= (timeout or self._silence)
             if hung and now < last.ended + _RETRY_SECONDS and not last.connection.has_news():
                 raise _no_answer()
@@ -55,7 +59,8 @@ class RowService:
         self._time_left = self._while_alive if timeout is None else within(timeout)
 
     def call(self, request: Request[Reply]) -> Reply:
-        kept, self._connection = self._connection, None
+        kept = self._connection
+        self._connection = None
         connection = kept or self._db.connect(greet=False)
         try:
             connection.time_left = self._time_left

@@ -45,13 +45,14 @@ def read_trusted(db: Database, table: Table, columns: str, purpose: str) -> Sequ
 
 
 def uses_callbacks(db: Database, space: Space) -> bool:
-    """Raises if it does and the caller may not."""
-    if used := any(space.choices("fit", "callbacks")):
+    """Tell whether the space has any, and raise if it has and the caller may not use them."""
+    used = any(space.choices("fit", "callbacks"))
+    if used:
         require_superuser(db, "use callbacks, since they write files")
     return used
 
 
 def allow_callbacks(db: Database, connection: Connection, space: Space) -> None:
-    """Without this the service ignores them, so no stored plan can make it write."""
+    """Let the service obey them. It ignores them otherwise, so no stored plan makes it write."""
     if uses_callbacks(db, space):
         connection.call(KeepLogs())

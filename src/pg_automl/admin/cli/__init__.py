@@ -10,7 +10,7 @@ import psycopg
 import typer
 
 from pg_automl import __version__
-from pg_automl.admin.cli import calls, jobs, results, sandbox, server, service
+from pg_automl.admin.cli import calls, results, sandbox, server, service
 from pg_automl.admin.cli.common import complain
 from pg_automl.common.errors import AutomlError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for topic in (sandbox, calls, jobs, results, server, service):
+for topic in (sandbox, calls, results, server, service):
     app.add_typer(topic.commands)
 
 

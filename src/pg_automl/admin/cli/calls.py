@@ -26,6 +26,7 @@ commands = typer.Typer()
 Command = Callable[["ClientConnection", dict[str, Any]], None]
 
 _INTERRUPTED = 130
+"""A shell gives this exit status after Ctrl-C."""
 _TYPES = {"integer": int, "float8": float, "boolean": bool}
 _HERE = "Working on this machine, as it does where the database has no extension"
 _SERVICE: dict[str, tuple[Any, str, str]] = {

@@ -76,7 +76,8 @@ def status() -> None:
     """Show what is running. Exits with 3 unless fits can run."""
     sandbox = Sandbox()
     print(f"home:    {sandbox.home}")
-    if pid := sandbox.server_pid:
+    pid = sandbox.server_pid
+    if pid:
         print(f"server:  PostgreSQL {sandbox.installation.version}, pid {pid}")
     else:
         print("server:  stopped")

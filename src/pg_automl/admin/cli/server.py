@@ -80,7 +80,8 @@ def upgrade(dsn: Dsn, pg_config: PgConfig = None) -> None:
     """Bring a database's extension to this version. Models, views and grants stay."""
     release = Release()
     with installer.connect(dsn) as db:
-        if before := installer.upgrade(db, release, pg_config):
+        before = installer.upgrade(db, release, pg_config)
+        if before:
             print(f"Upgraded pg_automl from {before} to {release.version}.")
             print("Now restart the service, so that it runs the same version.")
         else:

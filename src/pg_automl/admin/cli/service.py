@@ -1,8 +1,9 @@
-"""Commands that run the service and its segments."""
+"""Commands that run the service, its segments and the runner of jobs."""
 
 from __future__ import annotations
 
 import os
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,9 @@ import typer
 
 from pg_automl.admin import service, system
 from pg_automl.admin.cli import common
+from pg_automl.admin.runner import JOBS_PER_OWNER, Runner
 from pg_automl.admin.sandbox import Sandbox
+from pg_automl.common.service_options import ServiceOptions
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.control import IssueBundle
 
@@ -59,7 +62,7 @@ def serve(
     for folder in (scratch, state):
         with system.readable_by_all():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    options = service.ServiceOptions(
+    options = ServiceOptions(
         segments=segments,
         device=device,
         segments_per_gpu=segments_per_gpu,
@@ -119,3 +122,20 @@ def worker(
             address, bundle=bundle, scratch=scratch, memory_limit=memory_limit, **hardware
         )
     )
+
+
+@commands.command(rich_help_panel="Searches")
+def runner(
+    dsn: common.Dsn = None,
+    all_databases: Annotated[
+        bool, typer.Option("--all-databases", help="Serve every database of that server.")
+    ] = False,
+    jobs_per_owner: Annotated[
+        int, typer.Option(min=1, help="How many jobs of one role run at once.")
+    ] = JOBS_PER_OWNER,
+) -> None:
+    """Run background jobs, each logged in as its owner, until stopped."""
+    running = Runner(common.resolve_dsn(dsn), all_databases, jobs_per_owner)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: running.stop())
+    running.run()

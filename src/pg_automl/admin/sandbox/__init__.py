@@ -19,8 +19,8 @@ from pg_automl.admin.release import Release, Site
 from pg_automl.admin.sandbox.runner import SandboxRunner
 from pg_automl.admin.sandbox.server import PORT, SUPERUSER, SandboxServer
 from pg_automl.admin.sandbox.service import SandboxService
-from pg_automl.admin.service import ServiceOptions
 from pg_automl.common.errors import InUse, Unavailable, WrongState
+from pg_automl.common.service_options import ServiceOptions
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,8 @@ class Sandbox:
         self.home = Path(home).expanduser().resolve()
         self._pg_config = pg_config or os.environ.get("PG_AUTOML_PG_CONFIG")
         self._settings = settings or {}
-        self.server, self.service = SandboxServer(self.home), SandboxService(self.home)
+        self.server = SandboxServer(self.home)
+        self.service = SandboxService(self.home)
         self.runner = SandboxRunner(self.home, self.server)
 
     @property
@@ -101,7 +102,8 @@ class Sandbox:
         given = ServiceOptions(**options).given()
         self._make_home()
         with system.locked(self.home / _LOCK):
-            release, before = Release(), self._recall().get("service", {})
+            release = Release()
+            before = self._recall().get("service", {})
             wanted: dict[str, Any] = {
                 "options": {**before.get("options", {}), **given},
                 "code": release.code_digest(),
@@ -169,7 +171,8 @@ class Sandbox:
         self.server.start(source, self._settings)
 
     def _choose_installation(self) -> Installation:
-        major, last = self.server.major, self._recall().get("pg_config")
+        major = self.server.major
+        last = self._recall().get("pg_config")
         named = self._pg_config or (last if major and last and Path(last).exists() else None)
         if not named:
             return provision.find(self.server.user, major)
@@ -192,7 +195,8 @@ class Sandbox:
         changed = self._recall().get("library") != str(library)
         for name in sorted({DATABASE, *(names if changed else [])}):
             with self.server.connect(name) as db:
-                if present := extension.installed(db):
+                present = extension.installed(db)
+                if present:
                     _update(db, present, release, library)
                 elif name == DATABASE:
                     extension.create(db)

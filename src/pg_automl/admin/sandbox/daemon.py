@@ -19,9 +19,11 @@ from pg_automl.admin import system
 from pg_automl.common.errors import Unavailable
 
 _POLL_SECONDS = 0.05
+"""It is short beside the time that a process takes to start or end."""
 # Importing torch on a busy machine, or replaying a long log after a crash, takes minutes.
 _START_SECONDS = 600.0
 _STOP_SECONDS = 30.0
+"""A process gets this long to end before it is killed."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,8 @@ class Daemon:
 
     @property
     def process(self) -> psutil.Process | None:
-        if pid := self.last_pid:
+        pid = self.last_pid
+        if pid:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
                 if self.mark in process.cmdline():
@@ -82,7 +85,8 @@ class Daemon:
                 )
 
     def stop(self, how: signal.Signals) -> None:
-        if process := self.process:
+        process = self.process
+        if process:
             end([process], how)
 
     def _wait(self, ready: Callable[[], bool], alive: Callable[[], bool]) -> bool:
@@ -102,7 +106,8 @@ class Daemon:
 def python_environment() -> dict[str, str]:
     """Ours, for a Python that starts in another folder."""
     environment = dict(os.environ)
-    if paths := environment.get("PYTHONPATH"):
+    paths = environment.get("PYTHONPATH")
+    if paths:
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     return environment
 
@@ -116,7 +121,7 @@ def end(processes: Iterable[psutil.Process], how: signal.Signals) -> None:
                 process.send_signal(blow)
                 process.resume()  # a suspended process would not see the signal
         deadline = time.monotonic() + _STOP_SECONDS
-        while (left := list(filter(_alive, left))) and time.monotonic() < deadline:
+        while any(map(_alive, left)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
 
 

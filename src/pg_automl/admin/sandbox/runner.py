@@ -15,7 +15,8 @@ class SandboxRunner:
     """It serves every database. The sandbox trusts its socket, so it needs no mapping."""
 
     def __init__(self, home: Path, server: SandboxServer) -> None:
-        self._home, self._server = home, server
+        self._home = home
+        self._server = server
         self._dsn = f"host={server.socket_folder} port={PORT} user={SUPERUSER} dbname=postgres"
         self.daemon = daemon.Daemon(
             "runner", home / "runner.pid", home / "logs/runner.log", self._dsn

@@ -8,6 +8,7 @@ from pathlib import Path
 from pg_automl.admin import service
 from pg_automl.admin.sandbox import daemon
 from pg_automl.common.errors import AutomlError, Unavailable
+from pg_automl.common.service_options import ServiceOptions
 
 # Segments inherit this, so they can be found after the service itself was killed.
 _MARK = "PG_AUTOML_SERVICE_OF"
@@ -33,14 +34,15 @@ class SandboxService:
         answers = self.daemon.responds(self.socket.exists) and self.fits() is not None
         return answers and not self._trouble()
 
-    def start(self, server_uid: int, options: service.ServiceOptions) -> None:
+    def start(self, server_uid: int, options: ServiceOptions) -> None:
         self.stop()
         command = service.service_command(
             self.socket, self._home / "scratch", self._home / "state", [server_uid], options
         )
         environment = {**daemon.python_environment(), _MARK: str(self._home)}
         self.daemon.start(command, lambda: self.fits() is not None, env=environment, cwd=self._home)
-        if trouble := self._trouble():
+        trouble = self._trouble()
+        if trouble:
             raise Unavailable(
                 "none of the service's segments can work",
                 f"See {self.daemon.log_file}; `pg-automl up` tries again.",

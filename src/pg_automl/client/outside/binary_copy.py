@@ -30,14 +30,17 @@ def end_copy(connection: psycopg.Connection) -> None:
     """After Ctrl-C just as a COPY begins, psycopg cancels it but leaves the connection in it."""
     pgconn = connection.pgconn
     with contextlib.suppress(psycopg.OperationalError):
-        while not connection.closed and (result := pgconn.get_result()):
+        while not connection.closed:
+            result = pgconn.get_result()
+            if result is None:
+                return
             if result.status == ExecStatus.COPY_IN:
                 pgconn.put_copy_end(b"interrupted")
             while result.status == ExecStatus.COPY_OUT and pgconn.get_copy_data(0)[0] > 0:
                 pass
 
 
-class Stream(Iterator[Row]):
+class CopyOut(Iterator[Row]):
     """A COPY has the connection to itself, so its rest can be set aside in a file."""
 
     def __init__(self, rows: Generator[Row, None, None]) -> None:
@@ -47,7 +50,8 @@ class Stream(Iterator[Row]):
         return next(self._rows)
 
     def set_aside(self) -> None:
-        file, count = tempfile.TemporaryFile(), 0  # noqa: SIM115  (`_read_back` closes it)
+        file = tempfile.TemporaryFile()  # noqa: SIM115  (`_read_back` closes it)
+        count = 0
         for row in self._rows:
             pickle.dump(row, file)
             count += 1

@@ -72,7 +72,9 @@ def _arguments(db: Database, routine: Routine, given: Mapping[str, Any]) -> dict
 
 def _for_row(db: Database, wanted: str, given: Mapping[str, Any]) -> Any:
     level = str(given["level"]) if "level" in given else None
-    model, text, options = given["model_table"], given["input"], given.get("options")
+    model = given["model_table"]
+    text = given["input"]
+    options = given.get("options")
     predictor = RowPredictor(db)
     return json.loads(predictor.answer(wanted, model, text, None, level, None, options) or "[]")
 
@@ -86,7 +88,8 @@ def _run(
     """After a lost connection, go on from the last commit with what is left of the request."""
     model = arguments["model_table"]
     plan = _in_transaction(db, service, lambda: _plan(db, model))
-    given, deadline = arguments["max_seconds"], None
+    given = arguments["max_seconds"]
+    deadline = None
     seconds = plan.get("max_seconds") if given is None else given
 
     def run() -> None:
@@ -107,7 +110,7 @@ def _run(
 
 
 def _plan(db: Database, model_table: str) -> dict[str, Any]:
-    """Empty where there is none, which the handler will explain."""
+    """Return a search's plan. It is empty where there is none, which the handler explains."""
     model = Relation.named(db, model_table)
     summary = locate(db, (successor(db, model) or model).table.sibling("_summary"))
     if summary is None or not Relation(db, summary).has("plan"):

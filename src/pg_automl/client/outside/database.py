@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from pg_automl.client.outside.binary_copy import Stream, copied, end_copy
+from pg_automl.client.outside.binary_copy import CopyOut, copied, end_copy
 from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.client.outside.values import cursor_of, parameter
 from pg_automl.common.errors import NotSupported, Unavailable
@@ -20,9 +20,13 @@ from pg_automl.database.interface import READING_SETTINGS, Database, Row, Table,
 from pg_automl.protocol.connection import Connection
 
 _RECONNECT_SECONDS = 600
+"""It covers a restart or a failover."""
 _MOST_LOSSES = 20
+"""After this many, it may be our own statements that end the connection."""
 _PAUSE_SECONDS = 1.0
+"""Between attempts to connect, so that a starting server is not flooded."""
 _PING_SECONDS = 1.0
+"""It is shorter than any idle timeout that a server or a firewall is likely to have."""
 _SETTINGS = {
     **READING_SETTINGS,
     # A backend reads through a cursor, which is never parallel: so the rows come in the same order.
@@ -60,11 +64,15 @@ class Psycopg(Database):
     Error = psycopg.Error
 
     def __init__(self, link: Link, service: ServiceProcess, starts_service: bool = True) -> None:
-        self._link, self._service, self._starts_service = link, service, starts_service
+        self._link = link
+        self._service = service
+        self._starts_service = starts_service
         self._cursor = cursor_of(link.driver)
-        self._stream: Stream | None = None
+        self._stream: CopyOut | None = None
         self._transaction: Row = {}
-        self._next_ping, self._losses, self._nested = 0.0, 0, False
+        self._next_ping = 0.0
+        self._losses = 0
+        self._nested = False
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -91,7 +99,7 @@ class Psycopg(Database):
         return self.prepare(sql, *map(parameter_type, values))(*values)
 
     def prepare(self, sql: str, *types: str) -> Callable[..., Sequence[Row]]:
-        """Not on the server, where a pooler's next backend would lack it."""
+        """Prepare nothing on the server, where a pooler's next backend would lack it."""
 
         def run(*values: Any) -> Sequence[Row]:
             with self._statement():
@@ -108,7 +116,7 @@ class Psycopg(Database):
                 finally:
                     self._stream = None
 
-        stream = Stream(rows())
+        stream = CopyOut(rows())
         return stream
 
     @contextlib.contextmanager
@@ -171,7 +179,7 @@ class Psycopg(Database):
         if cause and not isinstance(cause, GeneratorExit):  # met while clearing up after Ctrl-C
             raise cause
         self._losses += 1
-        if self._losses > _MOST_LOSSES:  # it may be our own statements that end the connection
+        if self._losses > _MOST_LOSSES:
             raise lost
         vars(self).pop("caller", None)
         self.notify(f"connecting again, for up to {_RECONNECT_SECONDS // 60} minutes")
@@ -181,7 +189,8 @@ class Psycopg(Database):
                 self._link.reconnect()
                 self._cursor = cursor_of(self._link.driver)
                 # A server that has not noticed the loss still holds that transaction's locks.
-                pid, began = self._transaction.get("pid"), self._transaction.get("began", "")
+                pid = self._transaction.get("pid")
+                began = self._transaction.get("began", "")
                 self._execute(_END_BACKEND, pid, began.strip('"') or None)
                 return
             except Unavailable:

@@ -10,37 +10,32 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pg_automl.common.errors import InvalidParameter, Unavailable
+from pg_automl.common.service_options import ServiceOptions, flags
 from pg_automl.protocol.connection import Connection
 
 _POLL_SECONDS = 0.05
+"""It is short beside the seconds that the service takes to start."""
 _STOP_SECONDS = 30
+"""The service gets this long to end its segments before it is killed."""
 _SHOWN_LINES = 15
+"""This much of a log holds the end of a traceback."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Service:
-    """What trains and predicts for the client. The fields are options of `pg-automl serve`."""
+class Service(ServiceOptions):
+    """What trains and predicts for a client: a service that it starts, or one that is running."""
 
-    segments: int | None = None
-    device: str | None = None
-    segments_per_gpu: int | None = None
-    memory_limit: str | None = None
-    scheduler: str | None = None
-    """The address of a Dask cluster to use in place of local segments."""
-    bundle: str | Path | None = None
     scratch: str | Path | None = None
-    allow_module: Sequence[str] = ()
-    allow_pretrained: Sequence[str] = ()
     socket: str | Path | None = None
     """That of a service which is already running on this machine. Then none is started."""
 
     def __post_init__(self) -> None:
-        given = {name for name, _ in self.options()}
+        given = {name for name, value in self.given().items() if value != []}
         local = {"segments", "device", "segments_per_gpu", "memory_limit"}
         clashes = {"socket": given - {"socket"}, "scheduler": given & local}
         for name, others in clashes.items():
@@ -50,14 +45,6 @@ class Service:
                 )
         if "bundle" in given and "scheduler" not in given:
             raise InvalidParameter("bundle holds the credentials for a scheduler, and needs one")
-
-    def options(self) -> list[tuple[str, str]]:
-        return [
-            (name, str(one))
-            for name, value in vars(self).items()
-            for one in (value if isinstance(value, list | tuple) else [value])
-            if one is not None
-        ]
 
 
 class NotStarted(Exception):
@@ -92,24 +79,29 @@ class ServiceProcess:
                 return
             self.stop()
             folder = Path(tempfile.mkdtemp(prefix="pg_automl-"))
-            socket, log = folder / "service.sock", folder / "service.log"
+            socket = folder / "service.sock"
+            log = folder / "service.log"
             places = {"socket": socket, "state": folder, "scratch": folder / "scratch"}
-            options = [*places.items(), *self._service.options()]
             command = [sys.executable, "-P", "-m", "pg_automl.service", "--until-stdin-closes"]
-            command += [f"--{name.replace('_', '-')}={value}" for name, value in options]
+            command += flags(places | self._service.given())
             with log.open("wb") as output:
                 # In a session of its own, so that Ctrl-C ends a call and leaves the segments.
                 process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=output, stderr=output,
-                    start_new_session=True, env=os.environ | {"PYTHONPATH": _import_path()},
-                )  # fmt: skip
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                    env=os.environ | {"PYTHONPATH": _import_path()},
+                )
             self._stop = weakref.finalize(self, _end, process, folder, os.getpid())
             try:
                 _await(socket, process, log)
             except BaseException:
                 self.stop()
                 raise
-            self._socket, self._process = socket, process
+            self._socket = socket
+            self._process = process
 
     def stop(self) -> None:
         self._process = None

@@ -58,7 +58,8 @@ def progress(db: Database) -> list[Row]:
     for search in db.query(_DURABLE_SEARCHES):  # a draft comes before the fit that it replaces
         table = Table(search["nspname"], search["relname"])
         stored, bookkeeping = stored_state(db, table)
-        job, pid = search if search["owner"] else None, search["pid"]
+        job = search if search["owner"] else None
+        pid = search["pid"]
         state, error = jobs.standing(str(stored), bookkeeping, job, bool(pid))
         table = replacing.final_name(table, bookkeeping)
         if stored and state != "finished" and table not in listed_already:

@@ -18,16 +18,26 @@ def automl_drop(db: Database, model_table: str | None, keep_model: bool | None) 
     if not model.has("model_weights", "model_arch") or model.has("model_id"):
         raise WrongType(f'"{model.table.name}" is not the model table of a fit')
     with fits.exclusively(db, model):
-        tables = fits.tables_of(db, model)
         if keep_model:
-            tables = [t for t in tables if t in map(model.table.sibling, fits.SEARCH_STATE)]
-        elif waiting := replacing.successor(db, model):
+            _drop_search_state(db, model)
+            return
+        tables = fits.tables_of(db, model)
+        waiting = replacing.successor(db, model)
+        if waiting:
             fits.hold(db, waiting)
             tables += fits.tables_of(db, waiting)
-        elif earlier := model.has("published_at") and history.table_of(db, model):
+        earlier = history.table_of(db, model) if model.has("published_at") else None
+        if earlier:
             tables.append(earlier)
         fits.drop(db, tables)
-        if tables and keep_model:  # or a later table of such a name would pass for the fit's
-            summary = model.table.sibling("_summary")
-            fits.migrate(db, model)
-            db.query(_FORGET_STATE.format(summary), list(fits.SEARCH_STATE))
+
+
+def _drop_search_state(db: Database, model: Relation) -> None:
+    state = [model.table.sibling(suffix) for suffix in fits.SEARCH_STATE]
+    tables = [table for table in fits.tables_of(db, model) if table in state]
+    if not tables:
+        return
+    fits.drop(db, tables)
+    fits.migrate(db, model)
+    # Or a later table of such a name would pass for the fit's.
+    db.query(_FORGET_STATE.format(model.table.sibling("_summary")), list(fits.SEARCH_STATE))

@@ -73,10 +73,12 @@ def search(
     outputs: Outputs,
     ledger: Ledger,
     max_seconds: float | None,
-    job: jobs.Job | None = None,
+    job: jobs.JobRecord | None = None,
 ) -> State:
     """The caller holds it. A `job` has one budget over all its starts, and ends with it."""
-    model, bookkeeping, started = outputs.model, outputs.bookkeeping, time.monotonic()
+    model = outputs.model
+    bookkeeping = outputs.bookkeeping
+    started = time.monotonic()
     earlier = serial.load(_Progress, bookkeeping.get("progress", {})).seconds
     with db.connect() as connection:
         announce(db, connection, replacing.final_name(model, bookkeeping))
@@ -87,7 +89,8 @@ def search(
         db.update(outputs.summary, values)
         _commit(db)
         Functions.of_model(db, model).send(connection)
-        checkpoints, at_the_start = Checkpoints(db, model), ledger.needed_blobs()
+        checkpoints = Checkpoints(db, model)
+        at_the_start = ledger.needed_blobs()
         checkpoints.upload(connection, at_the_start)
         _, facts = prepare(connection, Snapshot(db, model.sibling("_data")), ledger.plan, None)
         outputs.place(facts)
@@ -96,7 +99,7 @@ def search(
 
         def save(state: State = "running", error: str | None = None) -> None:
             if job and (error or ledger.needed_blobs() - at_the_start):
-                bookkeeping["job"] = serial.dump(jobs.Job(error=error))
+                bookkeeping["job"] = serial.dump(jobs.JobRecord(error=error))
             bookkeeping["abandoned"] = driver.abandoned
             checkpoints.keep(connection, ledger.needed_blobs())
             outputs.save(ledger, state, driver.progress(), connection)

@@ -38,7 +38,7 @@ def automl_fit(db: Database, **arguments: Any) -> list[Row]:
 def search(
     db: Database, given: FitArguments, space: Space | None = None, schedule_table: bool = True
 ) -> Row:
-    """Without a `space`, the service makes one of the grids and the families' defaults."""
+    """Run or plan a search. Without a `space`, the service makes one of grids and defaults."""
     started = time.monotonic()
     db.require_writable("automl_fit")
     functions = Functions(db, given.object_table)
@@ -50,8 +50,11 @@ def search(
     durable = given.run is False or bool(given.background)
     if not durable:
         remind_if_long(db)
-    suffixes = ["_info", "_summary"] + ["_schedule"] * (method == "hyperband" and schedule_table)
-    suffixes += ["_data", "_checkpoint"] * durable
+    suffixes = ["_info", "_summary"]
+    if method == "hyperband" and schedule_table:
+        suffixes.append("_schedule")
+    if durable:
+        suffixes += ["_data", "_checkpoint"]
     outputs = _outputs(db, given, suffixes, durable)
     if given.background:
         jobs.check(db, given.run, outputs)
@@ -59,7 +62,8 @@ def search(
     data = open_source(db, given, architectures)
     named = (given.source_table, given.validation_table, given.signal_table)
     replacing.require_unread(db, outputs, [existing_table(db, text) for text in named if text])
-    source, preparation = data.source, data.preparation
+    source = data.source
+    preparation = data.preparation
     options = replace(
         options, family_search=data.defaults.family_search, keep_models=given.keep_models
     )

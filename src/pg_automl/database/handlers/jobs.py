@@ -28,13 +28,14 @@ def run_job(db: Database, model_table: str | None) -> None:
             return
         outputs, ledger, _ = Outputs.open(db, relation.table)
         jobs.require_own_tables(db, relation, outputs)
-        job = jobs.Job.of(outputs.bookkeeping)
+        job = jobs.JobRecord.of(outputs.bookkeeping)
         known_as = replacing.final_name(outputs.model, outputs.bookkeeping)
         if job.starts < jobs.MOST_STARTS:
             state = durable.search(db, outputs, ledger, ledger.plan.max_seconds, job)
         else:
             last = f"; the last error: {job.error}" if job.error else ""
-            job.error, state = f"it was interrupted {job.starts} times in a row{last}", "failed"
+            job.error = f"it was interrupted {job.starts} times in a row{last}"
+            state = "failed"
             jobs.store(db, outputs.model, outputs.bookkeeping, job, state)
             jobs.unmark(db, outputs.model)
             db.commit()
@@ -56,12 +57,14 @@ def search_state(db: Database, model_table: str | None) -> str:
     """Return the state now. `automl_wait` asks until it is neither queued nor running."""
     relation = Relation.named(db, model_table)
     relation = replacing.successor(db, relation) or relation
-    name, summary = relation.table.name, relation.table.sibling("_summary")
+    name = relation.table.name
+    summary = relation.table.sibling("_summary")
     if fits.bookkeeping_of(db, relation.table) is None:
         raise WrongType(f'"{name}" is not the model table of a search')
     # Each query sees a later moment. In this order, a job that ends meanwhile is never misjudged.
     who = f"SELECT {holder('$1::pg_catalog.oid')}"
-    job, running = jobs.find(db, relation), db.value(who, relation.oid)
+    job = jobs.find(db, relation)
+    running = db.value(who, relation.oid)
     stored, bookkeeping = fits.stored_state(db, relation.table)
     running = bool(running or db.value(who, relation.oid))
     state, _ = jobs.standing(str(stored), bookkeeping, job, running)

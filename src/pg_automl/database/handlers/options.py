@@ -9,6 +9,7 @@ from pg_automl.common.errors import InvalidParameter, shown
 from pg_automl.hyperparameters.parameters import Parameter, Registry, with_defaults
 
 _DEFAULT_LEVEL = 0.9
+"""An interval holds this share of true values, unless the call gives a level."""
 
 
 def _class_name(value: Any) -> str:
@@ -29,7 +30,7 @@ def read_options(options: Any, known: Registry) -> dict[str, Any]:
 
 
 def checked_level(level: Any) -> float:
-    """Of an interval. NaN and the infinities reach a handler as text."""
+    """Check the level of an interval. NaN and the infinities reach a handler as text."""
     if level is None:
         return _DEFAULT_LEVEL
     if isinstance(level, str) or not 0 < level < 1:

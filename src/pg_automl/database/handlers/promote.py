@@ -35,7 +35,8 @@ def automl_promote(
         raise InvalidParameter(f"min_gain must be a finite number, not {shown(min_gain)}")
     metric = None if metric is None else _canonical(metric)
     source = models.model_table(db, model_table)
-    blob, test = models.read_model(db, source, None), Relation.named(db, test_table).table
+    blob = models.read_model(db, source, None)
+    test = Relation.named(db, test_table).table
     serving = publish.serving_table(db, as_table)
     contested = serving if serving and publish.check_successor(db, serving.table, blob) else None
     candidate = _scores(db, source.table, test)
@@ -100,7 +101,8 @@ def _score(scores: Scores, metric: str, test: Table) -> float:
         raise InvalidParameter(
             f"automl_evaluate gives no {shown(metric)} for this model", suggest(metric, known)
         )
-    if (score := scores[metric]) is None:
+    score = scores[metric]
+    if score is None:
         raise BadData(
             f'{metric} has no value on the rows of "{test.name}"',
             "They may be too few, or all of one class. Nothing was published.",

@@ -35,6 +35,7 @@ from pg_automl.protocol.understanding import ExplainRow
 from pg_automl.tasks import task_named
 
 _REMEMBERED = 64
+"""A backend remembers as many models as the service caches."""
 _OPTIONS = {
     "on_unavailable": Parameter(str, "error", choices=("error", "null")),
     "timeout_ms": Parameter(float, low=0),
@@ -61,7 +62,7 @@ _CONTENT = "pg_catalog.sha256(model_weights)"
 
 
 @dataclass
-class _Model:
+class _ModelRow:
     """One row of a model table, as this backend last saw it."""
 
     table: str | None
@@ -78,7 +79,7 @@ class RowPredictor:
         self._db = db
         self._reader = InputReader(db)
         self._locate = db.prepare(_LOCATE, "text")
-        self._models: dict[tuple[Any, ...], _Model] = {}
+        self._models: dict[tuple[Any, ...], _ModelRow] = {}
         self._service = RowService(db)
 
     def answer(
@@ -94,7 +95,8 @@ class RowPredictor:
         """An interval has its level in the place of `target`."""
         given, patience = _options(wanted, options)
         level = checked_level(target and float(target)) if wanted == "interval" else None
-        target, mst_key = given.get("target", target), given.get("mst_key", mst_key)
+        target = given.get("target", target)
+        mst_key = given.get("mst_key", mst_key)
         model, version, statement = self._find(model_table, mst_key)
         if text is None:
             return None
@@ -118,7 +120,7 @@ class RowPredictor:
         return _formatted(wanted, model.signature, reply, target)
 
     def _ask(
-        self, model: _Model, request: Callable[[bytes | None], Request[Reply | None]]
+        self, model: _ModelRow, request: Callable[[bytes | None], Request[Reply | None]]
     ) -> Reply:
         reply = self._service.call(request(None))
         if reply is None:  # the service has restarted, or has made room
@@ -126,8 +128,11 @@ class RowPredictor:
         assert reply is not None
         return reply
 
-    def _explained(self, model: _Model, row: PredictRow, text: str, given: dict[str, Any]) -> str:
-        signature, size = model.signature, given["background_rows"]
+    def _explained(
+        self, model: _ModelRow, row: PredictRow, text: str, given: dict[str, Any]
+    ) -> str:
+        signature = model.signature
+        size = given["background_rows"]
         output = _explained_output(signature, given)
         reply = self._ask(model, lambda blob: ExplainRow(replace(row, blob=blob), output, size))
         values = self._reader.texts(signature, text)
@@ -138,7 +143,7 @@ class RowPredictor:
         )
         return _as_json(("feature", "value", "contribution"), rows)
 
-    def _find(self, name: str | None, mst_key: int | None) -> tuple[_Model, Any, float]:
+    def _find(self, name: str | None, mst_key: int | None) -> tuple[_ModelRow, Any, float]:
         """The model; its version now, or None without exactly one such row; and the statement."""
         found = self._locate(_quoted(name))
         identity, plain, statement = found[0].values() if found else (None, False, 0.0)
@@ -151,20 +156,21 @@ class RowPredictor:
             del self._models[next(iter(self._models))]
         return model, rows[0]["version"] if len(rows) == 1 else None, statement
 
-    def _plan(self, name: str | None, mst_key: int | None, plain: bool) -> _Model:
+    def _plan(self, name: str | None, mst_key: int | None, plain: bool) -> _ModelRow:
         relation = models.model_table(self._db, name)
         query = (
             f"SELECT {_ROW_VERSION if plain else _CONTENT} AS version FROM {relation.table}"
             f" WHERE {models.row_filter(relation, mst_key)} LIMIT 2"
         )
-        return _Model(name, mst_key, self._db.prepare(query))
+        return _ModelRow(name, mst_key, self._db.prepare(query))
 
-    def _read(self, model: _Model) -> bytes:
+    def _read(self, model: _ModelRow) -> bytes:
         return models.read_model(self._db, models.model_table(self._db, model.table), model.mst_key)
 
-    def _send_model(self, model: _Model) -> None:
+    def _send_model(self, model: _ModelRow) -> None:
         cached = self._service.call(CacheModel(self._read(model)))
-        model.digest, model.signature = cached.digest, cached.signature
+        model.digest = cached.digest
+        model.signature = cached.signature
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -174,17 +180,18 @@ def _quoted(name: str | None) -> str:
 
 @functools.lru_cache(_REMEMBERED)
 def _options(wanted: str, text: str | None) -> tuple[dict[str, Any], Patience]:
-    """Also how long to wait before calling it an outage."""
+    """Return the options, and how long to wait before calling it an outage."""
     given = read_options(json.loads(text or "null"), _OPTIONS | _OWN_OPTIONS.get(wanted, {}))
     if wanted != "explain" and given.get("class") is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
-    lenient, milliseconds = given["on_unavailable"] == "null", given["timeout_ms"]
+    lenient = given["on_unavailable"] == "null"
+    milliseconds = given["timeout_ms"]
     timeout = None if milliseconds is None else milliseconds / 1000 or math.inf
     # On an overloaded machine, a false alarm that fails the query costs more than the wait.
     return given, Patience(timeout, silence=3 if lenient else 10)
 
 
-def _check_task(wanted: str, model: _Model) -> None:
+def _check_task(wanted: str, model: _ModelRow) -> None:
     task = task_named(model.signature.task)
     if wanted not in task.row_answers:
         hint = f"Use {task.row_functions or task.function}."
@@ -194,9 +201,10 @@ def _check_task(wanted: str, model: _Model) -> None:
 
 
 def _explained_output(signature: Signature, given: dict[str, Any]) -> int | None:
-    """None stands for the predicted class."""
+    """Return the place of the output to explain. None stands for the predicted class."""
     wrong = ("target",) if signature.labels else ("class", "threshold")
-    if key := next((key for key in wrong if given[key] is not None), None):
+    key = next((key for key in wrong if given[key] is not None), None)
+    if key:
         raise InvalidParameter(f"the option {key} does not suit a model for {signature.task}")
     if not signature.labels:
         return _place_of(given["target"], signature.outputs)
@@ -210,7 +218,8 @@ def _as_json(columns: tuple[str, ...], rows: list[tuple[Any, ...]]) -> str:
 def _formatted(
     wanted: str, signature: Signature, reply: RowPrediction, target: str | None
 ) -> str | None:
-    names, values = signature.outputs, reply.outputs
+    names = signature.outputs
+    values = reply.outputs
     if wanted == "value":
         return repr(values[_place_of(target, names)])
     if reply.bounds:

@@ -14,7 +14,7 @@ from pg_automl.search import schedule
 def hyperband_schedule(
     db: Database, r: int | None, eta: int | None, skip_last: int | None, **table: Any
 ) -> list[Row]:
-    """With `schedule_table`, the rows go into a new table."""
+    """Return the schedule's rows. With `schedule_table`, also write them into a new table."""
     name = table.get("schedule_table")
     if name and name.strip().isdecimal():
         raise InvalidParameter(

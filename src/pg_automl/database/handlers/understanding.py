@@ -37,19 +37,22 @@ def automl_feature_importance(
 ) -> list[Row]:
     given = read_options(options, _SHUFFLING)
     metric = given["metric"] and rankable(metric_named(given["metric"]))
-    if source_table is None and (key := next(iter(sorted({*(options or ())} - {"mst_key"})), None)):
-        raise InvalidParameter(f"the option {key} needs a source_table")
+    about_rows = set(options or ()) - {"mst_key"}
+    if source_table is None and about_rows:
+        raise InvalidParameter(f"the option {min(about_rows)} needs a source_table")
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, given["mst_key"])
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         if source_table is None:
-            reply, kind = connection.call(StoredImportance()), "held-out row"
+            reply = connection.call(StoredImportance())
+            kind = "held-out row"
         else:
             source = Relation.named(db, source_table)
             send_rows(db, connection, opened, source, given["id_col"], _signal(given), model)
             request = ShuffleFeatures(metric, given["repeats"], given["max_rows"])
-            reply, kind = connection.call(request), "row"
+            reply = connection.call(request)
+            kind = "row"
     db.notify(*reply.notices, f"the change in {reply.metric}, on {counted(reply.rows, kind)}")
     return list(map(asdict, reply.features))
 

@@ -46,13 +46,14 @@ def stored_state(db: Database, model: Table) -> tuple[str | None, Row]:
     summary = model.sibling("_summary")
     found = read_if_there(db, f"SELECT state, bookkeeping FROM ONLY {summary} LIMIT 1")
     with contextlib.suppress(Corrupt):
-        if isinstance(bookkeeping := serial.parse("bookkeeping", found.get("bookkeeping")), dict):
+        bookkeeping = serial.parse("bookkeeping", found.get("bookkeeping"))
+        if isinstance(bookkeeping, dict):
             return found.get("state"), bookkeeping
     return found.get("state"), {}
 
 
 def bookkeeping_of(db: Database, model: Table) -> Row | None:
-    """None unless the table is that of a search."""
+    """Return that of its summary, or None unless the table is a search's."""
     summary = locate(db, model.sibling("_summary"))
     if summary is None or not Relation(db, summary).has("bookkeeping"):
         return None

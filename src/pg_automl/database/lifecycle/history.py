@@ -34,7 +34,7 @@ FROM pg_catalog.unnest(ARRAY['SELECT', 'INSERT', 'UPDATE']) needed
 
 
 def table_of(db: Database, serving: Relation) -> Table | None:
-    """Its history, if it has one."""
+    """Return its history, if it has one."""
     found = locate(db, serving.table.sibling("_history"))
     history = Relation(db, found) if found else None
     return found if history and history.has(*_COLUMNS) and history.owner == serving.owner else None
@@ -59,7 +59,8 @@ def keep(db: Database, serving: Relation) -> None:
 
 def restore(db: Database, serving: Relation) -> None:
     """Put back the model that the present one replaced. The caller has locked its row."""
-    name, history = serving.table.name, table_of(db, serving)
+    name = serving.table.name
+    history = table_of(db, serving)
     # By the time, so that a publication that went unrecorded is never passed over.
     found = history and db.query(
         f"SELECT h.version, h.model_weights IS NOT NULL AS whole FROM {history} h"

@@ -17,8 +17,10 @@ from pg_automl.database.names import locate
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables.outputs import Outputs, State
 
-MOST_FAILURES, MOST_STARTS = 3, 10
-"""In a row, with no training committed in between. An outage is a start but not a failure."""
+MOST_FAILURES = 3
+"""A job is given up after this many errors in a row, with no training committed in between."""
+MOST_STARTS = 10
+"""It is also given up after this many starts in a row. An outage is a start but no failure."""
 _OUTAGES = ("08", "40", "53300", "57P")
 _CALLER = """
 SELECT r.rolname, r.rolcanlogin AND EXISTS (
@@ -30,7 +32,7 @@ _JOB = f"SELECT *, owner = SESSION_USER AS own FROM ({jobs.JOBS}) job WHERE oid 
 
 
 @dataclass
-class Job:
+class JobRecord:
     """Kept in the summary's `bookkeeping`."""
 
     starts: int = 0
@@ -38,8 +40,8 @@ class Job:
     error: str | None = None
 
     @staticmethod
-    def of(bookkeeping: Row) -> Job:
-        return serial.load(Job, bookkeeping.get("job", {}))
+    def of(bookkeeping: Row) -> JobRecord:
+        return serial.load(JobRecord, bookkeeping.get("job", {}))
 
 
 def check(db: Database, run: bool | None, outputs: Outputs) -> None:
@@ -58,7 +60,7 @@ def check(db: Database, run: bool | None, outputs: Outputs) -> None:
 
 
 def queue(db: Database, outputs: Outputs) -> None:
-    store(db, outputs.model, outputs.bookkeeping, Job(), "queued")
+    store(db, outputs.model, outputs.bookkeeping, JobRecord(), "queued")
     literal = "SELECT pg_catalog.quote_literal(pg_catalog.concat($1, CURRENT_USER))"
     mark = db.value(literal, jobs.MARK)
     db.query(f"COMMENT ON COLUMN {outputs.summary}.state IS {mark}")
@@ -69,12 +71,12 @@ def queue(db: Database, outputs: Outputs) -> None:
 
 
 def find(db: Database, model: Relation) -> Row | None:
-    """Its row of `JOBS`, if it is a job that has not ended."""
+    """Return its row of `JOBS`, if it is a job that has not ended."""
     return next(iter(db.query(_JOB, model.oid)), None)
 
 
 def is_due(db: Database, model: Relation) -> bool:
-    """For this session. The name that a runner was given may mean another's table by now."""
+    """Tell whether this session is to run it. Its name may mean another's table by now."""
     found = find(db, model)
     return bool(found and found["own"] and not found["obstacle"])
 
@@ -86,7 +88,7 @@ def require_own_tables(db: Database, model: Relation, outputs: Outputs) -> None:
             raise NotPermitted(f'"{table.name}" is not a table of the job\'s owner')
 
 
-def store(db: Database, model: Table, bookkeeping: Row, job: Job, state: State) -> None:
+def store(db: Database, model: Table, bookkeeping: Row, job: JobRecord, state: State) -> None:
     bookkeeping["job"] = serial.dump(job)
     values = {"state": state, "bookkeeping": bookkeeping}
     ended = {"end_training_time": db.now()} if state == "failed" else {}
@@ -107,11 +109,13 @@ def withdraw(db: Database, model: Relation) -> bool:
 
 
 def record_failure(db: Database, model: Table, sqlstate: str, message: str) -> bool:
-    """True if the job has now failed for good."""
+    """Count the error, and tell whether the job has now failed for good."""
     try:
         bookkeeping = fits.bookkeeping_of(db, model) or {}
-        job = Job.of(bookkeeping)
-        job.error, job.failures = message, job.failures + (not sqlstate.startswith(_OUTAGES))
+        job = JobRecord.of(bookkeeping)
+        job.error = message
+        if not sqlstate.startswith(_OUTAGES):
+            job.failures += 1
         over = job.failures >= MOST_FAILURES
         store(db, model, bookkeeping, job, "failed" if over else "queued")
     except (AutomlError, db.Error) as error:  # its summary is damaged, or refuses to be written

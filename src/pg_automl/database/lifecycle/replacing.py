@@ -16,7 +16,8 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.tables import refilling
 from pg_automl.database.tables.outputs import Outputs
 
-DURABLE, PLAIN = "__new", "__tmp"
+DURABLE = "__new"
+PLAIN = "__tmp"
 """What a draft's name ends with. That of a plain fit is never committed."""
 _HAS_RIGHTS_OF = "SELECT pg_catalog.pg_has_role($1::pg_catalog.oid, $2::pg_catalog.oid, 'USAGE')"
 
@@ -37,7 +38,8 @@ def outputs_for(
     for table in own:
         refilling.require_alone(db, Relation(db, table))
     jobs.withdraw(db, earlier)
-    if waiting := successor(db, earlier):
+    waiting = successor(db, earlier)
+    if waiting:
         fits.hold(db, waiting)
         if durable:
             fits.drop(db, fits.tables_of(db, waiting))
@@ -98,7 +100,8 @@ def swap(db: Database, outputs: Outputs) -> None:
     earlier = _earlier(db, model) if locate(db, model) else None
     if earlier and not db.value(_HAS_RIGHTS_OF, draft.owner, earlier.owner):
         raise NotPermitted(f'the owner of "{draft.table.name}" may not replace "{model.name}"')
-    if earlier and (waiting := successor(db, earlier)) and waiting.oid != draft.oid:
+    waiting = successor(db, earlier) if earlier else None
+    if waiting and waiting.oid != draft.oid:
         fits.drop(db, fits.tables_of(db, waiting))
     left = fits.tables_of(db, earlier) if earlier else []
     for source, table in zip(drafts, _tables(model, selection, suffixes), strict=True):

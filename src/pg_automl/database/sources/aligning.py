@@ -8,7 +8,7 @@ from pg_automl.common.layout import Column, Layout
 
 
 def aligned(layout: Layout, trained: Layout) -> Layout:
-    """By name. Ordinary columns are then read as they were in training, whatever their types."""
+    """Match columns by name. Ordinary ones are then read as in training, whatever their types."""
     retyped = not (layout.packed or trained.packed)
     features = _in_order(layout.features, trained.features, retyped)
     targets = _in_order(layout.targets, trained.targets, retyped)

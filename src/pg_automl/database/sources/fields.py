@@ -143,7 +143,7 @@ def seconds(name: str, value: str, own: str, trained: str | None) -> str:
 
 
 def _time(column: Column, attribute: Attribute) -> PackedField:
-    """Of a stream. A date travels as a timestamp's microseconds."""
+    """Return the field of a stream's time. A date travels as a timestamp's microseconds."""
     if column.kind == "time":
         require_kind(attribute, "time_col", ("time",), column.type)
         base = "timestamptz" if column.base == "timestamptz" else "timestamp"
@@ -193,7 +193,7 @@ def _as_it_is(attribute: Attribute, characters: int) -> PackedField:
     """JSON keeps a boolean or a number apart from text, and spells a date in one way."""
     if attribute.kind == "array":
         raise WrongType(f'feature "{attribute.name}" must be text, not {attribute.type}')
-    value = _of(attribute) + "::numeric" * (attribute.base == "money")
+    value = f"{_of(attribute)}::numeric" if attribute.base == "money" else _of(attribute)
     if attribute.kind not in ("boolean", "integer", "number", "time"):
         value = f"pg_catalog.left({value}::pg_catalog.text, {characters})"
     return PackedField((attribute,), "json", value)

@@ -181,7 +181,7 @@ class _Tracer:
         return origins
 
     def _of_query(self, query: Node, outer: list[_Scope]) -> _Origins:
-        """Of a union, these are the origins of its first branch."""
+        """Trace the columns of its result. A union gets the origins of its first branch."""
         tables = query["jointree"]["fromlist"] or []
         joined = len(tables) > 1 or any(table[TYPE] == "JOINEXPR" for table in tables)
         self.joins |= joined or query["hasTargetSRFs"] == "true"

@@ -18,6 +18,7 @@ from pg_automl.database.tables.writer import class_values_column
 from pg_automl.protocol.transfer import Chunk
 
 _CHUNK_BYTES = 4 << 20
+"""A chunk's round trip costs little beside this much, and a backend holds it easily."""
 _VARIABLES = ("independent_varname", "dependent_varname", "dependent_vartype")
 
 
@@ -25,7 +26,9 @@ class PackedTable:
     """A packed table and its summary, checked against each other."""
 
     def __init__(self, db: Database, relation: Relation) -> None:
-        self._db, self._relation, self.name = db, relation, relation.table.name
+        self._db = db
+        self._relation = relation
+        self.name = relation.table.name
         if not _has_buffers(relation):
             raise WrongType(
                 f'"{self.name}" was not packed by training_preprocessor_dl or '
@@ -34,8 +37,10 @@ class PackedTable:
             )
         self._summary = require_columns(
             sibling(db, relation.table, "_summary"),
-            "the summary of a packed table", *_VARIABLES, "normalizing_const",
-        )  # fmt: skip
+            "the summary of a packed table",
+            *_VARIABLES,
+            "normalizing_const",
+        )
         listed = ", ".join(f"{name}::pg_catalog.text[]" for name in _VARIABLES)
         summary = only_row(db, self._summary, f"{listed}, normalizing_const::pg_catalog.float8")
         features, targets, types = (summary[name] or [] for name in _VARIABLES)
@@ -58,7 +63,7 @@ class PackedTable:
         return bool(summary and Relation(db, summary).has(*_VARIABLES))
 
     def query(self, part: str) -> str:
-        """Cuts each buffer into chunks. Stored uncompressed, it is never read whole."""
+        """Return SQL that cuts each buffer into chunks, and so never reads one whole."""
         step = max(_CHUNK_BYTES // sum(self._row_bytes.values()), 1)
         sizes = {c.name: self._row_bytes[c.name] for c in self.layout.slots().values()}
         slices = ", ".join(
@@ -87,13 +92,14 @@ class PackedTable:
                 )
 
     def targets_as(self, trained: Layout) -> tuple[Column, ...]:
-        """Its targets, where an array stands for the trained classes, one-hot and in order."""
+        """Return its targets. An array stands for the trained classes, one-hot and in order."""
         pairs = zip(self.layout.targets, trained.targets, strict=True)
         return tuple(own if own.labels else replace(known, name=own.name) for own, known in pairs)
 
     def _shape(self, name: str) -> tuple[int, ...]:
         require_columns(self._relation, "a packed table", name, f"{name}_shape")
-        data, shape = f"t.{quote(name)}", f"t.{quote(name + '_shape')}"
+        data = f"t.{quote(name)}"
+        shape = f"t.{quote(name + '_shape')}"
         found = self._db.query(
             f"SELECT DISTINCT {shape}[2:]::pg_catalog.int4[] AS shape, {shape}[1] = {self._rows}"
             f" AS aligned, pg_catalog.octet_length({data})::pg_catalog.float8"
@@ -101,7 +107,8 @@ class PackedTable:
         )
         if not found:
             raise BadData(f'packed table "{self.name}" has no rows')
-        sizes, size = found[0]["shape"] or [], found[0]["bytes"]
+        sizes = found[0]["shape"] or []
+        size = found[0]["bytes"]
         whole = sizes and all(type(side) is int and side > 0 for side in sizes)
         if not (whole and len(found) == 1 and found[0]["aligned"]) or (
             size not in (2 * math.prod(sizes), 4 * math.prod(sizes))
@@ -114,7 +121,8 @@ class PackedTable:
         return tuple(sizes)
 
     def _target(self, name: str, kind: str) -> Column:
-        shape, column = self._shape(name), class_values_column(name)
+        shape = self._shape(name)
+        column = class_values_column(name)
         require_columns(self._summary, "the summary of a packed table", column)
         query = f"{quote(column)}::pg_catalog.text[] AS labels"
         with self._db.settings({**STABLE_TEXT, "DateStyle": "ISO"}):
@@ -139,7 +147,8 @@ class PackedRows:
     """A `Source` of packed training rows, and perhaps of validation rows."""
 
     def __init__(self, db: Database, rows: PackedTable, validation: PackedTable | None) -> None:
-        self._db, self._queries = db, [rows.query("rows")]
+        self._db = db
+        self._queries = [rows.query("rows")]
         self.layout = replace(rows.layout, validation=validation is not None)
         if validation:
             validation.match(rows.layout)

@@ -30,6 +30,7 @@ _COLUMN_BYTES = 12 << 10
 _CHUNK_PAGES = 256
 """2 MB of a table."""
 _FEW_COLUMNS = 16
+"""With no more than this, `_CHUNK_PAGES` always hold enough rows for a chunk."""
 _WIDE_PAGES = 2048
 """With more than `_FEW_COLUMNS`, the rows of this many pages are counted at a time."""
 _WIDE_CELLS = 1 << 21
@@ -122,13 +123,15 @@ class TableSource:
             yield Chunk(part, len(waiting), encodings, transposed(waiting, encodings))
 
     def _add_readings(self, signals: Relation, samples: list[Relation]) -> None:
-        readings, id_ = self.layout.readings, self.layout.id
+        readings = self.layout.readings
+        id_ = self.layout.id
         assert readings and id_
         order = signals.attribute(readings.order.name)
         key = key_field(id_, readings.key, signals)
         channels = [signals.attribute(channel.name) for channel in readings.channels]
         fields = [key, order_field(order), *map(number_field, channels)]
-        own, condition = field_of("id", id_, samples[0]), None
+        own = field_of("id", id_, samples[0])
+        condition = None
         if [a.base for a in key.attributes] == [a.base for a in own.attributes]:
             listed = ", ".join(f"s.{quote(a.name)}" for a in own.attributes)
             ids = " UNION ALL ".join(f"SELECT {listed} FROM {t.table} s" for t in samples)
@@ -170,7 +173,7 @@ class TableSource:
 
 
 def _by_page(packed: str, table: Relation, columns: int) -> str:
-    """Needs neither an index nor a sort."""
+    """Return SQL that packs a range of pages at a time, with neither an index nor a sort."""
     pages = (
         f"pg_catalog.pg_relation_size({table.oid}::pg_catalog.oid::pg_catalog.regclass)"
         " / pg_catalog.current_setting('block_size')::int8"

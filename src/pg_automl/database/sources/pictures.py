@@ -8,7 +8,9 @@ from pg_automl.database.interface import Database, quote
 from pg_automl.database.relation import Attribute, Relation
 
 _SAMPLE_ROWS = 1000
+"""If none of this many values is a picture, the column holds something else."""
 _SHOWN_BYTES = 12
+"""Of what is no picture, this much travels, for a message to show how it starts."""
 
 
 def holds_other_bytes(db: Database, table: Relation, attribute: Attribute) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from pg_automl.common.errors import InvalidParameter, WrongType
+from pg_automl.common.errors import InvalidParameter, WrongType, counted
 from pg_automl.common.layout import Column, Layout, Notice, Readings
 from pg_automl.database.interface import Database
 from pg_automl.database.names import display, identifiers
@@ -150,7 +150,7 @@ def find_readings(
         )
     if len(key) != len(id_):
         raise InvalidParameter(
-            f"signal_key has {len(key)} column{'s' * (len(key) > 1)}, and the id has {len(id_)}",
+            f"signal_key has {counted(len(key), 'column')}, and the id has {len(id_)}",
             f"List a column for each of {ids}, in that order.",
         )
     require_kind(order, "signal_order", (*_NUMERIC, "time"), "a number or a time")

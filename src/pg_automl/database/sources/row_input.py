@@ -13,15 +13,19 @@ import re
 from array import array
 from typing import Any
 
-from pg_automl.common.errors import BadData, UndefinedColumn, WrongType, shown
+from pg_automl.common.errors import BadData, UndefinedColumn, WrongType, counted, shown
 from pg_automl.common.layout import Column
 from pg_automl.common.signature import SIGNAL, Feature, Signature
 from pg_automl.database.interface import Database
 from pg_automl.database.sources.fields import seconds
 
 _FLOAT4 = ("float4", "_float4", "vector", "halfvec")
+_LISTED = 30
+"""A message names this many features, which fill a few lines."""
 _SHOWN = 200
+"""An explanation shows this many characters of a value."""
 _FLOAT4_RANGE = 3e38
+"""A larger number would overflow a real."""
 _POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
 _ESCAPED_BYTES = re.compile(r"\\[0-7]{3}")
@@ -57,7 +61,8 @@ class InputReader:
         self, signature: Signature, text: str, input_type: int | None
     ) -> tuple[dict[str, Any], dict[str, list[int]], list[bytes]]:
         """The other features' values; and the arrays' shapes, each with a buffer of float64."""
-        row, types = self._parsed(_loads(text)), {}
+        row = self._parsed(_loads(text))
+        types = {}
         if isinstance(row, list):
             row = _by_position(signature, row)
         elif isinstance(row, dict):
@@ -71,7 +76,8 @@ class InputReader:
         shapes: dict[str, list[int]] = {}
         buffers: list[bytes] = []
         for feature in _given(signature, row):
-            column, value = feature.column, row.get(feature.name)
+            column = feature.column
+            value = row.get(feature.name)
             if column.base == "bytea" and isinstance(value, str) and _ESCAPED_BYTES.match(value):
                 value = "\\x" + self._evaluate("pg_catalog.encode($1::bytea, 'hex')", value)
             if value is None or column.kind == "document":
@@ -91,7 +97,7 @@ class InputReader:
         return values, shapes, buffers
 
     def texts(self, signature: Signature, text: str) -> dict[str, str | None]:
-        """Each value of an input that `read` has taken, as text for a person. Long ones are cut."""
+        """Return each value of an input that `read` has taken, as a short text for a person."""
         row = self._parsed(_loads(text))
         row = _by_position(signature, row) if isinstance(row, list) else row
         texts: dict[str, str | None] = {}
@@ -101,7 +107,9 @@ class InputReader:
                 value = "(an image)"
             elif not isinstance(value, str | None):
                 value = json.dumps(value, ensure_ascii=False)
-            texts[name] = value and value[:_SHOWN] + "..." * (len(value) > _SHOWN)
+            if value and len(value) > _SHOWN:
+                value = value[:_SHOWN] + "..."
+            texts[name] = value
         return texts
 
     def _parsed(self, value: Any) -> Any:
@@ -175,15 +183,16 @@ def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
         return {SIGNAL: values}
     if len(features) == 1 and _is_array(features[0]):
         return {features[0].name: values}
-    if feature := next((f for f in features if f.kind not in _POSITIONAL), None):
+    feature = next((f for f in features if f.kind not in _POSITIONAL), None)
+    if feature:
         raise WrongType(
             f'an array cannot hold the {feature.kind} "{feature.name}" among other features',
             "Pass a row or a JSON object.",
         )
-    if len(values) != (size := sum(feature.size for feature in features)):
+    size = sum(feature.size for feature in features)
+    if len(values) != size:
         raise BadData(
-            f"the array has {len(values)} value{'s' * (len(values) != 1)}, "
-            f"and the model takes {size}",
+            f"the array has {counted(len(values), 'value')}, and the model takes {size}",
             detail=f"They are {_listed(features)}.",
         )
     rest = iter(values)
@@ -194,7 +203,8 @@ def _by_position(signature: Signature, values: list[Any]) -> dict[str, Any]:
 
 
 def _flattened(name: str, value: Any, base: str) -> tuple[list[int], bytes]:
-    shape, level = [], [value]
+    shape = []
+    level = [value]
     while level and isinstance(level[0], list):
         shape.append(len(level[0]))
         if any(not isinstance(part, list) or len(part) != shape[-1] for part in level):
@@ -211,4 +221,6 @@ def _flattened(name: str, value: Any, base: str) -> tuple[list[int], bytes]:
 
 def _listed(features: tuple[Feature, ...]) -> str:
     names = [feature.name for feature in features]
-    return ", ".join(names[:30]) + f" and {len(names) - 30} more" * (len(names) > 30)
+    if len(names) > _LISTED:
+        return f"{', '.join(names[:_LISTED])} and {len(names) - _LISTED} more"
+    return ", ".join(names)

@@ -35,7 +35,10 @@ class Recording:
     """A source that writes each chunk to a new table as it passes. Chunk 0 holds the layout."""
 
     def __init__(self, db: Database, source: Source, how: Preparation, table: Table) -> None:
-        self._db, self._source, self._table, self.layout = db, source, table, source.layout
+        self._db = db
+        self._source = source
+        self._table = table
+        self.layout = source.layout
         db.create(table, _COLUMNS, "pg_automl: the packed data of a durable search")
         header = {"layout": serial.dump(self.layout), "preparation": serial.dump(how)}
         db.insert(table, [{"chunk": 0, "header": header | {"format_version": FORMAT_VERSION}}])
@@ -54,7 +57,8 @@ class Recording:
 
 class Snapshot:
     def __init__(self, db: Database, table: Table) -> None:
-        self._db, self._table = db, table
+        self._db = db
+        self._table = table
         header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
         check_format("packed snapshot", header.get("format_version"))
         self._version: int = header["format_version"]
@@ -63,7 +67,7 @@ class Snapshot:
 
     @staticmethod
     def recognises(db: Database, relation: Relation) -> bool:
-        """By its first row too, since an ordinary table may have the same columns."""
+        """Look at its first row too, since an ordinary table may have the same columns."""
         columns = [(column.name, column.base) for column in relation.attributes.values()]
         if columns != list(zip(_COLUMNS, ("int4", "jsonb", "bytea"), strict=True)):
             return False
@@ -75,7 +79,8 @@ class Snapshot:
         for expected, row in enumerate(self._db.stream(query), start=1):
             if row["chunk"] != expected:
                 raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
-            header, content = self._header(row["header"]), row["content"]
+            header = self._header(row["header"])
+            content = row["content"]
             migrate_chunk(header, content, self._version)
             chunk = serial.load(_ChunkHeader, header)
             # The service makes room for the rows that a chunk claims.

@@ -7,11 +7,14 @@ from pg_automl.database.interface import Database
 
 _LAST = 4_102_444_800
 """The year 2100."""
-_WEEK, _DAY, _QUARTER_HOUR = 604_800, 86_400, 900
+_WEEK = 604_800
+_DAY = 86_400
+_QUARTER_HOUR = 900
+"""A change of offset is found to the week, then to the day, and then to this."""
 
 
 def session_zone(db: Database) -> Zone:
-    """Its name alone would not do: servers, services and clients differ in the rules they know."""
+    """Return its offsets. A name would not do, since machines differ in the rules they know."""
     query = "SELECT 0::pg_catalog.int8 AS at"
     span = _LAST
     for step in (_WEEK, _DAY, _QUARTER_HOUR):

@@ -19,7 +19,9 @@ from pg_automl.protocol.fitting import LoadWeights
 
 WHAT = "an architecture table"
 _MAX_CHARACTERS = 4_000_000
+"""The JSON of a Keras model with the most layers that we allow fits in this."""
 _MAX_NESTING = 64
+"""It leaves room for nested models, and keeps recursion far from Python's limit."""
 
 
 class ArchitectureTable:
@@ -35,7 +37,8 @@ class ArchitectureTable:
         listed = list(listed or ())
         if not listed or not all(type(model_id) is int for model_id in listed):
             raise InvalidParameter(f"model_id_list must list some model ids, not {listed}")
-        for model_id in (ids := list(dict.fromkeys(listed))):
+        ids = list(dict.fromkeys(listed))
+        for model_id in ids:
             self._column(model_id, "1")
         return ids
 
@@ -72,7 +75,8 @@ class ArchitectureTable:
         """`Plan.starting`, for a fit whose data has been prepared."""
         starting = {}
         for architecture in architectures:
-            if blob := self.weights(architecture.model_id):
+            blob = self.weights(architecture.model_id)
+            if blob:
                 loaded = connection.call(LoadWeights(architecture, blob))
                 starting[str(architecture.model_id)] = loaded.name
                 if loaded.differences:
@@ -85,18 +89,21 @@ class ArchitectureTable:
 
     def _column(self, model_id: int | None, expression: str) -> Any:
         query = f"SELECT {expression} AS v FROM {self.table} WHERE model_id = $1::pg_catalog.int4"
-        if rows := self._db.query(query, model_id):
+        rows = self._db.query(query, model_id)
+        if rows:
             return rows[0]["v"]
         raise UndefinedObject(f'"{self.table.name}" has no model_id {model_id}')
 
 
 def _nesting(document: Any) -> int:
-    depth, level = 0, [document]
-    while level := [
-        child
-        for value in level
-        if isinstance(value, dict | list)
-        for child in (value.values() if isinstance(value, dict) else value)
-    ]:
-        depth += 1
+    depth = 0
+    level = [document]
+    while level:
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, dict | list):
+                inner += value.values() if isinstance(value, dict) else value
+        level = inner
+        if level:
+            depth += 1
     return depth

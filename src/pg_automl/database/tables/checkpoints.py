@@ -8,12 +8,14 @@ from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.transfer import GetBlob, PutBlob
 
 _PIECE_BYTES = 16 << 20
+"""A blob is stored in pieces, so that a backend never holds a large one whole."""
 _COLUMNS = {"name": "text", "piece": "integer", "content": "bytea NOT NULL"}
 
 
 class Checkpoints:
     def __init__(self, db: Database, model: Table) -> None:
-        self._db, self._table = db, model.sibling("_checkpoint")
+        self._db = db
+        self._table = model.sibling("_checkpoint")
         self._stored = {row["name"] for row in db.query(f"SELECT DISTINCT name FROM {self._table}")}
 
     @staticmethod
@@ -22,7 +24,8 @@ class Checkpoints:
         db.create(model.sibling("_checkpoint"), _COLUMNS, comment, key=("name", "piece"))
 
     def upload(self, connection: Connection, needed: set[str]) -> None:
-        if missing := needed - self._stored:
+        missing = needed - self._stored
+        if missing:
             raise Corrupt(f'"{self._table.name}" has lost {len(missing)} of its checkpoints')
         for row in self._db.stream(f"SELECT name, content FROM {self._table} ORDER BY name, piece"):
             connection.send(PutBlob(row["name"], row["content"]))
@@ -32,11 +35,13 @@ class Checkpoints:
         stale = list(self._stored - needed)
         self._db.query(f"DELETE FROM {self._table} WHERE name = ANY ($1)", stale)
         for name in sorted(needed - self._stored):
-            piece, size = 0, _PIECE_BYTES
+            piece = 0
+            size = _PIECE_BYTES
             while size == _PIECE_BYTES:
                 content = connection.call(GetBlob(name, piece * size, size))
                 self._db.query(
                     f"INSERT INTO {self._table} VALUES ($1, $2, $3)", name, piece, content
                 )
-                piece, size = piece + 1, len(content)
+                piece = piece + 1
+                size = len(content)
         self._stored = set(needed)

@@ -40,11 +40,13 @@ SCORES = {
         f"{side}_{name}": kind
         for side in ("training", "validation")
         for name, kind in (
-            ("metrics_final", "float8"), ("loss_final", "float8"),
-            ("metrics", "float8[]"), ("loss", "float8[]"),
+            ("metrics_final", "float8"),
+            ("loss_final", "float8"),
+            ("metrics", "float8[]"),
+            ("loss", "float8[]"),
         )
     },
-}  # fmt: skip
+}
 INFO = {
     "mst_key": "integer PRIMARY KEY",
     "model_id": "integer",
@@ -120,11 +122,14 @@ def model_arch(architecture: Architecture) -> dict[str, Any]:
 
 def info_row(ledger: Ledger, trial: Trial, is_best: bool, weight: float) -> Row:
     """The runs of a trial are averaged; the `ledger` column has each one's own record."""
-    config, final, history = trial.config, trial.final(), _history(trial)
+    config = trial.config
+    final = trial.final()
+    history = _history(trial)
     listed = [evaluation for evaluation in history if evaluation.listed]
     metrics = config.compile.get("metrics") or None
     sizes = [run.state.kibibytes or 0 for _, run in ledger.members(trial)]
-    parts, is_ensemble = [part for part, _ in ledger.parts(trial)], trial.kind == "ensemble"
+    parts = [part for part, _ in ledger.parts(trial)]
+    is_ensemble = trial.kind == "ensemble"
     families = dict.fromkeys(ledger.plan.architecture(part.config).family for part in parts)
     row = {
         "mst_key": trial.key,
@@ -165,7 +170,8 @@ def info_row(ledger: Ledger, trial: Trial, is_best: bool, weight: float) -> Row:
 def _history(trial: Trial) -> list[Evaluation]:
     """A halted trial's last score ends it. The ledger's history leaves that out, since a resumed
     search must store what one straight through would."""
-    history, final = _recorded(trial), trial.final()
+    history = _recorded(trial)
+    final = trial.final()
     if trial.kind != "trial" or trial.status == "completed" or not final:
         return history
     if history and final.epoch < history[-1].epoch:  # the best weights were earlier ones

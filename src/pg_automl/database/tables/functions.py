@@ -37,7 +37,7 @@ class Functions:
 
     @staticmethod
     def of_model(db: Database, model: Table) -> Functions:
-        """From the table that a fit's summary names."""
+        """Read them from the table that a fit's summary names."""
         summary = locate(db, model.sibling("_summary"))
         if summary is None or not Relation(db, summary).has("object_table"):
             return Functions(db, None)
@@ -55,7 +55,7 @@ class Functions:
         return CUSTOM + names if isinstance(names, str) and names in self._sources else names
 
     def send(self, connection: Connection) -> None:
-        """Before the data is prepared."""
+        """Define them in the service. Call this before the data is prepared."""
         if self._sources:
             connection.call(DefineFunctions(self._sources))
 

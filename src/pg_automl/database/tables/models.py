@@ -42,7 +42,8 @@ def _whole(db: Database, relation: Relation, blob: bytes) -> bytes:
 
 
 def read_model(db: Database, relation: Relation, mst_key: int | None) -> bytes:
-    name, condition = relation.table.name, row_filter(relation, mst_key)
+    name = relation.table.name
+    condition = row_filter(relation, mst_key)
     found = db.query(f"SELECT model_weights FROM {relation.table} WHERE {condition} LIMIT 2")
     if len(found) > 1:
         raise InvalidParameter(f'"{name}" holds several models', "Choose one with mst_key.")

@@ -38,8 +38,9 @@ def model_of(ledger: Ledger, trial: Trial) -> Assemble:
 
 
 def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:
-    """By key. The winner's features are measured too, once the search has ended."""
-    models, winner = {}, ledger.winner()
+    """Return the models to store, by key. A search that has ended also measures its winner."""
+    models = {}
+    winner = ledger.winner()
     effort = sum(trial.iterations * len(trial.runs) for trial in ledger.of_kind("trial"))
     for trial in ledger.kept():
         parts = [(ledger.trials[ledger.origins(p)[0]], share) for p, share in ledger.parts(trial)]
@@ -50,15 +51,18 @@ def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:
         )
         measured = trial is winner and state in ("stopped", "finished")
         models[trial.key] = replace(
-            model_of(ledger, trial), searched=searched, effort=max(effort, 1) * measured
+            model_of(ledger, trial), searched=searched, effort=max(effort, 1) if measured else 0
         )
     return models
 
 
 class Outputs:
     def __init__(self, db: Database, model: Table, selection: Table) -> None:
-        self._db, self.model, self.selection = db, model, selection
-        self.info, self.summary = model.sibling("_info"), model.sibling("_summary")
+        self._db = db
+        self.model = model
+        self.selection = selection
+        self.info = model.sibling("_info")
+        self.summary = model.sibling("_summary")
         self._writer = TableWriter(db, model)
         self.bookkeeping: Row = {}
         """The suffixes of the fit's tables, where its selection table is, and its progress."""
@@ -68,7 +72,9 @@ class Outputs:
         """What makes each model that is in the model table."""
 
     def create(self, plan: Plan, facts: Prepared, arguments: Row, suffixes: list[str]) -> None:
-        db, writer, policy = self._db, self._writer, policy_type(plan.method)(plan)
+        db = self._db
+        writer = self._writer
+        policy = policy_type(plan.method)(plan)
         writer.create("", definitions.MODEL, "trained models")
         writer.create("_info", definitions.INFO, "one row for each trial")
         db.create(self.selection, definitions.SELECTION)
@@ -131,7 +137,8 @@ class Outputs:
             ledger.changed |= {key for key in (best, self._best) if key is not None}
         shares = ledger.shares()
         ledger.changed |= {key for key, _ in shares.items() ^ self._shares.items()}
-        self._best, self._shares = best, shares
+        self._best = best
+        self._shares = shares
         self._save_trials(ledger)
         self._save_models(ledger, state, connection)
         self._save_selection(ledger, state)
@@ -153,7 +160,8 @@ class Outputs:
 
     def _save_models(self, ledger: Ledger, state: State, connection: Connection) -> None:
         """Weights are the expensive write, so each set is written once."""
-        db, kept = self._db, _kept_models(ledger, state)
+        db = self._db
+        kept = _kept_models(ledger, state)
         stale: list[Any] = [key for key, stored in self._stored.items() if kept.get(key) != stored]
         db.query(f"DELETE FROM {self.model} WHERE mst_key = ANY ($1::int4[])", stale)
         for key in sorted(key for key in kept if self._stored.get(key) != kept[key]):

@@ -50,7 +50,7 @@ def require_alone(db: Database, table: Relation) -> None:
 
 
 def dependants(db: Database, table: Relation) -> dict[str, str]:
-    """By column, something that depends on it, such as a view. "" stands for the whole table."""
+    """Name, for each column, something that depends on it. "" stands for the whole table."""
     return {row["name"]: row["dependant"] for row in db.query(_USED, table.oid)}
 
 
@@ -59,7 +59,8 @@ def retyped(db: Database, table: Relation, new: Relation) -> list[str]:
     old = table.attributes
     names = [n for n, column in new.attributes.items() if n in old and old[n].type != column.type]
     used = dependants(db, table)
-    if name := next((name for name in names if name in used), None):
+    name = next((name for name in names if name in used), None)
+    if name:
         raise WrongType(
             f'column "{name}" of "{table.table.name}" would change from {old[name].type} to '
             f"{new.attributes[name].type}, and something depends on it",
@@ -86,7 +87,7 @@ def refill(db: Database, table: Relation, new: Relation, unwanted: Iterable[str]
 
 
 def empty(db: Database, table: Table) -> None:
-    """Not by TRUNCATE, after which a reader with an older snapshot would find no rows at all."""
+    """Delete its rows. After TRUNCATE, a reader with an older snapshot would find none at all."""
     db.ensure_replica_identity(table)
     db.query(f"DELETE FROM {table}")
 

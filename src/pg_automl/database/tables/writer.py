@@ -17,6 +17,7 @@ from pg_automl.protocol.fitting import Assemble
 from pg_automl.search.plan import Plan, Prepared
 
 _ROWS_AT_ONCE = 200
+"""A trial's row holds its whole history, so one INSERT takes only this many."""
 
 
 def class_values_column(target: str) -> str:
@@ -27,7 +28,8 @@ class TableWriter:
     """Tables are named by their suffix to the model table's name."""
 
     def __init__(self, db: Database, model: Table) -> None:
-        self._db, self.model = db, model
+        self._db = db
+        self.model = model
 
     def create(
         self, suffix: str, columns: Mapping[str, str], about: str, rows: Sequence[Row] = ()
@@ -48,7 +50,8 @@ class TableWriter:
         values: Row,
     ) -> None:
         """A row with a model that the service makes, and `values` in other columns."""
-        table, others = self.model.sibling(suffix), "".join(f", {quote(name)}" for name in values)
+        table = self.model.sibling(suffix)
+        others = "".join(f", {quote(name)}" for name in values)
         self._db.query(
             f"INSERT INTO {table} (model_weights, model_arch{others})"
             f" SELECT $1, $2::pg_catalog.json{others}"
@@ -69,7 +72,8 @@ class TableWriter:
         self, columns: Mapping[str, str], about: str, plan: Plan, prepared: Prepared, values: Row
     ) -> None:
         """`values` add to, or overrule, those that every fit has."""
-        layout, db = plan.layout, self._db
+        layout = plan.layout
+        db = self._db
         channels = layout.readings.channels if layout.readings else ()
         common = {
             "model": display(db, self.model),
@@ -92,5 +96,5 @@ class TableWriter:
 
 
 def targets_with_classes(plan: Plan, prepared: Prepared) -> list[Column]:
-    """And all those of a packed table, whose own summary has a column for each."""
+    """Return the class targets, or all of a packed table, whose summary has a column for each."""
     return [t for t in plan.layout.targets if t.name in prepared.labels or plan.layout.packed]

@@ -42,8 +42,12 @@ def load_model(
         f"INSERT INTO {table} ({', '.join(_COLUMNS)})"
         " SELECT COALESCE(pg_catalog.max(model_id), 0) + 1, $1::pg_catalog.json,"
         f" $2::pg_catalog.bytea, $3, $4, $5 FROM {table}",
-        model_arch, blob, name, description, uuid.uuid4().hex,
-    )  # fmt: skip
+        model_arch,
+        blob,
+        name,
+        description,
+        uuid.uuid4().hex,
+    )
 
 
 def delete_model(db: Database, keras_model_arch_table: str | None, model_id: int | None) -> None:

@@ -58,7 +58,8 @@ def write_stages(writer: TableWriter, ledger: Ledger) -> None:
 
 def write_recent(writer: TableWriter, connection: Connection, ledger: Ledger) -> None:
     trial = (Stages.accepted(ledger) or ledger.leaders(1))[-1]
-    (member,), architecture = model_of(ledger, trial).runs, ledger.plan.architecture(trial.config)
+    (member,) = model_of(ledger, trial).runs
+    architecture = ledger.plan.architecture(trial.config)
     writer.create("_recent", _RECENT, "the last checkpoints of a fit")
     evaluations = list(enumerate(trial.runs[0].history, start=1))
     for place, (key, found) in enumerate(evaluations[-trial.config.fit["keep_checkpoints"] :]):
@@ -70,7 +71,8 @@ def write_recent(writer: TableWriter, connection: Connection, ledger: Ledger) ->
 
 def _attempt(ledger: Ledger, policy: Stages, trial: Trial) -> Row:
     assert trial.s is not None
-    (run,), final = trial.runs, trial.final()
+    (run,) = trial.runs
+    final = trial.final()
     parent = ledger.trials[trial.parents[0]] if trial.parents else None
     before = parent and parent.final()
     converged = run.state.outcome == "stopped"

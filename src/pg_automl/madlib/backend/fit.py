@@ -28,7 +28,7 @@ from pg_automl.madlib.backend import extras
 from pg_automl.madlib.backend.configs import parse_config, require_loss_and_optimizer
 from pg_automl.madlib.backend.results import Results, names_as_typed
 from pg_automl.madlib.backend.selection import Choice, SelectionTable
-from pg_automl.madlib.backend.warm_start import EarlierFit
+from pg_automl.madlib.backend.warm_start import WarmStart
 from pg_automl.protocol.connection import Connection
 from pg_automl.search.budget import Budget
 from pg_automl.search.ledger import Ledger
@@ -102,7 +102,7 @@ def _fit(
     remind_if_long(db)
     several = selection is not None
     given, choices = _checked(db, given, choices, several)
-    earlier = EarlierFit(db, given.model, several) if given.warm_start else None
+    earlier = WarmStart(db, given.model, several) if given.warm_start else None
     suffixes = ["_summary", "_info"] if several else ["_summary"]
     model = earlier.model if earlier else new_table(db, given.model, suffixes)
     added = [] if several else extras.suffixes(choices[0].config)
@@ -154,7 +154,8 @@ def _checked(
         refuse_single_model_keys(choice.config.fit)
     fixed = _model_params(given.model_params_grid)
     choices = [replace(c, config=replace(c.config, model=c.config.model | fixed)) for c in choices]
-    if families := [choice.config.family for choice in choices if choice.config.family]:
+    families = [choice.config.family for choice in choices if choice.config.family]
+    if families:
         given = replace(given, family=", ".join(dict.fromkeys(families)))
     return given, choices
 
@@ -164,7 +165,7 @@ def _planned(
     connection: Connection,
     given: _Arguments,
     choices: list[Choice],
-    earlier: EarlierFit | None,
+    earlier: WarmStart | None,
     staged: bool,
 ) -> tuple[Ledger, Prepared]:
     """Prepare the data, and enter a trial for each choice."""
@@ -197,7 +198,8 @@ def _planned(
             connection, [a for a in architectures if a.model_id in fresh]
         )
         plan = replace(plan, starting=starting)
-    ledger, iterations = Ledger(plan), plan.search["num_iterations"]
+    ledger = Ledger(plan)
+    iterations = plan.search["num_iterations"]
     for choice in choices:
         trial = Trial(choice.key, choice.config, 0, iterations, initial=initial[choice.key])
         ledger.add(Stages(plan).first(trial.initial) if staged else trial)
@@ -231,7 +233,8 @@ def _architectures(
 
 def _model_params(grid: str | None) -> dict[str, Any]:
     values = parse_grid("model_params_grid", grid)
-    if empty := [key for key, value in values.items() if value == []]:
+    empty = [key for key, value in values.items() if value == []]
+    if empty:
         raise InvalidParameter(f"{empty[0]} has no choices")
     return {
         key: value[0] if isinstance(value, list) and len(value) == 1 else value

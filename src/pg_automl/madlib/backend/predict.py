@@ -41,7 +41,8 @@ def madlib_keras_evaluate(
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, mst_key)
     packed = PackedTable(db, Relation.named(db, test_table))
-    output, functions = new_table(db, output_table), Functions.of_model(db, model.table)
+    output = new_table(db, output_table)
+    functions = Functions.of_model(db, model.table)
     compiled = _compiled_with(db, model, mst_key)
     wanted = list(map(metric_named, functions.marked(compiled["metrics_type"] or [])))[:1]
     with db.connect() as connection:
@@ -94,7 +95,8 @@ def madlib_keras_predict_byom(
     **arguments: Any,
 ) -> None:
     library = ArchitectureTable(db, model_arch_table)
-    architecture, blob = library.architecture(model_id), library.weights(model_id)
+    architecture = library.architecture(model_id)
+    blob = library.weights(model_id)
     if blob is None:
         raise WrongState(f'model_id {model_id} of "{library.table.name}" has no weights')
     if architecture.family != KERAS:
@@ -127,7 +129,8 @@ class _PredictArguments:
 class _Prediction:
     def __init__(self, db: Database, given: _PredictArguments) -> None:
         db.require_writable("a prediction")
-        self._db, self._use_gpus = db, bool(given.use_gpus)
+        self._db = db
+        self._use_gpus = bool(given.use_gpus)
         self._source = Relation.named(db, given.test_table)
         if PackedTable.recognises(db, self._source):
             raise WrongType(

@@ -24,6 +24,7 @@ from pg_automl.madlib.requests import NextBuffer, Pack, Survey
 from pg_automl.protocol.connection import Connection
 
 _BUFFER_VALUES = 75_000_000
+"""300 MB of float32, which pg_dump can still write as hex within 1 GB."""
 _TEXTS = ("text", "varchar", "bpchar", "name")
 
 
@@ -74,7 +75,7 @@ def validation_preprocessor_dl(
 
 
 def divisor_of(normalizing_const: Any) -> float:
-    """As a real, which is how summaries keep it."""
+    """Check it, and round it to a real, which is how summaries keep it."""
     value = Parameter(float, 1.0, high=1e38).check("normalizing_const", normalizing_const)
     if value < 1e-37:
         raise InvalidParameter(f"normalizing_const must be above 0, not {value}")
@@ -99,7 +100,9 @@ def _forms(layout: Layout) -> str:
 class _Packer:
     def __init__(self, db: Database, given: _PackArguments) -> None:
         db.require_writable("a preprocessor")
-        self._db, self._given, self._rows = db, given, 0
+        self._db = db
+        self._given = given
+        self._rows = 0
         self._source = Relation.named(db, given.source_table)
         self._output = new_table(db, given.output_table, ["_summary"])
         self._buffer_size = Parameter(int, low=1).check("buffer_size", given.buffer_size)
@@ -131,7 +134,8 @@ class _Packer:
     def survey(self, connection: Connection) -> Layout:
         """Send the rows, and learn each column's shape or classes."""
         packing.send(connection, packing.TableSource(self._db, self.layout, self._source))
-        reply, count = connection.call(Survey()), len(self.layout.features)
+        reply = connection.call(Survey())
+        count = len(self.layout.features)
         self._rows = reply.rows
         found = tuple(
             replace(column, shape=seen.shape, labels=seen.labels)
@@ -140,7 +144,7 @@ class _Packer:
         return Layout(found[:count], found[count:])
 
     def classes(self, target: Column, count: int | None) -> Column:
-        """With its classes in their type's order, NULL first, and padded to `count`."""
+        """Return the target with its classes in their type's order, NULL first, and padded."""
         if not target.labels:
             return target
         labels = list(target.labels)
@@ -159,7 +163,8 @@ class _Packer:
         return replace(target, shape=(count,), labels=(*labels, *[None] * (count - len(labels))))
 
     def write(self, connection: Connection, layout: Layout, seed: int | None) -> None:
-        db, columns = self._db, list(layout.slots().values())
+        db = self._db
+        columns = list(layout.slots().values())
         values = sum(math.prod(feature.shape) for feature in layout.features)
         largest = min(self._rows, self._buffer_size or math.ceil(_BUFFER_VALUES / values))
         size = math.ceil(self._rows / math.ceil(self._rows / largest))
@@ -167,18 +172,22 @@ class _Packer:
         labels = [() if own.kind == "array" else target.labels for own, target in pairs]
         connection.call(Pack(labels, layout.divisor or 1.0, size, seed))
         db.create(self._output, self._columns, "pg_automl: packed rows")
-        casts = ("::pg_catalog.int4[]" * (kind == "integer[]") for kind in self._columns.values())
-        places = ", ".join(f"${number}{cast}" for number, cast in enumerate(casts, start=1))
+        places = ", ".join(
+            f"${number}::{kind}" for number, kind in enumerate(self._columns.values(), start=1)
+        )
         buffer_id = 0
-        while (buffer := connection.call(NextBuffer())).rows:
+        buffer = connection.call(NextBuffer())
+        while buffer.rows:
             shapes = [[buffer.rows, *column.shape] for column in columns]
             insert = f"INSERT INTO {self._output} VALUES ({places})"
             db.query(insert, *buffer.columns, *shapes, buffer_id)
             buffer_id += 1
+            buffer = connection.call(NextBuffer())
         self._summarise(layout, size)
 
     def _summarise(self, layout: Layout, size: int) -> None:
-        writer, targets = TableWriter(self._db, self._output), layout.targets
+        writer = TableWriter(self._db, self._output)
+        targets = layout.targets
         source = name_to_remember(self._db, self._given.source_table, self._output)
         rules = "text" if isinstance(self._rules, str) else "integer[]"
         class_columns = zip(writer.class_columns(targets).items(), targets, strict=True)
@@ -208,6 +217,7 @@ def _distribution(db: Database, rules: str | None) -> str | list[int]:
     dbids = [row["dbid"] for row in db.query(f"SELECT dbid::pg_catalog.int4 FROM {table.table}")]
     if len(set(dbids)) < len(dbids):
         raise InvalidParameter(f"distribution_rules table '{rules}' has a duplicate dbid")
-    if bad := [dbid for dbid in dbids or [None] if dbid is None or dbid < 1]:
+    bad = [dbid for dbid in dbids or [None] if dbid is None or dbid < 1]
+    if bad:
         raise InvalidParameter(f"distribution_rules table '{rules}' has the unknown dbid {bad[0]}")
     return sorted(dbids)

@@ -73,7 +73,8 @@ class Results:
         self._summarise(_ONE | self._class_columns() | _OWN | _ONE_OWN, record | info)
 
     def write_several(self, choices: list[Choice], record: Row) -> None:
-        kept, info = self.ledger.kept(), self._info(choices)
+        kept = self.ledger.kept()
+        info = self._info(choices)
         self.writer.create("", _MODELS, "trained models")
         for trial in sorted(kept, key=lambda trial: trial.key):
             values = {"mst_key": trial.key, "__dist_key__": 0, "is_best": trial is kept[0]}
@@ -86,15 +87,20 @@ class Results:
     def _info(self, choices: list[Choice]) -> list[Row]:
         """The parameter strings stay as they were given. A stopped fit may lack some trials."""
         winner = self.ledger.winner()
-        return [
-            definitions.info_row(self.ledger, trial, trial is winner, float(trial is winner))
-            | {"compile_params": choice.compile_params, "fit_params": choice.fit_params}
-            for choice in choices
-            if (trial := self.ledger.trials.get(choice.key))
-        ]
+        rows = []
+        for choice in choices:
+            trial = self.ledger.trials.get(choice.key)
+            if trial:
+                row = definitions.info_row(
+                    self.ledger, trial, trial is winner, float(trial is winner)
+                )
+                given = {"compile_params": choice.compile_params, "fit_params": choice.fit_params}
+                rows.append(row | given)
+        return rows
 
     def _add_model(self, trial: Trial, values: Row) -> None:
-        model, plan = model_of(self.ledger, trial), self.ledger.plan
+        model = model_of(self.ledger, trial)
+        plan = self.ledger.plan
         self.writer.add_model("", self.connection, model, plan.architecture(trial.config), values)
 
     def _class_columns(self) -> dict[str, str]:

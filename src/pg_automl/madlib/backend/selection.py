@@ -64,7 +64,8 @@ def generate_model_configs(
     **search: Any,
 ) -> None:
     db.require_writable("generate_model_configs")
-    library, functions = ArchitectureTable(db, model_arch_table), Functions(db, object_table)
+    library = ArchitectureTable(db, model_arch_table)
+    functions = Functions(db, object_table)
     space = parse_space(library.ids(model_id_list), compile_params_grid, fit_params_grid, functions)
     trust.uses_callbacks(db, space)
     table = output_table(db, model_selection_table)
@@ -105,7 +106,8 @@ def load_model_selection_table(
 
 class SelectionTable:
     def __init__(self, db: Database, relation: Relation) -> None:
-        self._db, self._relation = db, require_columns(relation, _WHAT, *_COLUMNS)
+        self._db = db
+        self._relation = require_columns(relation, _WHAT, *_COLUMNS)
         self._summary = require_columns(
             sibling(db, relation.table, "_summary"),
             f"the summary of {_WHAT}",
@@ -176,7 +178,8 @@ def _generate(
         raise InvalidParameter(f"search_type must be 'grid' or 'random', not {shown(search_type)}")
     if (num_configs, random_state) != (None, None):
         raise InvalidParameter("num_configs and random_state are for search_type 'random'")
-    if ranges := [d.name for arm in space.arms for d in arm.dimensions if d.scale]:
+    ranges = [d.name for arm in space.arms for d in arm.dimensions if d.scale]
+    if ranges:
         raise InvalidParameter(
             f"a grid search cannot take the range of {ranges[0]}",
             "List its values, or pass search_type => 'random'.",
@@ -198,7 +201,8 @@ def _strings(what: str, values: list[str] | None) -> list[str]:
 
 def _create_missing(db: Database, table: Table, library: str | None, functions: Functions) -> None:
     """Scripts drop either the table or its summary, and expect it to be made again."""
-    writer, summary = TableWriter(db, table), table.sibling("_summary")
+    writer = TableWriter(db, table)
+    summary = table.sibling("_summary")
     if not locate(db, table):
         require_new(db, [table])
         writer.create("", _COLUMNS, "configurations to train")

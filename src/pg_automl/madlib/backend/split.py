@@ -23,7 +23,8 @@ def train_test_split(
     separate_output_tables: bool | None,
 ) -> None:
     db.require_writable("train_test_split")
-    source, output = Relation.named(db, source_table), names.output_table(db, output_table)
+    source = Relation.named(db, source_table)
+    output = names.output_table(db, output_table)
     tables = (
         [output.sibling("_train"), output.sibling("_test")] if separate_output_tables else [output]
     )
@@ -39,7 +40,8 @@ def train_test_split(
         raise InvalidParameter(
             'the source already has a column "split"', "Leave it out with target_cols."
         )
-    columns, keys = ", ".join(kept), ", ".join(quote(column.name) for column in groups) or "1 = 1"
+    columns = ", ".join(kept)
+    keys = ", ".join(quote(column.name) for column in groups) or "1 = 1"
     numbered = f"""
         SELECT {columns}, pg_catalog.dense_rank() OVER (ORDER BY {keys}) AS "$group",
             pg_catalog.row_number() OVER (PARTITION BY {keys} ORDER BY "$order") AS "$place",
@@ -74,7 +76,8 @@ def train_test_split(
 
 def _shares(train: float | None, test: float | None, with_replacement: bool) -> tuple[float, float]:
     """The training share, and that of both sides together."""
-    first, second = _SHARE.check("train_proportion", train), _SHARE.check("test_proportion", test)
+    first = _SHARE.check("train_proportion", train)
+    second = _SHARE.check("test_proportion", test)
     if not first:
         raise InvalidParameter(f"train_proportion must be above 0, not {train}")
     total = 1.0 if second is None else round(first + second, 12)

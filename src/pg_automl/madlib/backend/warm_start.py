@@ -19,11 +19,13 @@ from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import AdoptEncoder, LoadWeights
 
 
-class EarlierFit:
+class WarmStart:
     def __init__(self, db: Database, name: str | None, several: bool) -> None:
         table_parts(name, "output")
         relation = models.model_table(db, name)
-        self._db, self.model, self._several = db, relation.table, several
+        self._db = db
+        self.model = relation.table
+        self._several = several
         if relation.has("mst_key") != several:
             wanted = "several models" if several else "a single model"
             raise WrongType(
@@ -54,7 +56,7 @@ class EarlierFit:
         if _frozen_or_not(json.loads(found[0]["model_arch"] or "null")) != _frozen_or_not(
             definitions.model_arch(architecture)
         ):
-            row = f"mst_key {key} of " * self._several
+            row = f"mst_key {key} of " if self._several else ""
             raise InvalidParameter(
                 f'the weights in {row}"{self.model.name}" belong to another architecture',
                 "To transfer weights between architectures of one shape, give them to load_model.",
