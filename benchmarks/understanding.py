@@ -33,13 +33,15 @@ ONE_SMALL_MODEL = {
 
 def intervals(sandbox: Sandbox, db: psycopg.Connection, options: argparse.Namespace) -> None:
     print(f"\n{LEVEL:.0%} intervals, max_seconds => {options.max_seconds:g}")
-    print("goal: 87% to 93% where rows are exchangeable; none where the test rows are later")
+    print("goal: 87% to 93% where rows are exchangeable; at least 85% where they are later")
     for data in (data for data in tables(options) if not data.classifies):
         splits = {"random": data.split()}
         if data.meta["protocol"].startswith("By time"):
             splits = {"random": at_random(data, 0.25, options.seed), "later": data.split()}
+            splits["time_col"] = splits["later"]
         for name, split in splits.items():
-            ours.run(sandbox, data, split, Settings(options.seed, options.max_seconds, {}))
+            told = {"time_col": data.meta["date_columns"][0]} if name == "time_col" else {}
+            ours.run(sandbox, data, split, Settings(options.seed, options.max_seconds, told))
             db.execute("SELECT automl_predict('model', 'test', 'ranges', level => %s)", [LEVEL])
             low, high = (f'r."{data.target}_{end}"' for end in ("lower", "upper"))
             ((covered, width, rows),) = db.execute(
@@ -49,7 +51,7 @@ def intervals(sandbox: Sandbox, db: psycopg.Connection, options: argparse.Namesp
             db.execute("DROP TABLE ranges")
             flagged = ", ".join(drifted(db)[0]) or "nothing"
             print(
-                f"  {data.name:16}{name:8}{covered:6.1%} of {rows:5,} rows, mean width {width:.4g};"
+                f"  {data.name:16}{name:9}{covered:6.1%} of {rows:5,} rows, mean width {width:.4g};"
                 f" drift in {flagged}",
                 flush=True,
             )

@@ -75,7 +75,7 @@ def test_the_margin_is_the_conformal_rank_of_the_errors():
 def test_every_route_widens_by_features_and_by_date(known):
     """The spread depends on `kind`, which the prediction ignores; and the level rises by day."""
     known.execute(
-        """CREATE TEMP VIEW days AS SELECT id, kind, a, date '2020-01-01' + id / 4 AS day,
+        """CREATE TEMP VIEW days AS SELECT id, kind, a, date '2020-01-01' + id / 12 AS day,
             a + id / 500.0 + error * CASE kind WHEN 'x' THEN 2 ELSE 0.2 END AS y FROM future;
         CREATE TEMP VIEW early AS SELECT * FROM days WHERE id <= 1600 AND id % 4 > 0"""
     )

@@ -10,8 +10,13 @@ from xml.etree.ElementTree import Element
 from pg_automl.client.report.markup import label, svg, tag
 from pg_automl.client.wording import brief
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 48, 14, 20, 38
+_LEFT = 48
+_RIGHT = 14
+_TOP = 20
+_BOTTOM = 38
+"""These four are the pixels around a plot, which hold its ticks and titles."""
 _MARGIN = 0.05
+"""Of an axis' range, so that no mark lies on the frame."""
 Points = Sequence[tuple[float, float]]
 
 
@@ -26,7 +31,8 @@ class ChartAxis:
 
     @staticmethod
     def around(title: str, values: Sequence[float], log: bool = False) -> ChartAxis:
-        low, high = min(values), max(values)
+        low = min(values)
+        high = max(values)
         if log and 0 < low < high:
             margin = (high / low) ** _MARGIN
             return ChartAxis(title, low / margin, high * margin, True)
@@ -64,10 +70,13 @@ class ChartAxis:
 
 class Plot:
     def __init__(self, x: ChartAxis, y: ChartAxis, width: int, height: int) -> None:
-        self.x, self.y, self._size = x, y, (width, height)
+        self.x = x
+        self.y = y
+        self._size = (width, height)
         self._y_ticks = y.ticks((height - _TOP - _BOTTOM) // 28)
         self._left = max([_LEFT, *(14 + 6 * len(text) for _, text in self._y_ticks)])
-        self._width, self._height = width - self._left - _RIGHT, height - _TOP - _BOTTOM
+        self._width = width - self._left - _RIGHT
+        self._height = height - _TOP - _BOTTOM
         # An inner svg clips what strays outside the axes.
         self._area = tag("svg", x=self._left, y=_TOP, width=self._width, height=self._height)
 
@@ -79,14 +88,17 @@ class Plot:
         self._area.append(tag(f"polygon.{kind}", tag("title", tip), points=outline))
 
     def dot(self, kind: str, x: float, y: float, tip: str, radius: float = 3.0) -> None:
-        """One that lies above or below the axes is drawn hollow, at their edge."""
+        """A dot that lies above or below the axes is drawn hollow, at their edge."""
         across, down = self._place(x, y)
         if not 0 <= down <= self._height:
-            kind, down = f"{kind}.beyond", min(max(down, radius), self._height - radius)
+            kind = f"{kind}.beyond"
+            down = min(max(down, radius), self._height - radius)
         self._area.append(tag(f"circle.{kind}", tag("title", tip), cx=across, cy=down, r=radius))
 
     def drawn(self) -> Element:
-        left, right, bottom = self._left, self._left + self._width, _TOP + self._height
+        left = self._left
+        right = self._left + self._width
+        bottom = _TOP + self._height
         parts = [label("title", self.y.title, 2, 11, 44)]
         for value, text in self._y_ticks:
             y = bottom - self.y.share(value) * self._height

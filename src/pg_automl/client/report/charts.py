@@ -20,28 +20,38 @@ InfoRow = Mapping[str, Any]
 """A row of `_info`, with the `role` that colours it: winner, completed, pruned or failed."""
 
 _LAYERS = ("failed", "pruned", "completed", "winner")
-_MOST_CHOICES, _BAR_CHARACTERS = 6, 28
+"""In the order of drawing, so that the winner lies on top."""
+_MOST_CHOICES = 6
+"""A number with more values than fit as labels gets a continuous axis."""
+_BAR_CHARACTERS = 28
+"""A longer name would leave its bar no room."""
 _GOLDEN = 0.618
+"""Multiples of the golden ratio spread dots evenly, and alike on every run."""
 
 
 def brackets(trials: Sequence[InfoRow], rounds: Sequence[int], objective: str) -> Element:
-    """A lane for each trial, as long as it was promoted. `rounds` has each diagonal's length."""
-    width, left, gap = 1040, 84, 6
+    """Draw a lane for each trial, as far as it went. `rounds` has each diagonal's length."""
+    width = 1040
+    left = 84
+    gap = 6
     column = (width - left) / len(rounds)
     ends = list(itertools.accumulate(rounds))
     parts = [
         label("title", f"round {d + 1}: {counted(length, 'iteration')}", left + d * column, 12)
         for d, length in enumerate(rounds)
     ]
-    top, first = 38.0, max(trial["s"] for trial in trials)
+    top = 38.0
+    first = max(trial["s"] for trial in trials)
     for s in sorted({trial["s"] for trial in trials}, reverse=True):
         members = [trial for trial in trials if trial["s"] == s]  # best first
         members.sort(key=lambda trial: -(trial["i"] or 0))
-        lane, start = min(8.0, 130 / len(members)), first - s
+        lane = min(8.0, 130 / len(members))
+        start = first - s
         parts.append(label("title", f"bracket {s}", 0, top + 8))
         for i in range(min(max(trial["i"] or 0 for trial in members) + 1, len(rounds) - start)):
             entrants = [trial for trial in members if (trial["i"] or 0) >= i]
-            x, trained = left + (start + i) * column, ends[start + i] - sum(rounds[:start])
+            x = left + (start + i) * column
+            trained = ends[start + i] - sum(rounds[:start])
             parts.append(label("start", counted(len(entrants), "trial"), x, top - 5))
             for place, trial in enumerate(entrants):
                 promoted = (trial["i"] or 0) > i and trial["role"] != "winner"
@@ -76,7 +86,8 @@ def against_parameter(trials: Sequence[InfoRow], name: str, scores: ChartAxis) -
     if numeric and len(set(values)) > _MOST_CHOICES:
         # Values drawn evenly in their logarithm crowd the low end of a linear axis.
         log = min(values) > 0 and statistics.median(values) < 0.4 * (min(values) + max(values))
-        axis, places = ChartAxis.around(name, values, log and max(values) > 5 * min(values)), values
+        axis = ChartAxis.around(name, values, log and max(values) > 5 * min(values))
+        places = values
     else:
         texts = [brief(value, 3) for value in values]
         names = sorted(set(texts), key=lambda text: values[texts.index(text)] if numeric else text)
@@ -92,9 +103,10 @@ def against_parameter(trials: Sequence[InfoRow], name: str, scores: ChartAxis) -
 
 
 def score_axis(objective: str, scores: Sequence[float]) -> ChartAxis:
-    """From the best score to the worst that is not so far off as to flatten the rest."""
+    """Span from the best score to the worst that is not so far off as to flatten the rest."""
     ordered = sorted(scores, key=lambda score: direction(objective) * score)
-    best, typical = ordered[0], ordered[(len(ordered) - 1) * 3 // 4]
+    best = ordered[0]
+    typical = ordered[(len(ordered) - 1) * 3 // 4]
     if direction(objective) > 0 and 0 < best < typical / 5:
         return ChartAxis.around(objective, [s for s in ordered if s <= 10 * typical], log=True)
     near = [s for s in ordered if typical == best or abs(s - best) <= 3 * abs(typical - best)]
@@ -107,11 +119,14 @@ def bars(
     written: Callable[[float], str] = "{:.0%}".format,
 ) -> Element:
     longest = min(max(len(name) for name, _ in shares), _BAR_CHARACTERS)
-    left, step = 14 + round(7.2 * longest), 26
+    left = 14 + round(7.2 * longest)
+    step = 26
     length = 360 - left
-    most, parts = max(0, *(share for _, share in shares)) or 1, []
+    most = max(0, *(share for _, share in shares)) or 1
+    parts = []
     for index, (name, share) in enumerate(shares):
-        y, width = 6 + index * step, max(length * share / most, 1.0)
+        y = 6 + index * step
+        width = max(length * share / most, 1.0)
         parts.append(label("title.end", name, left - 10, y + 13, _BAR_CHARACTERS))
         parts.append(tag("rect.completed", x=left, y=y, width=width, height=18, rx=2))
         parts.append(label("start", written(share), left + width + 6, y + 13))
@@ -119,11 +134,12 @@ def bars(
 
 
 def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Element:
-    """Shaded by each actual class's share, so that a rare class shows as well as a common one."""
+    """Shade by each actual class's share, so that a rare class shows as well as a common one."""
     cell = min(76, max(290 // len(classes), 26))
     longest = min(max(map(len, classes)), 18)
     slanted = longest * 6.5 > cell
-    left, top = 34 + 7 * longest, 34 + (5 * longest if slanted else 8)
+    left = 34 + 7 * longest
+    top = 34 + (5 * longest if slanted else 8)
     side = cell * len(classes)
     middle = top + side / 2
     parts = [
@@ -131,12 +147,15 @@ def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Elem
         label("title.middle", "actual", 11, middle, transform=f"rotate(-90 11 {middle})"),
     ]
     for row, (name, line) in enumerate(zip(classes, counts, strict=True)):
-        along, y = left + (row + 0.5) * cell, top + row * cell
+        along = left + (row + 0.5) * cell
+        y = top + row * cell
         slant = {"transform": f"rotate(-45 {along} {top - 6})"} if slanted else {}
         parts.append(label("start" if slanted else "middle", name, along, top - 6, 18, **slant))
         parts.append(label("end", name, left - 7, y + cell / 2 + 4, 18))
         for column, count in enumerate(line):
-            share, x, text = count / (sum(line) or 1), left + column * cell, brief(float(count), 3)
+            share = count / (sum(line) or 1)
+            x = left + column * cell
+            text = brief(float(count), 3)
             tip = tag("title", f"{name}, predicted as {classes[column]}: {text} ({share:.0%})")
             kind = "blank" if not count else "completed" if row == column else "failed"
             shade = f"{0.14 + 0.86 * share:.2f}" if count else 1
@@ -150,7 +169,8 @@ def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Elem
 
 def predicted_against_actual(name: str, pairs: Sequence[tuple[float, float]]) -> Element:
     values = [value for pair in pairs for value in pair]
-    x, y = ChartAxis.around(f"actual {name}", values), ChartAxis.around(f"predicted {name}", values)
+    x = ChartAxis.around(f"actual {name}", values)
+    y = ChartAxis.around(f"predicted {name}", values)
     plot = Plot(x, y, 336, 320)
     plot.line("ideal", [(x.low, x.low), (x.high, x.high)], "predicted = actual")
     for actual, predicted in pairs:
@@ -177,7 +197,8 @@ def residuals(name: str, bins: Sequence[CalibrationBin]) -> Element:
     plot = Plot(x, ChartAxis.around("actual less predicted", [0, *errors]), 336, 320)
     plot.line("ideal", [(x.low, 0), (x.high, 0)], "no error")
     for one in bins:
-        mean, ends = one.actual - one.predicted, f"{brief(one.low)} to {brief(one.high)}"
+        mean = one.actual - one.predicted
+        ends = f"{brief(one.low)} to {brief(one.high)}"
         tip = f"{counted(one.rows, 'row')} about {brief(one.predicted)}: {brief(mean)}, {ends}"
         plot.line("promoted.range", [(one.predicted, one.low), (one.predicted, one.high)], tip)
         plot.dot("completed", one.predicted, mean, tip, 3.5)
@@ -191,7 +212,7 @@ def _curve(trial: InfoRow, objective: str) -> list[tuple[float, float]]:
 
 
 def _standing(trial: InfoRow, objective: str, iterations: int) -> str:
-    """Its score when it had trained for so many iterations."""
+    """Describe its score when it had trained for so many iterations."""
     history = trial["metrics"]["history"]
     if iterations > trial["iterations"] or not history:
         return str(trial["status"])

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pg_automl.client.database import ClientConnection, identifier, quote, temporary_name
-from pg_automl.client.report.sources import NUMBER, Readings, located, names_in
+from pg_automl.client.report.sources import NUMBER, StreamLayout, located, names_in
 from pg_automl.client.search import Search
 from pg_automl.common.layout import distinct_names
 
 MOST_ROWS = 1000
+"""More dots would only cover each other, and make the page large."""
 
 
 class Mistake(NamedTuple):
@@ -23,7 +24,7 @@ class Mistake(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class Comparison:
     rows: int
     total: int
     pairs: dict[str, list[tuple[Any, Any]]]
@@ -34,19 +35,23 @@ class Outcomes:
     """In the first target, the worst first."""
 
 
-def sample(db: ClientConnection, search: Search, model: str, table: str, classes: bool) -> Outcomes:
-    whole, layout = located(db, table), search.summary["plan"]["layout"]
+def sample(
+    db: ClientConnection, search: Search, model: str, table: str, classes: bool
+) -> Comparison:
+    whole = located(db, table)
+    layout = search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
     ids = names_in(layout["id"])
     key = ids if layout["readings"] else [NUMBER]
     id_col, using = (", ".join(map(spelt, key)) for spelt in (quote, identifier))
     cast = "::pg_catalog.text" if classes else ""
     listed = ", ".join(f"pg_catalog.json_build_array(t.{t}{cast}, p.{t}{cast})" for t in targets)
-    stream = Readings(search.summary["plan"])
+    stream = StreamLayout(search.summary["plan"])
     shuffled = f'ORDER BY pg_catalog.hashint8(t."{NUMBER}") LIMIT {MOST_ROWS}'
     with db.rolled_back():
         if stream.is_stream:
-            copy, ids = stream.copy(db, whole), list(dict.fromkeys([*stream.keys, *ids]))
+            copy = stream.copy(db, whole)
+            ids = list(dict.fromkeys([*stream.keys, *ids]))
         else:
             copy = temporary_name()
             db.query(
@@ -77,13 +82,13 @@ def sample(db: ClientConnection, search: Search, model: str, table: str, classes
                         size = confidence if classes else actual - predicted
                         mistakes.append(Mistake(id_, actual, predicted, size))
     mistakes.sort(key=lambda mistake: -abs(mistake.size))
-    return Outcomes(len(rows), db.query(count)[0][0], pairs, ids, mistakes)
+    return Comparison(len(rows), db.query(count)[0][0], pairs, ids, mistakes)
 
 
 def _confidence(key: list[str], layout: dict[str, Any]) -> str:
-    """What `automl_predict` calls the first target's confidence."""
+    """Return what `automl_predict` calls the first target's confidence."""
     first, *others = (target["name"] for target in layout["targets"])
-    return distinct_names([*key, first, f"{first}_" * bool(others) + "confidence"])[-1]
+    return distinct_names([*key, first, (f"{first}_" if others else "") + "confidence"])[-1]
 
 
 def _labelled(targets: list[str]) -> str:

@@ -19,9 +19,17 @@ from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
 from pg_automl.tasks import task_named
 
-_LEADERS, _MOST_DRAWN, _MOST_PLOTS, _MOST_FAILURES = 8, 500, 12, 50
+_LEADERS = 8
+"""The leaderboard then fits a screen."""
+_MOST_DRAWN = 500
+"""More curves would only cover each other, and make the page large."""
+_MOST_PLOTS = 12
+"""These fill a grid of three or four columns."""
+_MOST_FAILURES = 50
+"""Further failures nearly always repeat these."""
 _HEADLINES = ("accuracy", "auc", "balanced_accuracy", "rmse", "mae", "r2")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+"""The page holds users' text, so it may run and load nothing."""
 _ROLES = {"completed": "completed", "failed": "failed", "diverged": "failed"}
 
 
@@ -52,8 +60,11 @@ def write(db: ClientConnection, model: str, rows: str | None = None) -> str:
 
 class _Page:
     def __init__(self, db: ClientConnection, model: str, rows: str | None) -> None:
-        self._db, self._model, self.search = db, model, Search(db, model)
-        self._summary, self._objective = self.search.summary, self.search.objective
+        self._db = db
+        self._model = model
+        self.search = Search(db, model)
+        self._summary = self.search.summary
+        self._objective = self.search.objective
         sign = direction(self._objective)
         self._all = sorted(
             self.search.trials(),
@@ -80,7 +91,8 @@ class _Page:
         return [key for parent in parents for key in self._origins_of(parent)] or [trial["mst_key"]]
 
     def header(self) -> Element:
-        summary, winner = self._summary, self._winner
+        summary = self._summary
+        winner = self._winner
         targets = ", ".join(summary["dependent_varname"] or ())
         lead = self._task.purpose.format(targets=targets, source=summary["source_table"])
         if summary["state"] not in ("finished", "stopped"):
@@ -101,12 +113,14 @@ class _Page:
         return tag("header", title, *notes, tag("p", lead), tag("dl", *cards))
 
     def opening(self) -> list[Child]:
-        """What a user asks of the winner."""
+        """Answer what a user asks of the winner."""
         found = self._sections.opening() if self._sections else []
         return [*found, left_out(self._db, self._summary)]
 
     def search_header(self) -> Element:
-        summary, winner, lead = self._summary, self._winner, ""
+        summary = self._summary
+        winner = self._winner
+        lead = ""
         if winner:
             keys = ", ".join(map(str, self._origins))
             won = (t["model_type"] for t in self._all if t["role"] == "winner")
@@ -114,11 +128,13 @@ class _Page:
             made = {"refit": f", a refit of trial {keys}", "ensemble": f", an ensemble of {keys}"}
             kind = made.get(winner["kind"], "")
             lead = f"The winner is model {winner['mst_key']} ({families}){kind}."
-        lead += " The search ran out of time, or was stopped." * (summary["state"] == "stopped")
+        if summary["state"] == "stopped":
+            lead += " The search ran out of time, or was stopped."
         failed = sum(trial["role"] == "failed" for trial in self._trials)
-        figures = {"trials" + f", {failed} failed" * bool(failed): f"{len(self._trials):,}"}
+        figures = {"trials" + (f", {failed} failed" if failed else ""): f"{len(self._trials):,}"}
         figures["iterations"] = f"{sum(trial['iterations'] for trial in self._trials):,}"
-        if seconds := summary["bookkeeping"].get("progress", {}).get("seconds"):
+        seconds = summary["bookkeeping"].get("progress", {}).get("seconds")
+        if seconds:
             figures[f"on {counted(summary['segments'], 'segment')}"] = duration(seconds)
         cards = tag("dl", *(_card(figure, caption) for caption, figure in figures.items()))
         return tag("div", tag("h2.part", "The search"), lead and tag("p", lead), cards)
@@ -139,11 +155,13 @@ class _Page:
         if plan["method"] != "hyperband" or not drawn:
             return None
         schedule = hyperband_schedule(*(plan["search"][key] for key in ("R", "eta", "skip_last")))
-        sweep, sweeps = drawn[0]["sweep"], max(trial["sweep"] for trial in drawn)
+        sweep = drawn[0]["sweep"]
+        sweeps = max(trial["sweep"] for trial in drawn)
         trials = [trial for trial in drawn if trial["sweep"] == sweep]
         lengths = [diagonal[0].r_i for diagonal in diagonals(schedule)]
         note = "Each lane is a trial. The best of a round go on to the next, and train for longer."
-        note += f" This is sweep {sweep} of {sweeps}, which did best." * (sweeps > 1)
+        if sweeps > 1:
+            note += f" This is sweep {sweep} of {sweeps}, which did best."
         picture = tag("div.scrolls.wide", charts.brackets(trials, lengths, self._objective))
         legend = _legend("winner", "promoted", "completed", "pruned", "failed")
         return section("brackets", "Brackets", note, picture, legend)
@@ -187,7 +205,8 @@ class _Page:
             return None
 
         def row(trial: dict[str, Any]) -> Element:
-            searched, kind = trial["kind"] == "trial", "tr.best" if trial["is_best"] else "tr"
+            searched = trial["kind"] == "trial"
+            kind = "tr.best" if trial["is_best"] else "tr"
             cells = [str(trial["mst_key"]), brief(trial["score"]), str(trial["iterations"] or "")]
             cells.append(trial["status"] if searched else trial["kind"])
             params = trial["params"] if trial["kind"] != "ensemble" else {}
@@ -210,13 +229,15 @@ class _Page:
 
         def row(trial: dict[str, Any]) -> Element:
             settings = self._settings(trial)
-            key, status = tag("td", str(trial["mst_key"])), tag("td", trial["status"])
+            key = tag("td", str(trial["mst_key"]))
+            status = tag("td", trial["status"])
             return tag(
                 "tr", key, status, tag("td.prose", trial["error"]), tag("td.prose", settings)
             )
 
         note = f"{counted(len(failed), 'trial')} failed or diverged."
-        note += f" These are the first {_MOST_FAILURES}." * (len(failed) > _MOST_FAILURES)
+        if len(failed) > _MOST_FAILURES:
+            note += f" These are the first {_MOST_FAILURES}."
         headings = ["mst_key", "status", "cause", "parameters"]
         listed = table(headings, map(row, failed[:_MOST_FAILURES]), numeric=(0,))
         return section("failures", "Failures", note, listed)
@@ -229,7 +250,7 @@ class _Page:
         return tag("footer", " · ".join(filter(None, [*parts, f"pg_automl {__version__}"])))
 
     def _settings(self, trial: dict[str, Any]) -> str:
-        """Those in which it differs from others of its family."""
+        """List the parameters in which it differs from others of its family."""
         own = trial["params"]
         names = varying(t["params"] for t in self._trials if t["model_type"] == trial["model_type"])
         return ", ".join(f"{name} = {brief(own[name], 3)}" for name in names if name in own)

@@ -10,12 +10,17 @@ from pg_automl.common.errors import AutomlError, UndefinedTable
 from pg_automl.tasks import task_named
 
 NUMBER = "$row"
-COPIED_ROWS, _MOST_SERIES = 50_000, 4
+"""The column that numbers the rows of a copy. No user is likely to have that name."""
+COPIED_ROWS = 50_000
+"""Of each series. That is more than any window needs, and is copied in a moment."""
+_MOST_SERIES = 4
+"""These fill two rows of plots."""
 
 
 def located(db: ClientConnection, table: str) -> str:
-    """As SQL."""
-    if (place := db.locate(table)) is None:
+    """Return the table's qualified name, quoted for SQL."""
+    place = db.locate(table)
+    if place is None:
         raise UndefinedTable(f"table '{table}' does not exist")
     return identifier(*place)
 
@@ -25,17 +30,19 @@ def unavailable(table: str, error: AutomlError) -> str:
 
 
 def names_in(role: Mapping[str, Any] | None) -> list[str]:
-    """The columns that make up a role of the layout, such as its id."""
+    """Return the columns that make up a role of the layout, such as its id."""
     return [part["name"] for part in role.get("parts") or [role]] if role else []
 
 
-class Readings:
+class StreamLayout:
     """How a fit reads its rows as a stream, if it does."""
 
     def __init__(self, plan: Mapping[str, Any]) -> None:
-        layout, how = plan["layout"], plan["preparation"]
+        layout = plan["layout"]
+        how = plan["preparation"]
         self.task = task_named(how["task"])
-        self.time, series = layout.get("time"), names_in(layout.get("series"))
+        self.time = layout.get("time")
+        series = names_in(layout.get("series"))
         self.is_stream = bool(
             self.time and (series or self.task.derives_rows or how["window_size"])
         )
@@ -45,11 +52,12 @@ class Readings:
         """SQL for the name of the series of the row `t`."""
 
     def copy(self, db: ClientConnection, whole: str) -> str:
-        """A temporary table of the latest readings of the first few series, numbered in `NUMBER`.
+        """Copy the latest readings of the first few series, numbered in `NUMBER`, to a new table.
 
         A reading needs those before it, so no sample of rows would do.
         """
-        copy, rows = temporary_name(), f"SELECT * FROM {whole} LIMIT {COPIED_ROWS}"
+        copy = temporary_name()
+        rows = f"SELECT * FROM {whole} LIMIT {COPIED_ROWS}"
         if self.time:
             time = "t." + identifier(self.time["name"])
             first = f"SELECT DISTINCT {self.series} FROM {whole} t ORDER BY 1 LIMIT {_MOST_SERIES}"

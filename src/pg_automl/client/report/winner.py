@@ -13,14 +13,21 @@ from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, section, table, tag
 from pg_automl.client.report.series import SeriesSection
-from pg_automl.client.report.sources import Readings, located, names_in, unavailable
+from pg_automl.client.report.sources import StreamLayout, located, names_in, unavailable
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief
 from pg_automl.common import checksum, serial
 from pg_automl.common.errors import AutomlError, counted
 from pg_automl.common.findings import FeatureImportance, Findings
 
-_MOST_PLOTS, _MOST_FEATURES, _MOST_CLASSES, _WORST_ROWS = 12, 12, 40, 8
+_MOST_PLOTS = 12
+"""These fill a grid of three or four columns."""
+_MOST_FEATURES = 12
+"""Further bars are nearly always too short to see."""
+_MOST_CLASSES = 40
+"""A larger matrix is wider than the page."""
+_WORST_ROWS = 8
+"""The table is then about as tall as the plots beside it."""
 _MEANINGS = {
     "accuracy": "share of rows right",
     "balanced_accuracy": "the same, each class counting alike",
@@ -36,22 +43,30 @@ _MEANINGS = {
 
 class WinnerSections:
     def __init__(
-        self, db: ClientConnection, model: str, search: Search, winner: Mapping[str, Any],
+        self,
+        db: ClientConnection,
+        model: str,
+        search: Search,
+        winner: Mapping[str, Any],
         rows: str | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`rows` names a table with known targets, to set the winner's predictions against."""
-        self._db, self._model, self._search, self._rows = db, model, search, rows
-        self._summary, self._metrics = search.summary, winner["metrics"]
+        self._db = db
+        self._model = model
+        self._search = search
+        self._rows = rows
+        self._summary = search.summary
+        self._metrics = winner["metrics"]
         self._classifies = bool(self._summary["num_classes"])
         self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
         self.findings, self._decision = _stored(db, search)
-        self._readings = Readings(self._summary["plan"])
-        self._guess = self._readings.task.baseline or ""
+        self._stream = StreamLayout(self._summary["plan"])
+        self._guess = self._stream.task.baseline or ""
 
     def opening(self) -> list[Child]:
-        task = self._readings.task
+        task = self._stream.task
         pictures = None
-        if self._readings.is_stream or task.derives_rows:
+        if self._stream.is_stream or task.derives_rows:
             series = SeriesSection(self._db, self._model, self._summary["plan"])
             pictures = series.section(self._source, self._rows is not None)
         if task.baseline is None:
@@ -64,14 +79,16 @@ class WinnerSections:
         return [good, pictures, tag("h2.part", "Where it is wrong"), wrong]
 
     def quality(self) -> Element:
-        findings, parts = self.findings, list[Child]()
+        findings = self.findings
+        parts = list[Child]()
         if findings.rows:
             note = f"On {counted(findings.rows, 'held-out row')}."
             note += " The search chose by these rows, so new ones may do a little worse."
             parts.append(self._scores("metric", findings.scores, findings.baseline))
         else:
             note = "The fit stored no held-out scores."
-            note += " Name new rows with --table." * (self._rows is None)
+            if self._rows is None:
+                note += " Name new rows with --table."
         if self._rows:
             parts.append(self._scores(f"on {self._rows}", *self._evaluated()))
         return section("quality", "How good it is", note + self._threshold(), *parts)
@@ -86,27 +103,30 @@ class WinnerSections:
         return table([heading, "this model", self._guess], map(row, names), numeric=(1, 2))
 
     def drivers(self) -> Element:
-        title, findings = "What drives it", self.findings
-        features, rows = findings.importance, counted(findings.importance_rows, "held-out row")
+        title = "What drives it"
+        findings = self.findings
+        features = findings.importance
+        rows = counted(findings.importance_rows, "held-out row")
         metric = findings.metric
         if not features and self._rows:
             tables = {"model_table": self._model, "source_table": self._rows}
             found = self._db.call("automl_feature_importance", tables)
             features = tuple(FeatureImportance(*row) for row in found)
-            metric, rows = "the score", f"the rows of {self._rows}"
+            metric = "the score"
+            rows = f"the rows of {self._rows}"
         known = [(f.feature, f.importance) for f in features if f.importance is not None]
         if not known:
             return section("drivers", title, "The fit did not measure it. Name rows with --table.")
         note = f"How much worse {metric} gets when a column is shuffled, on {rows}."
-        note += f" These are the first {_MOST_FEATURES} of {len(known):,}." * (
-            len(known) > _MOST_FEATURES
-        )
+        if len(known) > _MOST_FEATURES:
+            note += f" These are the first {_MOST_FEATURES} of {len(known):,}."
         picture = charts.bars(known[:_MOST_FEATURES], note, lambda loss: brief(loss, 3))
         return section("drivers", title, note, picture)
 
     def predictions(self) -> Element:
         title = "Confusion matrix" if self._classifies else "Predicted against actual"
-        counts, classes = self.findings.confusion or self._metrics["confusion"], self._classes
+        counts = self.findings.confusion or self._metrics["confusion"]
+        classes = self._classes
         if counts and len(counts) == len(classes) and self._rows is None:
             note = "The training rows."
             if self._metrics["validation"]:
@@ -130,14 +150,17 @@ class WinnerSections:
             return section("residuals", "Residuals", note, charts.residuals(name, bins))
         subject = "the likeliest class"
         if len(self._classes) == 2:
-            subject = self._classes[1 if (at := self._decision.get("positive")) is None else at]
+            positive = self._decision.get("positive")
+            subject = self._classes[1 if positive is None else positive]
         note += "probability. On the dashed line, a probability means what it says."
         return section("calibration", "Calibration", note, charts.calibration(subject, bins))
 
     def worst_rows(self) -> Element:
         found, note = self._outcomes
         if not found or not found.mistakes:
-            right = " None is wrong." + " Name new rows with --table." * (self._rows is None)
+            right = " None is wrong." + (
+                " Name new rows with --table." if self._rows is None else ""
+            )
             return section("worst", "Worst rows", note + right * bool(found))
         last = "confidence" if self._classifies else "error"
         headings = [*found.key, "actual", "predicted", last]
@@ -151,8 +174,8 @@ class WinnerSections:
         return section("worst", "Worst rows", note, table(headings, rows, numeric))
 
     @functools.cached_property
-    def _outcomes(self) -> tuple[outcomes.Outcomes | None, str]:
-        """With a note that says which rows they are of, or why there are none."""
+    def _outcomes(self) -> tuple[outcomes.Comparison | None, str]:
+        """Return them with a note that says which rows they are of, or why there are none."""
         source = self._source
         try:
             found = outcomes.sample(self._db, self._search, self._model, source, self._classifies)
@@ -172,13 +195,14 @@ class WinnerSections:
         return [brief(name) or "NULL" for name in next(listed, None) or ()]
 
     def _threshold(self) -> str:
-        if (threshold := self._decision.get("threshold")) is not None:
+        threshold = self._decision.get("threshold")
+        if threshold is not None:
             name = self._classes[self._decision["positive"]]
             return f" The model predicts {name} from a probability of {threshold:g}."
-        return " The model gives rare classes more weight." * bool(self._decision.get("weights"))
+        return " The model gives rare classes more weight." if self._decision.get("weights") else ""
 
     def _evaluated(self) -> tuple[dict[str, float], dict[str, float]]:
-        """The winner's scores on the table that was named, and the constant guess's."""
+        """Return the winner's scores on the table that was named, and the constant guess's."""
         tables = {"model_table": self._model, "source_table": self._rows}
         found = {
             metric if part is None else f"{metric}:{part}": value
@@ -189,7 +213,7 @@ class WinnerSections:
 
 
 def _stored(db: ClientConnection, search: Search) -> tuple[Findings, dict[str, Any]]:
-    """The winner's findings and decision. Only its header is fetched: the rest can be 400 MB."""
+    """Read the winner's findings and decision from its header alone: the rest can be 400 MB."""
     length = " + ".join(f"pg_catalog.get_byte(w, {at}) * {256**at}" for at in range(4))
     nothing = Findings(search.objective)
     try:
@@ -198,14 +222,15 @@ def _stored(db: ClientConnection, search: Search) -> tuple[Findings, dict[str, A
             f" FROM (SELECT model_weights AS w FROM {search.table} WHERE is_best) winner"
         )
         stored = json.loads(json.loads(header)["__metadata__"][checksum.METADATA])
-        profile, decision = stored.get("profile"), stored["card"].get("decision") or {}
+        profile = stored.get("profile")
+        decision = stored["card"].get("decision") or {}
         return serial.load(Findings, profile["findings"]) if profile else nothing, decision
     except (AutomlError, ValueError, LookupError, TypeError):  # its predictions will say why
         return nothing, {}
 
 
 def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
-    """What the fit said that it left out, and the source's other columns."""
+    """List what the fit said that it left out, and the source's other columns."""
     said = summary["bookkeeping"].get("left_out")
     items = [text.removeprefix("left out: ").removeprefix("skipped ") for text in said or ()]
     layout = summary["plan"]["layout"]
@@ -221,7 +246,7 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
         reason = "not among the features asked for" if said is not None else "no reason was stored"
         items.append(f"{', '.join(others)} ({reason})")
     columns = len(summary["independent_varname"])
-    if Readings(summary["plan"]).task.derives_rows:  # the targets' own past is read too
+    if StreamLayout(summary["plan"]).task.derives_rows:  # the targets' own past is read too
         columns += len(layout["targets"])
     note = f"The model learnt from {counted(columns, 'column')}"
     if not items:
@@ -231,7 +256,7 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
 
 
 def _columns(db: ClientConnection, table_name: str) -> list[str]:
-    """None, if the table has gone or may not be read."""
+    """Return no columns if the table has gone, or may not be read."""
     try:
         return db.columns(located(db, table_name))
     except AutomlError:
@@ -239,11 +264,12 @@ def _columns(db: ClientConnection, table_name: str) -> list[str]:
 
 
 def _tallied(pairs: list[tuple[str, str]]) -> Element:
-    """Past `_MOST_CLASSES`, the rarest classes share a last row and column."""
+    """Draw a confusion matrix. Past `_MOST_CLASSES`, the rarest share a last row and column."""
     seen = collections.Counter(name for pair in pairs for name in pair)
     names = sorted(name for name, _ in seen.most_common(_MOST_CLASSES))
     places = {name: index for index, name in enumerate(names)}
-    names += ["(others)"] * (len(seen) > len(names))
+    if len(seen) > len(names):
+        names += ["(others)"]
     counts = [[0.0] * len(names) for _ in names]
     for actual, predicted in pairs:
         counts[places.get(actual, -1)][places.get(predicted, -1)] += 1

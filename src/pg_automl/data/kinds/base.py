@@ -20,7 +20,6 @@ from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.data.values.parsing import is_word
 
 _BLOCK_VALUES = 1 << 18
-_USUAL = 0.005, 0.995
 
 
 @dataclass(frozen=True)
@@ -143,8 +142,7 @@ class Kind(ABC):
         parts = ("center", "scale", "low", "high")
         joined: Any = {part: sum((getattr(one, part) for one in each), ()) for part in parts}
         joined["outlier"] = next((one.outlier for one in each if one.outlier is not None), None)
-        usual = np.nan_to_num(np.quantile(numbers[~missing, 0], _USUAL, method="nearest"))
-        item = replace(rows.scaled(item, Scaling(**joined)), usual=tuple(usual.tolist()))
+        item = rows.scaled(item, Scaling(**joined))
         item = replace(item, flagged=any(one.incomplete for one in each))
         constant = all(one.constant for one in each) and not item.flagged
         return Learnt(item, "constant" if constant else None)

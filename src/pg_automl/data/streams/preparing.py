@@ -360,5 +360,4 @@ def _sample(rows: np.ndarray, most: int, windowed: bool, notices: list[Notice]) 
 
 
 def _cycles_only(times: list[Input]) -> tuple[Input, ...]:
-    """Nor is a later time unusual."""
-    return tuple(replace(item, trend=False, usual=(-1e300, 1e300)) for item in times if item.cycles)
+    return tuple(replace(item, trend=False) for item in times if item.cycles)

@@ -106,7 +106,7 @@ class ErrorGrowth(NamedTuple):
     times: Tensor
     """(dates, knots): ascending seconds, from the end of the training rows."""
     factors: Tensor
-    """(dates, knots): from 1."""
+    """(dates, knots): ascending. The first holds for a row that is only just later."""
 
     def check(self, encoder: Encoder) -> None:
         possible = (
@@ -131,6 +131,6 @@ class ErrorGrowth(NamedTuple):
         for column, times, factors in zip(*(part.numpy() for part in self), strict=True):
             seconds = scalars[:, column]
             horizons = (seconds - times[0]) / (times[-1] - times[0])
-            excess = np.interp(seconds, times, factors) - 1
+            excess = np.where(horizons > 0, np.interp(seconds, times, factors) - 1, 0)
             found = np.fmax(found, 1 + excess * np.sqrt(horizons.clip(1, _FURTHEST)))
         return found[:, None]

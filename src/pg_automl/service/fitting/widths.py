@@ -48,8 +48,9 @@ _FEWEST_ROWS = 60
 
 _ORIGINS = (0.4, 0.55, 0.7)
 """The shares of the rows, in time, that a trial of extrapolation learns from."""
-_HORIZONS = 3
-"""The later rows are divided into so many groups, by how much later they are."""
+_HORIZONS = (0.15, 0.4, 0.7)
+"""The later rows are divided at these shares, by how much later they are. The first group is the
+smallest, since most predictions are for rows that are only a little later."""
 _FEWEST_DATED = 150
 """With fewer rows, a horizon would have under ten errors to compare."""
 _MOST_DATES = 3
@@ -282,16 +283,19 @@ def _later_errors(
 def _is_worse(ahead: np.ndarray, among: np.ndarray) -> bool:
     """Return whether chance does not explain the larger errors, by a paired test."""
     gaps = ahead - among
-    return len(gaps) >= _HORIZONS and bool(gaps.mean() > _SURE * gaps.std() / np.sqrt(len(gaps)))
+    return len(gaps) >= 2 * _LEAF_ROWS and bool(
+        gaps.mean() > _SURE * gaps.std() / np.sqrt(len(gaps))
+    )
 
 
 def _growth_by_horizon(
     horizons: np.ndarray, ahead: np.ndarray, among: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return knots of seconds past the end, from 0, and a factor for each that never falls."""
-    knots = np.zeros(_HORIZONS + 1)
-    factors = np.ones(_HORIZONS + 1)
-    groups = np.array_split(np.argsort(horizons, kind="stable"), _HORIZONS)
+    cuts = [int(share * len(horizons)) for share in _HORIZONS]
+    groups = np.split(np.argsort(horizons, kind="stable"), cuts)
+    knots = np.zeros(len(groups) + 1)
+    factors = np.ones(len(groups) + 1)
     for at, group in enumerate(groups, start=1):
         # The last knot must lie past the others even where there are only a few dates.
         knots[at] = max(np.median(horizons[group]), knots[at - 1] + 1)
@@ -300,6 +304,7 @@ def _growth_by_horizon(
             _size_of(ahead[group], least) / _size_of(among[group], least),
             float(np.linalg.norm(ahead[group]) / np.linalg.norm(among[group].clip(least))),
         )
+    factors[0] = max(factors[1], 1)  # trees err at once, at the edge of what they have seen
     return knots, np.maximum.accumulate(factors)
 
 

@@ -71,7 +71,7 @@ def prepare(session: Session, request: Prepare) -> Planned:
         {target.name: target.labels for target in encoder.targets if target.labels},
         tuple(proxy.facts["device"] if gpus else "cpu" for proxy in proxies),
         workload.placement,
-        (*preparer.notices, *notices),
+        (*preparer.notices, *notices, *profiling.drift_warnings(session)),
     )
     return Planned(plan, facts)
 
