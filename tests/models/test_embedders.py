@@ -13,7 +13,7 @@ from pg_automl.models.registry import family_named
 from tests.support.families import build, train
 
 LENGTH = 21
-WINDOWS = Schema("embedding", 1000, signal=SignalShape(2, LENGTH, LENGTH, LENGTH))
+WINDOWS = Schema("embedding", 1000, signal=SignalShape(2, LENGTH, LENGTH, LENGTH), embeds=True)
 LABELLED = replace(WINDOWS, heads=(Head("kind", "class", 3), Head("size", "number")))
 SMALL = {"units_conv": 12, "units_lstm": 8, "units_dense": 24, "steps": 4, "encoding": 4}
 

@@ -48,7 +48,7 @@ _SHAPES = {
     "tensors": {"tensors": ((6, 6, 3),)},
 }
 SCHEMAS = {
-    (goal, kind): Schema(_TASKS[goal], ROWS, heads, **shape)
+    (goal, kind): Schema(_TASKS[goal], ROWS, heads, embeds=goal == "embedding", **shape)
     for goal, heads in _HEADS.items()
     for kind, shape in _SHAPES.items()
 }

@@ -8,11 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from pg_automl.common.layout import Column, Layout, Preparation
-from pg_automl.data.rows.extraction import Backbones
 from pg_automl.data.shards import record_type
 from pg_automl.data.spool import Spool
-from pg_automl.data.streams.preparing import preparer_for
-from tests.support.training import packed
+from tests.support.training import packed, preparer_of
 
 
 def prepare(
@@ -54,7 +52,7 @@ def prepare(
             if chunk:
                 _, encodings, buffers = zip(*chunk, strict=True)
                 spool.append(part, rows if part == "rows" else validation, encodings, buffers)
-        preparer = preparer_for(spool, Preparation(**how), 0, None, Backbones())
+        preparer = preparer_of(spool, Preparation(**how))
         preparer.describe(folds)
         manifest = preparer.write(folder, lambda: None)
         kind = record_type(manifest.encoder)

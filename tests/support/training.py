@@ -16,12 +16,13 @@ import torch
 from pg_automl.common.layout import Column, Layout, Preparation
 from pg_automl.data import shards as shard_module
 from pg_automl.data.dataset import Dataset, ShardCache
-from pg_automl.data.preparing import Preparer
 from pg_automl.data.spool import Spool
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.models import blobs
 from pg_automl.search.jobs import Job, Position, RunState
 from pg_automl.search.plan import Plan
+from pg_automl.tasks import task_named
+from pg_automl.tasks.workflow import FitInputs, workflow_of
 from pg_automl.training.loop import Loop, TimeSlice
 
 
@@ -52,6 +53,22 @@ def spool_of(folder, features, targets, weights=None):
     spool = Spool(layout, folder / "spool")
     spool.append("rows", len(everything[0]), list(encodings), buffers)
     return spool
+
+
+class LocalSegments:
+    """Runs a preparation's lessons here."""
+
+    def __init__(self, folder):
+        self._path = folder / "lesson"
+
+    def learn(self, save, lessons):
+        save(self._path)
+        return [lesson(self._path, lambda: None) for lesson in lessons]
+
+
+def preparer_of(spool, how, seed=0):
+    workflow = workflow_of(task_named(how.task))
+    return workflow.prepare(FitInputs(spool, how, seed, LocalSegments(spool.folder)))
 
 
 def tones(rows, length=50):
@@ -87,7 +104,7 @@ class Rig:
         folder.mkdir(exist_ok=True)
         spool = spool_of(folder, features, targets, weights)
         how = Preparation(task, family, validation_split)
-        preparer = Preparer(spool, how, seed)
+        preparer = preparer_of(spool, how, seed)
         preparer.describe(folds=1)
         with mock.patch.object(shard_module, "SHARD_BYTES", shard_bytes or 32 << 20):
             self.manifest = preparer.write(folder, lambda: None)

@@ -225,7 +225,7 @@ CLASSES = (Head("y", "class", 3),)
 @pytest.mark.parametrize(
     ("name", "schema", "reason"),
     [
-        ("trees", Schema("embedding", 9), "cannot learn an embedding"),
+        ("trees", Schema("embedding", 9, embeds=True), "cannot learn an embedding"),
         ("trees", Schema("classification", 9, (Head("y", "class", 2000),)), "at most 100 classes"),
         ("trees", Schema("classification", 9, CLASSES, image=(1, 8, 8)), "cannot read an image"),
         ("intervals", Schema("classification", 9, CLASSES, numbers=1), "needs a signal"),

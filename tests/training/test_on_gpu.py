@@ -12,8 +12,8 @@ from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.metrics import LOSSES
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
-from pg_automl.models.baseline import Baseline, BaselineNetwork
 from pg_automl.models.batch import Batch
+from pg_automl.models.forecasters.baseline import Baseline
 from pg_automl.models.pretrained.hub import Hub
 from pg_automl.models.pretrained.tuning import Examples, fine_tuned
 from pg_automl.training.graphs import CaptureFailed, StepGraph, can_capture
@@ -104,7 +104,6 @@ def test_a_family(tmp_path, monkeypatch, case):
     family, features, targets, model = CASES[case]
     monkeypatch.setenv("PG_AUTOML_MODULES", "torch.nn:Linear")
     monkeypatch.setattr(Baseline, "check", lambda *_: None)  # it wants a forecast's rows
-    monkeypatch.setattr(Baseline, "build", lambda _, params, schema: BaselineNetwork(params, 0))
     options = {"task": None if targets else "embedding", "cache": ("streamed" not in case) << 30}
     rig = Rig(tmp_path, features, targets, family=family, device=GPU, **options)
     rig.plan = replace(rig.plan, architectures=(Architecture(family, None, model),))

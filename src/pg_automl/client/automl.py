@@ -21,7 +21,6 @@ from pg_automl.client.outside.service import Service, ServiceProcess
 from pg_automl.client.report import page
 from pg_automl.client.search import Progress, Search, Trial
 from pg_automl.common.layout import Notice
-from pg_automl.common.schema import Task
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
 
@@ -97,7 +96,7 @@ class AutoML:
         target: Columns | None = None,
         features: Columns | None = None,
         exclude: Columns | None = None,
-        task: Task | None = None,
+        task: str | None = None,
         series_col: Columns | None = None,
         family: str | None = None,
         automl_params: Grid | None = None,

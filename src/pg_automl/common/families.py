@@ -46,7 +46,12 @@ _SIGNALS: tuple[InputKind, ...] = ("columns", "signal")
 
 FAMILIES: dict[str, Capabilities] = {
     "baseline": Capabilities(
-        "baseline:Baseline", ("numbers",), ("history",), needs="history", gpu=False, onnx=False
+        "forecasters.baseline:Baseline",
+        ("numbers",),
+        ("history",),
+        needs="history",
+        gpu=False,
+        onnx=False,
     ),
     "linear": Capabilities("linear.family:Linear", reads=_ARRAYS, gpu=False, traceable=True),
     "trees": Capabilities("trees.family:BoostedForests", gpu=False, traceable=True),

@@ -11,8 +11,7 @@ from typing import Literal
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.families import FAMILIES, families_that_need
 from pg_automl.common.kinds import JSON_TYPES
-from pg_automl.common.schema import Task
-from pg_automl.common.streams import Step
+from pg_automl.common.time_steps import Step
 
 Form = Literal["number", "integer", "boolean", "time", "text", "array", "document"]
 """What a column's SQL type holds. A document has a type that some column kind has registered."""
@@ -166,7 +165,7 @@ class Layout:
 class Preparation:
     """How packed rows become training data."""
 
-    task: Task | None = None
+    task: str | None = None
     family: str | None = None
     """One, several with commas, or auto. It decides what an array is, where that is in doubt."""
     validation_split: float | None = None
@@ -185,6 +184,10 @@ class Preparation:
     time_step: Step | None = None
     shaped: bool = False
     """The caller has said what to search, so a search there must be."""
+    target_kind: Literal["class", "number"] | None = None
+    """How the targets are read, unless their values decide. The task sets this and the next."""
+    embeds: bool = False
+    """Each row's signal is cut into windows, which need no target."""
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -193,7 +196,7 @@ class Preparation:
     @property
     def wants_signal(self) -> bool:
         readers = set(families_that_need("signal"))
-        return self.task == "embedding" or not readers.isdisjoint(self.families)
+        return self.embeds or not readers.isdisjoint(self.families)
 
     @property
     def wants_vectors(self) -> bool:

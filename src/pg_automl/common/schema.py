@@ -6,9 +6,6 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-Task = Literal["classification", "regression", "embedding", "forecast", "anomaly"]
-"""To a network the last two are regressions, on rows that `data.streams` computes."""
-
 
 @dataclass(frozen=True)
 class Head:
@@ -40,7 +37,8 @@ class SignalShape:
 
 @dataclass(frozen=True)
 class Schema:
-    task: Task
+    task: str
+    """Its name, for messages. What a member must do follows from the other fields."""
     rows: int
     """Training rows (windows, for an embedding)."""
     heads: tuple[Head, ...] = ()
@@ -53,13 +51,10 @@ class Schema:
     """Channels, height, width."""
     tensors: tuple[tuple[int, ...], ...] = ()
     """Shapes of `Batch.tensors`. Only unscaled, packed data has them."""
-    baselines: int | None = None
-    """Of a forecast: the column of `Batch.numbers` where the naive forecasts begin."""
-
-    @property
-    def embeds(self) -> bool:
-        """Whether a member describes a window of the signal, and does not predict the heads."""
-        return self.task == "embedding"
+    embeds: bool = False
+    """A member describes a window of the signal, and does not predict the heads."""
+    horizon: int = 0
+    """The steps that are forecast. If there are any, a `Batch` has a `history`."""
 
     @property
     def classifies(self) -> bool:

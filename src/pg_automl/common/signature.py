@@ -7,18 +7,9 @@ from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.common.layout import Column
-from pg_automl.common.schema import Task
 
 SIGNAL = "signal"
 """The name under which any model's whole signal may be given."""
-FUNCTIONS = {
-    "classification": "automl_predict",
-    "regression": "automl_predict",
-    "embedding": "automl_embed",
-    "forecast": "automl_forecast",
-    "anomaly": "automl_detect",
-}
-"""What applies a model for each task to a table."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +32,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Signature:
-    task: Task
+    task: str
     features: tuple[Feature, ...]
     """With one of kind signal for each column that holds channels."""
     outputs: tuple[str, ...]

@@ -15,6 +15,7 @@ from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts, window_counts
 from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
+from pg_automl.models.history import History
 
 _BLOCK_BYTES = 1 << 20
 _GATHERED_BYTES = 1 << 17
@@ -45,6 +46,9 @@ class Shard:
         """Each unit's row, counted over all shards."""
         self.offsets = np.zeros(len(self._row_of), np.int64)
         """Where each window starts in its signal."""
+        self._history = None
+        if info.history_name:
+            self._history = History.load(dataset.folder / info.history_name)
         if encoder.signal and info.signal_name:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)
@@ -76,6 +80,8 @@ class Shard:
             numbers, categories, targets, weights, image, *tensors = part
             batch = Batch(numbers, categories, None, image, tuple(tensors), targets, weights)
             span = slice(start, start + size)
+            if self._history:
+                batch.history = self._history[rows[span]]
             if self._signal and self._signal.window_size:
                 self._add_windows(batch, units[span], self._signal.window_size, training)
             elif self._signal:

@@ -12,8 +12,8 @@ import numpy as np
 from pg_automl.common.errors import Corrupt, shown
 from pg_automl.common.kinds import KINDS, Field
 from pg_automl.common.layout import Column, Layout, Zone
-from pg_automl.common.schema import Head, Schema, SignalShape, Task
-from pg_automl.common.streams import Forecaster, Normal, Stream
+from pg_automl.common.schema import Head, Schema, SignalShape
+from pg_automl.common.time_steps import Stream
 
 Cycle = Literal["day", "week", "month", "year"]
 FURTHEST_SPREADS = 1e12
@@ -200,7 +200,8 @@ def _edges(
 
 @dataclass(frozen=True)
 class Encoder:
-    task: Task
+    task: str
+    """The name of the task that the model is for."""
     inputs: tuple[Input, ...]
     targets: tuple[Target, ...]
     signal: SignalInput | None = None
@@ -208,9 +209,8 @@ class Encoder:
     tensors: bool = False
     """The inputs are vectors that keep their shapes, as `Batch.tensors`: what Keras models take."""
     stream: Stream | None = None
-    forecaster: Forecaster | None = None
-    normal: Normal | None = None
-    """With this or a `forecaster`, the inputs and the target are of rows that we compute."""
+    derived: bool = False
+    """The inputs and the targets are those of rows that the task computes from the table."""
 
     def __post_init__(self) -> None:
         times = sum(item.kind == "time" for item in self.inputs)
@@ -222,13 +222,13 @@ class Encoder:
             raise Corrupt("a feature has an impossible cycle or gap")
 
     @property
-    def purpose(self) -> Task:
-        """The task as the caller knows it."""
-        return "forecast" if self.forecaster else "anomaly" if self.normal else self.task
+    def embeds(self) -> bool:
+        """Whether the model describes windows of its signal, and does not predict its targets."""
+        return bool(self.signal and self.signal.window_size)
 
     @property
-    def is_derived(self) -> bool:
-        return self.purpose != self.task
+    def classifies(self) -> bool:
+        return not self.embeds and any(target.kind == "class" for target in self.targets[:1])
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -237,7 +237,7 @@ class Encoder:
 
     def features_of(self, layout: Layout) -> tuple[Column, ...]:
         """Return those of the fit's `layout` that a model takes."""
-        if self.is_derived:
+        if self.derived:
             return layout.features
         used = set(self.columns)
         return tuple(column for column in layout.features if column.name in used)
@@ -272,5 +272,6 @@ class Encoder:
             self.signal.shape if self.signal else None,
             images[0].image_shape if images else None,
             tuple(item.shape for item in self.inputs) if self.tensors else (),
-            sum(item.size for item in self.in_field("scalars")) if self.forecaster else None,
+            self.embeds,
+            self.stream.horizon if self.stream else 0,
         )

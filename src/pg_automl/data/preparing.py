@@ -63,7 +63,6 @@ class Preparer:
         """What it has decided of the `Preparation`, for the plan to keep."""
         if trained:
             trained = adopted(trained, spool.layout, how, self.notices)
-            how = replace(how, task=trained.task)
         self.spool = spool
         self.how = how
         self.seed = seed

@@ -43,10 +43,12 @@ class ShardInfo:
     signal_name: str | None = None
     forward: bool = False
     """A fold's run learns only from the rows of earlier folds, and those of none."""
+    history_name: str | None = None
+    """Of the file with a forecast's `History`, which has a row for each of the shard's."""
 
     @property
     def files(self) -> list[str]:
-        return [self.name, self.signal_name] if self.signal_name else [self.name]
+        return [name for name in (self.name, self.signal_name, self.history_name) if name]
 
     def held_out(self, split: int | None) -> int:
         return self.held[split] if split is not None and split < len(self.held) else 0

@@ -84,7 +84,7 @@ def describe(
     else:
         inputs = describe_inputs(spool, how, outcomes_of(selection, split, split.learnt), notices)
     targets = _scaled_targets(selection, split)
-    encoder = Encoder(selection.task, inputs, targets, None, int(split.learnt.sum()), tensors)
+    encoder = Encoder(how.task or "", inputs, targets, None, int(split.learnt.sum()), tensors)
     source = signal_source(spool, inputs, selection.rows.index)
     if source:
         lengths = source.lengths[selection.rows.index]

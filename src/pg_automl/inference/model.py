@@ -63,11 +63,14 @@ def pack_model(
     weights: Sequence[dict[str, Tensor]],
     profile: Profile | None = None,
     whole: bool = False,
+    task_state: dict[str, Any] | None = None,
 ) -> bytes:
     """Return a model's blob. Only a `whole` one holds the weights of its pretrained networks."""
     more = frozen.packed(card.encoder, whole)
     if profile:
         more["profile"] = profile.dump()
+    if task_state:
+        more["task"] = task_state
     return blobs.pack({**more, "card": serial.dump(card), "members": weights})
 
 
@@ -100,6 +103,8 @@ class Model(nn.Module):
         self.profile = profile
         self.backbones = backbones
         """Held so that the columns that need them find them in use."""
+        self.task_state: dict[str, Any] = {}
+        """What its task has learnt beside the members. It is as stored, and the task checks it."""
         self.networks = list(members)
         """All the members, under the name that the manual gives them."""
         # Only these follow the model to a device. Postprocessors stay on the CPU.
@@ -134,11 +139,21 @@ class Model(nn.Module):
             card = serial.load(ModelCard, tree["card"])
             _check_card(card)
             profile = Profile.load(tree["profile"], card.encoder) if "profile" in tree else None
-            return Model.of(card, tree["members"], profile, frozen.unpacked(tree, card.encoder))
+            model = Model.of(card, tree["members"], profile, frozen.unpacked(tree, card.encoder))
+            model.task_state = tree.get("task", {})
+            return model
         except AutomlError:
             raise
         except Exception as error:
             raise Corrupt("this model is damaged", detail=repr(error)[:200]) from None
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers it gives for a row."""
+        first = self.networks[0]
+        if isinstance(first, Embedder):
+            return 1 + first.encoding + first.clusters
+        return self.encoder.schema.outputs
 
     @property
     def seconds_per_row(self) -> float:

@@ -152,7 +152,7 @@ def _dtype(item: Input) -> torch.dtype:
 
 def _width(pipeline: Pipeline) -> int:
     network: Any = pipeline.model.networks[0]
-    if pipeline.encoder.task == "embedding":
+    if pipeline.encoder.embeds:
         return int(1 + network.encoding + network.clusters)
     return len(pipeline.signature.outputs)
 

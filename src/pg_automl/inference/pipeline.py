@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.common.errors import NotSupported
-from pg_automl.common.signature import FUNCTIONS, Feature, Signature
+from pg_automl.common.signature import Feature, Signature
 from pg_automl.data.features.records import RawInputs, RecordReader
 from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.inference.model import Model
@@ -25,25 +25,25 @@ class Pipeline(nn.Module):
         self.preprocessor = Preprocessor(model.encoder)
         self.reader = RecordReader(model.encoder, model.card.layout)
         outputs = tuple(part for target in self.encoder.targets for part in target.parts)
-        single = self.encoder.task == "classification" and len(self.encoder.targets) == 1
+        single = self.encoder.classifies and len(self.encoder.targets) == 1
         labels = self.encoder.targets[0].labels if single else ()
         self.signature = Signature(self.encoder.task, self.reader.features, outputs, labels)
-        if self.encoder.is_derived:
+        if self.encoder.derived:
             layout = model.card.layout
             features = (
                 Feature(c, "category" if c.kind == "text" else "number") for c in layout.features
             )
             outputs = tuple(target.name for target in layout.targets)
-            self.signature = Signature(self.encoder.purpose, tuple(features), outputs)
+            self.signature = Signature(self.encoder.task, tuple(features), outputs)
         self.eval()
 
     @classmethod
     def load(cls, blob: bytes) -> Self:
         model = Model.load(blob)
-        if model.encoder.is_derived:
+        if model.encoder.derived:
             raise NotSupported(
-                f"a model for task '{model.encoder.purpose}' runs only on a table",
-                f"Use {FUNCTIONS[model.encoder.purpose]}.",
+                f"a model for task '{model.encoder.task}' runs only on a table",
+                "Apply it with its SQL function, or with the client's method of that name.",
             )
         return cls(model)
 

@@ -36,7 +36,7 @@ class RowModel:
         # On one row, two thirds of a small network's time is Python's. A trace has none of that,
         # and gives up the interpreter once, not at each step. torch means to drop `jit` some day.
         traced = all(FAMILIES[name].traceable for name in families) and not pipeline.encoder.stream
-        if traced and not pipeline.encoder.is_derived and hasattr(torch.jit, "trace"):
+        if traced and not pipeline.encoder.derived and hasattr(torch.jit, "trace"):
             blank = pipeline.reader.read([{one.name: None for one in self.signature.features}])
             self._forward = torch.jit.trace(self._forward, _tensors(blank), check_trace=False)
 

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pg_automl.common.formats import FORMAT_VERSION
-from pg_automl.migrations import typed_text
+from pg_automl.migrations import tasks, typed_text
 
-STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = (typed_text.allow_words,)
+STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = (
+    tasks.name_task,
+    typed_text.allow_words,
+)
 """Each takes the card and the format that it was stored in. They run in this order."""
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pg_automl.models.history import History
+
 
 class Signals(ABC):
     """The signals of a batch, standardised per channel with the training rows' statistics.
@@ -75,6 +77,8 @@ class Batch:
     following: Tensor | None = None
     """When training an embedding: (rows, window, channels), the window that starts where each
     ends; all NaN where the signal ends first."""
+    history: History | None = None
+    """In a forecast: the values of each row's series, on the CPU."""
 
     def __len__(self) -> int:
         return self.numbers.shape[0]

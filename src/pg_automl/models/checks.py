@@ -73,7 +73,7 @@ def inputs_of(schema: Schema) -> set[InputKind]:
         "signal": schema.signal,
         "image": image_shape(schema),
         "tensors": schema.tensors,
-        "history": schema.baselines is not None,
+        "history": schema.horizon,
     }
     return {kind for kind, found in present.items() if found}
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pg_automl.common.layout import Layout, Notice
-from pg_automl.common.schema import Task
 from pg_automl.common.signature import Signature
 from pg_automl.protocol.request import Request
 
@@ -14,11 +13,11 @@ from pg_automl.protocol.request import Request
 @dataclass(frozen=True)
 class ModelDescription:
     layout: Layout
-    task: Task
+    task: str
     classes: list[str]
     """The targets that are classes."""
     custom_loss: bool
-    horizon: int | None = None
+    horizon: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,8 @@ class Predict(Request[list[OutputColumn]]):
     """Start on the rows received."""
 
     level: float | None = None
-    """Of the intervals to add."""
+    """Of the intervals to add, of a forecast's bands, or of a detector's threshold."""
+    horizon: int | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Evaluate(Request[Evaluated]):
     """The class that `threshold` is about."""
     since: float | None = None
     """Of a stream, the first time to score."""
+    stride: int | None = None
+    """The steps between the origins of a backtest."""
+    level: float | None = None
+    """Of the bands whose coverage it measures."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from pg_automl.data.encoder import Encoder
 
 def class_names(key: str, encoder: Encoder) -> list[str]:
     """Raises, in the name of `key`, unless there are classes."""
-    if encoder.task != "classification" or len(encoder.targets) != 1:
+    if not encoder.classifies or len(encoder.targets) != 1:
         raise InvalidParameter(
             f"{key} is for a classification with one target, and this is {encoder.task}",
             "To make some rows count for more, use weight_col.",

@@ -65,7 +65,7 @@ class Postprocessor(nn.Module):
 
     def __init__(self, encoder: Encoder, member: BatchMember, loss: str | None) -> None:
         super().__init__()
-        targets = () if encoder.task == "embedding" else encoder.targets
+        targets = () if encoder.embeds else encoder.targets
         links = member.links or (None,) * len(targets)
         self.heads = [
             HeadPostprocessor(target, link, loss, member.scaled_targets)

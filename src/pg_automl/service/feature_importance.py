@@ -30,7 +30,7 @@ def default_metric(encoder: Encoder, objective: str = "loss") -> str:
     """A loss is in units that mean little, and a custom metric cannot run everywhere."""
     if objective != "loss" and not is_row_function(objective):
         return objective
-    return "log_loss" if encoder.task == "classification" else "rmse"
+    return "log_loss" if encoder.classifies else "rmse"
 
 
 def rows_that_fit(encoder: Encoder) -> int:

@@ -76,20 +76,23 @@ def once(session: Session, task: Task) -> Any:
     return next(each(session, [task]))
 
 
-def each(session: Session, tasks: Sequence[Task]) -> Iterator[Any]:
+def each(
+    session: Session, tasks: Sequence[Task], workload: Workload | None = None
+) -> Iterator[Any]:
     """Likewise of several, which run side by side."""
-    return _results(session, [SingleTask(session.workload, task) for task in tasks])
+    workload = workload or session.workload
+    return _results(session, workload, [SingleTask(workload, task) for task in tasks])
 
 
 def _over_shards(session: Session, task: Task) -> Iterator[ShardProgress]:
     workload = session.workload
     shards = range(len(workload.manifest.shards))
-    return _results(session, [ShardWork(workload, index, task) for index in shards])
+    return _results(session, workload, [ShardWork(workload, index, task) for index in shards])
 
 
-def _results(session: Session, work: Sequence[Work]) -> Iterator[Any]:
+def _results(session: Session, workload: Workload, work: Sequence[Work]) -> Iterator[Any]:
     """In order, each as soon as it and those before it are there."""
-    workload, dispatcher = session.workload, session.service.dispatcher
+    dispatcher = session.service.dispatcher
     dispatcher.submit(workload, work)
     results: dict[Work, Any] = {}
     for one in work:

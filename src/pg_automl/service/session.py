@@ -48,7 +48,7 @@ class Session:
     def __init__(self, service: Service, connection: socket.socket, uid: int) -> None:
         self.service, self.uid, self._connection = service, uid, connection
         self.cleanup = contextlib.ExitStack()
-        self._parts: dict[type, Any] = {}
+        self._parts: dict[Any, Any] = {}
 
     @functools.cached_property
     def store(self) -> Store:
@@ -60,9 +60,9 @@ class Session:
     def workload(self) -> Workload:
         return self.get(Workload)
 
-    def put(self, part: T) -> T:
-        """Keep something for later requests, under its type."""
-        self._parts[type(part)] = part
+    def put(self, part: T, kind: type | None = None) -> T:
+        """Keep something for later requests, under its own type or else under `kind`."""
+        self._parts[kind or type(part)] = part
         if isinstance(part, Workload):
             self.cleanup.callback(self.service.dispatcher.withdraw, part)
             self.cleanup.callback(part.store.close)  # first: that is what stops local tasks
@@ -74,7 +74,7 @@ class Session:
     def has(self, kind: type) -> bool:
         return kind in self._parts
 
-    def get(self, kind: type[T]) -> T:
+    def get(self, kind: Callable[..., T]) -> T:
         if kind not in self._parts:
             raise ProtocolError(f"a request came out of order: there is no {kind.__name__} yet")
         part: T = self._parts[kind]

@@ -29,6 +29,8 @@ class Task:
 
     name: str | None = None
     """What `task =>` and a stored model call it. None leaves the choice to the target's values."""
+    workflow: str
+    """Its `workflow.Workflow`, as "module.Class" under this package. Only the service loads it."""
     implied_by: tuple[str, ...] = ()
     """The families that can do nothing else, so that naming one names the task."""
     predicts_targets = True
@@ -37,6 +39,10 @@ class Task:
     """How the targets are read. With None, their types and values decide."""
     derives_rows = False
     """Its members read rows that it computes from a whole table, and not the table's own."""
+    averages = True
+    """The predictions of several members can be averaged into an ensemble's."""
+    common_metric = "mse"
+    """Ranks trials whose losses differ, and so cannot be compared."""
     function = "automl_predict"
     """The SQL function that applies a model to a table."""
     row_answers: tuple[str, ...] = ()

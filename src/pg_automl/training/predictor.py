@@ -72,7 +72,7 @@ class Predictor(Pipeline):
             raise BadData(f"a row has {length} readings, and a window takes {size}")
 
     def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
-        if self.encoder.task == "embedding" and (chances := result.get("cluster_probabilities")):
+        if self.encoder.embeds and (chances := result.get("cluster_probabilities")):
             return result | {"cluster": chances.index(max(chances))}
         if not self.signature.labels:
             return result

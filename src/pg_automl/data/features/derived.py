@@ -22,7 +22,7 @@ def derived_numbers(spool: Spool, completed: Sequence[Completed], rows: np.ndarr
         if each.item.kind in ("time", "text", "tags") or each.item.path is not None
     ]
     encoder, columns = (
-        Encoder("regression", tuple(each.item for each in wanted), ()),
+        Encoder("", tuple(each.item for each in wanted), ()),
         spool.features,
     )
     fields = RowEncoder(encoder, spool.layout).encode(len(rows), lambda n: columns[n].at(rows))

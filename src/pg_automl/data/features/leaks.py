@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pg_automl.common.layout import DATE_TYPES, Notice
-from pg_automl.common.streams import DAY, SECOND
+from pg_automl.common.time_steps import DAY, SECOND
 from pg_automl.data.columns import Arrays, Integers, Numbers, Spooled, Texts
 from pg_automl.data.encoder import Input, Target
 from pg_automl.data.features.keys import column_of

@@ -14,13 +14,13 @@ from pg_automl.common import serial
 from pg_automl.common.errors import WrongType, shown
 from pg_automl.common.layout import Column
 from pg_automl.common.limits import MAX_WINDOW
-from pg_automl.common.streams import require
 from pg_automl.data.columns import Spooled, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows
 from pg_automl.data.kinds.vector import as_array
 from pg_automl.data.scaling import vector_scaling
 from pg_automl.data.values.windows import Channel, Totals, spans_of, summary_count
+from pg_automl.models.states import require_stored
 
 
 class Summaries(Spooled):
@@ -98,5 +98,5 @@ def channel_of(item: Input) -> Channel:
     channel = serial.load(Channel, item.state)
     sound = 1 <= channel.window <= MAX_WINDOW and channel.unit > 0
     size = summary_count(channel.window) if sound and item.kind == "history" else 1
-    require(sound and item.shape == (size,), "channel")
+    require_stored(sound and item.shape == (size,), "channel")
     return channel

@@ -8,7 +8,6 @@ import numpy as np
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice, Preparation
-from pg_automl.common.schema import Task
 from pg_automl.data.columns import Integers
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.features.adopting import check_targets
@@ -26,7 +25,6 @@ _FEW_ROWS = 20
 class Selection:
     """What a fit is to predict, and the rows that it may learn that from."""
 
-    task: Task
     targets: tuple[Target, ...]
     rows: SelectedRows
     notices: tuple[Notice, ...] = ()
@@ -46,7 +44,7 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
     notices: list[Notice] = []
     first_held = spool.rows - spool.validation_rows
     index = _canonical_order(spool)
-    supervised = how.task != "embedding" and bool(spool.targets)
+    supervised = not how.embeds and bool(spool.targets)
     if supervised:
         index = index[_labelled(has_target(spool.targets, spool.rows)[index], notices)]
     weights = _weights(spool, index)
@@ -56,10 +54,10 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
     _check_sides(spool, index)
     teaching = index[index < first_held]
     if trained:
-        task, targets = trained.task, trained.targets
+        targets = trained.targets
         check_targets(targets, spool.targets, teaching)
     else:
-        task, targets = describe_targets(spool.targets, teaching, how, notices)
+        targets = describe_targets(spool.targets, teaching, how, notices)
     values = target_matrix(targets, spool.targets, index)
     if supervised:
         counted = _labelled(~np.isnan(values).all(axis=1), notices)
@@ -80,7 +78,7 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
         # Their units must not change the learning rate.
         weights /= weights[index < first_held].mean()
     rows = SelectedRows(index, values, weights)
-    return Selection(task, targets, rows, tuple(notices), supervised)
+    return Selection(targets, rows, tuple(notices), supervised)
 
 
 def select_for_model(

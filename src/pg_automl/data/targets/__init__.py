@@ -1,4 +1,4 @@
-"""Deciding the task, and each target's classes or shape."""
+"""Deciding each target's classes or shape."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import numpy as np
 from pg_automl.common.errors import BadData, InvalidParameter, WrongType, shown
 from pg_automl.common.layout import Column, Notice, Preparation
 from pg_automl.common.limits import MAX_CLASSES, MAX_ROW_VALUES, check_limit
-from pg_automl.common.schema import Task
 from pg_automl.data.columns import Arrays, Integers, Spooled, Texts
 from pg_automl.data.encoder import Target
 from pg_automl.data.targets.reading import numbers_of
@@ -20,29 +19,28 @@ from pg_automl.data.values.parsing import is_blank, is_word
 
 def describe_targets(
     columns: list[Spooled], rows: np.ndarray, how: Preparation, notices: list[Notice]
-) -> tuple[Task, tuple[Target, ...]]:
+) -> tuple[Target, ...]:
     """From the spool's `rows` alone. Numbers are left unscaled: that waits for the split."""
     if any(column.column.shape for column in columns):
-        targets = tuple(given_target(column.column) for column in columns)
-        return task_of(targets), targets
-    task = how.task
-    if task != "classification":
+        return tuple(given_target(column.column) for column in columns)
+    kind = how.target_kind
+    if kind != "class":
         said: list[Notice] = []
         numbers = [_number(column, rows, how, said) for column in columns]
         targets = tuple(filter(None, numbers))
         numeric = len(targets) == len(columns)
-        if numeric and (task == "regression" or not _few_whole(targets, columns, rows)):
+        if numeric and (kind == "number" or not _few_whole(targets, columns, rows)):
             notices += said
-            return task or "regression", targets
+            return targets
         notices += [] if numeric else said
-        if task == "regression":
+        if kind == "number":
             raise _not_numeric(columns[numbers.index(None)], rows)
     if len(columns) > 1:
         raise InvalidParameter(
             f"a classification has one target, not {len(columns)}",
             "Fit a model for each class column; several targets must all be numbers.",
         )
-    return task or "classification", (_classes(columns[0], rows, task, notices),)
+    return (_classes(columns[0], rows, kind is None, notices),)
 
 
 def given_target(column: Column) -> Target:
@@ -53,11 +51,7 @@ def given_target(column: Column) -> Target:
     return Target(column.name, "array", column.type, (), column.shape, (0.0,) * size, (1.0,) * size)
 
 
-def task_of(targets: tuple[Target, ...]) -> Task:
-    return "classification" if targets[0].kind == "class" else "regression"
-
-
-def _classes(column: Spooled, rows: np.ndarray, task: Task | None, notices: list[Notice]) -> Target:
+def _classes(column: Spooled, rows: np.ndarray, guessed: bool, notices: list[Notice]) -> Target:
     if isinstance(column, Texts):
         labels = sorted(merge_spellings(column.column, column.counts(rows)))
     else:
@@ -67,7 +61,7 @@ def _classes(column: Spooled, rows: np.ndarray, task: Task | None, notices: list
     if len(labels) < 2:
         found = f"only one class, {shown(labels[0])}" if labels else "no value but NULL"
         raise BadData(f'target "{column.name}" has {found}', "A classifier needs two or more.")
-    if task is None and isinstance(column, Integers):
+    if guessed and isinstance(column, Integers):
         notices.append(
             Notice(
                 f'target "{column.name}" has {len(labels)} whole values, and is taken for a '
@@ -93,7 +87,7 @@ def _number(
     name = column.name
     sql_type = column.column.type
     if isinstance(column, Texts):
-        if not (how.task == "regression" or column.column.is_string):
+        if not (how.target_kind == "number" or column.column.is_string):
             return None
         counts = dict(sorted(column.counts(rows).items()))
         if not holds_numbers(name, counts, notices):

@@ -9,8 +9,7 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination
-from pg_automl.protocol.predicting import OpenModel
-from pg_automl.protocol.streams import Detect
+from pg_automl.protocol.predicting import OpenModel, Predict
 
 
 def automl_detect(
@@ -23,7 +22,7 @@ def automl_detect(
     if_exists: str | None = None,
 ) -> int:
     db.require_writable("automl_detect")
-    request = Detect(None if level is None else checked_level(level))
+    request = Predict(None if level is None else checked_level(level))
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, None)
     source = Relation.named(db, source_table)

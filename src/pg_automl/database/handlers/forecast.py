@@ -11,8 +11,7 @@ from pg_automl.database.sources import packing
 from pg_automl.database.sources.time_columns import as_trained
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination
-from pg_automl.protocol.predicting import OpenModel
-from pg_automl.protocol.streams import Forecast
+from pg_automl.protocol.predicting import OpenModel, Predict
 from pg_automl.tasks.forecast.task import HORIZON
 
 
@@ -27,7 +26,7 @@ def automl_forecast(
     if_exists: str | None = None,
 ) -> int:
     db.require_writable("automl_forecast")
-    request = Forecast(HORIZON.check("horizon", horizon), checked_level(level))
+    request = Predict(checked_level(level), HORIZON.check("horizon", horizon))
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, None)
     source = Relation.named(db, source_table)

@@ -23,15 +23,12 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
     Evaluate,
-    Evaluated,
     ModelDescription,
     NextPredictions,
     OpenModel,
     OutputColumn,
     Predict,
 )
-from pg_automl.protocol.request import Request
-from pg_automl.protocol.streams import Backtest
 from pg_automl.tasks import task_named
 
 _STREAM_OPTIONS = {
@@ -79,7 +76,7 @@ def measures(
 
 def _evaluation(
     db: Database, model_table: str | None, opened: ModelDescription, given: dict[str, Any]
-) -> Request[Evaluated]:
+) -> Evaluate:
     suitable = task_named(opened.task).evaluation_options
     if suitable is None:
         require_function(model_table, opened, "automl_evaluate")
@@ -89,9 +86,8 @@ def _evaluation(
         if value is not None and (key not in suitable or (key == "since" and time is None)):
             raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
     since = moment(db, time, given["since"]) if time and given["since"] is not None else None
-    if "stride" in suitable:
-        return Backtest(since, given["stride"], checked_level(given["level"]))
-    return Evaluate(given["threshold"], given["class"], since)
+    level = checked_level(given["level"])
+    return Evaluate(given["threshold"], given["class"], since, given["stride"], level)
 
 
 def require_function(model_table: str | None, opened: ModelDescription, function: str) -> None:

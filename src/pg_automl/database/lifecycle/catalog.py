@@ -20,6 +20,8 @@ from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import fits
 from pg_automl.database.relation import inert
 from pg_automl.hyperparameters.metrics import spelt
+from pg_automl.migrations.card import migrate_card
+from pg_automl.migrations.tasks import task_of_summary
 
 COLUMNS = (
     "model_table", "owner", "source_table", "task", "target", "family", "objective", "score",
@@ -134,13 +136,12 @@ def _read(db: Database, table: Table, columns: Row, wanted: Row, which: str = "t
 def _of_summary(summary: Row) -> Row:
     """A summary is its owner's to edit, and a damaged one must not break everyone's list."""
     targets = summary.get("dependent_varname") or []
-    task = "classification" if summary.get("num_classes") else "regression"
     row = {
         "source_table": summary.get("source_table"),
         "objective": spelt(summary.get("objective")),
         "state": summary.get("state", "finished"),
         "created": summary.get("start_training_time"),
-        "task": task if targets else "embedding",
+        "task": task_of_summary(summary),
         "target": _listed(targets),
     }
     with contextlib.suppress(*_DAMAGED):
@@ -184,11 +185,10 @@ def _of_weights(db: Database, table: Table, which: str) -> Row:
     with contextlib.suppress(struct.error, *_DAMAGED):
         (size,) = struct.unpack("<Q", first["start"])
         header = json.loads(start(8 + min(size, _LONGEST_HEADER))["start"][8:])
-        card = json.loads(header["__metadata__"][checksum.METADATA])["card"]
-        encoder = dict(card["encoder"])
-        own = "forecast" if encoder.get("forecaster") else encoder.get("normal") and "anomaly"
+        model = json.loads(header["__metadata__"][checksum.METADATA])
+        card = migrate_card(model["card"], model["format_version"])
         row |= {
-            "task": _listed([own or encoder["task"]]),
+            "task": _listed([card["encoder"]["task"]]),
             "target": _listed([target["name"] for target in card["layout"]["targets"]]),
             "family": _listed([member["architecture"]["family"] for member in card["members"]]),
         }

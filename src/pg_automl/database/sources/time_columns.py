@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pg_automl.common.errors import InvalidParameter, WrongType, shown
 from pg_automl.common.layout import DATE_TYPES, Column, Layout, Preparation
-from pg_automl.common.streams import DAY, SECOND, Step
+from pg_automl.common.time_steps import DAY, SECOND, Step
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources.roles import key_of, require_kind

@@ -10,7 +10,6 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.findings import Findings
 from pg_automl.data.encoder import Encoder
-from pg_automl.inference.understanding.alarms import Alarms
 from pg_automl.inference.understanding.background import Typical, check_typical
 from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.inference.understanding.summaries import Summary
@@ -30,7 +29,6 @@ class Profile:
     """Of errors that were divided by what `forest` and `growth` give."""
     forest: ErrorForest | None = None
     growth: ErrorGrowth | None = None
-    alarms: Alarms | None = None
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -42,7 +40,6 @@ class Profile:
             "intervals": self.intervals and self.intervals._asdict(),
             "forest": self.forest and self.forest._asdict(),
             "growth": self.growth and self.growth._asdict(),
-            "alarms": self.alarms and self.alarms._asdict(),
         }
 
     @staticmethod
@@ -56,7 +53,6 @@ class Profile:
             intervals=Intervals(**tree["intervals"]) if tree["intervals"] else None,
             forest=ErrorForest(**tree["forest"]) if tree["forest"] else None,
             growth=ErrorGrowth(**tree["growth"]) if tree["growth"] else None,
-            alarms=Alarms(**tree["alarms"]) if tree.get("alarms") else None,
         )
         profile._check(encoder)
         return profile
@@ -73,5 +69,3 @@ class Profile:
             self.forest.check(encoder)
         if self.growth:
             self.growth.check(encoder)
-        if self.alarms:
-            self.alarms.check(outputs)

@@ -111,7 +111,7 @@ class ShardRows:
 
     def constant_guess(self) -> tuple[float, ...]:
         """Return each class's share of the rows, and each number's mean."""
-        targets = () if self.encoder.task == "embedding" else self.encoder.targets
+        targets = () if self.encoder.embeds else self.encoder.targets
         totals = [np.zeros((2, target.head.width)) for target in targets]
         for records in self.blocks() if targets else ():
             parts = split_targets(targets, records["targets"])

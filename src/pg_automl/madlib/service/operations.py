@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.layout import Column
 from pg_automl.common.limits import MAX_CLASSES, check_limit
@@ -15,9 +13,9 @@ from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.spool import Spool
-from pg_automl.data.targets import given_target, task_of
+from pg_automl.data.targets import given_target
 from pg_automl.inference import formatting
-from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
+from pg_automl.inference.model import MemberCard, ModelCard, pack_model
 from pg_automl.inference.starting import member_with, model_card
 from pg_automl.madlib.requests import (
     Measure,
@@ -36,6 +34,9 @@ from pg_automl.service import inference
 from pg_automl.service.operations import predicting
 from pg_automl.service.operations.predicting import Opened, Predictions
 from pg_automl.service.session import Session, handles
+from pg_automl.tasks.keys import ids_of
+from pg_automl.tasks.supervised.preparing import task_of_targets
+from pg_automl.tasks.workflow import Block
 
 
 @dataclass
@@ -84,10 +85,10 @@ def open_keras_model(session: Session, request: OpenKerasModel) -> None:
     )
     widths = signature(architecture.params, [item.shape for item in inputs]).outputs
     targets = _own_targets(widths, request.outputs, request.class_values)
-    encoder = Encoder(task_of(targets), inputs, targets, tensors=True)
+    encoder = Encoder(task_of_targets(targets), inputs, targets, tensors=True)
     weights = member_with(architecture, encoder.schema, blob).state()
     blob = pack_model(ModelCard(encoder, spool.layout, (MemberCard(architecture),)), [weights])
-    session.put(Opened(Model.load(blob), session.store.write(blob)))
+    session.put(Opened(session, blob))
 
 
 @handles(Measure)
@@ -110,17 +111,17 @@ def predict_ranks(session: Session, request: PredictRanks) -> list[OutputColumn]
     assert id_column
     predicting.shard(session, request.use_gpus)
 
-    def outputs(block: np.ndarray) -> tuple[int, list[formatting.Output]]:
+    def outputs(block: Block) -> tuple[int, list[formatting.Output]]:
         rows, columns = formatting.ranked_outputs(
-            encoder, block[:, 2:], request.top, request.threshold
+            encoder, block.predictions, request.top, request.threshold
         )
-        ids = predicting.ids_of(spool, block[rows, 0].astype(np.int64))
+        ids = ids_of(spool, block.rows[rows])
         columns = columns if request.ranks else columns[:-1]
         return len(rows), [formatting.id_output(id_column, ids), *columns]
 
-    chunks = map(outputs, predicting.predicted_blocks(session, opened, spool))
+    chunks = map(outputs, opened.predictions(spool))
     session.put(Predictions(chunk for chunk in chunks if chunk[0]))
-    _, empty = outputs(np.empty((0, 2 + encoder.schema.outputs)))
+    _, empty = outputs(Block.empty(opened.model))
     return [output.description for output in empty]
 
 

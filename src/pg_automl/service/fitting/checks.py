@@ -34,7 +34,7 @@ def check_against_data(plan: Plan, encoder: Encoder) -> None:
         class_weights(weights, encoder)
     if any(plan.space.choices("fit", "balanced_sampling")):
         class_names("balanced_sampling", encoder)
-    if encoder.task == "embedding" and {*plan.space.choices("fit", "data_parallel")} - {None, 1}:
+    if encoder.embeds and {*plan.space.choices("fit", "data_parallel")} - {None, 1}:
         raise InvalidParameter("data_parallel cannot split an embedding, whose loss compares rows")
     for weights in plan.space.choices("compile", "loss_weights"):
         head_weights(weights, heads)
@@ -60,9 +60,9 @@ def _check_loss(loss: str, target: Target) -> None:
 
 def check_metric(metric: str, encoder: Encoder) -> None:
     measure, colon, part = metric.partition(":")
-    if measure == "loss" or (is_row_function(metric) and encoder.task != "embedding"):
+    if measure == "loss" or (is_row_function(metric) and not encoder.embeds):
         return
-    if encoder.task == "embedding":
+    if encoder.embeds:
         fits = measure == "reconstruction_error"
     else:
         numeric = encoder.targets[0].kind == "number"

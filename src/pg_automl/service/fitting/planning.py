@@ -7,7 +7,7 @@ from dataclasses import replace
 from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Notice
-from pg_automl.common.schema import Schema, Task
+from pg_automl.common.schema import Schema
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.targets.skew import log_objective
@@ -18,8 +18,9 @@ from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.search.policies import policy_type
 from pg_automl.service.fitting import checks, families, staging
 from pg_automl.service.fitting.defaults import bagged, is_open, search_defaults
+from pg_automl.tasks import task_named
+from pg_automl.tasks.task import Task
 
-_COMMON_MEASURE = {"classification": "log_loss", "regression": "mse", "embedding": "loss"}
 _KEPT_SIGNAL_MODELS = 3
 """Each can be tens of megabytes."""
 
@@ -56,12 +57,13 @@ def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[P
         except BadData:  # too few rows or groups for the default number
             search["folds"] = folds
             encoder = preparer.describe(folds, may_refit)
-    if encoder.task == "embedding" and search.get("ensemble", 1) > 1:
-        raise InvalidParameter("embeddings cannot be averaged, so ensemble must be 1")
+    task = task_named(encoder.task)
+    if not task.averages and search.get("ensemble", 1) > 1:
+        raise InvalidParameter(f"{task.name}s cannot be averaged, so ensemble must be 1")
     forward = preparer.description.split.forward
     if preparer.description.split.refitted:
         search["refit"] = True
-    plan = replace(plan, search=search, objective=_objective(plan, options, encoder.task))
+    plan = replace(plan, search=search, objective=_objective(plan, options, task))
     plan = replace(plan, forward=forward, bagged=() if forward else bagged(plan, options))
     if plan.portfolio and encoder.signal and options.keep_models is None:
         plan = replace(plan, keep_models=_KEPT_SIGNAL_MODELS)
@@ -87,7 +89,7 @@ def _with_families(
 def _objective(plan: Plan, options: SearchOptions, task: Task) -> str:
     objective = rankable(metric_named(options.objective or "loss"))
     varied = any(len(plan.space.choices("compile", key)) > 1 for key in ("loss", "loss_weights"))
-    return _COMMON_MEASURE[task] if objective == "loss" and varied else objective
+    return task.common_metric if objective == "loss" and varied else objective
 
 
 def _check(plan: Plan, encoder: Encoder) -> None:

@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,10 +30,10 @@ from pg_automl.inference.understanding.summaries import rows_to_sample, summaris
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
-from pg_automl.service.fitting import ensembles, streams, widths
-from pg_automl.service.fitting.held_out import HeldOutPredictions
+from pg_automl.service.fitting import ensembles, widths
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
+from pg_automl.tasks.workflow import HeldOutRows, Workflow
 
 _SAMPLED_SHARDS = 4
 """Rows are dealt to shards at random, so a few shards are a fair sample."""
@@ -82,19 +82,12 @@ class EarlierFit:
     profile: Profile | None
 
 
-class _HeldOutRows(NamedTuple):
-    places: np.ndarray
-    predictions: Tensor
-    targets: Tensor
-    weights: Tensor
-
-
 def drift_warnings(session: Session) -> list[Notice]:
     """Warn of rows unlike those of the earlier fit, or validation rows unlike the source's."""
     manifest = session.workload.manifest
     encoder = manifest.encoder
     earlier = session.find(EarlierFit)
-    if encoder.is_derived:
+    if encoder.derived:
         return []
     if earlier and earlier.profile:
         drift = Drift(encoder, earlier.profile.summaries)
@@ -112,23 +105,32 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
     card, weights = ensembles.gather(session, request.runs, request.temperature)
     profile = (session.find(_OfTrainingRows) or session.put(_describe_rows(session))).profile
     found = _held_out(session, request)
-    facts = session.find(streams.Facts)
-    if found and facts:
-        predictions = found.predictions.numpy()
-        profile = streams.measured(profile, card.encoder, facts.rows[found.places], predictions)
-        if request.effort and card.encoder.forecaster and card.layout.features:
+    workflow = session.get(Workflow)
+    state = workflow.state
+    if found:
+        card, profile, state = workflow.calibrate(card, profile, found)
+        if request.effort and _has_features_to_rank(card):
             findings = _with_importance(session, request, profile.findings, card.decision)
-            profile = replace(profile, findings=streams.of_own_columns(findings, card.layout))
-    elif found:
-        held_out = HeldOutPredictions(card.encoder, found.predictions, found.targets, found.weights)
-        card = replace(card, decision=held_out.decision(profile.findings))
-        findings = held_out.added_to(profile.findings, card.decision)
-        if request.effort:
-            findings = _with_importance(session, request, findings, card.decision)
-        profile = _with_errors(session, replace(profile, findings=findings), found)
-    if request.effort and profile.findings.constant and not (facts or profile.mean_prediction):
-        profile = _with_mean_of_source(session, profile, card, weights)
-    return pack_model(card, weights, profile, request.whole)
+            profile = replace(profile, findings=_of_own_columns(findings, card))
+    if not card.encoder.derived:  # for such a task's predictions are not its members'
+        if found:
+            profile = _with_errors(session, profile, found)
+        if request.effort and profile.findings.constant and not profile.mean_prediction:
+            profile = _with_mean_of_source(session, profile, card, weights)
+    return pack_model(card, weights, profile, request.whole, state)
+
+
+def _has_features_to_rank(card: ModelCard) -> bool:
+    """Of derived rows, only the caller's own features are ranked, by their effect on a target."""
+    return not card.encoder.derived or bool(card.layout.targets and card.layout.features)
+
+
+def _of_own_columns(findings: Findings, card: ModelCard) -> Findings:
+    """Leave out the columns that a task has derived, which the caller has never heard of."""
+    if not card.encoder.derived:
+        return findings
+    names = {column.name for column in card.layout.features}
+    return replace(findings, importance=tuple(f for f in findings.importance if f.feature in names))
 
 
 def _rows(session: Session, fold: int | None, shards: int | None = _SAMPLED_SHARDS) -> ShardRows:
@@ -146,7 +148,7 @@ def _source_fold(session: Session) -> int | None:
 
 def _has_numbers_to_bound(session: Session) -> bool:
     encoder = session.workload.manifest.encoder
-    return not (encoder.schema.classifies or encoder.schema.embeds or encoder.is_derived)
+    return not (encoder.schema.classifies or encoder.schema.embeds or encoder.derived)
 
 
 def _describe_rows(session: Session) -> _OfTrainingRows:
@@ -176,7 +178,7 @@ def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
     return {split: [run for run in runs if run.split == split] for split in splits}
 
 
-def _held_out(session: Session, request: Assemble) -> _HeldOutRows | None:
+def _held_out(session: Session, request: Assemble) -> HeldOutRows | None:
     """Blend the runs' predictions. No row is predicted by a run that saw it."""
     if not session.workload.manifest.validates(0):
         return None
@@ -196,10 +198,10 @@ def _held_out(session: Session, request: Assemble) -> _HeldOutRows | None:
     places, predictions, targets, weights = map(torch.cat, zip(*folds, strict=True))
     if not len(targets) or not predictions.isfinite().all():
         return None
-    return _HeldOutRows(places.numpy(), predictions, targets, weights)
+    return HeldOutRows(places.numpy(), predictions, targets, weights)
 
 
-def _with_errors(session: Session, profile: Profile, found: _HeldOutRows) -> Profile:
+def _with_errors(session: Session, profile: Profile, found: HeldOutRows) -> Profile:
     """Add the intervals of numbers; and the mean prediction, if these rows are a fair sample."""
     encoder = session.workload.manifest.encoder
     layout = session.get(Training).plan.layout

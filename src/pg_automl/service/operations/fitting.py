@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Encoder
-from pg_automl.data.streams.preparing import DerivedPreparer, preparer_for
 from pg_automl.protocol.fitting import (
     Assemble,
     Planned,
@@ -23,10 +22,12 @@ from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.fitting import ensembles, planning, profiling
 from pg_automl.service.fitting.backbones import backbones_of, settle
 from pg_automl.service.fitting.rounds import Training
-from pg_automl.service.fitting.streams import Facts
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
+from pg_automl.service.lessons import SessionSegments
 from pg_automl.service.progress import RunningFit
 from pg_automl.service.session import Session, handles
+from pg_automl.tasks import task_named
+from pg_automl.tasks.workflow import FitInputs, Workflow, workflow_of
 
 _POLL_SECONDS = 0.25
 _COHORT_BYTES_ON_CPU = 48 << 20
@@ -38,14 +39,17 @@ def prepare(session: Session, request: Prepare) -> Planned:
     if request.options is not None:
         plan = planning.with_preparation(plan, request.options)
     proxies, gpus = session.service.dispatcher.segments_for(plan.use_gpus, session.check)
+    trained = session.find(Encoder)
+    if trained and not plan.preparation.task:
+        plan = replace(plan, preparation=replace(plan.preparation, task=trained.task))
+    workflow = session.put(workflow_of(task_named(plan.preparation.task)), Workflow)
     with session.spool() as spool:
         backbones = session.put(backbones_of(session, plan, resuming=request.options is None))
-        preparer = preparer_for(
-            spool, plan.preparation, plan.seed, session.find(Encoder), backbones
+        segments = SessionSegments(session)
+        preparer = workflow.prepare(
+            FitInputs(spool, plan.preparation, plan.seed, segments, trained, backbones)
         )
         plan = replace(plan, preparation=replace(plan.preparation, **preparer.resolved))
-        if isinstance(preparer, DerivedPreparer):
-            session.put(Facts(preparer.facts))
         if backbones.by_name and request.options:
             plan = settle(session, plan, request.options, preparer)
         notices: list[Notice] = []
@@ -55,7 +59,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
             room = min(proxy.facts["cache"] for proxy in proxies) // 2
             room = room if gpus else _COHORT_BYTES_ON_CPU
             draft = replace(plan, parallelism=len(proxies), cohort_bytes=room)
-            plan, notices = planning.complete(draft, request.options, preparer)
+            options = workflow.search_options(request.options)
+            plan, notices = planning.complete(draft, options, preparer)
             for size in filter(None, plan.space.choices("fit", "data_parallel")):
                 teams.check_size(size, proxies, gpus)
         manifest = preparer.write(session.store.folder, session.check)
@@ -66,7 +71,7 @@ def prepare(session: Session, request: Prepare) -> Planned:
     encoder = manifest.encoder
     facts = Prepared(
         tuple(column.name for column in plan.layout.features)
-        if encoder.is_derived
+        if encoder.derived
         else encoder.columns,
         {target.name: target.labels for target in encoder.targets if target.labels},
         tuple(proxy.facts["device"] if gpus else "cpu" for proxy in proxies),

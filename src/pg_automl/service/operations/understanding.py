@@ -79,7 +79,7 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
 def stored_importance(session: Session, request: StoredImportance) -> Importances:
     profile = _supervised(session).profile
     if not profile or not profile.findings.importance:
-        if session.get(predicting.Opened).model.encoder.is_derived:
+        if session.get(predicting.Opened).model.encoder.derived:
             raise WrongType(
                 "of forecasts and detectors, only features known ahead have an importance",
                 "automl_detect gives each row's cause.",
@@ -136,7 +136,7 @@ def compare_rows(session: Session, request: CompareRows) -> list[FeatureDrift]:
 
 def _supervised(session: Session) -> Model:
     model = session.get(predicting.Opened).model
-    if model.encoder.task == "embedding":
+    if model.encoder.embeds:
         raise WrongType("an embedding has no target, so its features have no importance")
     return model
 

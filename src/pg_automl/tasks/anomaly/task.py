@@ -14,6 +14,7 @@ _CHANNEL_FORMS = (*NUMERIC, "boolean")
 
 class Anomaly(DerivedTask):
     name = "anomaly"
+    workflow = "anomaly.workflow.AnomalyWorkflow"
     predicts_targets = False
     function = "automl_detect"
     evaluation_options = None

@@ -11,8 +11,11 @@ class Embedding(Task):
     """It may be given targets, which guide what the embedding keeps."""
 
     name = "embedding"
+    workflow = "embedding.workflow.EmbeddingWorkflow"
     implied_by = tuple(name for name, able in FAMILIES.items() if able.learns == ("embedding",))
     predicts_targets = False
+    averages = False
+    common_metric = "loss"
     function = "automl_embed"
     purpose = "Embeds the signals of {source}."
 

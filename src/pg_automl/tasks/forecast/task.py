@@ -17,6 +17,7 @@ HORIZON = Parameter(int, low=1)
 
 class Forecast(DerivedTask):
     name = "forecast"
+    workflow = "forecast.workflow.ForecastWorkflow"
     function = "automl_forecast"
     evaluation_options = ("since", "stride", "level")
     purpose = "Forecasts {targets} in {source}."

@@ -10,6 +10,7 @@ from pg_automl.tasks.task import Task
 class Supervised(Task):
     """Its preparation finds out from the target whether it is a classification or a regression."""
 
+    workflow = "supervised.workflow.SupervisedWorkflow"
     evaluation_options = ("threshold", "class", "since")
 
     def is_stream(self, layout: Layout, how: Preparation) -> bool:
@@ -22,14 +23,15 @@ class Supervised(Task):
 
 
 class Classification(Supervised):
-    name = "classification"
+    name: str = "classification"
     target_kind = "class"
+    common_metric = "log_loss"
     row_answers = ("label", "proba", "explain")
     row_functions = "automl_predict_label or automl_predict_proba"
 
 
 class Regression(Supervised):
-    name = "regression"
+    name: str = "regression"
     target_kind = "number"
     row_answers = ("value", "interval", "explain")
     row_functions = "automl_predict_value"

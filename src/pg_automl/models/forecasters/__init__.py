@@ -1,0 +1,1 @@
+"""Members that forecast a series from the window of its latest values."""

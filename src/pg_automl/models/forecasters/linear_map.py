@@ -1,0 +1,224 @@
+"""One linear map from a window to the whole horizon, shared by all series.
+
+It is NLinear (Zeng and others, "Are Transformers Effective for Time Series Forecasting?", 2023),
+solved as a ridge regression. The other members of a forecast are measured against it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pg_automl.models.history import History
+from pg_automl.models.member import Member
+from pg_automl.models.states import stored_array
+from pg_automl.models.windows import Windows, every_step, forward_filled
+
+FEWEST_PAIRS = 8
+"""With fewer, neither a regression nor a comparison of two means anything."""
+_PENALTIES = 10.0 ** np.arange(-6, 2.1, 0.5)
+"""Relative to the lags' mean square, so they run from no shrinkage to nearly all."""
+_UNTUNED_PENALTY = 0.01
+"""The middle of `_PENALTIES`, for where there are too few pairs to choose."""
+_PAIRS_PER_LAG = 4
+"""There, this keeps the regression overdetermined."""
+_HALVINGS = 4
+"""All the lags are tried, and a half, a quarter and an eighth of them."""
+_VALIDATION_SHARE = 0.25
+"""Of the pairs, the latest, on which the lags and the penalty are chosen."""
+_FURTHEST = 1e6
+"""In scales. Squares of larger values could overflow float32."""
+_MOST_WEIGHT = 5.0
+"""A pair counts for no more than this many typical ones. Otherwise a quiet window that a burst
+follows would drown out the rest."""
+_SUMMED_PAIRS = 4096
+"""The sums need float64, and this many pairs are widened at a time."""
+_CLEAR_GAIN = 0.1
+"""A forecast that cuts the naive one's squared error by this share is better beyond doubt."""
+_SIGNIFICANT = 3.0
+"""So is one whose gain is this many standard errors."""
+_FEWEST_STRETCHES = 3
+_MOST_STRETCHES = 10
+"""A standard error needs a few stretches of time, and each should be longer than a horizon."""
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Windows and the horizons that followed, less their last value and in units of their scale.
+
+    The training pairs come first, in order of time, so every part that is used is a slice.
+    """
+
+    lags: np.ndarray
+    following: np.ndarray
+    seasonal: np.ndarray
+    """The seasonal naive forecast of `following`."""
+    times: np.ndarray
+    held: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice) -> Pairs:
+        return Pairs(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @staticmethod
+    def of(history: History, lags: int) -> Pairs:
+        """Return a pair for each row, unless its window is flat or nothing is known after it."""
+        history = history[np.lexsort((history.rows["time"], history.rows["held"]))]
+        count = len(history.rows)
+        pairs = Pairs(
+            np.empty((count, lags), np.float32),
+            np.empty((count, history.horizon), np.float32),
+            np.empty((count, history.horizon), np.float32),
+            np.empty(count),
+            np.empty(count, bool),
+        )
+        done = 0
+        for block in history.blocks():
+            found = _scaled_pairs(block, lags)
+            for field in fields(Pairs):
+                getattr(pairs, field.name)[done : done + len(found)] = getattr(found, field.name)
+            done += len(found)
+        pairs = pairs[:done]
+        if len(pairs.training):
+            sizes = np.maximum(np.abs(pairs.lags).mean(1), np.abs(pairs.following).mean(1))
+            largest = _MOST_WEIGHT * np.median(sizes[~pairs.held]) or 1.0
+            excess = (sizes / largest).clip(1)[:, None]
+            for values in (pairs.lags, pairs.following, pairs.seasonal):
+                values /= excess
+        return pairs
+
+    @property
+    def training(self) -> Pairs:
+        return self[: np.count_nonzero(~self.held)]
+
+    def errors(self, weights: np.ndarray) -> np.ndarray:
+        """Return what a map with these weights leaves unexplained."""
+        latest = self.lags[:, self.lags.shape[1] - len(weights) :]
+        return self.following - latest @ weights.astype(np.float32)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the two sides of the normal equations, as means over the pairs."""
+        gram = np.zeros((self.lags.shape[1], self.lags.shape[1]))
+        moment = np.zeros((self.lags.shape[1], self.following.shape[1]))
+        for start in range(0, len(self), _SUMMED_PAIRS):
+            block = self[start : start + _SUMMED_PAIRS]
+            lags = block.lags.astype(np.float64)
+            gram += lags.T @ lags
+            moment += lags.T @ block.following
+        return gram / len(self), moment / len(self)
+
+
+class LinearMap(Member[Pairs, Windows, np.ndarray]):
+    """Until it learns, it repeats the last `lags` values. With none, it is the naive forecast."""
+
+    def __init__(self, horizon: int, lags: int = 0, penalty: float = _UNTUNED_PENALTY) -> None:
+        self._horizon = horizon
+        self._penalty = penalty
+        self.weights = np.zeros((lags, horizon))
+        """(lags, horizon), between values less the last."""
+        if lags:
+            self.weights[np.arange(horizon) % lags, np.arange(horizon)] = 1
+
+    def learn(self, rows: Pairs) -> Iterator[None]:
+        self.weights = _Ridge(*rows.moments(), len(self.weights)).solve(self._penalty)
+        yield
+
+    def predict(self, inputs: Windows) -> np.ndarray:
+        return inputs.last[:, None] + inputs.lags(len(self.weights)) @ self.weights
+
+    def state(self) -> dict[str, Tensor]:
+        return {"weights": torch.from_numpy(self.weights)}
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        self.weights = stored_array(state, "weights", (None, self._horizon))
+
+
+@dataclass(frozen=True)
+class Tuning:
+    lags: int
+    penalty: float
+    beats_naive: bool
+    """The map or the seasonal naive forecast is better than the last value, as far as is known."""
+
+
+def tune(pairs: Pairs, season: int) -> Tuning:
+    """Choose the lags and the penalty that best predict the latest pairs from the earlier."""
+    most = pairs.lags.shape[1]
+    horizon = pairs.following.shape[1]
+    cut = np.quantile(pairs.times, 1 - _VALIDATION_SHARE)
+    early = pairs[: np.count_nonzero(pairs.times <= cut - horizon)]
+    late = pairs[np.count_nonzero(pairs.times <= cut) :]
+    if min(len(early), len(late)) < FEWEST_PAIRS:
+        lags = min(most, max(season, len(pairs) // _PAIRS_PER_LAG))
+        return Tuning(lags, _UNTUNED_PENALTY, beats_naive=True)
+
+    training = early.moments()
+    gram, moment = late.moments()
+    candidates = {most >> halvings for halvings in range(_HALVINGS)} | {min(season + 1, most)}
+    found = []
+    for lags in candidates:
+        if lags < min(season, most, 2):  # one lag is the last value, less itself
+            continue
+        ridge = _Ridge(*training, lags)
+        used = slice(most - lags, None)
+        for penalty in _PENALTIES.tolist():
+            weights = ridge.solve(penalty)
+            # This is the squared error on the late pairs, less a constant.
+            error = (weights * (gram[used, used] @ weights - 2 * moment[used])).sum()
+            found.append((error, lags, penalty))
+    _, lags, penalty = min(found)
+    rivals = [late.errors(_Ridge(*training, lags).solve(penalty)), late.following - late.seasonal]
+    return Tuning(lags, penalty, any(_beats_naive(late, errors) for errors in rivals))
+
+
+class _Ridge:
+    """The ridge regression on the latest `lags`. One decomposition serves every penalty."""
+
+    def __init__(self, gram: np.ndarray, moment: np.ndarray, lags: int) -> None:
+        used = slice(len(gram) - lags, None)
+        self._eigenvalues, self._axes = np.linalg.eigh(gram[used, used])
+        self._rotated = self._axes.T @ moment[used]
+        self._mean_square = self._eigenvalues.sum() / max(lags, 1) or 1.0
+
+    def solve(self, penalty: float) -> np.ndarray:
+        shrunk = self._eigenvalues[:, None] + penalty * self._mean_square
+        return self._axes @ (self._rotated / shrunk)
+
+
+def _scaled_pairs(history: History, lags: int) -> Pairs:
+    examples = history.examples()
+    windows = examples.windows
+    last = windows.last[:, None]
+    kept = (windows.scale > 0) & ~np.isnan(last + examples.following).all(1)
+
+    def scaled(changes: np.ndarray) -> np.ndarray:
+        relative = changes[kept] / windows.scale[kept, None]
+        return relative.clip(-_FURTHEST, _FURTHEST).astype(np.float32)
+
+    following = forward_filled(np.hstack([last, examples.following]))[:, 1:]
+    seasonal = windows.seasonal_naive(every_step(len(windows), history.horizon))
+    rows = history.rows[kept]
+    return Pairs(
+        scaled(windows.lags(lags)),
+        scaled(following - last),
+        scaled(seasonal - last),
+        rows["time"],
+        rows["held"],
+    )
+
+
+def _beats_naive(pairs: Pairs, errors: np.ndarray) -> bool:
+    """Forecasts that overlap err together, so the test counts stretches of time and not pairs."""
+    naive = np.square(pairs.following).mean(1)
+    gains = naive - np.square(errors).mean(1)
+    horizons = int(np.ptp(pairs.times)) // errors.shape[1]
+    count = min(max(horizons, _FEWEST_STRETCHES), _MOST_STRETCHES, len(gains))
+    means = np.array([stretch.mean() for stretch in np.array_split(gains, count)])
+    significant = means.mean() > _SIGNIFICANT * means.std(ddof=1) / np.sqrt(count)
+    return bool(significant or gains.mean() > _CLEAR_GAIN * naive.mean())

@@ -1,0 +1,79 @@
+"""Fitting and applying a model of classes or numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from pg_automl.common.errors import WrongType
+from pg_automl.data.preparing import Preparer
+from pg_automl.data.shards import Manifest
+from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS, PER_CLASS_METRICS
+from pg_automl.inference.bounds import Bounds
+from pg_automl.inference.formatting import Output
+from pg_automl.inference.model import ModelCard
+from pg_automl.inference.understanding.profile import Profile
+from pg_automl.protocol.predicting import Predict
+from pg_automl.tasks.supervised import channels
+from pg_automl.tasks.supervised.calibration import HeldOutPredictions
+from pg_automl.tasks.supervised.outputs import prediction_outputs
+from pg_automl.tasks.supervised.preparing import StreamPreparer, SupervisedPreparer, TimedPreparer
+from pg_automl.tasks.tables import TableWorkflow, shard_rows
+from pg_automl.tasks.workflow import Block, Calibrated, FitInputs, HeldOutRows, OpenedModel
+
+
+class SupervisedWorkflow(TableWorkflow):
+    def prepare(self, inputs: FitInputs) -> Preparer:
+        layout = inputs.spool.layout
+        preparer = SupervisedPreparer
+        if layout.time:
+            preparer = StreamPreparer if self.task.is_stream(layout, inputs.how) else TimedPreparer
+        how = replace(inputs.how, target_kind=self.task.target_kind)
+        return preparer(inputs.spool, how, inputs.seed, inputs.trained, inputs.backbones)
+
+    def calibrate(self, card: ModelCard, profile: Profile, held_out: HeldOutRows) -> Calibrated:
+        """Tune the threshold of a class, and score the model with it."""
+        found = HeldOutPredictions(
+            card.encoder, held_out.predictions, held_out.targets, held_out.weights
+        )
+        decision = found.decision(profile.findings)
+        profile = replace(profile, findings=found.added_to(profile.findings, decision))
+        return Calibrated(replace(card, decision=decision), profile, self.state)
+
+    def wanted_rows(self, opened: OpenedModel, since: float | None) -> np.ndarray | None:
+        encoder = opened.model.encoder
+        if encoder.stream and not opened.spool.layout.time:
+            raise WrongType("this call cannot use a model of a stream", "Use automl_predict.")
+        if encoder.stream and opened.spool.rows:
+            return channels.as_trained(opened.spool, encoder, since, opened.notices)
+        return None
+
+    def outputs(
+        self, opened: OpenedModel, manifest: Manifest, request: Predict
+    ) -> Callable[[Block], list[Output]]:
+        model = opened.model
+        level = request.level
+        if level is None:
+            return lambda block: prediction_outputs(model, block.predictions, ())
+        bounds = Bounds(model)
+        rows = shard_rows(opened, manifest)
+
+        def with_bounds(block: Block) -> list[Output]:
+            ends = bounds.about(block.predictions, rows.at(block.rows), level)
+            return prediction_outputs(model, block.predictions, ends)
+
+        return with_bounds
+
+    def metrics(self, opened: OpenedModel) -> list[tuple[str, str | None]]:
+        encoder = opened.model.encoder
+        overall: tuple[str, ...] = NUMBER_METRICS
+        of_part: tuple[str, ...] = NUMBER_METRICS
+        parts = [part for target in encoder.targets for part in target.parts]
+        if encoder.classifies:
+            overall = CLASS_METRICS
+            of_part = PER_CLASS_METRICS
+            parts = encoder.targets[0].parts
+        each = [(name, part) for part in dict.fromkeys(parts) for name in of_part]
+        return [*((name, None) for name in overall), *each]

@@ -1,0 +1,110 @@
+"""The workflow of a task whose members read the rows as they are sent."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from pg_automl.common.errors import BadData
+from pg_automl.data.preparing import prepare_for_model
+from pg_automl.data.shards import Manifest
+from pg_automl.inference.formatting import Output
+from pg_automl.inference.understanding.decision import Decision
+from pg_automl.inference.understanding.drift import Drift
+from pg_automl.inference.understanding.samples import ShardRows
+from pg_automl.inference.understanding.summaries import rows_to_sample
+from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
+from pg_automl.tasks.keys import with_keys
+from pg_automl.tasks.workflow import Block, OpenedModel, OutputTable, Workflow
+
+FAR_OUTSIDE = "Some input lies far outside what the model was trained on."
+_RANKED_VALUES = 50_000_000
+"""AUC needs every row's probabilities in memory at once, and this is 400 MB of them."""
+
+
+class TableWorkflow(Workflow):
+    @abstractmethod
+    def outputs(
+        self, opened: OpenedModel, manifest: Manifest, request: Predict
+    ) -> Callable[[Block], list[Output]]:
+        """Return what turns a block of predictions into the output table's columns."""
+
+    @abstractmethod
+    def metrics(self, opened: OpenedModel) -> list[tuple[str, str | None]]:
+        """Return what `automl_evaluate` lists after the loss: each metric, and its part if any."""
+
+    def wanted_rows(self, opened: OpenedModel, since: float | None) -> np.ndarray | None:
+        """Make the spool ready to be encoded, and mask its rows. None stands for all."""
+        return None
+
+    def write_shards(self, opened: OpenedModel, since: float | None = None) -> Manifest:
+        model = opened.model
+        spool = opened.spool
+        wanted = self.wanted_rows(opened, since)
+        manifest = prepare_for_model(
+            spool, model.encoder, opened.folder, spool.check, opened.notices, wanted
+        )
+        if model.profile and manifest.shards:
+            drift = Drift(model.encoder, model.profile.summaries)
+            drift.add(shard_rows(opened, manifest).sample(rows_to_sample(model.encoder)).records)
+            opened.notices += drift.warnings()
+        return manifest
+
+    def predict(self, opened: OpenedModel, request: Predict) -> OutputTable:
+        manifest = self.write_shards(opened)
+        outputs = self.outputs(opened, manifest, request)
+        opened.distribute(manifest)
+
+        def columns(block: Block) -> list[Output]:
+            return with_keys(opened.spool, block.rows, outputs(block))
+
+        empty = columns(Block.empty(opened.model))
+        blocks = opened.predictions(opened.spool)
+        return OutputTable(empty, ((len(block.rows), columns(block)) for block in blocks))
+
+    def evaluate(self, opened: OpenedModel, request: Evaluate) -> list[MetricValue]:
+        """Score the model and then a constant guess, each with and without the rows' weights."""
+        model = opened.model
+        targets = model.encoder.targets
+        classes = targets[0].parts if len(targets) == 1 and targets[0].labels else []
+        decision = model.card.decision.overridden(classes, request.threshold, request.positive)
+        manifest = self.write_shards(opened, request.since)
+        if not manifest.shards:
+            raise BadData("the source table has no rows")
+        opened.distribute(manifest)
+        values = sum(shard.units for shard in manifest.shards) * model.encoder.schema.outputs
+        wanted = ["auc"] if values <= _RANKED_VALUES else []
+        scorer = model.scorer(wanted)
+        metrics = [("loss", None), *self.metrics(opened)]
+        prefixes = ("", "weighted_") if manifest.weighted else ("",)
+
+        rows = []
+        for prefix in prefixes:
+            found = scorer.measures(opened.score(wanted, bool(prefix), decision, ()))
+            if not np.isfinite(found["loss"]):
+                raise BadData("the model's loss on these rows is not finite", FAR_OUTSIDE)
+            for name, part in metrics:
+                key = name if part is None else f"{name}:{part}"
+                rows.append(MetricValue(prefix + name, part, found.get(key)))
+        constant = _constant_guess(opened, manifest)
+        for prefix in prefixes if constant else ():
+            found = scorer.measures(opened.score(wanted, bool(prefix), Decision(), constant))
+            finite = {name: value for name, value in found.items() if np.isfinite(value)}
+            overall = (name for name, part in metrics if part is None)
+            rows += [MetricValue(f"baseline_{prefix}{n}", None, finite.get(n)) for n in overall]
+        if decision.threshold is not None:
+            positive = classes[decision.positive or 0]
+            rows.append(MetricValue("threshold", positive, decision.threshold))
+        return rows
+
+
+def shard_rows(opened: OpenedModel, manifest: Manifest) -> ShardRows:
+    return ShardRows(opened.folder, manifest, opened.spool.check)
+
+
+def _constant_guess(opened: OpenedModel, manifest: Manifest) -> tuple[float, ...]:
+    """Return that of the training rows; or for a model that stored none, that of these rows."""
+    profile = opened.model.profile
+    return profile.findings.constant if profile else shard_rows(opened, manifest).constant_guess()
