@@ -20,13 +20,15 @@ from pathlib import Path
 from pg_automl.common.errors import AutomlError, NotSupported
 
 _POLL_SECONDS = 0.1
+"""A cancel is noticed this soon."""
 _NICENESS = 5
+"""An export yields to predictions and searches."""
 _turn = threading.Lock()
 """One export at a time: each costs a copy of torch."""
 
 
 def export(model: Path, check: Callable[[], None]) -> bytes:
-    """The ONNX file of the blob at `model`. `check` raises to abandon it."""
+    """Return the ONNX file of the blob at `model`. `check` raises to abandon it."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
         raise NotSupported(
             "export to ONNX needs the onnx extra, which the service does not have",

@@ -25,13 +25,14 @@ def in_use(encoder: Encoder) -> list[Backbone]:
 
 
 def packed(encoder: Encoder, whole: bool) -> dict[str, Any]:
-    """Their part of a model's blob."""
+    """Return the pretrained networks' part of a model's blob."""
     parts = [{"card": serial.dump(one.card), "weights": one.weights} for one in in_use(encoder)]
     return {_KEY: parts if whole else IN_THE_WINNER} if parts else {}
 
 
 def unpacked(tree: dict[str, Any], encoder: Encoder) -> list[Backbone]:
-    if (parts := tree.get(_KEY, [])) == IN_THE_WINNER:
+    parts = tree.get(_KEY, [])
+    if parts == IN_THE_WINNER:
         return []
     if len(parts) > 2:
         raise Corrupt("this model has more than two pretrained networks")

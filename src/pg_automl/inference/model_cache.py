@@ -9,14 +9,18 @@ from collections import OrderedDict
 from pg_automl.inference.row_model import RowModel
 from pg_automl.protocol.wire import Buffer
 
-_MOST_BYTES, _MOST_MODELS = 512_000_000, 64
+_MOST_BYTES = 512_000_000
+"""It counts blobs. A loaded model takes a few times its blob."""
+_MOST_MODELS = 64
+"""Each also holds a trace, however small its blob."""
 
 
 class ModelCache:
     """Keyed by a digest that is computed here, so no caller can put its model under another's."""
 
     def __init__(self, most_bytes: int = _MOST_BYTES, most_models: int = _MOST_MODELS) -> None:
-        self._most_bytes, self._most_models = most_bytes, most_models
+        self._most_bytes = most_bytes
+        self._most_models = most_models
         self._held: OrderedDict[str, tuple[RowModel, int]] = OrderedDict()
         self._guard = threading.Lock()
 

@@ -21,19 +21,23 @@ def write_forests(model: onnx.ModelProto) -> None:
     for node in model.graph.node:
         if node.domain == PLACEHOLDER_DOMAIN:
             attributes = _attributes(Walker.exported[node.attribute.pop().i])
-            node.domain, node.op_type = ML_DOMAIN, "TreeEnsembleRegressor"
+            node.domain = ML_DOMAIN
+            node.op_type = "TreeEnsembleRegressor"
             node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
     for opset in [opset for opset in model.opset_import if opset.domain == PLACEHOLDER_DOMAIN]:
         model.opset_import.remove(opset)
 
 
 def _attributes(walker: Walker) -> dict[str, Any]:
-    trees, (levels, owners) = walker.trees, walker.trees.levels()
+    trees = walker.trees
+    (levels, owners) = walker.trees.levels()
     owner = torch.cat(owners)[torch.cat(levels).argsort()]
-    is_leaf, nodes = trees.is_leaf(), owner.argsort(stable=True)  # tree by tree, roots first
+    is_leaf = trees.is_leaf()
+    nodes = owner.argsort(stable=True)  # tree by tree, roots first
     sizes = owner.bincount()
     places = nodes.argsort() - (sizes.cumsum(0) - sizes)[owner]
-    width, leaves = trees.leaves.shape[1], is_leaf.nonzero()[:, 0]
+    width = trees.leaves.shape[1]
+    leaves = is_leaf.nonzero()[:, 0]
     # Most classes have no vote in a leaf. The first is listed anyway, so that no leaf is empty.
     leaf, output = ((trees.leaves != 0) | (torch.arange(width) == 0)).nonzero().T
     lefts = trees.lefts.long()

@@ -54,7 +54,7 @@ def model_card(blob: bytes) -> ModelCard | None:
 
 
 def _is_ours(blob: bytes) -> bool:
-    """By its first bytes, so that a damaged model does not pass for flat weights."""
+    """Tell by its first bytes, so that a damaged model does not pass for flat weights."""
     return b'"pg_automl"' in blob[:64]
 
 

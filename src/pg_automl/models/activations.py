@@ -43,8 +43,10 @@ class RReLU(nn.RReLU):
 
 def softexp(x: Tensor, a: Tensor) -> Tensor:
     # Each branch gets a harmless `a` where it is not chosen: its NaN would leak into the gradient.
-    negative, positive = a < -1e-4, a > 1e-4
-    low, high = torch.where(negative, a, -1.0), torch.where(positive, a, 1.0)
+    negative = a < -1e-4
+    positive = a > 1e-4
+    low = torch.where(negative, a, -1.0)
+    high = torch.where(positive, a, 1.0)
     # Both level off rather than leave the logarithm's domain or overflow.
     logarithmic = -torch.log1p((-low * (x + low)).clamp(min=1e-4 - 1)) / low
     exponential = torch.expm1((high * x).clamp(max=30)) / high + high
@@ -106,11 +108,32 @@ _FORMULAS: dict[Callable[..., Tensor], dict[str, float]] = {
     gaussian: {"a": 1.0, "b": 1.0},
 }
 _TORCH = (
-    nn.CELU, nn.ELU, nn.GELU, nn.Hardshrink, nn.Hardsigmoid, nn.Hardswish, nn.Hardtanh,
-    nn.Identity, nn.LeakyReLU, nn.LogSigmoid, nn.Mish, nn.PReLU, nn.ReLU, nn.ReLU6, RReLU,
-    nn.SELU, nn.Sigmoid, nn.SiLU, nn.Softplus, nn.Softshrink, nn.Softsign, nn.Tanh, nn.Tanhshrink,
-)  # fmt: skip
+    nn.CELU,
+    nn.ELU,
+    nn.GELU,
+    nn.Hardshrink,
+    nn.Hardsigmoid,
+    nn.Hardswish,
+    nn.Hardtanh,
+    nn.Identity,
+    nn.LeakyReLU,
+    nn.LogSigmoid,
+    nn.Mish,
+    nn.PReLU,
+    nn.ReLU,
+    nn.ReLU6,
+    RReLU,
+    nn.SELU,
+    nn.Sigmoid,
+    nn.SiLU,
+    nn.Softplus,
+    nn.Softshrink,
+    nn.Softsign,
+    nn.Tanh,
+    nn.Tanhshrink,
+)
 _NOT_ELEMENTWISE = ("glu", "logsoftmax", "softmax", "softmax2d", "softmin")
+"""These are torch's too, but mix a layer's units, so they are refused by name."""
 
 _MAKERS: dict[str, Callable[[], nn.Module]] = {
     **{kind.__name__.lower(): kind for kind in _TORCH},
@@ -125,12 +148,12 @@ _WITHOUT_UNDERSCORES = {name.replace("_", ""): name for name in ACTIVATIONS}
 
 
 def activation(name: str) -> nn.Module:
-    """A new module, with trainable parameters of its own if it has any."""
+    """Return a new module, with trainable parameters of its own if it has any."""
     return _MAKERS[_canonical(name)]()
 
 
 def activation_parameter(default: str) -> Parameter:
-    """A model key whose value names an activation."""
+    """Return a model key whose value names an activation."""
     return Parameter(str, _canonical(default), choices=ACTIVATIONS, convert=_canonical)
 
 

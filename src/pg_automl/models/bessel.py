@@ -24,7 +24,7 @@ _PHASE = (
 
 
 def bessel(x: Tensor) -> tuple[Tensor, Tensor]:
-    """J0(x) and J1(x)."""
+    """Return J0(x) and J1(x)."""
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return _approximate(0, x), _approximate(1, x)  # ONNX has no Bessel operator
     # torch has no half-precision kernels for them.
@@ -37,7 +37,8 @@ class _Bessel(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-        j0, j1 = torch.special.bessel_j0(x), torch.special.bessel_j1(x)
+        j0 = torch.special.bessel_j0(x)
+        j1 = torch.special.bessel_j1(x)
         context.save_for_backward(x, j0, j1)
         return j0, j1
 
@@ -56,7 +57,8 @@ def _approximate(order: int, x: Tensor) -> Tensor:
     wave = torch.cos(far + _polynomial(_PHASE[order], 3 / far))
     wave = wave * _polynomial(_MODULUS[order], 3 / far) / far.sqrt()
     if order == 1:
-        near, wave = near * x, wave * x.sign()
+        near = near * x
+        wave = wave * x.sign()
     return torch.where(size < 3, near, wave)
 
 

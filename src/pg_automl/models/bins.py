@@ -20,9 +20,13 @@ from pg_automl.common.schema import Head
 from pg_automl.models.batch import Batch
 
 _MOST_ROWS = 50_000
+"""More rows would not move an edge, and each column is sorted."""
 _MOST_CELLS = 512
+"""The places at which a column may be split, as in a histogram of boosted trees."""
 _MOST_RESPONSES = 32
+"""Each cell keeps a running total of each response, so their number is bounded."""
 _FEWEST_IN_BIN = 5
+"""A narrower bin would fit noise, and its edges would be nearly all the values."""
 
 
 class Bins(nn.Module):
@@ -57,7 +61,7 @@ class Bins(nn.Module):
     def place(
         self, batches: Iterable[Batch], heads: Sequence[Head], fill: bool = False
     ) -> Iterator[None]:
-        """Yields after each column."""
+        """Place the bins, and yield after each column."""
         numbers, targets = _sample(batches)
         responses, freedom = _responses(targets, heads)
         columns = []
@@ -74,7 +78,8 @@ class Bins(nn.Module):
         ]
         found = torch.tensor(bins).reshape(-1, 3).T
         self.lines.zero_()
-        self.columns[: len(bins)], self.lines[:2, : len(bins)] = found[0], found[1:]
+        self.columns[: len(bins)] = found[0]
+        self.lines[:2, : len(bins)] = found[1:]
         self.lines[2] = self(numbers.to(self.lines.device)).mean(0)
 
 
@@ -93,11 +98,13 @@ class _Column:
         self.edges: set[float] = set()
 
     def best_split(self, first: int, last: int) -> tuple[float, int]:
-        """The fall in squared error, and the cell, of the best split of cells `first:last`."""
+        """Return the fall in squared error, and the cell, of the best split of `first:last`."""
         if last - first < 2 or len(self.rows) <= 3:  # a flag gains nothing from bins
             return 0.0, first
-        rows, totals = self.rows[first + 1 : last], self.totals[first + 1 : last]
-        left, right = rows - self.rows[first], self.rows[last] - rows
+        rows = self.rows[first + 1 : last]
+        totals = self.totals[first + 1 : last]
+        left = rows - self.rows[first]
+        right = self.rows[last] - rows
         gap = (totals - self.totals[first]) / left[:, None]
         gap -= (self.totals[last] - totals) / right[:, None]
         gains = np.square(gap).sum(1) * left * right / (left + right)
@@ -105,16 +112,18 @@ class _Column:
         return float(gains.max()), first + 1 + int(gains.argmax())
 
     def even_split(self, first: int, last: int) -> tuple[float, int]:
-        """The share of all rows on the smaller side, and the cell, of the most even split."""
+        """Return the smaller side's share of all rows, and the cell, of the most even split."""
         rows = self.rows[first:last]
         smaller = np.minimum(rows - rows[0], self.rows[last] - rows)
         smaller *= (smaller >= _FEWEST_IN_BIN) & (len(self.rows) > 3)
         return float(smaller.max() / self.rows[-1]), first + int(smaller.argmax())
 
     def edges_at(self, cell: int) -> set[float]:
-        """The edges that a split before `cell` needs: a step beside a common value, else a bend."""
-        row, values = self.rows[cell], self.values
-        below, above = values[row - 1], values[row]
+        """Return the edges of a split before `cell`: a step beside a common value, or a bend."""
+        row = self.rows[cell]
+        values = self.values
+        below = values[row - 1]
+        above = values[row]
         common = below == values[row - _FEWEST_IN_BIN] or above == values[row + _FEWEST_IN_BIN - 1]
         return {values[0], values[-1], *((below, above) if common else ((below + above) / 2,))}
 
@@ -145,7 +154,9 @@ def _split(columns: Sequence[_Column], bins: int, least_gain: float, fill: bool)
 
 
 def _sample(batches: Iterable[Batch]) -> tuple[Tensor, Tensor]:
-    numbers, targets, rows = [], [], 0
+    numbers = []
+    targets = []
+    rows = 0
     for batch in batches:
         assert batch.targets is not None
         numbers.append(batch.numbers.cpu())
@@ -157,8 +168,12 @@ def _sample(batches: Iterable[Batch]) -> tuple[Tensor, Tensor]:
 
 
 def _responses(targets: Tensor, heads: Sequence[Head]) -> tuple[np.ndarray, int]:
-    """The targets as centred columns, and their degrees of freedom. A missing one is the mean."""
-    parts, freedom = [], 0
+    """Return the targets as centred columns, and their degrees of freedom.
+
+    A missing one is the mean.
+    """
+    parts = []
+    freedom = 0
     widths = [head.target_columns for head in heads]
     for head, values in zip(heads, targets.split(widths, 1), strict=True):
         if head.kind == "class":

@@ -82,7 +82,8 @@ def _stages(params: Params, image: Sequence[int]) -> list[_Stage]:
     channels = params["width"]
     while not stages or max(height, width) > 4:
         stride = 2 if stages or max(height, width) > 16 else 1
-        height, width = -(-height // stride), -(-width // stride)
+        height = -(-height // stride)
+        width = -(-width // stride)
         stages.append(_Stage(stride, channels, height * width))
         if max(height, width) <= 32:
             channels *= 2
@@ -94,7 +95,8 @@ class CnnNetwork(Network):
         super().__init__()
         shape = _shape(schema)
         self.augment = Augment(params)
-        stages, channels = _stages(params, shape), shape[0]
+        stages = _stages(params, shape)
+        channels = shape[0]
         self.trunk = nn.Sequential()
         for index, stage in enumerate(stages):
             kernel = 5 if index == 0 and stage.stride == 2 else 3
@@ -103,13 +105,15 @@ class CnnNetwork(Network):
             if index > 0 or len(stages) == 1:  # in the first stage they cost most and add least
                 block = _BLOCKS[params["block"]]
                 self.trunk.extend(block(params, channels) for _ in range(params["depth"]))
-        self.pool, self.pixels = params["pool"], stages[-1].pixels
+        self.pool = params["pool"]
+        self.pixels = stages[-1].pixels
         features = channels * (self.pixels if self.pool == "none" else 1)
         self.dropout = nn.Dropout(params["dropout"])
         self.scalars = Scalars(schema)
         self.head = nn.Sequential()
         if self.scalars.features:  # a hidden layer lets the scalars and the image interact
-            joined, features = features + self.scalars.features, 4 * params["width"]
+            joined = features + self.scalars.features
+            features = 4 * params["width"]
             self.head.extend([nn.Linear(joined, features), activation(params["activation"])])
         self.head.append(nn.Linear(features, schema.outputs))
 

@@ -39,7 +39,7 @@ class RowSample(ABC):
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:
-        """The same rows at every call, in an order that is not random."""
+        """Yield the same rows at every call, in an order that is not random."""
 
     @property
     def hurried(self) -> bool:
@@ -48,7 +48,7 @@ class RowSample(ABC):
 
     @property
     def class_weights(self) -> Sequence[float] | None:
-        """One for each class, if the run has any. `Batch.weights` leaves them out."""
+        """Return a weight for each class, if the run has any. `Batch.weights` has none."""
         return None
 
 
@@ -128,16 +128,19 @@ class Network(nn.Module, BatchMember):
         return None
 
     def initialised(self) -> tuple[Hashable, nn.Module] | None:
-        """A key, and the part that `initialise` sets, if that follows from the key and the rows
-        alone. A segment then works it out once for all runs."""
+        """Return a key, and the part that `initialise` sets, if that follows from the key and the
+        rows alone.
+
+        A segment then works it out once for all runs.
+        """
         return None
 
     def penalty(self) -> Tensor | None:
-        """A scalar that the architecture itself adds to the training loss."""
+        """Return a scalar that the architecture itself adds to the training loss."""
         return None
 
     def parts(self) -> dict[str, nn.Module]:
-        """What can be frozen, by name."""
+        """Return what can be frozen, by name."""
         return {name: part for name, part in self.named_modules() if name and [*part.parameters()]}
 
     def resize(self, weights: Mapping[str, Tensor]) -> None:
@@ -155,7 +158,7 @@ class Embedder(Network):
     clusters: int = 0
 
     def loss(self, batch: Batch, epoch: float) -> Tensor:
-        """The scalar to minimise, after `epoch` epochs."""
+        """Return the scalar to minimise, after `epoch` epochs."""
         raise NotImplementedError
 
 
@@ -213,11 +216,11 @@ class Family(ABC):
     refit."""
 
     def parameter(self, key: str) -> Parameter:
-        """The definition of a model key, spelt in any letter case."""
+        """Return the definition of a model key, spelt in any letter case."""
         return self.parameters[choose(f"{self.name} parameter", key, self.parameters)]
 
     def resolve(self, params: Params) -> dict[str, Any]:
-        """`params` checked, with every default filled in. Other methods take this form."""
+        """Return `params` checked, with every default filled in. Other methods take this form."""
         return with_defaults(f"{self.name} parameter", params, self.parameters)
 
     def check(self, schema: Schema) -> None:
@@ -240,14 +243,18 @@ class Family(ABC):
 
     @abstractmethod
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
-        """The default space. `given` maps each model key that the caller set to its choices
-        (empty for a range); the caller's grids then override these, key by key."""
+        """Return the default space.
+
+        `given` maps each model key that the caller set to its choices (empty for a range); the
+        caller's grids then override these, key by key.
+        """
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        """What `family => 'auto'` tries first: single configurations that are good on most data,
-        the best for its cost first. Each is fully trained after `PORTFOLIO_ITERATIONS`.
+        """Return what `family => 'auto'` tries first.
 
-        A family with none for this data takes no part in such a search.
+        They are single configurations that are good on most data, the best for its cost first. Each
+        is fully trained after `PORTFOLIO_ITERATIONS`. A family with none for this data takes no
+        part in such a search.
         """
         return ()
 
@@ -271,11 +278,11 @@ class Family(ABC):
         return "gradient"
 
     def optimizer_defaults(self, optimizer: str) -> Mapping[str, Any]:
-        """Arguments whose defaults differ from torch's."""
+        """Return arguments whose defaults differ from torch's."""
         return {}
 
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
-        """The stacked form, where stacking pays. None: such networks train alone."""
+        """Return the stacked form, where stacking pays. None: such networks train alone."""
         return None
 
     def joint(self, members: Sequence[Any]) -> Callable[[Batch], Tensor]:
@@ -286,11 +293,11 @@ class Family(ABC):
         return lambda batch: torch.stack([member.predict(batch) for member in members])
 
     def most_rows(self, params: Params, schema: Schema) -> int | None:
-        """Of more training rows than this, it learns from a sample. None: it reads them all."""
+        """Return the most training rows that it learns from, or None if it reads them all."""
         return None
 
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
-        """Each way in which a trained network can grow: the key that rises, and by how much."""
+        """Return each way in which a trained network can grow: a key, and how much it rises."""
         return {}
 
     def cost(self, params: Params, schema: Schema) -> float | None:

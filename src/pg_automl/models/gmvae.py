@@ -27,14 +27,18 @@ from pg_automl.models.seq_autoencoder import (
 from pg_automl.models.tabular import RowNorm
 
 _FIRST_WINDOWS = 2048
+"""Enough codes to place the first mixture."""
 _FOLLOW_RATE = 0.05
+"""The mixture follows the codes of about the last twenty batches."""
 
 
 class GmvaeNetwork(Embedder):
     def __init__(self, params: Params, shape: SignalShape, heads: Sequence[Head]) -> None:
         super().__init__()
-        self.params, self.heads = params, heads
-        self.encoding, self.clusters = params["encoding"], params["n_components"]
+        self.params = params
+        self.heads = heads
+        self.encoding = params["encoding"]
+        self.clusters = params["n_components"]
         self.encoder = WindowEncoder(params, shape, 2 * self.encoding)
         # The prior follows the codes, so nothing else would stop both from shrinking to a point.
         self.norm = RowNorm(self.encoding, affine=False, momentum=0.05)
@@ -50,7 +54,7 @@ class GmvaeNetwork(Embedder):
             )
 
     def posterior(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the standard deviation of each window's code."""
+        """Return the mean and the standard deviation of each window's code."""
         mean, raw = self.encoder(windows).chunk(2, 1)
         # Narrow at first, or noise would drown the codes of the untrained encoder.
         return self.norm(mean), nn.functional.softplus(raw - 2) + 1e-4
@@ -74,8 +78,9 @@ class GmvaeNetwork(Embedder):
         return torch.stack(list(self.terms(batch, epoch).values())).sum()
 
     def terms(self, batch: Batch, epoch: float) -> dict[str, Tensor]:
-        """The weighted parts of the loss, in the units of a mean squared error."""
-        params, windows = self.params, windows_of(batch)
+        """Return the weighted parts of the loss, in the units of a mean squared error."""
+        params = self.params
+        windows = windows_of(batch)
         mean, spread = self.posterior(windows)
         noise = torch.randn(params["montecarlo_kl"], *mean.shape, device=mean.device)
         draws = mean + spread * noise
@@ -97,7 +102,8 @@ class GmvaeNetwork(Embedder):
     def _prior_terms(
         self, draws: Tensor, noise: Tensor, spread: Tensor, epoch: float, readings: int
     ) -> dict[str, Tensor]:
-        params, terms = self.params, {}
+        params = self.params
+        terms = {}
         joint = self.prior(draws.flatten(0, 1)).unflatten(0, draws.shape[:2])
         if "elbo" in params["loss"]:
             own = -(noise.square() / 2 + spread.log() + math.log(2 * math.pi) / 2).sum(2)
@@ -121,7 +127,9 @@ def _warmed(epoch: float, warmup: float) -> float:
 
 
 def _mmd(first: Tensor, second: Tensor, width: Tensor) -> Tensor:
-    """The squared maximum mean discrepancy, under inverse multiquadric kernels of three widths."""
+    """Return the squared maximum mean discrepancy, under inverse multiquadric kernels of three
+    widths.
+    """
     points = torch.cat([first, second])
     distances = (points[:, None] - points).square().sum(2) / width
     kernel = sum(scale / (scale + distances) for scale in (0.04, 0.2, 1.0))
@@ -130,7 +138,7 @@ def _mmd(first: Tensor, second: Tensor, width: Tensor) -> Tensor:
 
 
 def _known_error(predicted: Tensor, actual: Tensor) -> Tensor:
-    """(rows,): the mean squared error, to which a NaN in `actual` adds nothing."""
+    """Return (rows,): the mean squared error, to which a NaN in `actual` adds nothing."""
     return ((predicted - actual.nan_to_num()) * ~actual.isnan()).square().flatten(1).mean(1)
 
 

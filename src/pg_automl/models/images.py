@@ -21,7 +21,7 @@ AUGMENTATION = {
 
 
 def images(batch: Batch) -> Tensor:
-    """(rows, channels, height, width), for data that has an `image_shape`."""
+    """Return (rows, channels, height, width), for data that has an `image_shape`."""
     if batch.image is not None:
         return batch.image
     packed = batch.tensors[0].float()
@@ -33,7 +33,9 @@ class Augment(nn.Module):
 
     def __init__(self, params: Params) -> None:
         super().__init__()
-        self.shift, self.zoom, self.flip = params["shift"], params["zoom"], params["flip"]
+        self.shift = params["shift"]
+        self.zoom = params["zoom"]
+        self.flip = params["flip"]
         self.angle = math.radians(params["rotate"])
 
     def forward(self, x: Tensor) -> Tensor:
@@ -42,7 +44,8 @@ class Augment(nn.Module):
         draws = whole_batch.drawn(lambda rows: torch.rand(5, rows, device=x.device), len(x), dim=1)
         right, down, turn, zoom, mirror = 2 * draws - 1
         scale = 1 + self.zoom * zoom
-        cos, sin = scale * (self.angle * turn).cos(), scale * (self.angle * turn).sin()
+        cos = scale * (self.angle * turn).cos()
+        sin = scale * (self.angle * turn).sin()
         side = torch.where(mirror < 0, -1, 1) if self.flip else 1
         # The grid runs from -1 to 1 along both sides, whatever their lengths.
         aspect = x.shape[2] / x.shape[3]

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 _RIDGE = 1e-3
 """Added to each covariance, as a share of the points' overall variance."""
-_STARTS, _ROUNDS = 4, 20
+_STARTS = 4
+"""A clustering depends on where it starts, so the best of a few is kept."""
+_ROUNDS = 20
+"""Enough for a start, which training then refines."""
 
 
 class Mixture(nn.Module):
@@ -32,7 +35,7 @@ class Mixture(nn.Module):
         self.register_buffer("whiteners", torch.eye(size).repeat(components, 1, 1))
 
     def forward(self, points: Tensor) -> Tensor:
-        """(points, components): the logarithm of each component's share times its density."""
+        """Return (points, components): the log of each component's share times its density."""
         white = (points - self.means[:, None]) @ self.whiteners.mT
         size = self.means.shape[1]
         diagonals = self.whiteners.flatten(1)[:, :: size + 1]
@@ -68,9 +71,11 @@ class Mixture(nn.Module):
         gained = rate * (responsibilities.T + 1e-4) / len(points)
         kept = (1 - rate) * self.shares
         shares = kept + gained.sum(1)
-        kept, gained = (kept / shares)[:, None], gained / shares[:, None]
+        kept = (kept / shares)[:, None]
+        gained = gained / shares[:, None]
         means = kept * self.means + gained @ points
-        drift, offsets = (self.means - means)[..., None], points - means[:, None]
+        drift = (self.means - means)[..., None]
+        offsets = points - means[:, None]
         covariances = kept[..., None] * (self.covariances + drift * drift.mT)
         covariances += (gained[..., None] * offsets).mT @ offsets
         self.shares.copy_(shares / shares.sum())
@@ -82,6 +87,6 @@ class Mixture(nn.Module):
         self.whiteners.copy_(torch.linalg.solve_triangular(factors, identity, upper=False))
 
     def variance(self) -> Tensor:
-        """The whole mixture's, averaged over the dimensions."""
+        """Return the whole mixture's variance, averaged over the dimensions."""
         between = (self.means - self.shares @ self.means).square()
         return (self.shares @ (between + self.covariances.diagonal(0, 1, 2))).mean() + 1e-8

@@ -62,15 +62,16 @@ def _maker(name: str) -> Callable[..., object]:
 
 
 def _named_arguments(maker: Callable[..., object]) -> tuple[list[str], bool]:
-    """The keywords that `maker` names, and whether it takes others too."""
+    """Return the keywords that `maker` names, and whether it takes others too."""
     arguments = inspect.signature(maker).parameters.values()
     named = [a.name for a in arguments if a.kind in (a.POSITIONAL_OR_KEYWORD, a.KEYWORD_ONLY)]
     return named, any(argument.kind is argument.VAR_KEYWORD for argument in arguments)
 
 
 def _array_shape(schema: Schema, resize: int | None) -> tuple[int, ...] | None:
-    """One row of the image, signal or packed array that the module is given, if there is one."""
-    if image := image_shape(schema):
+    """Return the shape of one row's image, signal or packed array, if there is one."""
+    image = image_shape(schema)
+    if image:
         return (image[0], resize, resize) if resize else image
     if schema.signal:
         return (schema.signal.channels, schema.signal.longest)
@@ -81,8 +82,10 @@ class ModuleNetwork(Network):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
         arguments = dict(params)
-        self.name, self.side = arguments.pop("module"), arguments.pop("resize")
-        self.schema, self.scalars = schema, Scalars(schema)
+        self.name = arguments.pop("module")
+        self.side = arguments.pop("resize")
+        self.schema = schema
+        self.scalars = Scalars(schema)
         shape = _array_shape(schema, self.side) or (self.scalars.features,)
         sizes = {
             "in_channels": shape[0],

@@ -29,7 +29,8 @@ class _Coder(nn.Module):
 
     def __init__(self, params: Params, shape: SignalShape) -> None:
         super().__init__()
-        self.length, self.channels = shape.longest, shape.channels
+        self.length = shape.longest
+        self.channels = shape.channels
         self.stride = math.ceil(self.length / params["steps"])
         self.steps = math.ceil(self.length / self.stride)
         units = params["units_lstm"]
@@ -91,7 +92,7 @@ def windows_of(batch: Batch) -> Tensor:
 
 
 def squared_error(predicted: Tensor, windows: Tensor) -> Tensor:
-    """(rows,): the mean over each window."""
+    """Return (rows,): the mean over each window."""
     return (predicted - windows).square().mean((1, 2))
 
 

@@ -20,14 +20,15 @@ def flat_size(schema: Schema) -> int:
 
 
 def flat_numbers(batch: Batch) -> Tensor:
-    """(rows, `flat_size`): the numbers, then each element of the image or the packed arrays."""
+    """Return (rows, `flat_size`): the numbers, then the elements of the image or the arrays."""
     arrays = batch.tensors if batch.image is None else (batch.image,)
     parts = [array.reshape(array.shape[0], -1).float() for array in arrays]
     return torch.cat([batch.numbers, *parts], 1) if parts else batch.numbers
 
 
 def gathered(rows: RowSample) -> Generator[None, None, tuple[Tensor, Tensor, Tensor, Tensor]]:
-    """The flat numbers, categories, targets and weights of all rows, shuffled and on the CPU.
+    """Return the flat numbers, categories, targets and weights of all rows, shuffled and on the
+    CPU.
 
     The weights include those of the classes, and average 1.
     """

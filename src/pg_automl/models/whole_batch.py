@@ -32,23 +32,25 @@ def part_of(own: range, total: int) -> Iterator[None]:
 
 
 def rows(own: int) -> int:
-    return part[1] if (part := _part.get()) else own
+    part = _part.get()
+    return part[1] if part else own
 
 
 def drawn(draw: Callable[[int], Tensor], own: int, dim: int = 0) -> Tensor:
     """These rows' noise, where `draw` gives that of so many rows along `dim`."""
-    if not (part := _part.get()):
+    part = _part.get()
+    if not part:
         return draw(own)
     return draw(part[1]).narrow(dim, part[0].start, own)
 
 
 def summed(values: Tensor) -> Tensor:
-    """Over the parts."""
+    """Return the sum over all parts of the batch."""
     return _Sum.apply(values) if _part.get() else values
 
 
 def var_mean(x: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
-    """Biased, and with `dims` kept. They include that of the rows."""
+    """Return the mean and the biased variance over `dims`, which are kept and include the rows."""
     if not _part.get():
         return torch.var_mean(x, dims, correction=0, keepdim=True)
     share = len(x) / rows(len(x))
@@ -59,7 +61,8 @@ def var_mean(x: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
 class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor) -> Tensor:
-        distributed.all_reduce(values := values.clone(memory_format=torch.contiguous_format))
+        values = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(values)
         return values
 
     @staticmethod
@@ -83,9 +86,15 @@ def _dropout(x: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
 
 
 def _batch_norm(
-    x: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None,
-    bias: Tensor | None, training: bool, momentum: float, eps: float,
-) -> Tensor:  # fmt: skip
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
     variance, mean = var_mean(x.float(), [0, *range(2, x.ndim)])
     if running_mean is not None and running_var is not None:
         count = rows(len(x)) * x.shape[2:].numel()

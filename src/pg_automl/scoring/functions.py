@@ -18,6 +18,7 @@ from pg_automl.hyperparameters.metrics import custom_function
 
 Function = Callable[[Tensor, Tensor], Any]
 _EPSILON = 1e-7
+"""Keras's own, so that the losses agree with it."""
 
 
 def _margin(y: Tensor, p: Tensor) -> Tensor:
@@ -26,7 +27,8 @@ def _margin(y: Tensor, p: Tensor) -> Tensor:
 
 
 def _kld(y: Tensor, p: Tensor) -> Tensor:
-    y, p = y.clamp(_EPSILON, 1), p.clamp(_EPSILON, 1)
+    y = y.clamp(_EPSILON, 1)
+    p = p.clamp(_EPSILON, 1)
     return (y * (y / p).log()).sum(-1)
 
 
@@ -60,7 +62,7 @@ class CustomFunctions:
 
     @contextlib.contextmanager
     def available(self) -> Iterator[None]:
-        """For the length of one task, since a segment serves many callers."""
+        """Offer custom functions for one task only, since a segment serves many callers."""
         token = _available.set(self)
         try:
             yield
@@ -81,10 +83,14 @@ _available: contextvars.ContextVar[CustomFunctions] = contextvars.ContextVar("cu
 
 
 def call(name: str, actual: Tensor, predicted: Tensor) -> Tensor:
-    """A value for each row. The function may give one for each element, row, or the batch."""
+    """Return a value for each row.
+
+    The function may give one for each element, row, or the batch.
+    """
     if not len(actual):
         return predicted.sum(-1)
-    if (custom := custom_function(name)) is None:
+    custom = custom_function(name)
+    if custom is None:
         return _per_row(_KERAS[name](actual, predicted), predicted)
     try:
         function = _available.get(CustomFunctions({})).named(custom)
@@ -107,7 +113,7 @@ def _per_row(result: Any, predicted: Tensor) -> Tensor:
 
 
 def _define(name: str, source: str) -> Function:
-    """The function of that name if the text defines one, and otherwise its last."""
+    """Return the function of that name if the text defines one, and otherwise its last."""
     tree = ast.parse(source)
     defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
     namespace: dict[str, Any] = {"torch": torch}

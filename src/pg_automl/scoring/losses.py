@@ -24,7 +24,7 @@ _LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
 
 
 def head_weights(given: Any, heads: Sequence[Head]) -> list[float]:
-    """`loss_weights`, given by position or by target."""
+    """Return `loss_weights`, given by position or by target."""
     if isinstance(given, dict):
         names = [head.name for head in heads]
         weights = {choose("target in loss_weights:", k, names): v for k, v in given.items()}
@@ -41,12 +41,13 @@ def row_losses(
     smoothing: Tensor | None = None,
     read_out: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """Each member's loss on each row, and the share of each row's target that is not missing.
+    """Return each member's loss on each row, and the share of each row's target that is known.
 
     `values` are (members, rows, width), a network's outputs, or with `read_out` its predictions.
     Numbers are compared in standardised units, so that targets of different scales count alike.
     """
-    head, loss = postprocessor.head, postprocessor.loss
+    head = postprocessor.head
+    loss = postprocessor.loss
     link: Link = "identity" if read_out else postprocessor.link
     if is_row_function(loss):
         predictions = values if read_out else postprocessor.own_units(values)
@@ -77,8 +78,11 @@ def row_losses(
 def by_function(
     name: str, postprocessor: HeadPostprocessor, predictions: Tensor, targets: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """As `row_losses`, for a Keras or custom function. It sees one-hot classes, numbers in their
-    own units, and only rows that have all of their target."""
+    """Return what `row_losses` does, for a Keras or custom function.
+
+    It sees one-hot classes, numbers in their own units, and only rows that have all of their
+    target.
+    """
     if postprocessor.head.kind == "class":
         actual = functional.one_hot(targets[:, 0].long(), postprocessor.head.width).to(predictions)
         return torch.stack([functions.call(name, actual, own) for own in predictions]), None
@@ -145,7 +149,8 @@ class Criterion:
         rates = [member["label_smoothing"] for member in settings]
         self._smoothing = torch.tensor(rates, device=device)[:, None] if any(rates) else None
         self._class_weights = None
-        if any(given := [member["class_weight"] for member in settings]):
+        given = [member["class_weight"] for member in settings]
+        if any(given):
             table = [class_weights(g, manifest.encoder, manifest.class_counts) for g in given]
             self._class_weights = torch.tensor(table, dtype=torch.float32, device=device)
         head = postprocessor.heads[0] if len(heads) == 1 else None
@@ -157,11 +162,13 @@ class Criterion:
         """Whether `slopes` knows this loss."""
 
     def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """The slope of each member's loss in its outputs, both as (members, outputs, rows)."""
+        """Return the slope of each member's loss in its outputs, as (members, outputs, rows)."""
         assert batch.targets is not None
-        targets, scale = batch.targets.mT, self._weights[0] / whole_batch.rows(len(batch))
+        targets = batch.targets.mT
+        scale = self._weights[0] / whole_batch.rows(len(batch))
         if self._classes is None:
-            slopes, scale = (outputs - targets).masked_fill_(targets.isnan(), 0), 2 * scale
+            slopes = (outputs - targets).masked_fill_(targets.isnan(), 0)
+            scale = 2 * scale
         else:
             wanted = (targets == self._classes).float()
             if self._smoothing is not None:

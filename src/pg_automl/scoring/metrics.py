@@ -19,8 +19,17 @@ Sums = dict[str, list[Tensor]]
 
 _RANKING_METRICS = {"auc", "average_precision"}
 _CONFUSION_CLASSES = 50
-_RANKING_VALUES, _RANKING_PARTS = 1 << 20, 64
-_HISTOGRAM_CELLS, _FEWEST_CELLS, _LARGEST_LOGIT = 1 << 17, 256, 20.0
+"""A larger confusion matrix is too big to store with each evaluation, or to read."""
+_RANKING_VALUES = 1 << 20
+"""Beyond this the scores for AUC become a histogram, which bounds their memory."""
+_RANKING_PARTS = 64
+"""More batches of scores are joined, to keep a checkpoint simple."""
+_HISTOGRAM_CELLS = 1 << 17
+"""Shared among the classes. So fine, ties barely move an AUC."""
+_FEWEST_CELLS = 256
+"""For one class, however many there are."""
+_LARGEST_LOGIT = 20.0
+"""Beyond it a probability is within 2e-9 of 0 or 1."""
 
 
 def merge(sums: Sums, more: Sums) -> None:
@@ -38,15 +47,16 @@ def merge(sums: Sums, more: Sums) -> None:
 
 class Scorer:
     def __init__(
-        self, encoder: Encoder, postprocessor: Postprocessor, loss_weights: Sequence[float],
+        self,
+        encoder: Encoder,
+        postprocessor: Postprocessor,
+        loss_weights: Sequence[float],
         wanted: Collection[str],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """`wanted` names the metrics that must be there; cheap ones come regardless."""
-        self._heads, self._widths, self._loss_weights = (
-            postprocessor.heads,
-            postprocessor.widths,
-            loss_weights,
-        )
+        self._heads = postprocessor.heads
+        self._widths = postprocessor.widths
+        self._loss_weights = loss_weights
         self._targets = encoder.targets if self._heads else ()
         self._columns = [target.head.target_columns for target in self._targets]
         kinds = {target.kind for target in self._targets}
@@ -57,22 +67,31 @@ class Scorer:
         self._ranking = bool(measures & _RANKING_METRICS)
 
     def tally(
-        self, predictions: Tensor, targets: Tensor, weights: Tensor | None,
+        self,
+        predictions: Tensor,
+        targets: Tensor,
+        weights: Tensor | None,
         guesses: Tensor | None = None,
-    ) -> Sums:  # fmt: skip
-        """One batch. Predictions are a `Postprocessor`'s, and targets a `Batch`'s. `guesses` are
-        the classes chosen, where those are not simply the likeliest."""
+    ) -> Sums:
+        """Return the sums of one batch.
+
+        Predictions are a `Postprocessor`'s, and targets a `Batch`'s. `guesses` are the classes
+        chosen, where those are not simply the likeliest.
+        """
         targets = targets.cpu().double()
         weights = torch.ones(len(targets)) if weights is None else weights.cpu()
         weights = weights.double()
         if not self._heads:
             return {"loss": [torch.stack([predictions[:, 0] @ weights, weights.sum()])[None]]}
         parts = predictions.split(self._widths, -1), targets.split(self._columns, -1)
-        losses, errors = [], []
+        losses = []
+        errors = []
         for postprocessor, predicted, actual in zip(self._heads, *parts, strict=True):
-            counted, classes = weights, postprocessor.head.kind == "class"
+            counted = weights
+            classes = postprocessor.head.kind == "class"
             if classes:  # a class that the model lacks has no finite loss
-                counted, actual = weights * (actual[:, 0] >= 0), actual.nan_to_num().clamp_min(0)
+                counted = weights * (actual[:, 0] >= 0)
+                actual = actual.nan_to_num().clamp_min(0)
             rows, present = row_losses(postprocessor, predicted[None], actual, read_out=True)
             total = counted.sum() if present is None else counted @ present
             losses.append(torch.stack([rows[0] @ counted, total]))
@@ -96,7 +115,10 @@ class Scorer:
         return sums
 
     def measures(self, sums: Sums) -> dict[str, float]:
-        """All that the sums give. An undefined metric, such as AUC on one class, is left out."""
+        """Return all that the sums give.
+
+        An undefined metric, such as AUC on one class, is left out.
+        """
         totals, counts = sums["loss"][0].numpy().T
         with np.errstate(all="ignore"):
             means = np.where(counts > 0, totals / counts, 0.0)
@@ -118,9 +140,10 @@ class Scorer:
         return sums["confusion"][0][:-1].tolist() if "confusion" in sums else None
 
     def _function_sums(self, predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
-        """Of the first target, like the metrics of classes."""
+        """Return the confusion matrix of the first target, like the metrics of classes."""
         if self._heads[0].head.kind == "class":
-            weights, actual = weights * (actual[:, 0] >= 0), actual.nan_to_num().clamp_min(0)
+            weights = weights * (actual[:, 0] >= 0)
+            actual = actual.nan_to_num().clamp_min(0)
         sums = []
         for name in self._functions:
             rows, present = by_function(name, self._heads[0], predicted[None], actual)
@@ -179,8 +202,10 @@ def _number_measures(sums: np.ndarray, names: list[str]) -> dict[str, float]:
 
 def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     hits, actual, guessed = sums["classes"][0].numpy()
-    total, (log_loss, known) = actual.sum(), sums["log_loss"][0].numpy()
-    recall, f1 = np.nan_to_num(hits / actual), np.nan_to_num(2 * hits / (actual + guessed))
+    total = actual.sum()
+    (log_loss, known) = sums["log_loss"][0].numpy()
+    recall = np.nan_to_num(hits / actual)
+    f1 = np.nan_to_num(2 * hits / (actual + guessed))
     found = {
         "accuracy": hits.sum() / total,
         "balanced_accuracy": recall.sum() / np.count_nonzero(actual),
@@ -194,18 +219,24 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
         found["auc"], found["average_precision"] = np.mean(areas or [(np.nan, np.nan)], axis=0)
     found["log_loss"] = log_loss / known
     per_class = {
-        "precision": np.nan_to_num(hits / guessed), "recall": recall, "f1": f1,
-        "tp": hits, "fp": guessed - hits, "tn": total - actual - guessed + hits,
+        "precision": np.nan_to_num(hits / guessed),
+        "recall": recall,
+        "f1": f1,
+        "tp": hits,
+        "fp": guessed - hits,
+        "tn": total - actual - guessed + hits,
         "fn": actual - hits,
-    }  # fmt: skip
+    }
     for index, name in enumerate(names):
         found |= {f"{measure}:{name}": values[index] for measure, values in per_class.items()}
     return found
 
 
 def _histogram(rows: Tensor) -> Tensor:
-    """(classes, 2, cells): the weight of other rows, and of the class's own, by its logit."""
-    labels, weights, probabilities = rows[:, :1], rows[:, 1:2], rows[:, 2:]
+    """Return (classes, 2, cells): the weight of other rows and of the class's own, by logit."""
+    labels = rows[:, :1]
+    weights = rows[:, 1:2]
+    probabilities = rows[:, 2:]
     classes = torch.arange(probabilities.shape[1])
     cells = max(_HISTOGRAM_CELLS // len(classes), _FEWEST_CELLS)
     share = probabilities.clamp(0, 1).logit().nan_to_num() / (2 * _LARGEST_LOGIT) + 0.5
@@ -215,7 +246,7 @@ def _histogram(rows: Tensor) -> Tensor:
 
 
 def _rankings(sums: Sums, classes: list[int]) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each class: scores, which of them are its own, and their weights."""
+    """Return for each class the scores, which of them are its own, and their weights."""
     if "histogram" not in sums:
         rows = torch.cat(sums["ranking"]).numpy()
         return [(rows[:, 2 + c], rows[:, 0] == c, rows[:, 1]) for c in classes]

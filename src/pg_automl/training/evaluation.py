@@ -18,9 +18,12 @@ from pg_automl.scoring.postprocessor import Postprocessor
 from pg_automl.search.jobs import Evaluation
 from pg_automl.training.learners.base import Learner
 from pg_automl.training.phases import share_of
-from pg_automl.training.run import HeldOut, Run
+from pg_automl.training.run import ActiveRun, HeldOut
 
-HELD_OUT_ROWS, _HELD_OUT_VALUES = 20_000, 400_000
+HELD_OUT_ROWS = 20_000
+"""A run keeps its predictions of this many rows: enough to weigh an ensemble."""
+_HELD_OUT_VALUES = 400_000
+"""With many outputs it keeps fewer, since they are stored with its weights."""
 _BATCH_MULTIPLY_ADDS = 2e9
 """A fraction of a second's work, since scoring can only yield between batches."""
 
@@ -28,10 +31,13 @@ _BATCH_MULTIPLY_ADDS = 2e9
 class Evaluator:
     def __init__(self, dataset: Dataset, learner: Learner) -> None:
         runs = learner.runs
-        self._dataset, self._runs, self._predict = dataset, runs, learner.predict
+        self._dataset = dataset
+        self._runs = runs
+        self._predict = learner.predict
         first = runs[0]
         manifest = dataset.manifest
-        self._seed, self._split = first.plan.seed, first.job.split
+        self._seed = first.plan.seed
+        self._split = first.job.split
         self._most_rows = first.settings["max_validation_rows"]
         self._postprocessor = Postprocessor(manifest.encoder, first.member, first.settings["loss"])
         heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
@@ -44,7 +50,10 @@ class Evaluator:
         self._batch = dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
 
     def sides(self, shard: Shard, index: int, brief: bool) -> dict[str, np.ndarray]:
-        """A shard's units to score. `brief` spends no more on training rows than on held-out."""
+        """Return a shard's units to score.
+
+        `brief` spends no more on training rows than on held-out.
+        """
         sides = {}
         for side in ("validation", "training"):
             units = self._units(shard, side)
@@ -58,7 +67,8 @@ class Evaluator:
         self, shard: Shard, index: int, side: str, units: np.ndarray
     ) -> Generator[None, None, None]:
         """Add some units of a shard to the evaluation that is under way, a batch at each yield."""
-        keep, done = np.zeros(len(units), bool), 0
+        keep = np.zeros(len(units), bool)
+        done = 0
         if side == self._kept_side:
             most = min(HELD_OUT_ROWS, _HELD_OUT_VALUES // self._dataset.schema.outputs)
             keep = np.isin(units, self._sample(side, index, self._units(shard, side), most))
@@ -69,21 +79,25 @@ class Evaluator:
                     run.member.eval()
                     stack.callback(run.member.train)
             for batch in shard.batches(units, self._batch):
-                span = slice(done, done := done + len(batch))
+                span = slice(done, done + len(batch))
+                done = span.stop
                 self._score_batch(side, batch, shard.places[units[span]], keep[span])
                 yield
 
     def finish(
-        self, run: Run, clock: int, listed: bool, seconds: float
+        self, run: ActiveRun, clock: int, listed: bool, seconds: float
     ) -> tuple[Evaluation, HeldOut | None]:
         """End the evaluation that is under way."""
-        sums, parts, sides = run.sums, run.held_out, {}
+        sums = run.sums
+        parts = run.held_out
+        sides = {}
         run.clear_scores()
         for side in (side for side in sums if sums[side]):
             found = self._scorer.measures(sums[side])
             sides[side] = {name: found[name] for name in ["loss", *run.metrics] if name in found}
         confusion = self._scorer.confusion(sums["validation"] or sums["training"])
-        training, validation = sides["training"], sides.get("validation")
+        training = sides["training"]
+        validation = sides.get("validation")
         evaluation = Evaluation(clock, run.epoch, training, validation, listed, seconds, confusion)
         return evaluation, _joined(parts) if parts else None
 
@@ -109,8 +123,9 @@ class Evaluator:
         return shard.training(self._split)[:: self._dataset.manifest.score_stride]
 
     def _sample(self, side: str, index: int, units: np.ndarray, most: int | None) -> np.ndarray:
-        """The same units at every evaluation, and for every trial."""
-        split, shards = self._split, self._dataset.manifest.shards
+        """Return the same units at every evaluation, and for every trial."""
+        split = self._split
+        shards = self._dataset.manifest.shards
         counts = [s.training(split) if side == "training" else s.held_out(split) for s in shards]
         if not most or most >= sum(counts):
             return units

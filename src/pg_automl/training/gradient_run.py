@@ -14,10 +14,10 @@ from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.optimizers import make_optimizer
 from pg_automl.training.phases import epoch_steps
-from pg_automl.training.run import Recipe, Run
+from pg_automl.training.run import ActiveRun, Recipe
 
 
-class GradientRun(Run):
+class GradientRun(ActiveRun):
     weights: Tensor
     """All trainable weights as one vector, whose memory the network's parameters share."""
     gradient: Tensor
@@ -36,19 +36,21 @@ class GradientRun(Run):
 
     def attach(self, weights: Tensor, gradient: Tensor) -> None:
         """Take the rows of the cohort's buffers that now hold this run's weights."""
-        self.weights, self.gradient = weights, gradient
+        self.weights = weights
+        self.gradient = gradient
         weights.grad = gradient
         self.shapes = [p.shape for p in self.network.parameters() if p.requires_grad]
         self._reset_optimizer()
 
     def adopt(self, recipes: Mapping[str, type[Recipe]]) -> None:
         super().adopt(recipes)
-        self._rates, self._after_step = self._hooks("rate"), self._hooks("after_step")
+        self._rates = self._hooks("rate")
+        self._after_step = self._hooks("after_step")
         self.on_gradient = self._hooks("on_gradient")
         self._penalties = self._hooks("penalties")
 
     def rate(self) -> float:
-        """The factor on the learning rate of the coming step."""
+        """Return the factor on the learning rate of the coming step."""
         rate = 1.0
         for factor in self._rates:
             rate *= factor()
@@ -91,14 +93,14 @@ class StepRecipe(Recipe):
     run: GradientRun
 
     def rate(self) -> float:
-        """A factor on the learning rate of the coming step."""
+        """Return a factor on the learning rate of the coming step."""
         return 1.0
 
     def on_gradient(self) -> None:
         """`run.gradient` is ready, and may be changed."""
 
     def penalties(self) -> dict[str, Tensor]:
-        """The terms whose slope `on_gradient` adds, by the names that evaluations give them."""
+        """Return the terms whose slope `on_gradient` adds, by their names in evaluations."""
         return {}
 
     def after_step(self) -> None: ...

@@ -19,18 +19,22 @@ from pg_automl.training.learners.base import Cost
 from pg_automl.training.phases import checks
 
 _RAGGED_SHARE = 0.25
+"""Segments do not end together, and idle for about this share of the longest cohort."""
 _CUTS_PER_SEGMENT = 4
+"""This bounds the search for a good cut."""
 
 
 class Grouper:
     def __init__(self, plan: Plan, manifest: Manifest, gpus: bool) -> None:
-        self._plan, self._manifest, self._gpus = plan, manifest, gpus
+        self._plan = plan
+        self._manifest = manifest
+        self._gpus = gpus
         self._costs: dict[str, Cost] = {}
         self._shapes: dict[str, str] = {}
         """By a configuration's identity: what it must share with the others of its cohort."""
 
     def cost(self, job: Job) -> Cost:
-        """Raises if the job cannot be trained."""
+        """Return the cost of an iteration, or raise if the job cannot be trained."""
         key = f"{self._shape(job.config)} {job.split}"
         if key not in self._costs:
             learner = learner_of(self._plan, job)
@@ -57,27 +61,32 @@ class Grouper:
         def span() -> float:
             """A round lasts as long as its longest cohort or a segment's fair share. It also
             starts and ends raggedly, the more so where they hop."""
-            fair, most = total() / parallelism, max(map(longest, groups))
-            return max(fair, most) + _RAGGED_SHARE * most * (parallelism > 1)
+            fair = total() / parallelism
+            most = max(map(longest, groups))
+            return max(fair, most) + (_RAGGED_SHARE * most if parallelism > 1 else 0)
 
         parallelism = self._plan.parallelism
-        best, best_cuts = span() if groups else 0, dict(cuts)
+        best = span() if groups else 0
+        best_cuts = dict(cuts)
         for _ in range(_CUTS_PER_SEGMENT * parallelism if groups else 0):
             key = max(groups, key=longest)
             if cuts[key] == len(groups[key]):
                 break
             cuts[key] += 1
             if span() < 0.97 * best:
-                best, best_cuts = span(), dict(cuts)
+                best = span()
+                best_cuts = dict(cuts)
         return [
             group[i :: best_cuts[k]] for k, group in groups.items() for i in range(best_cuts[k])
         ]
 
     def _shape(self, config: Config) -> str:
-        if (identity := config.identity()) in self._shapes:
+        identity = config.identity()
+        if identity in self._shapes:
             return self._shapes[identity]
         architecture = self._plan.architecture(config)
-        family, keys = family_named(architecture.family), COMPILE | FIT
+        family = family_named(architecture.family)
+        keys = COMPILE | FIT
         own = {name for name, parameter in family.parameters.items() if parameter.per_member}
         model = {k: v for k, v in family.resolve(architecture.params).items() if k not in own}
         settings = config.settings()

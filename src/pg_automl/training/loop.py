@@ -21,10 +21,11 @@ from pg_automl.training.evaluation import Evaluator
 from pg_automl.training.learners import learner_of
 from pg_automl.training.learners.base import Learner
 from pg_automl.training.phases import Phase
-from pg_automl.training.run import Run
+from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo
 
 _CHECK_SECONDS = 0.05
+"""A halt is noticed this soon, and asking at every step would slow small ones."""
 _OVERRUN_SECONDS = 0.1
 """How far past its time a slice goes in the hope of a point where it can save."""
 _WORK_PER_SETUP = 10
@@ -69,11 +70,18 @@ class Loop:
     _halted: bool
 
     def __init__(
-        self, plan: Plan, dataset: Dataset, time_slice: TimeSlice, check: Callable[[], object],
-        memo: Memo | None = None, learner: type[Learner] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        plan: Plan,
+        dataset: Dataset,
+        time_slice: TimeSlice,
+        check: Callable[[], object],
+        memo: Memo | None = None,
+        learner: type[Learner] | None = None,
+    ) -> None:
         """`check` raises if the work is no longer wanted, and is true once the round is halted."""
-        self._plan, self._dataset, self._check = plan, dataset, check
+        self._plan = plan
+        self._dataset = dataset
+        self._check = check
         self._worked = 0.0
         """Seconds, in earlier slices."""
         self._setup: float | None = None
@@ -86,14 +94,18 @@ class Loop:
         self._learner = learner(plan, time_slice.jobs, dataset, memo or Memo())
         self._runs = self._learner.runs
         self._evaluator = Evaluator(dataset, self._learner)
-        self._changed, self._scored, self._cut_short = True, False, False
+        self._changed = True
+        self._scored = False
+        self._cut_short = False
         self._steps = self._work()
 
     def run(self) -> SliceResult:
         self._learner.hurried = self._halted
-        checked, deadline = self._began, self._began + self.slice.seconds + _OVERRUN_SECONDS
+        checked = self._began
+        deadline = self._began + self.slice.seconds + _OVERRUN_SECONDS
         for _ in self._steps:
-            if (now := time.monotonic()) > checked + _CHECK_SECONDS:
+            now = time.monotonic()
+            if now > checked + _CHECK_SECONDS:
                 checked = now
                 if self._check() and not self._halted:
                     self.slice = replace(self.slice, seconds=0)
@@ -111,7 +123,8 @@ class Loop:
         return self.run()
 
     def _begin(self, time_slice: TimeSlice) -> None:
-        self.slice, self._began = time_slice, time.monotonic()
+        self.slice = time_slice
+        self._began = time.monotonic()
         self._halted = time_slice.scoring_from is not None
 
     def _work(self) -> Iterator[None]:
@@ -126,13 +139,14 @@ class Loop:
         if self._halted:
             yield from self._score_halted()
 
-    def _restore(self, run: Run, name: str) -> None:
+    def _restore(self, run: ActiveRun, name: str) -> None:
         checkpoint = blobs.unpack("checkpoint", (self._dataset.folder / name).read_bytes())
         self._learner.restore(run, checkpoint)
         run.restore(checkpoint)
 
     def _program(self) -> list[Phase]:
-        clock, settings = self._position.clock + 1, self._runs[0].settings
+        clock = self._position.clock + 1
+        settings = self._runs[0].settings
         return self._learner.iteration(
             self._dataset.manifest, self._job, settings, clock, self._plan.frequency
         )
@@ -140,7 +154,8 @@ class Loop:
     def _train(self) -> Iterator[None]:
         """Until the round is over, or it is time to save."""
         moved = False
-        while (clock := self._position.clock + 1) <= self._job.stop:
+        while self._position.clock < self._job.stop:
+            clock = self._position.clock + 1
             for phase in self._program()[self._position.phase :]:
                 self._needs = phase.shard
                 if phase.kind != "record" and (self._must_leave() or (moved and self._due())):
@@ -149,7 +164,8 @@ class Loop:
                 if phase.kind != "train":
                     yield from self._evaluate(phase, clock, interim=False)
                 else:
-                    self._changed, self._scored = True, False
+                    self._changed = True
+                    self._scored = False
                     for step in self._learner.train(phase, clock, self._position.step):
                         if step is not None and self._due():
                             self._position = replace(self._position, step=step)
@@ -217,7 +233,8 @@ class Loop:
         return after is not None and time.monotonic() >= self._began + after
 
     def _has_both_sides(self) -> bool:
-        sums, validates = self._runs[0].sums, self._dataset.manifest.validates(self._job.split)
+        sums = self._runs[0].sums
+        validates = self._dataset.manifest.validates(self._job.split)
         return bool(sums["training"] and (sums["validation"] or not validates))
 
     def _record(self, phase: Phase, clock: int, interim: bool) -> None:
@@ -240,13 +257,17 @@ class Loop:
             run.record(evaluation, None if self._cut_short else held_out, interim)
         self._scored = True
 
-    def _update(self, run: Run) -> Update:
+    def _update(self, run: ActiveRun) -> Update:
         job = run.job
         size = max(run.member.size() * 4 / 1024, job.state.kibibytes or 0)
         state = replace(
-            job.state, position=self._position, checkpoint=None, outcome=run.outcome,
-            error=run.error, kibibytes=size,
-        )  # fmt: skip
+            job.state,
+            position=self._position,
+            checkpoint=None,
+            outcome=run.outcome,
+            error=run.error,
+            kibibytes=size,
+        )
         if self._halted:
             carries_on = self._needs is not None
         else:
@@ -254,7 +275,8 @@ class Loop:
         if carries_on and not run.outcome:
             checkpoint = self._learner.checkpoint(run) | run.checkpoint()
             state = replace(state, checkpoint=self._write(checkpoint))
-        if kept := run.kept:
+        kept = run.kept
+        if kept:
             tree = {"weights": kept.weights, "recent": run.recent, "held_out": kept.held_out}
             state = replace(state, kept=kept.evaluation, weights=self._write(tree))
         history = tuple(replace(evaluation, confusion=None) for evaluation in run.evaluations)

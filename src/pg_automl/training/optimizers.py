@@ -28,7 +28,8 @@ def make_optimizer(
     penalty: Callable[[], Tensor | float],
 ) -> Optimizer:
     """`weights.grad` is where the cohort leaves the gradient, which includes that of `penalty`."""
-    name, arguments = spec["name"], torch_arguments(spec)
+    name = spec["name"]
+    arguments = torch_arguments(spec)
     if not shapes:
         return Stock()
     decoupled = arguments.pop("decoupled_weight_decay", False) and arguments.get("weight_decay")
@@ -67,7 +68,8 @@ def _muon(weights: Tensor, shapes: Sequence[torch.Size], arguments: dict[str, An
     """Muon takes matrices only: a kernel is one with a row per filter, and AdamW has the rest."""
     flattened = [torch.Size([s[0], s[1:].numel()]) if len(s) > 2 else s for s in shapes]
     parameters = _parameters(weights, flattened)
-    matrices, rest = [p for p in parameters if p.ndim == 2], [p for p in parameters if p.ndim < 2]
+    matrices = [p for p in parameters if p.ndim == 2]
+    rest = [p for p in parameters if p.ndim < 2]
     parts: list[torch.optim.Optimizer] = []
     if matrices:
         parts.append(torch.optim.Muon(matrices, **arguments))
@@ -148,7 +150,8 @@ class FusedAdam:
         amsgrad: bool = False,
     ) -> None:
         self._kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
-        self.lr, self.decoupled = lr, decoupled
+        self.lr = lr
+        self.decoupled = decoupled
         self.options: dict[str, Any] = {
             "beta1": betas[0],
             "beta2": betas[1],
@@ -159,7 +162,8 @@ class FusedAdam:
         }
         names = ["mean", "square", "largest"] if amsgrad else ["mean", "square"]
         self._moments = {name: torch.zeros_like(weights) for name in names}
-        self.steps, self._counter = 0, weights.new_zeros(())
+        self.steps = 0
+        self._counter = weights.new_zeros(())
         mean, square, *largest = self._moments.values()
         self.tensors: Any = ([weights], [weights.grad], [mean], [square], largest, [self._counter])
 
@@ -184,9 +188,12 @@ class CohortAdam:
 
     def __init__(self, own: Sequence[FusedAdam], weights: Tensor, gradient: Tensor) -> None:
         """`weights` and `gradient` have a row for each run."""
-        self.own, self._weights, self._gradient = own, weights, gradient
+        self.own = own
+        self._weights = weights
+        self._gradient = gradient
         self._options: dict[str, Any] = own[0].options | {"weight_decay": 0.0}
-        self._directions, self._rates = torch.zeros_like(weights), weights.new_zeros(len(own), 1)
+        self._directions = torch.zeros_like(weights)
+        self._rates = weights.new_zeros(len(own), 1)
         rows, *self._tensors = (
             [tensor for part in parts for tensor in part]
             for parts in zip(*(adam.tensors for adam in own), strict=True)
@@ -195,7 +202,7 @@ class CohortAdam:
         for adam, counter in zip(own, self._tensors[-1], strict=True):
             counter.fill_(adam.steps)
         decays = [
-            [[adam.options["weight_decay"] * (adam.decoupled == kind)] for adam in own]
+            [[adam.options["weight_decay"] if adam.decoupled == kind else 0.0] for adam in own]
             for kind in (False, True)
         ]
         self._coupled, self._decoupled = (
@@ -210,11 +217,11 @@ class CohortAdam:
 
     @property
     def state(self) -> list[Tensor]:
-        """All that a step changes."""
+        """Return all that a step changes."""
         return [self._weights, *(tensor for part in self._tensors[1:] for tensor in part)]
 
     def prepare(self, rates: Sequence[float]) -> None:
-        """The host's part of the coming step."""
+        """Do the host's part of the coming step."""
         for adam in self.own:
             adam.steps += 1
         scaled = [[adam.lr * rate] for adam, rate in zip(self.own, rates, strict=True)]

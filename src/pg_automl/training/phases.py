@@ -14,7 +14,9 @@ from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.search.jobs import Job
 
 _DEFAULT_BATCH = 32
+"""As in Keras."""
 _WHOLE_SHARD = 2**31 - 1
+"""More rows than any shard has. A line search needs the same rows at every step."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,16 @@ def checks(settings: Mapping[str, Any]) -> int:
 
 
 def share_of(counts: list[int], shard: int, most: int) -> int:
-    """One shard's share of `most` rows, where `counts` has each shard's rows."""
-    before, total = sum(counts[:shard]), max(sum(counts), most)
+    """Return one shard's share of `most` rows, where `counts` has each shard's rows."""
+    before = sum(counts[:shard])
+    total = max(sum(counts), most)
     return (before + counts[shard]) * most // total - before * most // total
 
 
 def shard_steps(manifest: Manifest, split: int | None, settings: Mapping[str, Any]) -> list[int]:
     steps = [math.ceil(shard.training(split) / batch_size(settings)) for shard in manifest.shards]
-    total, wanted = sum(steps), settings["steps_per_epoch"]
+    total = sum(steps)
+    wanted = settings["steps_per_epoch"]
     if wanted is None or wanted >= total:
         return steps
     ends = [0, *(end * wanted // total for end in itertools.accumulate(steps))]
@@ -84,16 +88,21 @@ def listed(job: Job, clock: int, frequency: int | None) -> bool:
 def iteration(
     manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int, frequency: int | None
 ) -> list[Phase]:
-    """A gradient learner's iteration that ends at `clock`. Shards come in one fixed cycle."""
+    """Return a gradient learner's iteration that ends at `clock`.
+
+    Shards come in one fixed cycle.
+    """
     steps = shard_steps(manifest, job.split, settings)
-    parts, phases = min(checks(settings), sum(steps)), []
+    parts = min(checks(settings), sum(steps))
+    phases = []
     starts = list(itertools.accumulate(steps, initial=0))
     cuts = [starts[-1] * part // (parts or 1) for part in range((parts or 1) + 1)]
     check = scoring(manifest, listed=False) if parts else []
     for epoch in range(settings["epochs"]):
         for low, high in itertools.pairwise(cuts):
             for shard, (start, stop) in enumerate(itertools.pairwise(starts)):
-                if own := range(max(low, start) - start, min(high, stop) - start):
+                own = range(max(low, start) - start, min(high, stop) - start)
+                if own:
                     phases.append(Phase("train", shard, epoch, own))
             phases += check
     if listed(job, clock, frequency):

@@ -34,9 +34,11 @@ class Kept:
     held_out: HeldOut | None
 
 
-class Run:
+class ActiveRun:
     def __init__(self, plan: Plan, job: Job, dataset: Dataset) -> None:
-        self.plan, self.job, self.settings = plan, job, job.config.settings()
+        self.plan = plan
+        self.job = job
+        self.settings = job.config.settings()
         torch.default_generator.manual_seed(derive(plan.seed, "weights", job.key, job.run))
         self.member = build(plan.architecture(job.config), dataset.schema)
         self.member.move_to(dataset.device)
@@ -44,7 +46,8 @@ class Run:
         self.metrics = [plan.objective, *map(metric_named, listed)]
         if self.settings["monitor"]:
             self.metrics.append(monitored(self.settings["monitor"])[1])
-        self.steps, self.epoch_steps = 0, 1
+        self.steps = 0
+        self.epoch_steps = 1
         self.recipes: dict[str, Recipe] = {}
         self.clear_scores()
         self.final: tuple[Evaluation, HeldOut | None] | None = None
@@ -79,16 +82,16 @@ class Run:
             recipe.leave_scoring()
 
     def snapshot(self) -> dict[str, Tensor]:
-        """A copy of the weights as they are scored."""
+        """Return a copy of the weights as they are scored."""
         with self.scored_weights():
             return {name: value.clone() for name, value in self.member.state().items()}
 
     def flat_weights(self) -> Tensor:
-        """All that learning changes, as one vector."""
+        """Return all that learning changes, as one vector."""
         return torch.cat([value.flatten().float() for value in self.member.state().values()])
 
     def penalties(self) -> dict[str, Tensor]:
-        """What training adds to the loss, by the names that evaluations give the terms."""
+        """Return what training adds to the loss, by the names that evaluations give them."""
         return {}
 
     def record(self, evaluation: Evaluation, held_out: HeldOut | None, interim: bool) -> None:
@@ -119,10 +122,11 @@ class Run:
             self.end("diverged", f"diverged: {what} became NaN or infinite by step {self.steps}")
 
     def end(self, outcome: Outcome, error: str | None = None) -> None:
-        self.outcome, self.error = outcome, error
+        self.outcome = outcome
+        self.error = error
 
     def checkpoint(self) -> dict[str, Any]:
-        """All but what the learner adds."""
+        """Return all but what the learner adds."""
         return {
             "recipes": {name: recipe.state for name, recipe in self.recipes.items()},
             "steps": self.steps,
@@ -134,9 +138,11 @@ class Run:
     def restore(self, checkpoint: dict[str, Any]) -> None:
         for name, recipe in self.recipes.items():
             recipe.load(checkpoint["recipes"][name])
-        self.steps, self.sums = int(checkpoint["steps"]), checkpoint["sums"]
+        self.steps = int(checkpoint["steps"])
+        self.sums = checkpoint["sums"]
         self.held_out = checkpoint.get("held_out", [])
-        if final := checkpoint.get("final"):
+        final = checkpoint.get("final")
+        if final:
             self.final = serial.load(Evaluation, final[0]), final[1]
 
 
@@ -146,7 +152,7 @@ class Recipe:
     All that must outlive a pause goes in `state`, as tensors and JSON values.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ActiveRun) -> None:
         self.run = run
         self.settings = run.settings
         self.state: dict[str, Any] = {}
@@ -164,7 +170,7 @@ class Recipe:
     def leave_scoring(self) -> None: ...
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        """May end the run, with `run.end`."""
+        """Take note of an evaluation. This may end the run, with `run.end`."""
 
     def keeps(self, evaluation: Evaluation) -> bool:
         """Whether the weights with these scores should replace those kept so far."""

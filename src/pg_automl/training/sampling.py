@@ -15,12 +15,16 @@ from pg_automl.models.batch import Batch
 from pg_automl.training.phases import share_of
 
 _MOST_SHARDS = 64
+"""About 2 GB, which is sent to every segment that samples."""
 _MEMO_BYTES = 256 << 20
+"""Room for a few folds' rows in the smallest segment."""
 
 
 def sampled_shards(manifest: Manifest) -> range:
-    """All of them, up to about 2 GB, since each is sent to every segment that samples. Rows are
-    dealt to shards at random, so the first ones are a fair sample of the rest."""
+    """Return the shards that a sample is drawn from.
+
+    Rows are dealt to shards at random, so the first ones are a fair sample of the rest.
+    """
     return range(min(len(manifest.shards), _MOST_SHARDS))
 
 
@@ -30,7 +34,10 @@ class Sample:
     def __init__(
         self, dataset: Dataset, seed: int, split: int | None, most: int, held_out: bool = False
     ) -> None:
-        self._dataset, self._seed, self._split, self._held_out = dataset, seed, split, held_out
+        self._dataset = dataset
+        self._seed = seed
+        self._split = split
+        self._held_out = held_out
         shards = [dataset.manifest.shards[index] for index in sampled_shards(dataset.manifest)]
         counts = [s.held_out(split) if held_out else s.training(split) for s in shards]
         self._counts = [share_of(counts, index, most) for index in range(len(counts))]
@@ -39,7 +46,7 @@ class Sample:
         return sum(self._counts)
 
     def batches(self) -> Iterator[Batch]:
-        """In the shards' order, which is no random one. One shard is in memory at a time."""
+        """Yield the rows in the shards' order. One shard is in memory at a time."""
         for shard, units in self._units():
             yield from shard.batches(units, self._dataset.scoring_batch)
 

@@ -13,7 +13,12 @@ from pg_automl.models.family import Family, Grids, Network, Params
 from pg_automl.models.gaussian_process.network import Processes, ProcessNetwork
 from pg_automl.models.joining import Joint, by_shape
 
-_MOST_NUMBERS, _MOST_CLASSES, _MOST_TARGETS = 512, 256, 16
+_MOST_NUMBERS = 512
+"""In a wider table all rows are about equally far apart."""
+_MOST_CLASSES = 256
+"""Each class takes a column of coefficients, and an anchor."""
+_MOST_TARGETS = 16
+"""Targets with different missing rows each need a regression of their own."""
 
 
 class GaussianProcess(Family):

@@ -22,6 +22,7 @@ _ROWS_PER_QUANTILE = 5
 _MOST_RANK_FEATURES = 128
 """Like the next, it bounds the width of an anchor."""
 _MOST_FLAGS = 128
+"""Rarer categories are taken to be alike."""
 _MOST_VIEWS = 64
 """Each view has a matrix of distances, and further columns share one."""
 _RELEVANCE_ROWS = 448

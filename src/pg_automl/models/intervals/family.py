@@ -17,14 +17,16 @@ from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Params
 from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import Forest, joined
-from pg_automl.models.trees.limits import check_width
-from pg_automl.models.trees.sizes import encoded_columns, smallest_leaf
+from pg_automl.models.trees.sizes import check_width, encoded_columns, smallest_leaf
 
 _MOST_OUTPUTS = 500
+"""Every leaf stores a value for each."""
 _MOST_CHANNELS = 1024
+"""Each channel has a few quantiles at the least, whatever `most_quantiles` says."""
 _MOST_READINGS = 1 << 16
 """Of a typical signal, times its channels. Each is sorted about forty times."""
 _LONGEST_READINGS = 1 << 20
+"""The values in any one signal, which is read whole."""
 _MOST_CELLS = 20_000_000
 """Rows x features, and rows x readings, of the sample that it learns from."""
 _READING_COST = 10_000
@@ -70,13 +72,15 @@ class IntervalForests(Family):
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         least = smallest_leaf(schema)
         return [
-            Grids({
-                "interval_depth": [2, 4, 6],
-                "most_quantiles": 1000,
-                "max_features": [0.01, 0.2, "log"],
-                "min_samples_leaf": [least, 2 * least, 4 * least],
-            })
-        ]  # fmt: skip
+            Grids(
+                {
+                    "interval_depth": [2, 4, 6],
+                    "most_quantiles": 1000,
+                    "max_features": [0.01, 0.2, "log"],
+                    "min_samples_leaf": [least, 2 * least, 4 * least],
+                }
+            )
+        ]
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
         if not self.accepts(schema):

@@ -14,9 +14,11 @@ from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 
 _SHORTEST = 8
+"""A shorter signal is stretched, so that its differences and spectrum exist."""
 _SMOOTHING = 5
 """Readings in the moving mean of the first difference."""
 _PADDED_VALUES = 1 << 22
+"""A batch that would be larger when padded is described a row at a time."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,18 @@ class IntervalFeatures:
 
     @staticmethod
     def within(schema: Schema, depth: int, spacing: int, most: int) -> IntervalFeatures:
-        """As asked, or with fewer quantiles and then fewer intervals, to have at most `most`."""
+        """Return at most `most` features, if need be by fewer quantiles and then intervals."""
         assert schema.signal
         shape = schema.numbers, schema.signal.channels, max(schema.signal.median, _SHORTEST)
-        while (found := IntervalFeatures(*shape, depth, spacing)).width - schema.numbers > most:
+        found = IntervalFeatures(*shape, depth, spacing)
+        while found.width - schema.numbers > most:
             if spacing < max(found.length >> depth, 4) * 2 or (depth == 1 and spacing < shape[2]):
                 spacing += max(spacing // 4, 1)
             elif depth > 1:
                 depth -= 1
             else:
                 break
+            found = IntervalFeatures(*shape, depth, spacing)
         return found
 
     @property
@@ -63,14 +67,20 @@ class IntervalFeatures:
         ):
             described = self.describe(signals.padded(), signals.lengths)
         else:  # some are far longer than any in training
-            described = torch.cat([
-                self.describe(signals.read(row, 0, size)[None], signals.lengths[row, None])
-                for row, size in enumerate(signals.sizes)
-            ])  # fmt: skip
+            described = torch.cat(
+                [
+                    self.describe(signals.read(row, 0, size)[None], signals.lengths[row, None])
+                    for row, size in enumerate(signals.sizes)
+                ]
+            )
         return torch.cat([batch.numbers, described], 1)
 
     def describe(self, padded: Tensor, lengths: Tensor) -> Tensor:
-        """In float64, so that every runtime rounds to the same side of a tree's threshold."""
+        """Return the quantiles.
+
+        They are found in float64, so that every runtime rounds to the same side of a tree's
+        threshold.
+        """
         series = self._resampled(padded, lengths)
         half = _SMOOTHING // 2
         slopes = self._shifted(series, half + 1) - self._shifted(series, -half)
@@ -86,7 +96,7 @@ class IntervalFeatures:
         return self.length
 
     def _resampled(self, padded: Tensor, lengths: Tensor) -> Tensor:
-        """(rows, channels, `length`), by linear interpolation."""
+        """Return (rows, channels, `length`), by linear interpolation."""
         last = (lengths - 1)[:, None, None]
         steps = torch.arange(self.length, device=padded.device)
         before = steps * last // (self.length - 1)
@@ -113,8 +123,11 @@ class IntervalFeatures:
 
 @functools.lru_cache(maxsize=16)
 def _levels(length: int, depth: int, spacing: int) -> list[tuple[np.ndarray, ...]]:
-    """For each size of interval: the places of those that overlap by half, the ranks of their
-    quantiles, and which quantiles are taken from the interval's mean, as every second one is."""
+    """Return three arrays for each size of interval.
+
+    They hold the places of the intervals, which overlap by half; the ranks of their quantiles; and
+    which quantiles are taken from the interval's mean, as every second one is.
+    """
     levels: list[tuple[np.ndarray, ...]] = []
     for level in range(min(depth, length.bit_length())):
         size = -(-length // 2**level)

@@ -15,6 +15,7 @@ from pg_automl.models.keras.layer import Function, Layer, Shape, activation, sof
 from pg_automl.models.keras.options import Options
 
 ANY_AXIS = -(2**31)
+"""A lower bound that lets any negative axis through, to be checked against the shape."""
 
 
 def _count(shape: Shape) -> int | None:
@@ -40,7 +41,7 @@ class Dense(Layer):
         return F.linear(x, self.kernel.T, self.bias)
 
 
-class Embedding(Layer):
+class EmbeddingLayer(Layer):
     embeddings: Tensor
 
     def build(self, shape: Shape) -> None:
@@ -52,10 +53,12 @@ class Embedding(Layer):
         return (*shapes[0], self.embeddings.shape[1])
 
     def forward(self, x: Tensor) -> Tensor:
-        codes, known = x.long(), len(self.embeddings)
+        codes = x.long()
+        known = len(self.embeddings)
         # Checked here because a GPU answers a bad index by ending the process's use of it.
         real = not (codes.is_meta or torch.compiler.is_exporting())
-        if real and (outside := (codes < 0) | (codes >= known)).any():
+        outside = (codes < 0) | (codes >= known)
+        if real and outside.any():
             raise BadData(
                 f"{self.options.owner} takes codes from 0 to {known - 1}, not {x[outside][0]:g}",
                 "Raise input_dim, and pack the codes with a normalizing_const of 1.",
@@ -125,7 +128,8 @@ class Dropout(Layer):
         self.noise_shape = options.get("noise_shape")
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        full, noise = (None, *shapes[0]), self.noise_shape
+        full = (None, *shapes[0])
+        noise = self.noise_shape
         if noise is not None and not (
             isinstance(noise, list)
             and len(noise) == len(full)
@@ -177,7 +181,8 @@ class Reshape(Layer):
             raise options.invalid(f"target_shape {shown(self.target)} is not a shape")
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        count, given = _count(shapes[0]), abs(math.prod(self.target))
+        count = _count(shapes[0])
+        given = abs(math.prod(self.target))
         if count is not None and (count % given if -1 in self.target else count != given):
             raise self.options.invalid(f"cannot reshape {shapes[0]} to {self.target}")
         rest = None if count is None else count // given

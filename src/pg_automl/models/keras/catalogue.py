@@ -12,7 +12,7 @@ from pg_automl.models.keras.options import Options
 
 LAYERS: dict[str, Callable[[Options], Layer]] = {
     "Dense": basic.Dense,
-    "Embedding": basic.Embedding,
+    "Embedding": basic.EmbeddingLayer,
     "Softmax": basic.Softmax,
     **{kind: partial(basic.Elementwise, read=read) for kind, read in basic.ELEMENTWISE.items()},
     "Dropout": basic.Dropout,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pg_automl.common.errors import InvalidParameter, NotSupported, shown
 from pg_automl.common.limits import MAX_MODEL_VALUES, check_limit
 from pg_automl.models.family import Link
-from pg_automl.models.keras.basic import Embedding
+from pg_automl.models.keras.basic import EmbeddingLayer
 from pg_automl.models.keras.catalogue import LAYERS
 from pg_automl.models.keras.layer import Layer, Shape, softmax
 from pg_automl.models.keras.normalization import BatchNormalization
@@ -56,7 +56,8 @@ class Graph(nn.Module):
         self.links = [self._link(value) for value in self._outputs]
 
     def _append(self, layer: Layer, reads: list[int]) -> None:
-        owner, shapes = layer.options.owner, [self._shapes[value] for value in reads]
+        owner = layer.options.owner
+        shapes = [self._shapes[value] for value in reads]
         if len(reads) > 1 and not layer.merges:
             raise NotSupported(f"{owner} takes one input, not {len(reads)}")
         for shape in shapes:
@@ -66,13 +67,14 @@ class Graph(nn.Module):
                 f"{owner} is given a masked sequence, which is not supported",
                 "Set mask_zero to false, or put this layer after the last recurrent layer.",
             )
-        shape, mask = layer.output_shape(*shapes), self._masks[reads[0]]
+        shape = layer.output_shape(*shapes)
+        mask = self._masks[reads[0]]
         self._row_values += math.prod(size or 1 for size in shape)
         what = f"the number of values that one row takes up to {owner}"
         check_limit(what, self._row_values, MAX_MODEL_VALUES)
         self._steps.append(_Step(layer, reads, mask if layer.masking == "uses" else None))
         self._shapes.append(shape)
-        if isinstance(layer, Embedding):
+        if isinstance(layer, EmbeddingLayer):
             self._masks.append(reads[0] if layer.mask_zero else None)
         else:
             kept = layer.masking == "keeps" or getattr(layer, "return_sequences", False)

@@ -51,7 +51,7 @@ def initial_weight(layer: Options, key: str, default: str, shape: tuple[int, ...
 
 
 def regularizer(layer: Options, key: str) -> tuple[float, float]:
-    """The factors of the L1 and of the L2 penalty."""
+    """Return the factors of the L1 and of the L2 penalty."""
     if layer.get(key) is None:
         return 0.0, 0.0
     name, options = _nested(layer, key, layer.get(key), ("L1", "L2", "L1L2"))
@@ -79,7 +79,8 @@ def _filler(name: str, options: Options, shape: tuple[int, ...]) -> Fill:
         low = options.number("minval", -0.05, -1e30, 1e30)
         return _uniform(low, options.number("maxval", 0.05, low, 1e30))
     if name in ("RandomNormal", "TruncatedNormal"):
-        mean, spread = options.number("mean", 0.0), options.number("stddev", 0.05, low=0)
+        mean = options.number("mean", 0.0)
+        spread = options.number("stddev", 0.05, low=0)
         return _normal(mean, spread, truncated=name == "TruncatedNormal")
     if name in ("Orthogonal", "Identity"):
         gain = options.number("gain", 1.0)
@@ -102,7 +103,8 @@ def _variance_scaling(name: str, options: Options, shape: tuple[int, ...]) -> Fi
         ),
     )
     field = math.prod(shape[:-2])
-    fan_in, fan_out = field * shape[-2:][0], field * shape[-1]
+    fan_in = field * shape[-2:][0]
+    fan_out = field * shape[-1]
     fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
     spread = math.sqrt(scale / fan)
     if distribution == "uniform":

@@ -97,7 +97,7 @@ class Layer(nn.Module):
         """Make the weights, for the first input of the first call."""
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        """For every call. It raises if the layer cannot take such inputs."""
+        """Return the shape of the outputs, or raise if the layer cannot take such inputs."""
         return shapes[0]
 
     def add_weight(
@@ -123,11 +123,12 @@ class Layer(nn.Module):
             self.register_buffer(name, weight)
             return
         self.register_parameter(name, nn.Parameter(weight))
-        if any(factors := regularizer(self.options, keys[1])):
+        factors = regularizer(self.options, keys[1])
+        if any(factors):
             self._penalties[name] = factors
 
     def keras_weights(self) -> Iterator[Tensor]:
-        """In the order of Keras's `get_weights`."""
+        """Return the weights in the order of Keras's `get_weights`."""
         yield from (getattr(self, name) for name in self._weight_names)
         for child in self.children():
             if isinstance(child, Layer):
@@ -142,7 +143,7 @@ class Layer(nn.Module):
                 yield l2 * weight.square().sum()
 
     def size(self, shape: Shape, axis: int, built_for: int | None = None) -> int:
-        """The size of a dimension on which weights depend."""
+        """Return the size of a dimension on which weights depend."""
         size = shape[axis]
         if size is None:
             raise OpenShape(f"{self.options.owner} cannot take an input of open shape {shape}")

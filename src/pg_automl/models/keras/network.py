@@ -87,7 +87,8 @@ def _offered(schema: Schema) -> dict[Source, tuple[int, ...]]:
     if schema.tensors:
         return {index: shape or (1,) for index, shape in enumerate(schema.tensors)}
     offered: dict[Source, tuple[int, ...]] = {}
-    if width := schema.numbers + sum(count - 1 for count in schema.categories):
+    width = schema.numbers + sum(count - 1 for count in schema.categories)
+    if width:
         offered["columns"] = (width,)
     if schema.signal:
         offered["signal"] = (schema.signal.longest, schema.signal.channels)
@@ -99,7 +100,7 @@ def _offered(schema: Schema) -> dict[Source, tuple[int, ...]]:
 def _fitted(
     declared: Shape | None, source: Source, shape: tuple[int, ...]
 ) -> tuple[int, ...] | None:
-    """The shape in which the model takes the data, if it does. A last size of 1 is optional."""
+    """Return the shape in which the model takes the data, if any. A last 1 is optional."""
     if declared is None:
         return shape
     if source == "signal" and (declared[0] or 0) > shape[0]:
@@ -120,7 +121,8 @@ def _match_inputs(
     unused = list(offered)
     for shape in declared:
         for source in unused[:1] if schema.tensors else unused:
-            if form := _fitted(shape, source, offered[source]):
+            form = _fitted(shape, source, offered[source])
+            if form:
                 matched.append((source, form))
                 unused.remove(source)
                 break
@@ -137,7 +139,7 @@ def _match_inputs(
 
 
 def _match_outputs(graph: Graph, heads: Sequence[Head]) -> tuple[tuple[Link, ...], set[int]]:
-    """Each head's link, and the outputs that are one sigmoid for two classes."""
+    """Return each head's link, and the outputs that are one sigmoid for two classes."""
     widths = [math.prod(size or 0 for size in shape) for shape in graph.output_shapes]
     wanted = [head.width for head in heads]
     if not heads:

@@ -17,7 +17,8 @@ class Normalization(Layer):
     beta: Tensor | None
 
     def build(self, shape: Shape) -> None:
-        options, self.rank = self.options, len(shape)
+        options = self.options
+        self.rank = len(shape)
         given = options.wholes("axis", default=-1, low=ANY_AXIS)
         self.axes = sorted({self.axis(axis, shape) for axis in given})
         if not self.axes:

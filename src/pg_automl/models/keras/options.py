@@ -10,7 +10,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 
 
 def class_and_config(what: str, entry: Any) -> tuple[str, Any]:
-    """The two halves of a serialised Keras object. A bare name stands for its defaults."""
+    """Return the two halves of a serialised Keras object. A bare name stands for its defaults."""
     if isinstance(entry, str):
         return entry, {}
     if not isinstance(entry, Mapping) or not isinstance(entry.get("class_name"), str):
@@ -58,13 +58,13 @@ class Options:
         return self._checked(key, self.get(key, default), Parameter(bool))
 
     def choice(self, key: str, *choices: str) -> str:
-        """One of `choices`, by default the first."""
+        """Return one of `choices`, by default the first."""
         return self._checked(key, self.get(key, choices[0]), Parameter(str, choices=choices))
 
     def wholes(
         self, key: str, count: int | None = None, default: Any = None, low: int = 1
     ) -> tuple[int, ...]:
-        """A list of whole numbers; a single number stands for `count` of itself."""
+        """Return a list of whole numbers; a single number stands for `count` of itself."""
         values = self.get(key, default)
         if isinstance(values, Mapping) and values.get("class_name") == "__tuple__":
             values = values.get("items", values.get("config"))

@@ -38,7 +38,8 @@ class Recurrent(Layer):
         options.ignore("unroll", "implementation", "use_cudnn")  # they only affect speed
 
     def build(self, shape: Shape) -> None:
-        width, biased = self.gates * self.units, self.options.flag("use_bias", True)
+        width = self.gates * self.units
+        biased = self.options.flag("use_bias", True)
         self.add_weight("kernel", (self.size(shape, -1), width), "GlorotUniform")
         self.add_weight("recurrent_kernel", (self.units, width), "Orthogonal", option="recurrent")
         self.add_weight("bias", self.bias_shape, "Zeros", wanted=biased)
@@ -49,7 +50,8 @@ class Recurrent(Layer):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if self.go_backwards:
-            x, mask = x.flip(1), None if mask is None else mask.flip(1)
+            x = x.flip(1)
+            mask = None if mask is None else mask.flip(1)
         if self.training and self.dropout:
             x = x * F.dropout(torch.ones_like(x[:, :1]), self.dropout)
         outputs = self.sequence(x, mask)
@@ -58,7 +60,7 @@ class Recurrent(Layer):
         return outputs if self.return_sequences else outputs[:, -1]
 
     def sequence(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        """The output after every step. A masked step repeats the one before."""
+        """Return the output after every step. A masked step repeats the one before."""
         bias = None if self.bias is None else self.bias.view(-1, self.kernel.shape[1])[0]
         state: State = (x.new_zeros(x.shape[0], self.units),) * self.states
         dropping = self.training and self.recurrent_dropout
@@ -74,7 +76,7 @@ class Recurrent(Layer):
         return torch.stack(outputs, 1)
 
     def step(self, inputs: Tensor, hidden: Tensor, state: State) -> State:
-        """The next state, its output first. `hidden` is the last output after dropout."""
+        """Return the next state, its output first. `hidden` is the last output after dropout."""
         return (self.squash(inputs + hidden @ self.recurrent_kernel),)
 
 
@@ -115,7 +117,8 @@ class GRU(Recurrent):
             self.bias_shape = (2, 3 * self.units)
 
     def step(self, inputs: Tensor, hidden: Tensor, state: State) -> State:
-        cut, kernel = 2 * self.units, self.recurrent_kernel
+        cut = 2 * self.units
+        kernel = self.recurrent_kernel
         if self.reset_after:
             inner = F.linear(hidden, kernel.T, None if self.bias is None else self.bias[1])
         else:
@@ -170,7 +173,8 @@ class Bidirectional(Layer):
         return (*self.ahead.output_shape(*shapes)[:-1], width)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        ahead, back = self.ahead(x, mask), self.back(x, mask)
+        ahead = self.ahead(x, mask)
+        back = self.back(x, mask)
         if self.return_sequences:
             back = back.flip(1)
         if self.merge_mode == "concat":

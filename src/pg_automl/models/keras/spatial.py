@@ -19,11 +19,12 @@ class Spatial(Layer):
 
     def __init__(self, options: Options, dimensions: int) -> None:
         super().__init__(options)
-        self.dimensions, self.rank = dimensions, dimensions + 1
+        self.dimensions = dimensions
+        self.rank = dimensions + 1
         self.channels_last = channels_last(options)
 
     def split(self, shape: Shape) -> tuple[Shape, int | None]:
-        """Extents and channels."""
+        """Return extents and channels."""
         return (shape[:-1], shape[-1]) if self.channels_last else (shape[1:], shape[0])
 
     def join(self, extents: Sequence[int | None], channels: int | None) -> Shape:
@@ -82,7 +83,8 @@ class Conv(Sliding):
 
     def __init__(self, options: Options, dimensions: int) -> None:
         super().__init__(options, dimensions)
-        self.filters, self.groups = options.whole("filters"), options.whole("groups", 1)
+        self.filters = options.whole("filters")
+        self.groups = options.whole("groups", 1)
         self.window = options.wholes("kernel_size", dimensions)
         self.strides = options.wholes("strides", dimensions, 1)
         self.dilation = options.wholes("dilation_rate", dimensions, 1)
@@ -143,7 +145,8 @@ class Pooling(Sliding):
 class GlobalPooling(Spatial):
     def __init__(self, options: Options, dimensions: int, average: bool) -> None:
         super().__init__(options, dimensions)
-        self.average, self.keepdims = average, options.flag("keepdims", False)
+        self.average = average
+        self.keepdims = options.flag("keepdims", False)
         if average and dimensions == 1 and self.channels_last:
             self.masking = "uses"
 

@@ -18,7 +18,9 @@ from pg_automl.models.keras.options import Options, class_and_config
 MAX_CALLS = 2_000
 """Of layers and nested models, so that sharing cannot multiply a small document."""
 MAX_DEPTH = 8
+"""The JSON is anyone's, and each level of nesting is a recursion."""
 MAX_RANK = 8
+"""No supported layer needs more dimensions."""
 _MODELS = ("Sequential", "Functional", "Model")
 _EXPORT = "Pass the text that Keras's model.to_json() returns."
 
@@ -193,7 +195,7 @@ def _check_arguments(arguments: Any, owner: str) -> None:
 
 
 def _input_entries(model: Entry) -> list[Entry]:
-    """The layers whose configs describe the model's inputs."""
+    """Return the layers whose configs describe the model's inputs."""
     if model.kind == "Sequential":
         first = model.members[0]
         if first.kind in _MODELS:

@@ -13,7 +13,9 @@ from pg_automl.models.joining import Joint, by_shape
 from pg_automl.models.linear.network import LinearNetwork, together
 
 _MOST_BINNED_NUMBERS = 256
+"""In a longer vector no one element matters enough to be worth its bins."""
 _MOST_WEIGHTS = 2_000_000
+"""A larger model would learn from too small a sample to be worth its time."""
 
 
 class Linear(Family):
@@ -49,6 +51,6 @@ class Linear(Family):
 
 
 def _bin_counts(schema: Schema) -> list[int]:
-    """In a long vector no one element matters enough to be worth its bins."""
+    """Return the numbers of bins to try."""
     binned = 0 < schema.numbers <= _MOST_BINNED_NUMBERS
     return [min(16 * schema.numbers, 128), 0] if binned else [0]

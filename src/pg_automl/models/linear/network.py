@@ -12,14 +12,24 @@ from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
 from pg_automl.models.family import Network, Params, RowSample
 from pg_automl.models.joining import Joint
-from pg_automl.models.linear.solver import Entropy, Regression, Squares, principal_axes
+from pg_automl.models.linear.solver import (
+    CrossEntropy,
+    PenalisedRegression,
+    SquaredError,
+    principal_axes,
+)
 from pg_automl.models.tabular import OneHot, flat_numbers, flat_size, gathered
 
 _MOST_FLAGS = 768
-_MOST_ROWS, _FEWEST_ROWS = 50_000, 16
+"""With the numbers, the commonest categories' flags still fit the solver's axes."""
+_MOST_ROWS = 50_000
+"""A linear model gains little from more."""
+_FEWEST_ROWS = 16
+"""It learns from this many however wide they are."""
 _MOST_VALUES = 2**23
 """Of the sample's inputs, or an eighth as many of its outputs."""
 _MOST_BINNED_VALUES = 2**20
+"""Bins are placed on this many values, since each column is sorted."""
 _MOST_WORK = 2**29
 """Multiply-adds in predicting the sample."""
 
@@ -30,7 +40,8 @@ class LinearNetwork(Network):
 
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
-        self.schema, self._penalty = schema, params["penalty"]
+        self.schema = schema
+        self._penalty = params["penalty"]
         self.bins = Bins(params["bins"] if schema.numbers else 0)
         self.one_hot = OneHot(min(sum(schema.categories), _MOST_FLAGS))
         inputs = flat_size(schema) + len(self.bins.columns) + len(self.one_hot.columns)
@@ -58,10 +69,11 @@ class LinearNetwork(Network):
         center = weights @ inputs / len(inputs)
         inputs -= center
         # One penalty then suits all: a number counts in deviations, a bin or a flag as it is.
-        scale, count = torch.ones_like(center), numbers.shape[1]
+        scale = torch.ones_like(center)
+        count = numbers.shape[1]
         scale[:count] = (weights @ inputs[:, :count].square() / len(inputs)).sqrt().clamp(min=0.1)
         axes = yield from principal_axes(inputs.div_(scale), weights)
-        regressions = [Regression(axes, loss) for loss in self._losses(targets, weights)]
+        regressions = [PenalisedRegression(axes, loss) for loss in self._losses(targets, weights)]
         for regression in regressions:
             yield from regression.solve(self._penalty, lambda: rows.hurried)
         coefficients = torch.cat([each.coefficients for each in regressions], 1).float()
@@ -77,19 +89,21 @@ class LinearNetwork(Network):
             parts.append(self.one_hot(categories))
         return torch.cat(parts, 1)
 
-    def _losses(self, targets: Tensor, weights: Tensor) -> list[Squares | Entropy]:
+    def _losses(self, targets: Tensor, weights: Tensor) -> list[SquaredError | CrossEntropy]:
         heads = self.schema.heads
         if all(head.kind != "class" for head in heads):
-            return [Squares(targets, weights)]
+            return [SquaredError(targets, weights)]
         columns = targets.split([head.target_columns for head in heads], 1)
         return [
-            Entropy(own, head.width, weights) if head.kind == "class" else Squares(own, weights)
+            CrossEntropy(own, head.width, weights)
+            if head.kind == "class"
+            else SquaredError(own, weights)
             for head, own in zip(heads, columns, strict=True)
         ]
 
 
 def together(networks: Sequence[LinearNetwork]) -> Joint:
-    """For networks with as many bins as each other."""
+    """Return one pass for networks with as many bins as each other."""
     bins = Bins.side_by_side([network.bins for network in networks])
     one_hot = OneHot.side_by_side([network.one_hot for network in networks])
     weight = torch.stack([network.weight for network in networks])

@@ -15,11 +15,19 @@ from torch import Tensor
 from torch.nn import functional
 
 MOST_AXES = 1024
+"""Finding the axes costs the cube of their number."""
 _BLOCK_WORK = 2**31
 """Multiply-adds between two yields."""
-_ROUNDS, _STEPS, _HALVINGS = 6, 10, 20
+_ROUNDS = 6
+"""The penalty is chosen anew at most this often. It settles in a few rounds."""
+_STEPS = 10
+"""Conjugate gradients between two choices of the penalty."""
+_HALVINGS = 20
+"""A step that gains nothing at a millionth of its length is at the optimum."""
 _TOLERANCE = 1e-8
+"""The squared norm of the preconditioned gradient, for each row, that counts as zero."""
 _PENALTIES = 1e-4, 1e8
+"""The evidence goes to zero for a perfect fit, and to infinity for pure noise."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,10 @@ class Directions:
 
 
 def principal_axes(inputs: Tensor, weights: Tensor) -> Generator[None, None, Directions]:
-    """Of centred `inputs`. Where they are too wide, the leading axes are found approximately."""
+    """Return the principal axes of centred `inputs`.
+
+    If they are too wide, the leading ones are found approximately.
+    """
     basis = None
     if inputs.shape[1] > min(len(inputs), MOST_AXES):
         mixtures = torch.randn(min(len(inputs), MOST_AXES), len(inputs))
@@ -57,7 +68,7 @@ def _product(left: Tensor, right: Tensor) -> Generator[None, None, Tensor]:
     return torch.cat(blocks)
 
 
-class Squares:
+class SquaredError:
     """Half the squared error of each target, where it is not missing.
 
     Here and below, outputs are (outputs, rows): kernels vectorise along the rows.
@@ -65,7 +76,8 @@ class Squares:
 
     def __init__(self, targets: Tensor, weights: Tensor) -> None:
         targets = targets.T.contiguous().double()
-        self._targets, self._weights = targets.nan_to_num(), weights.double() * ~targets.isnan()
+        self._targets = targets.nan_to_num()
+        self._weights = weights.double() * ~targets.isnan()
 
     def start(self) -> Tensor:
         return (self._weights * self._targets).sum(1) / self._weights.sum(1).clamp(min=1e-12)
@@ -73,26 +85,28 @@ class Squares:
     def value(self, outputs: Tensor) -> Tensor:
         return (self._weights * (outputs - self._targets).square()).sum() / 2
 
-    def slopes(self, outputs: Tensor) -> Tensor:
+    def gradients(self, outputs: Tensor) -> Tensor:
         return self._weights * (outputs - self._targets)
 
     def curvature(self, outputs: Tensor) -> Tensor:
-        """Of each output, averaged over the rows."""
+        """Return each output's second derivative, averaged over the rows."""
         return self._weights.mean(1)
 
-    def bend(self, outputs: Tensor, change: Tensor) -> Tensor:
-        """The second derivative along `change`."""
+    def second_derivative(self, outputs: Tensor, change: Tensor) -> Tensor:
+        """Return the second derivative along `change`."""
         return (self._weights * change.square()).sum()
 
-    def penalty(self, outputs: Tensor, freedom: Tensor, size: Tensor) -> Tensor:
-        """For each output, from its effective number of coefficients and their squared size."""
-        spare = ((self._weights > 0).sum(1) - 1 - freedom).clamp(min=1)
+    def penalty(self, outputs: Tensor, degrees_of_freedom: Tensor, size: Tensor) -> Tensor:
+        """Return each output's best penalty, from its effective number of coefficients and their
+        squared size.
+        """
+        spare = ((self._weights > 0).sum(1) - 1 - degrees_of_freedom).clamp(min=1)
         noise = (self._weights * (outputs - self._targets).square()).sum(1) / spare
-        return noise * freedom / size
+        return noise * degrees_of_freedom / size
 
 
-class Entropy:
-    """The cross-entropy of the outputs' softmax, with the methods of `Squares`."""
+class CrossEntropy:
+    """The cross-entropy of the outputs' softmax, with the methods of `SquaredError`."""
 
     def __init__(self, classes: Tensor, count: int, weights: Tensor) -> None:
         self._targets = (torch.arange(count)[:, None] == classes.T).double()
@@ -104,30 +118,33 @@ class Entropy:
     def value(self, outputs: Tensor) -> Tensor:
         return -(self._targets * outputs.log_softmax(0)).sum(0) @ self._weights
 
-    def slopes(self, outputs: Tensor) -> Tensor:
+    def gradients(self, outputs: Tensor) -> Tensor:
         return self._weights * (outputs.softmax(0) - self._targets)
 
     def curvature(self, outputs: Tensor) -> Tensor:
-        chances, count = outputs.softmax(0), len(outputs)
+        chances = outputs.softmax(0)
+        count = len(outputs)
         return (self._weights * chances * (1 - chances)).mean(1) * count / (count - 1)
 
-    def bend(self, outputs: Tensor, change: Tensor) -> Tensor:
+    def second_derivative(self, outputs: Tensor, change: Tensor) -> Tensor:
         chances = outputs.softmax(0)
         return (chances * (change - (chances * change).sum(0)).square()).sum(0) @ self._weights
 
-    def penalty(self, outputs: Tensor, freedom: Tensor, size: Tensor) -> Tensor:
+    def penalty(self, outputs: Tensor, degrees_of_freedom: Tensor, size: Tensor) -> Tensor:
         # One output is redundant: adding to all of them changes nothing.
-        return (freedom.sum() * (1 - 1 / len(size)) / size.sum()).expand(len(size))
+        return (degrees_of_freedom.sum() * (1 - 1 / len(size)) / size.sum()).expand(len(size))
 
 
-class Regression:
+class PenalisedRegression:
     """The last coefficient of each output is its intercept, which is not penalised."""
 
-    def __init__(self, axes: Directions, loss: Squares | Entropy) -> None:
-        rows, start = len(axes.values), loss.start()
+    def __init__(self, axes: Directions, loss: SquaredError | CrossEntropy) -> None:
+        rows = len(axes.values)
+        start = loss.start()
         self._inputs = functional.pad(axes.values, (0, 1), value=1.0)
         self._squares = functional.pad(axes.squares, (0, 0, 0, 1), value=rows)
-        self._loss, self._outputs = loss, start[:, None].repeat(1, rows)
+        self._loss = loss
+        self._outputs = start[:, None].repeat(1, rows)
         self.coefficients = functional.pad(start[None], (0, 0, len(axes.squares), 0))
 
     def solve(
@@ -143,43 +160,52 @@ class Regression:
 
     def _best_penalties(self, penalties: Tensor) -> Tensor:
         evidence = self._squares[:-1] * self._loss.curvature(self._outputs)
-        freedom = (evidence / (evidence + penalties)).sum(0)
+        degrees_of_freedom = (evidence / (evidence + penalties)).sum(0)
         size = self.coefficients[:-1].square().sum(0).clamp(min=1e-30)
-        return self._loss.penalty(self._outputs, freedom, size).clamp(*_PENALTIES)
+        return self._loss.penalty(self._outputs, degrees_of_freedom, size).clamp(*_PENALTIES)
 
     def _descend(self, penalties: Tensor) -> Generator[None, None, bool]:
-        """Polak and Ribière's conjugate gradients. True if they have converged."""
-        loss, stiffness = self._loss, penalties.repeat(len(self.coefficients), 1)
-        stiffness[-1] = 0
-        diagonal = self._squares * loss.curvature(self._outputs) + stiffness + 1e-6
+        """Run Polak and Ribière's conjugate gradients, and return whether they converged."""
+        loss = self._loss
+        l2_penalty = penalties.repeat(len(self.coefficients), 1)
+        l2_penalty[-1] = 0
+        diagonal = self._squares * loss.curvature(self._outputs) + l2_penalty + 1e-6
         direction = before = torch.zeros_like(self.coefficients)
-        steepness_before = 1.0
+        gradient_norm_before = 1.0
         for _ in range(_STEPS):
-            slopes = (loss.slopes(self._outputs).float() @ self._inputs).T
-            gradient = slopes + stiffness * self.coefficients
+            gradients = (loss.gradients(self._outputs).float() @ self._inputs).T
+            gradient = gradients + l2_penalty * self.coefficients
             scaled = gradient / diagonal
-            steepness = float((gradient * scaled).sum())
-            if steepness <= _TOLERANCE * len(self._inputs):
+            gradient_norm = float((gradient * scaled).sum())
+            if gradient_norm <= _TOLERANCE * len(self._inputs):
                 return True
-            memory = max(float(((gradient - before) * scaled).sum()) / steepness_before, 0)
-            direction = memory * direction - scaled
-            before, steepness_before = gradient, steepness
-            if not self._move(direction, gradient, stiffness):
+            beta = max(float(((gradient - before) * scaled).sum()) / gradient_norm_before, 0)
+            direction = beta * direction - scaled
+            before = gradient
+            gradient_norm_before = gradient_norm
+            if not self._move(direction, gradient, l2_penalty):
                 return True
             yield
         return False
 
-    def _move(self, direction: Tensor, gradient: Tensor, stiffness: Tensor) -> bool:
-        """Newton's step along `direction`, shortened until it gains. False if none does."""
+    def _move(self, direction: Tensor, gradient: Tensor, l2_penalty: Tensor) -> bool:
+        """Take Newton's step along `direction`, shortened until it gains.
+
+        Return whether one did.
+        """
         change = (self._inputs @ direction.float()).T.contiguous().double()
 
         def objective(length: Tensor | float) -> Tensor:
             moved = self.coefficients + length * direction
-            penalty = (stiffness * moved.square()).sum() / 2
+            penalty = (l2_penalty * moved.square()).sum() / 2
             return self._loss.value(self._outputs + length * change) + penalty
 
-        bend = self._loss.bend(self._outputs, change) + (stiffness * direction.square()).sum()
-        length, now = -(gradient * direction).sum() / bend, objective(0)
+        second_derivative = (
+            self._loss.second_derivative(self._outputs, change)
+            + (l2_penalty * direction.square()).sum()
+        )
+        length = -(gradient * direction).sum() / second_derivative
+        now = objective(0)
         for _ in range(_HALVINGS):
             if objective(length) < now:
                 self.coefficients += length * direction

@@ -1,5 +1,1 @@
 """Feed-forward networks for tables."""
-
-from pg_automl.models.mlp.family import Mlp
-
-__all__ = ["Mlp"]

@@ -28,7 +28,9 @@ class JointMlp:
         def stacked(name: str) -> Tensor:
             return torch.stack([network.get_parameter(name).detach() for network in networks])
 
-        self._first, self._count = (first := networks[0]), len(networks)
+        first = networks[0]
+        self._first = first
+        self._count = len(networks)
         names = [*(f"hidden.{index}" for index in range(len(first.hidden))), "output"]
         self._weights = [stacked(f"{name}.weight").mT.contiguous() for name in names]
         self._biases = [stacked(f"{name}.bias")[:, None] for name in names]
@@ -51,7 +53,8 @@ class JointMlp:
         return x
 
     def _inputs(self, batch: Batch) -> Tensor:
-        first, parts = self._first, [flat_numbers(batch).expand(self._count, -1, -1)]
+        first = self._first
+        parts = [flat_numbers(batch).expand(self._count, -1, -1)]
         if first.periodic is not None:
             angles = torch.addcmul(self._phase, self._frequency, batch.numbers[..., None, None])
             parts.insert(0, (angles.cos() * self._mixture).sum(4).flatten(2))

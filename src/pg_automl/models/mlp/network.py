@@ -25,7 +25,8 @@ class ExtraLayer(nn.Module):
 
     def __init__(self, width: int, function: nn.Module) -> None:
         super().__init__()
-        self.linear, self.activation = nn.Linear(width, width), function
+        self.linear = nn.Linear(width, width)
+        self.activation = function
         self.gate = nn.Parameter(torch.zeros(width))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -35,10 +36,16 @@ class ExtraLayer(nn.Module):
 class MlpNetwork(Network):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
-        depth, self.width, self.dropout = params["depth"], params["width"], params["dropout"]
+        depth = params["depth"]
+        self.width = params["width"]
+        self.dropout = params["dropout"]
         self.activation: str = params["activation"]
-        self.params, self.heads = params, schema.heads
-        self.bins, self.categories, self.periodic, self.scale = None, None, None, None
+        self.params = params
+        self.heads = schema.heads
+        self.bins = None
+        self.categories = None
+        self.periodic = None
+        self.scale = None
         inputs = flat_size(schema)
         if params["bins"] and schema.numbers:
             self.bins = Bins(params["bins"])
@@ -85,7 +92,7 @@ class MlpNetwork(Network):
         return None if self.bins is None else (key, self.bins)
 
     def fixed_inputs(self, batch: Batch) -> Tensor:
-        """The inputs that pass through no trainable weight, so that a cohort can share them."""
+        """Return the inputs that pass through no trainable weight, which a cohort can share."""
         numbers = flat_numbers(batch)
         return numbers if self.bins is None else torch.cat([numbers, self.bins(batch.numbers)], 1)
 
@@ -106,7 +113,10 @@ class MlpNetwork(Network):
         return self.output(x)
 
     def kept(self, batch: Batch, rate: float | Tensor) -> Tensor:
-        """Dropout's factors: (width, rows) for each rate. The draw does not depend on the rates."""
+        """Return dropout's factors: (width, rows) for each rate.
+
+        The draw does not depend on the rates.
+        """
         device = batch.numbers.device
 
         def factors(rows: int) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 _WAVES = 8
+"""The cosines of one number that each input mixes. The stored weights have this shape."""
 
 
 class Periodic(nn.Module):
@@ -29,10 +30,10 @@ class Periodic(nn.Module):
 
 
 def angles(numbers: Tensor, frequency: Tensor, phase: Tensor) -> Tensor:
-    """(..., numbers, waves, rows), from `frequency` and `phase` in whole turns."""
+    """Return (..., numbers, waves, rows), from `frequency` and `phase` in whole turns."""
     return torch.addcmul(math.tau * phase, math.tau * frequency, numbers.T.contiguous()[:, None])
 
 
 def embedded(numbers: Tensor, frequency: Tensor, phase: Tensor, mixture: Tensor) -> Tensor:
-    """(..., features, rows), where the weights may have a leading dimension of members."""
+    """Return (..., features, rows), where the weights may have a leading dimension of members."""
     return (mixture @ angles(numbers, frequency, phase).cos()).flatten(-3, -2)

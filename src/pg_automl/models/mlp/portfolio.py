@@ -21,11 +21,16 @@ _MODEL = {
     "category_size": 4,
     "sliding_dropout": True,
 }
-_MOST_BINNED, _MOST_PERIODIC = 256, 100
-"""Numbers. In a longer vector no one element matters enough to be worth an embedding."""
+_MOST_BINNED = 256
+"""Numbers. In a longer vector no one element matters enough to be worth its bins."""
+_MOST_PERIODIC = 100
+"""Numbers. Each gets inputs of its own, so cosines cost more than bins."""
 _MOST_ROWS_SEEN = 1_500_000
-_AVERAGED_SHARE, _PATIENT_SHARE = 0.04, 0.4
-"""Of a watched run's length."""
+"""This bounds one network's time on a large table."""
+_AVERAGED_SHARE = 0.04
+"""The share of a watched run's length that its moving average spans."""
+_PATIENT_SHARE = 0.4
+"""The share of a watched run's length for which it may go without a gain."""
 
 
 def entries(schema: Schema) -> list[Grids]:
@@ -39,9 +44,10 @@ def entries(schema: Schema) -> list[Grids]:
 
 
 def ranges(schema: Schema) -> list[Grids]:
-    """Two shapes only, so that cohorts are large."""
+    """Return the ranges to search. They have two shapes only, so that cohorts are large."""
     bins, periodic = _embeddings(schema)
-    lr, weight_decay = [0.005, 0.04, "log"], [0.05, 2.0, "log"]
+    lr = [0.005, 0.04, "log"]
+    weight_decay = [0.05, 2.0, "log"]
     if periodic:
         periodic["frequency"] = [0.05, 1.0, "log"]
     return [

@@ -82,7 +82,8 @@ class MlpStack(Stack):
         return bins is None or all(bins.same_as(network.bins) for network in self.networks)
 
     def _inputs(self, batch: Batch) -> Tensor:
-        first, members = self._first, len(self.networks)
+        first = self._first
+        members = len(self.networks)
         if self._share_inputs:
             x = first.fixed_inputs(batch).expand(members, -1, -1)
         else:
@@ -127,7 +128,9 @@ class PlainMlpStack(MlpStack, Differentiable):
     def differentiate(
         self, batch: Batch, slopes: Callable[[Tensor], Tensor], gradients: Mapping[str, Tensor]
     ) -> None:
-        x, first, passed = self._inputs(batch), self._first, []
+        x = self._inputs(batch)
+        first = self._first
+        passed = []
         linears = list(self._linears)
         if self._periodic:
             weights = self._periodic
@@ -151,7 +154,8 @@ class PlainMlpStack(MlpStack, Differentiable):
         for linear, x, given, output, factors in reversed(passed):
             slope = torch.bmm(later.transposed, slope)
             slope = self._derivative(slope if factors is None else slope * factors, given, output)
-            (later := linear).write(gradients, slope, x)
+            linear.write(gradients, slope, x)
+            later = linear
         if first.categories is not None:
             table = gradients["categories.weight"].zero_()
             embedded = torch.bmm(slope.mT, later.weight[..., -first.categories.features :])
@@ -183,7 +187,7 @@ class PlainMlpStack(MlpStack, Differentiable):
 
 
 def _activate(function: nn.Module, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
-    """An activation with trainable parameters, each member with its own."""
+    """Return an activation with trainable parameters, each member with its own."""
     values = {name: weight.view(-1, 1, 1) for name, weight in weights.items()}
     if isinstance(function, Formula):
         return function.function(x, **values)

@@ -41,7 +41,7 @@ def _four(name: str, most: int) -> Parameter:
 
 
 def _class_and_patches(output: Any) -> Tensor:
-    """As DINOv2's own linear classifiers take them."""
+    """Return the features as DINOv2's own linear classifiers take them."""
     tokens = output.last_hidden_state
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 

@@ -23,6 +23,7 @@ from pg_automl.hyperparameters.parameters import checked
 from pg_automl.models.pretrained.architectures import BACKBONE_TYPES
 
 MOST_TOKENS = 256
+"""Attention costs the square of this, and sentence encoders are trained on no more."""
 
 _in_use: weakref.WeakValueDictionary[str, Backbone] = weakref.WeakValueDictionary()
 _recent: collections.deque[Backbone] = collections.deque(maxlen=2)
@@ -52,7 +53,9 @@ class Backbone:
     def __init__(self, card: BackboneCard, weights: dict[str, Tensor]) -> None:
         if card.model_type not in BACKBONE_TYPES:
             raise Corrupt(f"a pretrained network cannot be of the type {shown(card.model_type)}")
-        self.card, self.weights, self.type = card, weights, BACKBONE_TYPES[card.model_type]
+        self.card = card
+        self.weights = weights
+        self.type = BACKBONE_TYPES[card.model_type]
         self._config = checked("key of a pretrained network", card.config, self.type.keys)
         self.size = sum(tensor.numel() for tensor in weights.values())
         check_pretrained_size(self.size)
@@ -64,12 +67,13 @@ class Backbone:
         self._network: Any = None
 
     def shared(self) -> Backbone:
-        """This one, or its equal. `in_use` finds it for as long as somebody holds it."""
+        """Return this one, or its equal. `in_use` finds it for as long as somebody holds it."""
         return _in_use.setdefault(self.digest, self)
 
     @staticmethod
     def in_use(digest: str) -> Backbone:
-        if (found := _in_use.get(digest)) is None:
+        found = _in_use.get(digest)
+        if found is None:
             raise WrongState(
                 "this model lacks the weights of its pretrained network",
                 "They are in the winner's row of its table. automl_export gives a whole model.",
@@ -107,9 +111,13 @@ class Backbone:
             if sum(weight.numel() for weight in outline.parameters()) > self.size:
                 raise ValueError("it has too few weights")
             network, report = kind.from_pretrained(
-                None, config=config, state_dict=dict(self.weights), dtype=torch.float32,
-                output_loading_info=True, **self.type.options,
-            )  # fmt: skip
+                None,
+                config=config,
+                state_dict=dict(self.weights),
+                dtype=torch.float32,
+                output_loading_info=True,
+                **self.type.options,
+            )
             if report["missing_keys"]:
                 raise ValueError(f"it lacks {min(report['missing_keys'])}")
             if self.type.modality == "text":

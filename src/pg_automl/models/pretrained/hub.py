@@ -23,6 +23,7 @@ from pg_automl.models.pretrained.backbone import (
 )
 
 _POLL_SECONDS = 0.1
+"""A cancel is noticed this soon."""
 
 
 class Hub:
@@ -79,7 +80,8 @@ def _card(name: str) -> BackboneCard:
         mean, std = (tuple(map(float, scaling[key])) for key in ("image_mean", "image_std"))
         return BackboneCard(model_type, config, mean, std)
     tokenizer = read("tokenizer.json")
-    normalizer, places = tokenizer["normalizer"] or {}, tokenizer["model"]["vocab"]
+    normalizer = tokenizer["normalizer"] or {}
+    places = tokenizer["model"]["vocab"]
     if normalizer.get("type") != "BertNormalizer" or not isinstance(places, dict):
         raise NotSupported("its tokenizer is not BERT's WordPiece")
     return BackboneCard(
@@ -103,7 +105,8 @@ def _file(name: str, file: str) -> Path:
 
     lacking = NotSupported(f"it has no {file}")
     if Path(name).is_absolute():
-        if not (path := Path(name, file)).is_file():
+        path = Path(name, file)
+        if not path.is_file():
             raise lacking
         return path
     try:

@@ -15,10 +15,20 @@ from torch import Tensor, nn
 
 from pg_automl.models.pretrained.backbone import Backbone, narrowed
 
-_BATCH, _CPU_PART = 16, 8
+_BATCH = 16
+"""Small, so that a few hundred rows give many steps."""
+_CPU_PART = 8
+"""On a CPU, parts of a batch of this size are computed side by side."""
 _MOST_EPOCHS = 8
-_RATE, _HEAD_RATE, _WARM_UP = 5e-5, 1e-3, 0.15
+"""A large network soon learns a few hundred rows by heart."""
+_RATE = 5e-5
+"""A usual rate for fine-tuning, which keeps what was pretrained."""
+_HEAD_RATE = 1e-3
+"""The head starts from nothing, so it learns faster."""
+_WARM_UP = 0.15
+"""The share of the time in which the rates rise, while the head finds its direction."""
 _TUNED_SHARE = 0.5
+"""The lower layers are general, and leaving them frozen halves the backward pass."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +44,24 @@ class Examples:
 
 
 def fine_tuned(
-    backbone: Backbone, examples: Examples, seconds: float, device: torch.device, seed: int,
-    check: Callable[[], None], mapper: Callable[..., Iterable[Sequence[Tensor]]] = map,
-) -> Backbone:  # fmt: skip
+    backbone: Backbone,
+    examples: Examples,
+    seconds: float,
+    device: torch.device,
+    seed: int,
+    check: Callable[[], None],
+    mapper: Callable[..., Iterable[Sequence[Tensor]]] = map,
+) -> Backbone:
     """The rate falls to nothing as the epochs or the `seconds` run out, whichever is first.
 
     On a CPU, `mapper` may compute the parts of a batch side by side.
     """
-    model, started = _Model(backbone, examples).to(device), time.monotonic()
+    model = _WithHead(backbone, examples).to(device)
+    started = time.monotonic()
     upper = _upper_weights(model.network)
     groups = [{"params": upper, "lr": _RATE}, {"params": [model.head], "lr": _HEAD_RATE}]
-    optimizer, trained = torch.optim.AdamW(groups, fused=True), [*upper, model.head]
+    optimizer = torch.optim.AdamW(groups, fused=True)
+    trained = [*upper, model.head]
     batches = list(_batches(len(examples.targets), seed))
     size = _CPU_PART if device.type == "cpu" else _BATCH
 
@@ -53,7 +70,8 @@ def fine_tuned(
 
     for step, rows in enumerate(batches):
         check()
-        if (done := max((step + 0.5) / len(batches), (time.monotonic() - started) / seconds)) >= 1:
+        done = max((step + 0.5) / len(batches), (time.monotonic() - started) / seconds)
+        if done >= 1:
             break
         parts = mapper(gradients, np.split(rows, range(size, len(rows), size)))
         for weight, *slopes in zip(trained, *parts, strict=True):
@@ -66,7 +84,7 @@ def fine_tuned(
     return Backbone(backbone.card, weights).shared().ready()
 
 
-class _Model(nn.Module):
+class _WithHead(nn.Module):
     """It stays in evaluation mode: batches are too small for a batch norm's statistics."""
 
     center: Tensor
@@ -74,15 +92,17 @@ class _Model(nn.Module):
 
     def __init__(self, backbone: Backbone, examples: Examples) -> None:
         super().__init__()
-        self.network, self._pooled = copy.deepcopy(backbone.network), backbone.type.pooled
-        self._examples, frozen = examples, torch.from_numpy(examples.frozen)
+        self.network = copy.deepcopy(backbone.network)
+        self._pooled = backbone.type.pooled
+        self._examples = examples
+        frozen = torch.from_numpy(examples.frozen)
         self._targets = examples.targets / (examples.targets.std() or 1)
         self.register_buffer("center", frozen.nanmean(0).nan_to_num())
         self.register_buffer("unit", (frozen - self.center).nan_to_num().std().clamp_min(1e-6))
         self.head = nn.Parameter(torch.zeros(*frozen.shape[1:], self._targets.shape[1]))
 
     def forward(self, rows: np.ndarray) -> Tensor:
-        """The rows' weighted squared error, summed."""
+        """Return the rows' weighted squared error, summed."""
         alike = collections.defaultdict(list)  # only inputs of one shape can share a pass
         for place, row in enumerate(rows.tolist()):
             for column, given in enumerate(self._examples.inputs(row)):

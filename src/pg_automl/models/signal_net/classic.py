@@ -21,15 +21,19 @@ from pg_automl.models.signal_net.inputs import scalar_width, scalars, shape_of
 _MOST_STEPS = 32_768
 """The longest compressed signal that a kernel of 128 may shorten at stride 1."""
 _FFT_FROM_KERNEL = 16
+"""A shorter kernel is quicker to apply directly."""
 _KERNELS_PER_BLOCK = 4
+"""Overlap-save wastes one kernel's length in each block."""
 
 
 class Classic(Compressing):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__(params, schema)
         shape = shape_of(schema)
-        channels, self.width = shape.channels, params["ff_width"]
-        self.kernel, self.chunk = params["compressor_kernel_size"], params["compressor_chunk_size"]
+        channels = shape.channels
+        self.width = params["ff_width"]
+        self.kernel = params["compressor_kernel_size"]
+        self.chunk = params["compressor_chunk_size"]
         self.compressor = nn.Linear(self.kernel * channels, channels)
         self.compressor_act = activation(params["compressor_act"])
         self.conv = nn.Conv1d(channels, channels, params["conv_kernel_size"], params["conv_stride"])
@@ -37,8 +41,10 @@ class Classic(Compressing):
         self.conv_act = activation(params["conv_act"])
         self.combine = nn.Linear(channels, 1)
         self.combine_act = activation(params["channel_combine_act"])
-        self.side, joined = None, self.width
-        if inputs := scalar_width(schema):
+        self.side = None
+        joined = self.width
+        inputs = scalar_width(schema)
+        if inputs:
             side = params["param_ff_width"]
             self.side = dense(inputs, side, 1 + params["param_ff_depth"], params["param_ff_act"])
             joined += side
@@ -48,7 +54,7 @@ class Classic(Compressing):
         self._steps(shape.longest)
 
     def _steps(self, length: int) -> int:
-        """The compressed length of a signal, which is refused if it would take too long."""
+        """Return the compressed length of a signal, which is refused if it would take too long."""
         steps = _compressed(length, self.kernel, self.chunk)
         if self.conv.stride[0] > 1 or steps <= self.width:
             return steps
@@ -113,7 +119,7 @@ class ResponseNorm(nn.Module):
 
 
 def fft_convolution(conv: nn.Conv1d) -> Callable[[Tensor], Tensor]:
-    """`conv` on (channels, steps), by overlap-save.
+    """Return `conv` on (channels, steps), by overlap-save.
 
     Blocks have one size whatever the length, so every pass shares one transform of the weights.
     """
@@ -140,8 +146,10 @@ def fft_convolution(conv: nn.Conv1d) -> Callable[[Tensor], Tensor]:
 
 
 def classic_cost(params: Params, schema: Schema) -> float:
-    shape, width = shape_of(schema), params["ff_width"]
-    kernel, stride = params["conv_kernel_size"], params["conv_stride"]
+    shape = shape_of(schema)
+    width = params["ff_width"]
+    kernel = params["conv_kernel_size"]
+    stride = params["conv_stride"]
     steps = _compressed(
         shape.median, params["compressor_kernel_size"], params["compressor_chunk_size"]
     )

@@ -35,7 +35,7 @@ class Compressing(Network):
         return batch
 
     def compress(self, members: Sequence[Any], signals: Signals) -> Sequence[Any]:
-        """The compressed batch for each of `members`, which have this network's shape."""
+        """Return the compressed batch for each of `members`, which have this network's shape."""
         raise NotImplementedError
 
     def finish(self, compressed: Any, batch: Batch) -> Tensor:
@@ -46,7 +46,7 @@ class Compressing(Network):
         return self.finish(self.compress([self], signals_of(batch))[0], batch)
 
     def activate(self, outputs: Tensor) -> Tensor:
-        """`out_act` on every head but the classes."""
+        """Return `out_act` on every head but the classes."""
         if self.out_act is None:
             return outputs
         heads = self.schema.heads

@@ -54,15 +54,20 @@ class Frames:
         edges = sorted(cut for cut in cuts if begin <= cut <= end)
         standardise = self._standardiser(min(step, max(end - begin, 0)))
         for low, high in pairwise(edges):
-            start, stop = self.origin + low * self.kernel, self.origin + high * self.kernel
-            before, after = max(0, -start), max(0, stop - self.length)
+            start = self.origin + low * self.kernel
+            stop = self.origin + high * self.kernel
+            before = max(0, -start)
+            after = max(0, stop - self.length)
             values = standardise(self.signals.read(self.row, start + before, stop - after))
             if before or after:
                 values = functional.pad(values.view(-1, channels), (0, 0, before, after))
             yield slice(low - first, high - first), values.view(high - low, -1)
 
     def _standardiser(self, frames: int) -> Callable[[Tensor], Tensor]:
-        """For at most so many frames at a time. A new buffer for each would fragment the heap."""
+        """Return a buffer for at most so many frames.
+
+        A new one each time would fragment the heap.
+        """
         if not self.standardise:
             return lambda values: values
         # Broadcasting over a few channels does not vectorise; over a whole frame it does.
@@ -83,7 +88,8 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, frames: Frames, first: int, last: int) -> Tensor:
-        ctx.source, ctx.shape = (frames, first, last), weight.shape
+        ctx.source = (frames, first, last)
+        ctx.shape = weight.shape
         product = weight.new_zeros(last - first, len(weight))
         for place, chunk in frames.chunks(first, last):
             torch.mm(chunk, weight.T, out=product[place])
@@ -103,7 +109,7 @@ class _Product(torch.autograd.Function):
 def compress(
     layers: Sequence[nn.Linear], frames: Frames, first: int, last: int
 ) -> tuple[Tensor, ...]:
-    """Each layer applied to frames `first` to `last`, in one pass: (frames, outputs) apiece."""
+    """Return each layer applied to frames `first` to `last`, in one pass, as (frames, outputs)."""
     weight = torch.cat([layer.weight for layer in layers])
     bias = torch.cat([layer.bias for layer in layers])
     product: Tensor = _Product.apply(weight, frames, first, last)

@@ -24,7 +24,7 @@ def signals_of(batch: Batch) -> Signals:
 
 
 def inside(lengths: Tensor, steps: int) -> Tensor:
-    """(rows, steps): true before each row's end."""
+    """Return (rows, steps): true before each row's end."""
     return torch.arange(steps, device=lengths.device) < lengths[:, None]
 
 
@@ -33,14 +33,14 @@ def ceiling(count: Tensor, by: int) -> Tensor:
 
 
 def grouped(x: Tensor, size: int) -> Tensor:
-    """(rows, steps, width) as (rows, groups, size, width), filled up with zeros."""
+    """Return (rows, steps, width) as (rows, groups, size, width), filled up with zeros."""
     groups = (x.shape[1] + size - 1) // size
     filled = functional.pad(x, (0, 0, 0, groups * size - x.shape[1]))
     return filled.reshape(x.shape[0], groups, size, x.shape[2])
 
 
 def squashed(x: Tensor) -> Tensor:
-    """Linear near zero and logarithmic far from it."""
+    """Compress values: linearly near zero, and logarithmically far from it."""
     return x.sign() * x.abs().log1p()
 
 
@@ -60,7 +60,7 @@ def summary_width(shape: SignalShape) -> int:
 
 
 def summary(signals: Signals, shape: SignalShape) -> Tensor:
-    """What per-sample scaling and pooling take away: the level, the spread and the length."""
+    """Return what per-sample scaling and pooling take away: level, spread and length."""
     length = (signals.lengths[:, None].to(signals.mean.dtype) / shape.median).log()
     return torch.cat([signals.mean, divisor(signals.spread).log(), length], dim=1)
 
@@ -70,7 +70,7 @@ def scalar_width(schema: Schema) -> int:
 
 
 def scalars(batch: Batch, schema: Schema) -> Tensor:
-    """The numbers, then each category as a column of its own."""
+    """Return the numbers, then each category as a column of its own."""
     columns = [batch.numbers]
     for index, count in enumerate(schema.categories):
         codes = torch.arange(count, device=batch.categories.device)

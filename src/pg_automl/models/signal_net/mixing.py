@@ -13,7 +13,9 @@ class Mixed(Signals):
     """Each row's channels gain a random blend of them all, of about `amount` times their size."""
 
     def __init__(self, signals: Signals, amount: float) -> None:
-        self._signals, self.lengths, self.sizes = signals, signals.lengths, signals.sizes
+        self._signals = signals
+        self.lengths = signals.lengths
+        self.sizes = signals.sizes
         rows, channels = signals.mean.shape
         noise = whole_batch.drawn(
             lambda count: signals.mean.new_empty(count, channels, channels).normal_(), rows

@@ -11,6 +11,7 @@ from pg_automl.models.activations import activation_parameter
 _ACTIVATIONS = ("compressor_act", "conv_act", "param_ff_act", "ff_act")
 _ACTIVATION = replace(activation_parameter("relu"), default=None)
 _MOST_LAYERS = 64
+"""Far more than helps, and few enough to build quickly."""
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     "pooled": {

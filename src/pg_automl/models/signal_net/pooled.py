@@ -30,7 +30,10 @@ _SPAN_FRAMES = 2**14
 """How many frames of a long signal are activated and pooled at a time."""
 _KEPT_FRAMES = 2**17
 """A batch of more frames than this recomputes them for the backward pass."""
-_TYPICAL_STEPS, _MOST_STEPS = 1024, 8192
+_TYPICAL_STEPS = 1024
+"""Pooling leaves the median signal at most this long, which bounds a step's time."""
+_MOST_STEPS = 8192
+"""Pooling leaves the longest signal at most this long, which bounds a step's memory."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def is_long(shape: SignalShape) -> bool:
 
 
 def default_kernel(shape: SignalShape) -> int:
-    """The power of two that leaves a typical signal about 128 frames."""
+    """Return the power of two that leaves a typical signal about 128 frames."""
     return int(2 ** min(7, max(0, round(math.log2(max(1, shape.median) / 128)))))
 
 
@@ -74,8 +77,10 @@ class Pooled(Compressing):
         super().__init__(params, schema)
         self.shape = inputs.shape_of(schema)
         self.layout = layout = Sizes.of(params, self.shape)
-        self.standardise, self.stride = params["sample_scaling"], params["conv_stride"]
-        self.shift, self.crop = layout.kernel - 1 if params["shift"] else 0, params["crop"]
+        self.standardise = params["sample_scaling"]
+        self.stride = params["conv_stride"]
+        self.shift = layout.kernel - 1 if params["shift"] else 0
+        self.crop = params["crop"]
         self.mix = params["mix"]
         self.compressor = nn.Linear(layout.kernel * self.shape.channels, layout.width)
         self.compressor_act = activation(params["compressor_act"])
@@ -109,7 +114,8 @@ class Pooled(Compressing):
         return replace(batch, signal=Mixed(inputs.signals_of(batch), self.mix))
 
     def compress(self, members: Sequence[Pooled], signals: Signals) -> list[Compressed]:
-        parts, lengths = None, signals.lengths
+        parts = None
+        lengths = signals.lengths
         if self.training and (self.shift or self.crop):
             parts = self._random_parts(signals.sizes)
             lengths = torch.tensor([len(part) for part in parts]).to(lengths, non_blocking=True)
@@ -122,7 +128,8 @@ class Pooled(Compressing):
         return [Compressed(x, inputs.ceiling(frames, self.layout.pool)) for x in values]
 
     def finish(self, compressed: Compressed, batch: Batch) -> Tensor:
-        x, lengths = compressed.values, compressed.lengths
+        x = compressed.values
+        lengths = compressed.lengths
         statistics = [mean_and_peak(x, _mask(lengths, x.shape[1], x))]
         for stage in self.stages:
             lengths = inputs.ceiling(lengths, self.stride)
@@ -135,9 +142,12 @@ class Pooled(Compressing):
         return self.activate(self.output(self.ff(joined)))
 
     def _random_parts(self, sizes: list[int]) -> list[range]:
-        """The readings of each row to train on. Cropping keeps one share of all, so that the
-        batch is no more ragged than it was."""
-        share, draws = torch.rand(1).item(), whole_batch.drawn(torch.rand, len(sizes)).tolist()
+        """Return the readings of each row to train on.
+
+        Cropping keeps one share of all, so that the batch is no more ragged than it was.
+        """
+        share = torch.rand(1).item()
+        draws = whole_batch.drawn(torch.rand, len(sizes)).tolist()
         parts = []
         for size, draw in zip(sizes, draws, strict=True):
             kept = math.ceil(size * (1 - self.crop * share))
@@ -159,7 +169,8 @@ class Pooled(Compressing):
     def _by_range(
         self, members: Sequence[Pooled], signals: Signals, parts: list[range]
     ) -> list[Tensor]:
-        kernel, pool = self.layout.kernel, self.layout.pool
+        kernel = self.layout.kernel
+        pool = self.layout.pool
         span = max(1, _SPAN_FRAMES // pool) * pool
         layers = [member.compressor for member in members]
         owners = layers + [member.compressor_act for member in members]
@@ -176,7 +187,8 @@ class Pooled(Compressing):
         for row, part in enumerate(parts):
             count = math.ceil(len(part) / kernel)
             frames = Frames(signals, row, part.stop, kernel, part.start, self.standardise)
-            work, starts = functools.partial(reduce, frames, count), range(0, count, span)
+            work = functools.partial(reduce, frames, count)
+            starts = range(0, count, span)
             if many and pool > 1:
                 rows.append(recomputed(work, starts, math.ceil(count / pool), parameters).unbind())
             else:
@@ -188,7 +200,8 @@ class Pooled(Compressing):
 
     def _reduce(self, x: Tensor, lengths: Tensor) -> Tensor:
         """Activate (rows, frames, width), then keep the mean and maximum of each `pool` frames."""
-        mask, pool = _mask(lengths, x.shape[1], x), self.layout.pool
+        mask = _mask(lengths, x.shape[1], x)
+        pool = self.layout.pool
         x = self.compressor_act(x) * mask
         return (
             x if pool == 1 else mean_and_peak(inputs.grouped(x, pool), inputs.grouped(mask, pool))

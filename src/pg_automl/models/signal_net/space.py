@@ -19,13 +19,18 @@ _BANK_TYPICAL_VALUES = 2**17
 """Beyond this many numbers in a signal, the bank's few places see too little of it."""
 _BANK_KERNELS = [9, 5, 15]
 _ROWS_PER_ITERATION = 700
+"""An iteration on few rows takes several epochs, so that it learns enough to be ranked."""
 _PORTFOLIO_ROWS_PER_ITERATION = 450
 """Fewer, since such a search trains each network on five folds."""
 _MOST_EPOCHS = 15
+"""In one iteration. More would only learn a handful of rows by heart."""
 _MIXES = [0.0, 0.3, 0.45, 0.6]
 _MOST_CHANNELS_MIXED = 32
 """Blending takes time and memory as the square of the channels."""
-_FEW_ROWS, _MANY_ROWS = 200, 1000
+_FEW_ROWS = 200
+"""Below this, a bank has too few rows to tell close kernel sizes apart."""
+_MANY_ROWS = 1000
+"""From here on each bank is dear, and networks take larger batches."""
 
 
 def arms(schema: Schema, given: Params) -> list[Grids]:
@@ -43,7 +48,8 @@ def arms(schema: Schema, given: Params) -> list[Grids]:
 
 def portfolio(schema: Schema) -> list[Grids]:
     """Banks first: each takes a fraction of a network's time, and on few rows is as good."""
-    shape, pooled = shape_of(schema), _pooled(schema, _PORTFOLIO_ROWS_PER_ITERATION)
+    shape = shape_of(schema)
+    pooled = _pooled(schema, _PORTFOLIO_ROWS_PER_ITERATION)
     banks = [{"preset": "bank", "bank_kernel_size": size} for size in _BANK_KERNELS]
     banks[1:] = [model | {"bank_filters": 256} for model in banks[1:]]
     networks: list[dict[str, object]] = [{"sample_scaling": False}, {"sample_scaling": True}]
@@ -81,17 +87,20 @@ def budget(schema: Schema) -> Params:
 
 
 def _forms(given: Params) -> list[str]:
-    """The forms that the caller's keys leave, most likely first."""
+    """Return the forms that the caller's keys leave, most likely first."""
     keys = given.keys() - {"preset"}
-    if named := list(given.get("preset", ())):
-        if unread := keys.difference(*(DEFAULTS[form] for form in named)):
+    named = list(given.get("preset", ()))
+    if named:
+        unread = keys.difference(*(DEFAULTS[form] for form in named))
+        if unread:
             key = min(unread)
             raise InvalidParameter(
                 f"{key} has no meaning for preset {' or '.join(named)}",
                 f"It belongs to preset {' and '.join(f for f in DEFAULTS if key in DEFAULTS[f])}.",
             )
         return named
-    if forms := [form for form in DEFAULTS if keys <= DEFAULTS[form].keys()]:
+    forms = [form for form in DEFAULTS if keys <= DEFAULTS[form].keys()]
+    if forms:
         return forms
     raise InvalidParameter(
         f"no one form of signal_net has all of the keys {', '.join(sorted(keys))}",
@@ -114,7 +123,8 @@ def _adamw(low: float, high: float) -> Params:
 
 
 def _pooled(schema: Schema, rows_per_iteration: int = _ROWS_PER_ITERATION) -> Grids:
-    shape, compiling = shape_of(schema), _adamw(2e-3, 1e-2)
+    shape = shape_of(schema)
+    compiling = _adamw(2e-3, 1e-2)
     model: dict[str, object] = {"sample_scaling": [False, True]}
     if is_long(shape):
         return Grids(model, compiling, {"batch_size": 8, "epochs": 1})

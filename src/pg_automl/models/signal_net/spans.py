@@ -18,7 +18,10 @@ Work = Callable[[int], Tensor]
 
 
 def recomputed(work: Work, starts: range, steps: int, parameters: Sequence[Tensor]) -> Tensor:
-    """`work` at every start, joined into `steps` steps. The backward pass does it all again."""
+    """Return `work` at every start, joined into `steps` steps.
+
+    The backward pass does it all again.
+    """
     trainable = [parameter for parameter in parameters if parameter.requires_grad]
     joined: Tensor = _Recomputed.apply(work, starts, steps, parameters[0].device, *trainable)
     return joined
@@ -30,8 +33,10 @@ class _Recomputed(torch.autograd.Function):
         ctx: Any, work: Work, starts: range, steps: int, device: torch.device, *parameters: Tensor
     ) -> Tensor:
         ctx.generator = torch if device.type == "cpu" else torch.get_device_module(device)
-        ctx.state, ctx.source = ctx.generator.get_rng_state(), (work, starts, parameters)
-        joined, done = torch.empty(0), 0
+        ctx.state = ctx.generator.get_rng_state()
+        ctx.source = (work, starts, parameters)
+        joined = torch.empty(0)
+        done = 0
         for start in starts:
             part = work(start)
             if not done:
@@ -44,7 +49,8 @@ class _Recomputed(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         work, starts, parameters = ctx.source
-        totals, done = [torch.zeros_like(parameter) for parameter in parameters], 0
+        totals = [torch.zeros_like(parameter) for parameter in parameters]
+        done = 0
         # A random activation must draw what it drew before.
         state = ctx.generator.get_rng_state()
         ctx.generator.set_rng_state(ctx.state)

@@ -16,6 +16,7 @@ from pg_automl.models.signal_net.inputs import grouped
 _FEWEST_ROWS = 4
 """The statistics of fewer rows than this would erase what tells rows apart."""
 _MOMENTUM = 0.1
+"""As in torch's batch norm."""
 
 
 class BatchNorm(nn.Module):
@@ -25,13 +26,15 @@ class BatchNorm(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("variance", torch.ones(width))
         self.register_buffer("batches", torch.zeros(()))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        mean, variance = self.mean, self.variance
+        mean = self.mean
+        variance = self.variance
         if self.training and whole_batch.rows(len(x)) >= _FEWEST_ROWS:
             values = x.flatten(0, -2).to(mean.dtype)
             counted = (
@@ -56,7 +59,8 @@ class Stage(nn.Module):
 
     def __init__(self, before: int, width: int, params: Params) -> None:
         super().__init__()
-        self.kernel, self.stride = params["conv_kernel_size"], params["conv_stride"]
+        self.kernel = params["conv_kernel_size"]
+        self.stride = params["conv_stride"]
         self.conv = nn.Linear(self.kernel * before, width)
         self.norm = BatchNorm(width) if params["conv_norm"] else None
         self.act = activation(params["conv_act"])

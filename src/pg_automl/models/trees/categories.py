@@ -37,7 +37,7 @@ class CategoryTables(NamedTuple):
         return CategoryTables(*map(torch.cat, zip(*parts, strict=True)))
 
     def check(self, counts: Sequence[int]) -> None:
-        """`counts` are the codes of each categorical column."""
+        """Raise `Corrupt` unless these tables suit columns with `counts` codes."""
         kinds = self.sources.dtype, self.sources.dim(), self.tables.dtype
         require(kinds == (torch.int32, 1, torch.float32), "Its categories are of another kind.")
         require_indices("categorical column", self.sources, len(counts))
@@ -49,7 +49,8 @@ class CategoryTables(NamedTuple):
         """Maps (rows, categorical columns) of codes to (rows, encoded columns)."""
         if not len(self.sources):
             return lambda codes: torch.zeros(codes.shape[0], 0)
-        sizes, sources = self._sizes(counts), self.sources.long()
+        sizes = self._sizes(counts)
+        sources = self.sources.long()
         starts = sizes.cumsum(0) - sizes
 
         def encode(codes: Tensor) -> Tensor:

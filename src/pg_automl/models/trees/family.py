@@ -16,7 +16,7 @@ from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Params
 from pg_automl.models.trees import sizes, spaces
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
 from pg_automl.models.trees.forest import Forest, joined
-from pg_automl.models.trees.limits import check_width
+from pg_automl.models.trees.sizes import check_width
 
 _MOST_OUTPUTS = 100
 """Every round grows a tree for each."""

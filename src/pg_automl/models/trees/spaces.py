@@ -104,6 +104,6 @@ def _pace(schema: Schema) -> float:
 
 
 def _share(schema: Schema, share: float) -> float:
-    """Of the columns, for one tree. It needs a few, to find how they act together."""
+    """Return the share of the columns for one tree. It needs a few, to find how they interact."""
     columns = max(schema.numbers + len(schema.categories), 1)
     return round(min(max(share, 4 / columns), 1.0), 2)

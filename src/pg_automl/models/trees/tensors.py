@@ -38,9 +38,13 @@ class Trees(NamedTuple):
 
     @staticmethod
     def of(
-        groups: np.ndarray, counts: np.ndarray, pairs: np.ndarray, features: np.ndarray,
-        thresholds: np.ndarray, leaves: np.ndarray,
-    ) -> Trees:  # fmt: skip
+        groups: np.ndarray,
+        counts: np.ndarray,
+        pairs: np.ndarray,
+        features: np.ndarray,
+        thresholds: np.ndarray,
+        leaves: np.ndarray,
+    ) -> Trees:
         """Trees from their splits, tree after tree and parents first. `counts` has each tree's
         number of splits. `pairs` is (splits, 2): each child's place among its tree's splits, or the
         complement of its place among its tree's leaves."""
@@ -82,9 +86,12 @@ class Trees(NamedTuple):
         return self.lefts == torch.arange(len(self.lefts), dtype=torch.int32)
 
     def levels(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The nodes at each depth, with siblings side by side; and the tree that each is in."""
-        nodes, owners, is_split = [self.roots], [torch.arange(len(self.roots))], ~self.is_leaf()
-        while (splits := is_split[nodes[-1]]).any():
+        """Return the nodes at each depth, with siblings side by side, and the tree of each."""
+        nodes = [self.roots]
+        owners = [torch.arange(len(self.roots))]
+        is_split = ~self.is_leaf()
+        while is_split[nodes[-1]].any():
+            splits = is_split[nodes[-1]]
             require(len(nodes) <= MAX_TREE_DEPTH, f"A tree is deeper than {MAX_TREE_DEPTH}.")
             lefts = self.lefts[nodes[-1][splits]]
             nodes.append(torch.stack([lefts, lefts + 1], 1).flatten())
@@ -92,12 +99,13 @@ class Trees(NamedTuple):
         return nodes, owners
 
     def check(self, features: int, groups: int, width: int) -> None:
-        """Raises `Corrupt` unless these are whole trees. `levels` checks their depth."""
+        """Raise `Corrupt` unless these are whole trees. `levels` checks their depth."""
         for name, tensor, model in zip(self._fields, self, Trees.none(width), strict=True):
             alike = tensor.dim() == model.dim() and tensor.shape[1:] == model.shape[1:]
             require(alike and tensor.dtype == model.dtype, f"Its {name} are of another kind.")
         require(self.size <= MAX_FOREST_VALUES, f"It has over {MAX_FOREST_VALUES:,} values.")
-        nodes, is_leaf = len(self.lefts), self.is_leaf()
+        nodes = len(self.lefts)
+        is_leaf = self.is_leaf()
         sizes = len(self.groups), len(self.features), len(self.thresholds), len(self.leaves)
         require(sizes == (len(self.roots), nodes, nodes, is_leaf.sum()), "Its sizes disagree.")
         require_indices("feature", self.features, features)

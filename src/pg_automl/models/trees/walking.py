@@ -13,6 +13,7 @@ PLACEHOLDER_DOMAIN = "pg_automl"
 _BLOCK_VALUES = 1 << 16
 """Rows x trees in one walk, so that its tensors stay in the processor's cache."""
 _LEAST_BLOCK_ROWS = 16
+"""With fewer, torch's calls would cost more than the cache saves."""
 
 
 class Walker:
@@ -26,18 +27,23 @@ class Walker:
     """Those that have left a placeholder in an ONNX graph, by the number that it holds."""
 
     def __init__(self, trees: Trees, groups: int) -> None:
-        self._group_count, self._width = groups, trees.leaves.shape[1]
-        self.trees, self.outputs = trees, groups * self._width
-        (levels, level_owners), is_leaf = trees.levels(), trees.is_leaf()
+        self._group_count = groups
+        self._width = trees.leaves.shape[1]
+        self.trees = trees
+        self.outputs = groups * self._width
+        (levels, level_owners) = trees.levels()
+        is_leaf = trees.is_leaf()
         depths = torch.zeros(len(trees.roots), dtype=torch.int64)
         for depth, owners in enumerate(level_owners):
             depths[owners] = depth
         by_depth = depths.argsort(descending=True, stable=True)
         ranks = by_depth.argsort()
-        order = torch.cat([
-            nodes[ranks[owners].argsort(stable=True)]
-            for nodes, owners in zip(levels, level_owners, strict=True)
-        ])  # fmt: skip
+        order = torch.cat(
+            [
+                nodes[ranks[owners].argsort(stable=True)]
+                for nodes, owners in zip(levels, level_owners, strict=True)
+            ]
+        )
         places = torch.empty_like(order)
         places[order] = torch.arange(len(order), dtype=torch.int32)
         self._walked = [int((depths > depth).sum()) for depth in range(len(levels) - 1)]
@@ -56,23 +62,29 @@ class Walker:
         if exporting and torch.onnx.is_in_onnx_export() and len(self._roots):
             Walker.exported[id(self)] = self
             return torch.onnx.ops.symbolic(
-                f"{PLACEHOLDER_DOMAIN}::Forest", [features], {"walker": id(self)},
-                dtype=torch.float32, shape=(features.shape[0], self.outputs), version=1,
-            )  # fmt: skip
+                f"{PLACEHOLDER_DOMAIN}::Forest",
+                [features],
+                {"walker": id(self)},
+                dtype=torch.float32,
+                shape=(features.shape[0], self.outputs),
+                version=1,
+            )
         if exporting or features.shape[0] <= self._block:
             return self._walk(features)
         return torch.cat([self._walk(block) for block in features.split(self._block)])
 
     def _walk(self, features: Tensor) -> Tensor:
         rows, columns = features.shape
-        cells, starts = features.flatten(), torch.arange(rows, dtype=torch.int32) * columns
+        cells = features.flatten()
+        starts = torch.arange(rows, dtype=torch.int32) * columns
         sums = torch.zeros(self._group_count, rows * self._width)
         if self._roots.numel():
-            nodes, ended = self._roots.expand(-1, rows), list[Tensor]()
+            nodes = self._roots.expand(-1, rows)
+            ended = list[Tensor]()
             for trees in self._walked:
                 if trees < nodes.shape[0]:
-                    nodes, done = nodes[:trees], nodes[trees:]
-                    ended.insert(0, done)
+                    ended.insert(0, nodes[trees:])
+                    nodes = nodes[:trees]
                 nodes = self._step(nodes.flatten(), trees, cells, starts)
             values = self._values.index_select(0, torch.cat([nodes, *ended]).flatten())
             values = values.view(len(self._roots), -1)

@@ -28,7 +28,8 @@ from pg_automl.training.trees.rows import TreeRows, training_rows
 class Bagging(ForestLearner):
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         super().__init__(plan, jobs, dataset, memo)
-        self._parts, self._count = [Trees.none(dataset.schema.outputs)], 0
+        self._parts = [Trees.none(dataset.schema.outputs)]
+        self._count = 0
         self._categories = CategoryTables.none()
         self._rows: TreeRows | None = None
         features = cast(IntervalFeatures, self.forest.inputs)
@@ -36,28 +37,35 @@ class Bagging(ForestLearner):
         self.forest.inputs = CachedFeatures.of(features, memo, rows)
 
     def advance(self, iteration: int, step: int) -> Iterator[int | None]:
-        wanted, schema = self.params["n_estimators"], self.dataset.schema
+        wanted = self.params["n_estimators"]
+        schema = self.dataset.schema
         size = sum(part.size for part in self._parts)
         while step < wanted and not self.settled:
             self._rows = rows = self._rows or (yield from self._read())
             seed = derive(self.plan.seed, "bagging", self.job.key, self.job.run, self._count)
             trees = yield from random_trees(rows, schema, self.params, seed)
-            self.settled = (size := size + trees.size) > MAX_FOREST_VALUES
+            size += trees.size
+            self.settled = size > MAX_FOREST_VALUES
             if not self.settled:
                 self._parts.append(trees)
-                self._categories, self._count = rows.categories, self._count + 1
-            if (step := step + 1) < wanted:
+                self._categories = rows.categories
+                self._count += 1
+            step += 1
+            if step < wanted:
                 yield step
 
     def state(self) -> dict[str, Any]:
-        trees, categories = list(Trees.join(self._parts)), list(self._categories)
+        trees = list(Trees.join(self._parts))
+        categories = list(self._categories)
         return {"trees": trees, "categories": categories, "count": self._count}
 
     def load(self, state: dict[str, Any]) -> None:
         with self.reading_checkpoint():
-            trees, self._categories = Trees(*state["trees"]), CategoryTables(*state["categories"])
+            trees = Trees(*state["trees"])
+            self._categories = CategoryTables(*state["categories"])
             self.forest.check(trees, self._categories, self.forest.base)
-            self._parts, self._count = [trees], int(state["count"])
+            self._parts = [trees]
+            self._count = int(state["count"])
 
     def member(self) -> Forest:
         trees = Trees.join(self._parts)
@@ -66,7 +74,8 @@ class Bagging(ForestLearner):
 
     def _read(self) -> Generator[None, None, TreeRows]:
         key = ("rows", self.job.split, self.forest.inputs, *self.encoding)
-        if not (rows := self.memo.get(key)):
+        rows = self.memo.get(key)
+        if not rows:
             sample = self.sample(self.most_rows)
             rows = yield from training_rows(sample, self.forest, self.encoding, self.plan.seed)
             rows = replace(rows, features=np.asfortranarray(rows.features))  # read by column

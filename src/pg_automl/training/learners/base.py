@@ -29,10 +29,11 @@ from pg_automl.search.plan import Plan
 from pg_automl.training import phases
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.registry import EVALUATION_RECIPES
-from pg_automl.training.run import Run
+from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo, Sample, sampled_shards
 
 MULTIPLY_ADD_SECONDS = 1e-10
+"""About what one core takes in small matrix products."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Cost:
 
 
 class Learner(ABC):
-    runs: Sequence[Run]
+    runs: Sequence[ActiveRun]
     uses_gpu = False
     """Otherwise it is left to the CPU segments, where there are any."""
     data_parallel = False
@@ -65,23 +66,27 @@ class Learner(ABC):
     @classmethod
     @abstractmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
-        """Raises if the job cannot be trained."""
+        """Return the cost of an iteration, or raise if the job cannot be trained."""
 
     @classmethod
     @abstractmethod
     def iteration(
-        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        cls,
+        manifest: Manifest,
+        job: Job,
+        settings: Mapping[str, Any],
+        clock: int,
         frequency: int | None,
-    ) -> list[Phase]:  # fmt: skip
-        """The phases of the iteration that ends at `clock`."""
+    ) -> list[Phase]:
+        """Return the phases of the iteration that ends at `clock`."""
 
     @classmethod
     @abstractmethod
     def reads(cls, manifest: Manifest, job: Job) -> range:
-        """The shards that must be sent to wherever the job runs, beside those of its phases."""
+        """Return the shards that the job needs wherever it runs, beside those of its phases."""
 
     @abstractmethod
-    def start(self, run: Run) -> Iterator[None] | None:
+    def start(self, run: ActiveRun) -> Iterator[None] | None:
         """Prepare a run that has no checkpoint. It may be a generator."""
 
     @abstractmethod
@@ -89,11 +94,11 @@ class Learner(ABC):
         """Do a phase from `step` on."""
 
     @abstractmethod
-    def checkpoint(self, run: Run) -> dict[str, Any]:
+    def checkpoint(self, run: ActiveRun) -> dict[str, Any]:
         """Tensors and JSON values, from which `restore` carries on exactly."""
 
     @abstractmethod
-    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None: ...
+    def restore(self, run: ActiveRun, checkpoint: dict[str, Any]) -> None: ...
 
     def refresh(self) -> None:  # noqa: B027
         """Bring the runs' members up to date with what has been learnt."""
@@ -108,10 +113,13 @@ class SampleLearner(Learner):
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         (self.job,) = jobs
-        self.plan, self.dataset, self.memo = plan, dataset, memo
-        self.run = Run(plan, self.job, dataset)
+        self.plan = plan
+        self.dataset = dataset
+        self.memo = memo
+        self.run = ActiveRun(plan, self.job, dataset)
         self.run.adopt(EVALUATION_RECIPES)
-        self.runs, self.settings = [self.run], self.run.settings
+        self.runs = [self.run]
+        self.settings = self.run.settings
         architecture = plan.architecture(self.job.config)
         self.params = family_named(architecture.family).resolve(architecture.params)
 
@@ -121,7 +129,7 @@ class SampleLearner(Learner):
 
     @abstractmethod
     def state(self) -> dict[str, Any]:
-        """What has been learnt, as tensors and JSON values."""
+        """Return what has been learnt, as tensors and JSON values."""
 
     @abstractmethod
     def load(self, state: dict[str, Any]) -> None:
@@ -133,7 +141,7 @@ class SampleLearner(Learner):
 
     @classmethod
     def seconds(cls, params: Params, schema: Schema) -> float | None:
-        """Roughly, for one iteration. None: as long as it takes to predict every row."""
+        """Return the rough time of one iteration. None means as long as predicting every row."""
         return None
 
     def sample(self, most: int, held_out: bool = False) -> Sample:
@@ -141,7 +149,8 @@ class SampleLearner(Learner):
 
     @classmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
-        architecture, schema = plan.architecture(job.config), manifest.encoder.schema
+        architecture = plan.architecture(job.config)
+        schema = manifest.encoder.schema
         family = family_named(architecture.family)
         family.check(schema)
         params = family.resolve(architecture.params)
@@ -150,9 +159,13 @@ class SampleLearner(Learner):
 
     @classmethod
     def iteration(
-        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        cls,
+        manifest: Manifest,
+        job: Job,
+        settings: Mapping[str, Any],
+        clock: int,
         frequency: int | None,
-    ) -> list[Phase]:  # fmt: skip
+    ) -> list[Phase]:
         listed = phases.listed(job, clock, frequency)
         scored = listed or phases.checks(settings)
         return [Phase("train"), *(phases.scoring(manifest, listed) if scored else ())]
@@ -161,17 +174,17 @@ class SampleLearner(Learner):
     def reads(cls, manifest: Manifest, job: Job) -> range:
         return sampled_shards(manifest)
 
-    def start(self, run: Run) -> None:
-        """Nothing: `advance` sets up what it needs."""
+    def start(self, run: ActiveRun) -> None:
+        """Do nothing, since `advance` sets up what it needs."""
 
     def train(self, phase: Phase, clock: int, step: int) -> Iterator[int | None]:
         self.run.steps = (clock - self.job.created) * self.settings["epochs"]
         return self.advance(clock - self.job.created - 1, step)
 
-    def checkpoint(self, run: Run) -> dict[str, Any]:
+    def checkpoint(self, run: ActiveRun) -> dict[str, Any]:
         return self.state()
 
-    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None:
+    def restore(self, run: ActiveRun, checkpoint: dict[str, Any]) -> None:
         self.load(checkpoint)
 
     def refresh(self) -> None:

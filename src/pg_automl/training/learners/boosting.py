@@ -23,8 +23,12 @@ from pg_automl.training.trees.booster import binned
 from pg_automl.training.trees.objectives import objective_of
 from pg_automl.training.trees.rows import held_out_rows, training_rows
 
-_BLOCK_ROUNDS, _BLOCK_SECONDS = 10, 1.0
+_BLOCK_ROUNDS = 10
+"""A run can stop or save only between blocks, and each block starts a new booster."""
+_BLOCK_SECONDS = 1.0
+"""Dear rounds make shorter blocks, of about one time slice."""
 _HELD_OUT_ROWS = 50_000
+"""Enough to tell when to stop, and they are predicted after every block."""
 
 
 class Boosting(ForestLearner):
@@ -49,14 +53,18 @@ class Boosting(ForestLearner):
     def advance(self, iteration: int, step: int) -> Iterator[int | None]:
         # Blocks depend on sizes alone, never on a clock, so that any run gives the same trees.
         affordable = int(_BLOCK_SECONDS / round_seconds(self.params, self.dataset.schema))
-        size, rounds = min(max(affordable, 1), _BLOCK_ROUNDS), self.params["num_boost_round"]
-        leader, own = self._boosted[self._leading], self._boosted[self.job.split]
+        size = min(max(affordable, 1), _BLOCK_ROUNDS)
+        rounds = self.params["num_boost_round"]
+        leader = self._boosted[self._leading]
+        own = self._boosted[self.job.split]
         while step < rounds and not self.settled:
-            yield from self._grow(self._leading, block := min(size, rounds - step))
+            block = min(size, rounds - step)
+            yield from self._grow(self._leading, block)
             while own.rounds < leader.best_rounds and not own.finished:
                 yield from self._grow(self.job.split, min(size, leader.best_rounds - own.rounds))
             self.settled = leader.finished
-            if (step := step + block) < rounds:
+            step += block
+            if step < rounds:
                 yield step
 
     def state(self) -> dict[str, Any]:
@@ -92,14 +100,18 @@ class Boosting(ForestLearner):
         return replace(problem, held_features=held.features, held_objective=judge)
 
     def _read(self, split: int | None, key: tuple[Any, ...]) -> Generator[None, None, Any]:
-        seed, most = self.plan.seed, self.most_rows
+        seed = self.plan.seed
+        most = self.most_rows
         sample = Sample(self.dataset, seed, split, most)
         rows = yield from training_rows(sample, self.forest, self.encoding, seed)
         table = binned(rows.features, self.params["max_bin"])
-        size, held = rows.features.size + 2 * rows.labels.values.nbytes, None
+        size = rows.features.size + 2 * rows.labels.values.nbytes
+        held = None
         yield
-        if sample := Sample(self.dataset, seed, split, min(most, _HELD_OUT_ROWS), held_out=True):
+        sample = Sample(self.dataset, seed, split, min(most, _HELD_OUT_ROWS), held_out=True)
+        if sample:
             held = yield from held_out_rows(sample, self.forest, rows.categories)
             size += held.features.nbytes
-        self.memo.put(key, found := (table, rows.categories, rows.labels, held), size)
+        found = table, rows.categories, rows.labels, held
+        self.memo.put(key, found, size)
         return found

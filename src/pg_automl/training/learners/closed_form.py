@@ -17,7 +17,7 @@ from pg_automl.scoring.class_weights import class_weights
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import Cost, SampleLearner
-from pg_automl.training.run import Run
+from pg_automl.training.run import ActiveRun
 
 
 class ClosedForm(SampleLearner):
@@ -26,7 +26,7 @@ class ClosedForm(SampleLearner):
         check_size(outline(plan.architecture(job.config), manifest.encoder.schema).size())
         return super().cost(plan, job, manifest, gpus)
 
-    def start(self, run: Run) -> None:
+    def start(self, run: ActiveRun) -> None:
         if self.job.initial:
             blob = (self.dataset.folder / self.job.initial).read_bytes()
             run.member.inherit(blobs.unpack("set of weights", blob)["weights"])
@@ -54,7 +54,9 @@ class ClosedForm(SampleLearner):
 
 class _Rows(RowSample):
     def __init__(self, learner: ClosedForm, most: int) -> None:
-        self._learner, self._sample, self.settings = learner, learner.sample(most), learner.settings
+        self._learner = learner
+        self._sample = learner.sample(most)
+        self.settings = learner.settings
 
     def __len__(self) -> int:
         return len(self._sample)
@@ -68,5 +70,6 @@ class _Rows(RowSample):
 
     @property
     def class_weights(self) -> Sequence[float] | None:
-        given, manifest = self.settings["class_weight"], self._learner.dataset.manifest
+        given = self.settings["class_weight"]
+        manifest = self._learner.dataset.manifest
         return class_weights(given, manifest.encoder, manifest.class_counts) if given else None

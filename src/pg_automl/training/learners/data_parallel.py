@@ -30,16 +30,22 @@ class SharedCohort(Cohort):
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         super().__init__(plan, jobs, dataset, memo)
-        self._rank, self._size = distributed.get_rank(), distributed.get_world_size()
-        self._introduced, self._shard, self._units = False, -1, np.empty(0, np.int64)
+        self._rank = distributed.get_rank()
+        self._size = distributed.get_world_size()
+        self._introduced = False
+        self._shard = -1
+        self._units = np.empty(0, np.int64)
 
     def assist(self) -> None:
-        """A helper's whole part. It returns once the leader has called `dismiss`."""
+        """Do a helper's whole part, and return once the leader has called `dismiss`."""
         shard: Shard | None = None
-        while (order := self._broadcast([0] * 3))[0] >= 0:
-            index, rows, seed = order
+        while True:
+            index, rows, seed = self._broadcast([0] * 3)
+            if index < 0:
+                return
             if shard is None or index != self._shard:
-                self._shard, shard = index, self._dataset.shard(index)
+                self._shard = index
+                shard = self._dataset.shard(index)
             self._units = np.array(self._broadcast([0] * rows))
             reseed(self._device, seed)
             self._contribute(self._part(shard))
@@ -49,7 +55,8 @@ class SharedCohort(Cohort):
         distributed.broadcast(torch.full((3,), -1, device=device), 0)
 
     def _batches(self, shard: int, units: np.ndarray, size: int) -> Iterator[Batch]:
-        self._shard, rows = shard, self._dataset.shard(shard)
+        self._shard = shard
+        rows = self._dataset.shard(shard)
         for start in range(0, len(units), size):
             self._units = units[start : start + size]
             yield self._part(rows)
@@ -76,7 +83,10 @@ class SharedCohort(Cohort):
         return losses
 
     def _changed(self) -> list[Tensor]:
-        """What a helper must be told. At first that is also what the optimizer never changes."""
+        """Return what a helper must be told.
+
+        At first that is also what the optimizer never changes.
+        """
         found = [self._flat, *(run.loss_scale for run in self.runs if run.loss_scale is not None)]
         for network in () if self._introduced else (run.network for run in self.runs):
             frozen = (weight.data for weight in network.parameters() if not weight.requires_grad)
@@ -85,7 +95,9 @@ class SharedCohort(Cohort):
         return found
 
     def _own(self) -> range:
-        rows, rank, size = len(self._units), self._rank, self._size
+        rows = len(self._units)
+        rank = self._rank
+        size = self._size
         if rows < _LEAST_PART * size:
             return range(rows)
         return range(rows * rank // size, rows * (rank + 1) // size)
@@ -95,7 +107,7 @@ class SharedCohort(Cohort):
         return next(shard.batches(self._units[own.start : own.stop], len(own), training=True))
 
     def _broadcast(self, numbers: list[int]) -> list[int]:
-        """The leader's numbers. A helper gives as many, of any value."""
+        """Return the leader's numbers. A helper gives as many, of any value."""
         told = torch.tensor(numbers).to(self._device, non_blocking=True)
         distributed.broadcast(told, 0)
         return told.tolist() if self._rank else numbers

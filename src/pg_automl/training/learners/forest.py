@@ -13,9 +13,9 @@ from pg_automl.models.trees.forest import Forest
 from pg_automl.search.jobs import Job
 from pg_automl.search.plan import Plan
 from pg_automl.training.learners.base import SampleLearner
-from pg_automl.training.run import Run
+from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo
-from pg_automl.training.trees.encoding import Encoding
+from pg_automl.training.trees.encoding import CategoryEncoding
 
 
 class ForestLearner(SampleLearner):
@@ -26,9 +26,11 @@ class ForestLearner(SampleLearner):
         self.forest = cast(Forest, self.run.member)
         """Of the kind to be grown, with no trees."""
         self.most_rows = family.most_rows(self.params, dataset.schema) or dataset.schema.rows
-        self.encoding = Encoding(self.params["max_cat_to_onehot"], self.params["cat_smooth"])
+        self.encoding = CategoryEncoding(
+            self.params["max_cat_to_onehot"], self.params["cat_smooth"]
+        )
 
-    def start(self, run: Run) -> None:
+    def start(self, run: ActiveRun) -> None:
         if self.job.initial:
             raise NotSupported("trees cannot start from an earlier model's weights")
 

@@ -35,11 +35,17 @@ from pg_automl.training.optimizers import CohortAdam
 from pg_automl.training.phases import Phase
 from pg_automl.training.recipes.freezing import freeze
 from pg_automl.training.recipes.registry import RECIPES
-from pg_automl.training.run import Run
+from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo
 
-_STEP_SECONDS, _RUN_STEP_SECONDS, _READ_SECONDS = 150e-6, 25e-6, 1e-9
+_STEP_SECONDS = 150e-6
+"""Python's time for any step. With the next three it only sizes a cohort's work."""
+_RUN_STEP_SECONDS = 25e-6
+"""What each run adds to a step."""
+_READ_SECONDS = 1e-9
+"""For gathering one value of a batch."""
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12
+"""A GPU is taken to be a hundred times as quick as a core."""
 _COPIES = 6
 """Of its weights that a run needs: themselves, two gradients, two moments and the best."""
 _ACTIVATIONS_PER_ROOT = 4
@@ -53,9 +59,12 @@ class Cohort(Learner):
     uses_gpu = data_parallel = True
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
-        self._plan, self._dataset, self._memo = plan, dataset, memo
+        self._plan = plan
+        self._dataset = dataset
+        self._memo = memo
         self.runs = [GradientRun(plan, job, dataset) for job in jobs]
-        first, self._device = self.runs[0], dataset.device
+        first = self.runs[0]
+        self._device = dataset.device
         self.settings = first.settings
         architecture = plan.architecture(first.job.config)
         family = family_named(architecture.family)
@@ -93,15 +102,18 @@ class Cohort(Learner):
 
     @classmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
-        architecture, schema = plan.architecture(job.config), manifest.encoder.schema
-        family, settings = family_named(architecture.family), job.config.settings()
-        params, size = family.resolve(architecture.params), outline(architecture, schema).size()
+        architecture = plan.architecture(job.config)
+        schema = manifest.encoder.schema
+        family = family_named(architecture.family)
+        settings = job.config.settings()
+        params = family.resolve(architecture.params)
+        size = outline(architecture, schema).size()
         check_size(size)
         phases.check_length(manifest, job.split, settings)
         rows = min(phases.batch_size(settings), schema.rows)
         run_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
         stacks = family.stack_type(params, schema) is not None
-        stacks &= not searches_lines(settings["optimizer"])
+        stacks = stacks and not searches_lines(settings["optimizer"])
         steps = phases.epoch_steps(manifest, job.split, settings) * settings["epochs"]
         work = rows * (family.cost(params, schema) or size) + 10 * size
         work *= _GPU_MULTIPLY_ADD_SECONDS if gpus else MULTIPLY_ADD_SECONDS
@@ -113,9 +125,13 @@ class Cohort(Learner):
 
     @classmethod
     def iteration(
-        cls, manifest: Manifest, job: Job, settings: Mapping[str, Any], clock: int,
+        cls,
+        manifest: Manifest,
+        job: Job,
+        settings: Mapping[str, Any],
+        clock: int,
         frequency: int | None,
-    ) -> list[Phase]:  # fmt: skip
+    ) -> list[Phase]:
         return phases.iteration(manifest, job, settings, clock, frequency)
 
     @classmethod
@@ -123,7 +139,7 @@ class Cohort(Learner):
         return range(0 if job.state.checkpoint else 1)
 
     @torch.no_grad()
-    def start(self, run: Run) -> Iterator[None]:
+    def start(self, run: ActiveRun) -> Iterator[None]:
         assert isinstance(run, GradientRun)
         job = run.job
         dataset = self._dataset
@@ -132,10 +148,12 @@ class Cohort(Learner):
             run.network.inherit(stored["weights"])
             return
         key, part = run.network.initialised() or (None, None)
-        if part is not None and (known := self._memo.get((key, job.split))):
+        known = self._memo.get((key, job.split))
+        if part is not None and known:
             part.load_state_dict(known)
             return
-        shard, size = dataset.shard(0), dataset.scoring_batch
+        shard = dataset.shard(0)
+        size = dataset.scoring_batch
         torch.default_generator.manual_seed(derive(self._plan.seed, "initialise", job.key, job.run))
         batches = functools.partial(shard.batches, shard.training(job.split), size)
         yield from run.network.initialise(batches) or ()
@@ -149,15 +167,18 @@ class Cohort(Learner):
                 run.steps += len(phase.steps)
             return
         assert phase.shard is not None
-        shard, settings = self._dataset.shard(phase.shard), self.settings
-        size, path = phases.batch_size(settings), (clock, phase.epoch, phase.shard)
+        shard = self._dataset.shard(phase.shard)
+        settings = self.settings
+        size = phases.batch_size(settings)
+        path = (clock, phase.epoch, phase.shard)
         units = shard.training(self.runs[0].job.split)
         random = np.random.default_rng(derive(self._plan.seed, "batches", *path))
         if settings["balanced_sampling"]:
             units = balanced_draw(random, units, shard.targets(units))
         elif settings["shuffle"]:
             units = random.permutation(units)
-        noise, steps = derive(self._plan.seed, "noise", *path), phase.steps[step:]
+        noise = derive(self._plan.seed, "noise", *path)
+        steps = phase.steps[step:]
         batches = self._batches(phase.shard, units[steps.start * size : steps.stop * size], size)
         for index, batch in zip(steps, batches, strict=True):
             self.step(batch, noise + index)
@@ -165,11 +186,11 @@ class Cohort(Learner):
                 yield index + 1 - phase.steps.start
         self._check_weights()
 
-    def checkpoint(self, run: Run) -> dict[str, Any]:
+    def checkpoint(self, run: ActiveRun) -> dict[str, Any]:
         assert isinstance(run, GradientRun)
         return {"network": run.network.state_dict(), "optimizer": run.optimizer.state()}
 
-    def restore(self, run: Run, checkpoint: dict[str, Any]) -> None:
+    def restore(self, run: ActiveRun, checkpoint: dict[str, Any]) -> None:
         assert isinstance(run, GradientRun)
         run.network.load_state_dict(checkpoint["network"])
         run.optimizer.load(checkpoint["optimizer"])
@@ -179,7 +200,8 @@ class Cohort(Learner):
 
     def step(self, batch: Batch, seed: int) -> None:
         """`seed` fixes this step's noise, which all runs share."""
-        if self._device.type != "cpu" and (adam := self._cohort_adam()):
+        adam = None if self._device.type == "cpu" else self._cohort_adam()
+        if adam:
             self._step_together(adam, batch, seed)
         else:
             closure = functools.partial(self._backpropagate, batch, seed)
@@ -246,7 +268,8 @@ class Cohort(Learner):
             return self._ones
         with self._precision():
             losses = self._losses(batch)
-        if (rows := whole_batch.rows(len(batch))) != len(batch):
+        rows = whole_batch.rows(len(batch))
+        if rows != len(batch):
             losses = losses * (len(batch) / rows)
         scales = self._ones
         if self.runs[0].loss_scale is not None:
@@ -280,7 +303,9 @@ class Cohort(Learner):
         padded = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
         self._flat = torch.zeros(len(self.runs), padded, device=self._device)
         self._gradient = gradient = torch.zeros_like(self._flat)
-        weights, gradients, start = {}, {}, 0
+        weights = {}
+        gradients = {}
+        start = 0
         for name, shape in shapes.items():
             span = slice(start, start + shape.numel())
             weights[name] = self._flat[:, span].view(len(self.runs), *shape).detach()
@@ -296,7 +321,7 @@ class Cohort(Learner):
 
 
 def _autograd(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
-    """`torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
+    """Do `torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
     found = torch.autograd.Variable._execution_engine.run_backward(
         (losses,), (scales,), False, False, tuple(leaves), True, False
     )

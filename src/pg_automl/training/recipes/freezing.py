@@ -14,8 +14,12 @@ from pg_automl.models.family import BatchMember, Network
 
 
 def freeze(network: Network, rules: Sequence[str]) -> None:
-    """The last rule that covers a module decides. A part that has yet to grow is passed over."""
-    parts, frozen = network.parts() | {EVERYTHING: network}, set[nn.Module]()
+    """Freeze parts.
+
+    The last rule that covers a module decides. A part yet to grow is passed over.
+    """
+    parts = network.parts() | {EVERYTHING: network}
+    frozen = set[nn.Module]()
     for rule in rules:
         part = parts.get(rule.removeprefix(THAW))
         covered = set(part.modules()) if part is not None else set()

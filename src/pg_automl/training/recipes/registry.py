@@ -2,11 +2,15 @@
 
 from pg_automl.training.gradient_run import StepRecipe
 from pg_automl.training.recipes.averaging import Averaging
-from pg_automl.training.recipes.gradient import Clipping, Penalties
-from pg_automl.training.recipes.precision import LossScaling
-from pg_automl.training.recipes.recent import RecentWeights
+from pg_automl.training.recipes.gradient import Clipping, LossScaling, Penalties
 from pg_automl.training.recipes.schedule import Schedule
-from pg_automl.training.recipes.watching import BestWeights, Convergence, EarlyStopping, Plateau
+from pg_automl.training.recipes.watching import (
+    BestWeights,
+    Convergence,
+    EarlyStopping,
+    Plateau,
+    RecentWeights,
+)
 from pg_automl.training.run import Recipe
 
 RECIPES: dict[str, type[Recipe]] = {

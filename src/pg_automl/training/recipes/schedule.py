@@ -8,9 +8,18 @@ from typing import Any
 
 from pg_automl.training.gradient_run import StepRecipe
 
-_ONE_CYCLE_RISE, _ONE_CYCLE_START, _ONE_CYCLE_END = 0.3, 1 / 25, 1 / 25e4
+_ONE_CYCLE_RISE = 0.3
+"""The share of the steps in which the rate rises, as in torch's OneCycleLR."""
+_ONE_CYCLE_START = 1 / 25
+"""The first rate, as a share of the peak, likewise."""
+_ONE_CYCLE_END = 1 / 25e4
+"""The last rate, likewise."""
 _TRAPEZOID_WARMUP = 0.02
-_DECAY_RATE, _DECAY_EPOCHS = 0.95, 1
+"""Just long enough for Adam's moments to settle."""
+_DECAY_RATE = 0.95
+"""The manual's default for `decay_rate`."""
+_DECAY_EPOCHS = 1
+"""The manual's default for `decay_epochs`."""
 
 
 def _ease(start: float, end: float, progress: float) -> float:
@@ -45,8 +54,11 @@ class Schedule(StepRecipe):
         return bool(shaped or settings["optimizer"].get("decay"))
 
     def rate(self) -> float:
-        run, settings = self.run, self.settings
-        step, total, name = run.steps, run.max_steps, settings["lr_schedule"]
+        run = self.run
+        settings = self.settings
+        step = run.steps
+        total = run.max_steps
+        name = settings["lr_schedule"]
         warmup = _TRAPEZOID_WARMUP * total if name == "trapezoid" else 0.0
         if settings["warmup_epochs"] is not None:
             warmup = settings["warmup_epochs"] * run.epoch_steps

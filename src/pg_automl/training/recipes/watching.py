@@ -1,4 +1,4 @@
-"""Recipes that act on the monitored metric: stopping, the plateau schedule, the best weights."""
+"""Recipes that act at each check: stopping, the plateau schedule, the weights to keep."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.jobs import Evaluation
 from pg_automl.training.gradient_run import StepRecipe
-from pg_automl.training.run import Kept, Recipe, Run
+from pg_automl.training.run import ActiveRun, Kept, Recipe
 
-_PLATEAU_RATE, _PLATEAU_EPOCHS = 0.1, 10
+_PLATEAU_RATE = 0.1
+"""As in Keras's ReduceLROnPlateau."""
+_PLATEAU_EPOCHS = 10
+"""As in Keras's ReduceLROnPlateau."""
 
 
 class Watcher(Recipe):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ActiveRun) -> None:
         super().__init__(run)
         self._training, self._metric = monitored(self.settings["monitor"] or run.plan.objective)
         self._refit = run.job.split is None
@@ -24,7 +27,10 @@ class Watcher(Recipe):
         self.state["best"] = None
 
     def value(self, evaluation: Evaluation) -> float | None:
-        """Lower is better. None before `start_epoch`, and where the metric is undefined."""
+        """Return the monitored value, of which lower is better.
+
+        It is None before `start_epoch`, and where the metric is undefined.
+        """
         found = (evaluation.training if self._training else evaluation.held_out).get(self._metric)
         if found is None or evaluation.epoch <= self.settings["start_epoch"]:
             return None
@@ -41,7 +47,8 @@ class EarlyStopping(Watcher):
         return settings["patience"] is not None
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        if self._refit or (value := self.value(evaluation)) is None:
+        value = self.value(evaluation)
+        if self._refit or value is None:
             return
         if self.beats_best(value, self.settings["min_delta"]):
             self.state.update(best=value, waited=0)
@@ -59,7 +66,8 @@ class Convergence(Recipe):
         return settings["min_movement"] is not None
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        before, now = self.state.get("weights"), self.run.flat_weights().to("cpu", copy=True)
+        before = self.state.get("weights")
+        now = self.run.flat_weights().to("cpu", copy=True)
         self.state["weights"] = now
         if before is None or evaluation.epoch <= self.settings["start_epoch"]:
             return
@@ -74,7 +82,7 @@ class Convergence(Recipe):
 
 
 class Plateau(Watcher, StepRecipe):
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ActiveRun) -> None:
         super().__init__(run)
         self.state["rate"] = 1.0
 
@@ -86,7 +94,9 @@ class Plateau(Watcher, StepRecipe):
         return float(self.state["rate"])
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        run, settings, value = self.run, self.settings, self.value(evaluation)
+        run = self.run
+        settings = self.settings
+        value = self.value(evaluation)
         if value is None or evaluation.epoch < (settings["warmup_epochs"] or 0):
             return
         wait = (settings["decay_epochs"] or _PLATEAU_EPOCHS) * run.epoch_steps
@@ -105,7 +115,7 @@ class BestWeights(Watcher):
     may have kept other weights, which a run straight through would never have scored.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ActiveRun) -> None:
         super().__init__(run)
         self._restoring = self.settings["restore_best"] and not self._refit
         self.state["progressed"] = False
@@ -118,7 +128,8 @@ class BestWeights(Watcher):
         return not self._restoring or self.beats_best(self.value(evaluation))
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        if self.beats_best(value := self.value(evaluation)):
+        value = self.value(evaluation)
+        if self.beats_best(value):
             kept = self.run.kept
             assert kept
             self.state.update(weights=kept.weights, held_out=kept.held_out)
@@ -140,3 +151,22 @@ class BestWeights(Watcher):
     def _offer(self) -> None:
         evaluation = serial.load(Evaluation, self.state["evaluation"])
         self.run.kept = Kept(evaluation, self.state["weights"], self.state.get("held_out"))
+
+
+class RecentWeights(Recipe):
+    """They match the end of the run's history one for one, and travel with its kept weights."""
+
+    def __init__(self, run: ActiveRun) -> None:
+        super().__init__(run)
+        self.state["recent"] = run.recent
+
+    @staticmethod
+    def applies(settings: Mapping[str, Any]) -> bool:
+        return bool(settings["keep_checkpoints"])
+
+    def load(self, state: dict[str, Any]) -> None:
+        self.run.recent[:] = state["recent"]
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        self.run.recent.append(self.run.snapshot())
+        del self.run.recent[: -self.settings["keep_checkpoints"]]

@@ -39,7 +39,8 @@ class BoostedTrees:
         self.rounds = self.best_rounds = 0
         self.finished = False
         self._best_loss = 0.0
-        self._categories, self._base = CategoryTables.none(), forest.base.cpu()
+        self._categories = CategoryTables.none()
+        self._base = forest.base.cpu()
         self._kept = self._later = Trees.none(1)
         """The trees up to the best block, and those since."""
         self._scores: dict[str, np.ndarray] = {}
@@ -61,17 +62,20 @@ class BoostedTrees:
             self.finished = True
             return
         loss = yield from self._held_out_loss(problem, block, scores)
-        self._scores, self.rounds = scores | {"training": block.scores()}, self.rounds + rounds
+        self._scores = scores | {"training": block.scores()}
+        self.rounds = self.rounds + rounds
         outputs = len(scores["training"])  # of two classes, only the second has a score
         trees = trees._replace(groups=trees.groups + len(self._base) - outputs)
         self._later = Trees.join([self._later, trees])
         if loss is None or loss < self._best_loss:
-            self._kept, self._later = Trees.join([self._kept, self._later]), Trees.none(1)
-            self._best_loss, self.best_rounds = loss or 0.0, self.rounds
+            self._kept = Trees.join([self._kept, self._later])
+            self._later = Trees.none(1)
+            self._best_loss = loss or 0.0
+            self.best_rounds = self.rounds
         self.finished = 0 < patience <= self.rounds - self.best_rounds
 
     def forest(self) -> Forest:
-        """As it was at its best."""
+        """Return the forest as it was at its best."""
         return self._forest.having(self._kept, self._categories, self._base)
 
     def state(self) -> dict[str, Any]:
@@ -87,10 +91,14 @@ class BoostedTrees:
 
     def load(self, state: Mapping[str, Any]) -> None:
         rounds, best_rounds, finished, loss = state["counts"]
-        self.rounds, self.best_rounds = int(rounds), int(best_rounds)
-        self.finished, self._best_loss = bool(finished), float(loss)
-        self._kept, self._later = Trees(*state["kept"]), Trees(*state["later"])
-        self._categories, self._base = CategoryTables(*state["categories"]), state["base"]
+        self.rounds = int(rounds)
+        self.best_rounds = int(best_rounds)
+        self.finished = bool(finished)
+        self._best_loss = float(loss)
+        self._kept = Trees(*state["kept"])
+        self._later = Trees(*state["later"])
+        self._categories = CategoryTables(*state["categories"])
+        self._base = state["base"]
         for trees in (self._kept, self._later):
             self._forest.check(trees, self._categories, self._base)
         require_finite(*state["scores"].values())

@@ -14,15 +14,20 @@ from pg_automl.training.trees.objectives import Objective
 
 _REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "verbosity": -1}
 _BINNED_ROWS = 50_000
+"""Enough to place a few hundred thresholds in each column."""
 _FIELDS = ("num_leaves", "left_child", "right_child", "split_feature", "threshold", "leaf_value")
 
 
 def binned(features: np.ndarray, max_bin: int) -> lightgbm.Dataset:
     """Missing values were imputed and flagged when the rows were encoded."""
     params = {
-        "max_bin": max_bin, "bin_construct_sample_cnt": _BINNED_ROWS, "data_random_seed": 0,
-        "min_data_in_bin": 1, "use_missing": False, "feature_pre_filter": False,
-    }  # fmt: skip
+        "max_bin": max_bin,
+        "bin_construct_sample_cnt": _BINNED_ROWS,
+        "data_random_seed": 0,
+        "min_data_in_bin": 1,
+        "use_missing": False,
+        "feature_pre_filter": False,
+    }
     return lightgbm.Dataset(features, params=params | _REPEATABLE).construct()
 
 
@@ -34,17 +39,22 @@ class Block:
     """
 
     def __init__(
-        self, table: lightgbm.Dataset, objective: Objective, scores: np.ndarray,
-        params: Mapping[str, Any], seed: int,
-    ) -> None:  # fmt: skip
-        self._objective, self._start = objective, scores
+        self,
+        table: lightgbm.Dataset,
+        objective: Objective,
+        scores: np.ndarray,
+        params: Mapping[str, Any],
+        seed: int,
+    ) -> None:
+        self._objective = objective
+        self._start = scores
         own = {"objective": "custom", "metric": "none", "num_class": len(scores), "bagging_freq": 1}
         self._booster = lightgbm.Booster(
             {**params, **own, **_REPEATABLE, "seed": seed % 2**31}, table
         )
 
     def boost(self) -> None:
-        """One round: a tree for each output."""
+        """Grow one round: a tree for each output."""
 
         def derivatives(added: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
             slopes, curvatures = self._objective.derivatives(self._plus(added))
@@ -53,7 +63,7 @@ class Block:
         self._booster.update(fobj=derivatives)
 
     def scores(self) -> np.ndarray:
-        """Those of the training rows, which LightGBM shows only to a metric."""
+        """Return the training rows' scores, which LightGBM shows only to a metric."""
         found = []
 
         def look(added: np.ndarray, _: Any) -> list[Any]:
@@ -64,7 +74,7 @@ class Block:
         return found[0]
 
     def added(self, features: np.ndarray) -> np.ndarray:
-        """What it adds to other rows' scores."""
+        """Return what it adds to other rows' scores."""
         added = np.asarray(self._booster.predict(features, raw_score=True, num_threads=1))
         return added.reshape(len(features), -1).T.astype(np.float32)
 
@@ -77,10 +87,12 @@ class Block:
 
 def trees_of(booster: lightgbm.Booster) -> Trees:
     """Read from its text, which is several times quicker to have than its JSON."""
-    text, outputs = booster.model_to_string(), booster.num_model_per_iteration()
+    text = booster.model_to_string()
+    outputs = booster.num_model_per_iteration()
     sizes, left, right, features, thresholds, leaves = (
         np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), float) for name in _FIELDS
     )
-    groups, counts = np.arange(len(sizes)) % outputs, sizes.astype(np.int64) - 1
+    groups = np.arange(len(sizes)) % outputs
+    counts = sizes.astype(np.int64) - 1
     pairs = np.column_stack([left, right]).astype(np.int64)
     return Trees.of(groups, counts, pairs, features, thresholds, leaves[:, None])

@@ -11,10 +11,12 @@ from pg_automl.common.schema import Schema
 from pg_automl.models.trees.categories import MEAN_COLUMNS, CategoryTables
 
 _FOLDS = 5
+"""A row's mean comes from four fifths of its category, which is near to the stored mean."""
 _COMMON_ROWS = 25
+"""In a category this large, a row's own target barely moves the mean."""
 
 
-class Encoding(NamedTuple):
+class CategoryEncoding(NamedTuple):
     one_hot: int
     """So many of a column's commonest categories get a column each."""
     smoothing: float
@@ -22,7 +24,7 @@ class Encoding(NamedTuple):
 
 
 def centred_targets(targets: np.ndarray, weights: np.ndarray, schema: Schema) -> np.ndarray:
-    """(outputs, rows), with a weighted mean of zero, which is also what a missing one gets."""
+    """Return (outputs, rows), centred on the weighted mean. A missing target gets zero."""
     if schema.classifies:
         targets = (targets == np.arange(schema.outputs == 2, schema.outputs)[:, None]).astype("f4")
     counted = weights * ~np.isnan(targets)
@@ -31,16 +33,23 @@ def centred_targets(targets: np.ndarray, weights: np.ndarray, schema: Schema) ->
 
 
 def encode_column(
-    source: int, codes: np.ndarray, count: int, targets: np.ndarray, weights: np.ndarray,
-    encoding: Encoding,
-) -> tuple[CategoryTables, np.ndarray]:  # fmt: skip
-    """A column's tables, and its rows as (encoded columns, rows). The rows are in random order.
+    source: int,
+    codes: np.ndarray,
+    count: int,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    encoding: CategoryEncoding,
+) -> tuple[CategoryTables, np.ndarray]:
+    """Return a column's tables, and its rows as (encoded columns, rows).
+
+    The rows are in random order.
 
     Each category also gets its size and its mean targets, so that one split can part the high from
     the low. A row of a rare category is given the means of the other folds, or a tree would read
     the row's own target in them.
     """
-    counts, sizes = np.bincount(codes, minlength=count), np.bincount(codes, weights, count)
+    counts = np.bincount(codes, minlength=count)
+    sizes = np.bincount(codes, weights, count)
     present = np.count_nonzero(counts)
     own = min(encoding.one_hot, present) if present > 2 else present - 1
     tables = (np.arange(count) == np.argsort(-sizes, kind="stable")[:own, None]).astype(np.float32)
@@ -57,7 +66,8 @@ def encode_column(
         spread = sums.sum(1) / np.sqrt(smoothed)
         axes = np.linalg.eigh(spread @ spread.T)[1][:, -MEAN_COLUMNS:]
         sums = np.tensordot(axes.T, sums, 1)
-    rare, totals = counts < _COMMON_ROWS, sums.sum(1)
+    rare = counts < _COMMON_ROWS
+    totals = sums.sum(1)
     means = (totals[:, None] - sums * rare) / (smoothed - by_fold(weights) * rare)
     tables = np.vstack([tables, counts], dtype=np.float32)
     columns = tables[:, codes], means.reshape(len(means), -1).astype(np.float32)[:, cells]

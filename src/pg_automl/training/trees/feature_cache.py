@@ -12,6 +12,7 @@ from pg_automl.models.intervals.features import IntervalFeatures
 from pg_automl.training.sampling import Memo
 
 _MOST_BYTES = 100 << 20
+"""Under half of a segment's memo, which also holds each fold's rows."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class CachedFeatures(IntervalFeatures):
 
     @staticmethod
     def of(features: IntervalFeatures, memo: Memo, rows: int) -> CachedFeatures:
-        if not (cached := memo.get(features)):
+        cached = memo.get(features)
+        if not cached:
             cached = CachedFeatures(*astuple(features), {})  # type: ignore[call-arg]
             memo.put(features, cached, min(4 * features.width * rows, _MOST_BYTES))
         return cached
@@ -30,7 +32,8 @@ class CachedFeatures(IntervalFeatures):
     def describe(self, padded: Tensor, lengths: Tensor) -> Tensor:
         signals = zip(padded.cpu().contiguous().numpy(), lengths.tolist(), strict=True)
         keys = [hashlib.sha256(readings[:length]).digest() for readings, length in signals]
-        new, found = [row for row, key in enumerate(keys) if key not in self.known], {}
+        new = [row for row, key in enumerate(keys) if key not in self.known]
+        found = {}
         if new:
             described = super().describe(padded[new], lengths[new])
             found = dict(zip((keys[row] for row in new), described, strict=True))

@@ -17,22 +17,25 @@ from pg_automl.training.trees.rows import Labels
 Heads = Sequence[HeadPostprocessor]
 
 _TINY = 1e-7
+"""About the precision of float32. It keeps divisors and logarithms finite."""
 _LARGEST_EXPONENT = 30.0
+"""Its exponential, and the square of that, still fit in float32."""
 
 
 class Objective(ABC):
     """`weights` are (outputs, rows) or (1, rows), and zero where a target is missing."""
 
     def __init__(self, targets: np.ndarray, weights: np.ndarray) -> None:
-        self.targets, self.weights = targets, weights
+        self.targets = targets
+        self.weights = weights
 
     def start(self) -> np.ndarray:
-        """(outputs,): about the best constant scores."""
+        """Return (outputs,): about the best constant scores."""
         weights = self.weights.astype(np.float64)
         return self._score((self.targets * weights).sum(1) / weights.sum(1).clip(_TINY))
 
     def derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's slope and curvature."""
+        """Return each row's slope and curvature."""
         slopes, curvatures = self._derivatives(scores)
         return slopes * self.weights, curvatures * self.weights
 
@@ -63,12 +66,12 @@ class Huber(Objective):
     def _derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         errors = scores - self.targets
         sizes = np.abs(errors)
-        bend = self._bend(sizes)
-        shares = bend / np.maximum(sizes, bend)
+        delta = self._delta(sizes)
+        shares = delta / np.maximum(sizes, delta)
         return errors * shares, shares
 
-    def _bend(self, sizes: np.ndarray) -> np.ndarray:
-        """The error beyond which the loss is linear."""
+    def _delta(self, sizes: np.ndarray) -> np.ndarray:
+        """Return the error beyond which the loss is linear."""
         return np.ones(1, np.float32)
 
     def _losses(self, scores: np.ndarray) -> np.ndarray:
@@ -77,9 +80,9 @@ class Huber(Objective):
 
 
 class Absolute(Huber):
-    """Huber's loss with a bend that shrinks with the errors."""
+    """Huber's loss with a delta that shrinks with the errors."""
 
-    def _bend(self, sizes: np.ndarray) -> np.ndarray:
+    def _delta(self, sizes: np.ndarray) -> np.ndarray:
         total = self.weights.sum(1, keepdims=True).clip(_TINY)
         return ((sizes * self.weights).sum(1, keepdims=True) / total / 4).clip(_TINY)
 
@@ -113,7 +116,7 @@ class Poisson(Objective):
 
     @torch.enable_grad()
     def _rates(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rates, and their slopes in the scores."""
+        """Return the rates, and their slopes in the scores."""
         outputs = torch.from_numpy(scores.T).double().requires_grad_()
         parts = zip(self._heads, outputs.split(_widths(self._heads), 1), strict=True)
         rates = torch.cat([head.own_units(part) for head, part in parts], 1)
@@ -157,8 +160,12 @@ _DISTANCES: dict[str, type[Squared | Huber | Absolute]] = {
 
 
 def objective_of(heads: Heads, labels: Labels, settings: Mapping[str, Any]) -> Objective:
-    """For the loss that `heads` name. Two classes have one score, the second's log odds."""
-    first, smoothing = heads[0], settings["label_smoothing"]
+    """Return the objective of the loss that `heads` name.
+
+    Two classes have one score, the second's log odds.
+    """
+    first = heads[0]
+    smoothing = settings["label_smoothing"]
     shares = head_weights(settings["loss_weights"], [head.head for head in heads])
     if first.head.kind == "class":
         count = first.head.width

@@ -23,9 +23,11 @@ _LEAST_TREES = 64
 def random_trees(
     rows: TreeRows, schema: Schema, params: Params, seed: int
 ) -> Generator[None, None, Trees]:
-    """A tree for all outputs. If some targets are missing, one for each instead."""
-    targets, weights = rows.labels.values, rows.labels.weights.astype(np.float64)
-    classes, missing = schema.classifies, np.isnan(targets)
+    """Return a tree for all outputs. If some targets are missing, one for each instead."""
+    targets = rows.labels.values
+    weights = rows.labels.weights.astype(np.float64)
+    classes = schema.classifies
+    missing = np.isnan(targets)
     groups = np.arange(len(targets)).reshape((-1, 1) if missing.any() else (1, -1))
     leaves = max(MAX_FOREST_VALUES // (_LEAST_TREES * len(groups) * (6 + schema.outputs)), 2)
     kind = DecisionTreeClassifier if classes else DecisionTreeRegressor

@@ -15,7 +15,7 @@ from pg_automl.models.trees.categories import CategoryTables
 from pg_automl.models.trees.forest import Forest
 from pg_automl.scoring.class_weights import class_weights
 from pg_automl.training.sampling import Sample
-from pg_automl.training.trees.encoding import Encoding, centred_targets, encode_column
+from pg_automl.training.trees.encoding import CategoryEncoding, centred_targets, encode_column
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Labels:
     """(rows,)."""
 
     def weighted(self, settings: Mapping[str, Any], manifest: Manifest) -> Labels:
-        """With a run's class weights, and a mean weight of one."""
+        """Return these labels with a run's class weights, and a mean weight of one."""
         weights = self.weights
         balanced = settings["balanced_sampling"] and "balanced"
         for given in filter(None, (settings["class_weight"], balanced)):
@@ -45,12 +45,13 @@ class TreeRows:
 
 
 def training_rows(
-    sample: Sample, forest: Forest, encoding: Encoding, seed: int
+    sample: Sample, forest: Forest, encoding: CategoryEncoding, seed: int
 ) -> Generator[None, None, TreeRows]:
     order = np.random.default_rng(derive(seed, "category folds")).permutation(len(sample))
     features, codes, labels = yield from _gather(sample, forest, order)
     targets = centred_targets(labels.values, labels.weights, forest.schema)
-    tables, columns = [CategoryTables.none()], [features]
+    tables = [CategoryTables.none()]
+    columns = [features]
     for source, count in enumerate(forest.schema.categories):
         table, encoded = encode_column(
             source, codes[:, source], count, targets, labels.weights, encoding
@@ -72,15 +73,19 @@ def held_out_rows(
 def _gather(
     sample: Sample, forest: Forest, places: np.ndarray
 ) -> Generator[None, None, tuple[np.ndarray, np.ndarray, Labels]]:
-    rows, schema, done = len(sample), forest.schema, 0
+    rows = len(sample)
+    schema = forest.schema
+    done = 0
     features = np.empty((rows, forest.width), np.float32)
     codes = np.empty((rows, len(schema.categories)), np.int32)
     targets = np.empty((sum(head.target_columns for head in schema.heads), rows), np.float32)
     weights = np.ones(rows, np.float32)
     for batch in sample.batches():
         assert batch.targets is not None
-        span = places[done : (done := done + len(batch))]
-        features[span], codes[span] = forest.inputs(batch).cpu(), batch.categories.cpu()
+        span = places[done : done + len(batch)]
+        done += len(batch)
+        features[span] = forest.inputs(batch).cpu()
+        codes[span] = batch.categories.cpu()
         targets[:, span] = batch.targets.cpu().T
         if batch.weights is not None:
             weights[span] = batch.weights.cpu()

@@ -11,7 +11,9 @@ from torch.nn import functional
 from pg_automl.models.signal_net.inputs import ROUNDING, squashed
 
 DILATIONS = 16
+"""Enough to cover every scale of a signal. The stored filters have this shape."""
 _MOST_CHANNELS_MIXED = 9
+"""As in MiniRocket. A mixture of more channels would blur each of them."""
 
 
 def dilations(length: int, taps: int) -> list[int]:

@@ -24,8 +24,15 @@ _BANKS = {
 """What is kept of each bank's responses. Only the filters of `level` feel a constant."""
 FILTER_VIEWS = sum(map(len, _BANKS.values()))
 _THRESHOLD_SAMPLES = 512
-_LONGEST_WINDOW, _SPECTRUM_FEATURES = 512, 1024
-_OUTLINE_POINTS, _OUTLINE_FEATURES = 64, 512
+"""The responses among which each filter's threshold is drawn."""
+_LONGEST_WINDOW = 512
+"""Readings in a window of the spectrum. Finer frequencies would be mostly noise."""
+_SPECTRUM_FEATURES = 1024
+"""About the most for all channels together, so many channels get shorter windows."""
+_OUTLINE_POINTS = 64
+"""Enough for a signal's overall shape. The filters see its detail."""
+_OUTLINE_FEATURES = 512
+"""The most for all channels together."""
 
 
 class Views(nn.Module):
@@ -36,7 +43,9 @@ class Views(nn.Module):
 
     def __init__(self, params: Params, shape: SignalShape) -> None:
         super().__init__()
-        self.shape, channels, taps = shape, shape.channels, params["bank_kernel_size"]
+        self.shape = shape
+        channels = shape.channels
+        taps = params["bank_kernel_size"]
         count = math.ceil(params["bank_filters"] / DILATIONS)
         self.filters = count * DILATIONS
         self.banks = nn.ModuleDict(
@@ -63,7 +72,7 @@ class Views(nn.Module):
         self.widths["summary"] = inputs.summary_width(shape)
 
     def calibrate(self, samples: Iterable[Signals], rows: int) -> Iterator[None]:
-        """`samples` hold `rows` signals in all."""
+        """Place the thresholds, from `samples` that hold `rows` signals in all."""
         windows: dict[str, list[Tensor]] = {name: [] for name in _BANKS}
         for signals in samples:
             places = torch.rand(math.ceil(_THRESHOLD_SAMPLES / rows)).to(self.places)
@@ -76,7 +85,8 @@ class Views(nn.Module):
             bank.calibrate(torch.cat(windows[name], dim=1))
 
     def forward(self, signals: Signals) -> Tensor:
-        sources, time = _sources(signals), 2 * self.places - 1
+        sources = _sources(signals)
+        time = 2 * self.places - 1
         moments = torch.stack([torch.ones_like(time), time, 1.5 * time**2 - 0.5]) / len(time)
         reads = _reads(signals, self.places, self.reach)
         views = []
@@ -89,7 +99,7 @@ class Views(nn.Module):
         return torch.cat([view.flatten(1) for view in views], dim=1)
 
     def _outline(self, signals: Signals) -> Tensor:
-        """The signal itself, stretched to a fixed length."""
+        """Return the signal itself, stretched to a fixed length."""
         reads = _reads(signals, self.places, self.reach.new_zeros(1, 1, 1))
         centres = torch.arange(self.points, device=reads.device) + 0.5
         weights = (1 - (self.places * self.points - centres[:, None]).abs()).relu()
@@ -109,7 +119,8 @@ class Views(nn.Module):
         views = [fine.log(), coarse.log() + 2 * inputs.divisor(signals.spread).log()[..., None]]
         if self.shape.channels > 1:
             # The coherence of each channel with the one before it.
-            real_2, imag_2 = real.roll(1, 2), imag.roll(1, 2)
+            real_2 = real.roll(1, 2)
+            imag_2 = imag.roll(1, 2)
             scale = (coarse * coarse.roll(1, 1)).rsqrt()
             views.append(mean(real * real_2 + imag * imag_2) * scale)
             views.append(mean(imag * real_2 - real * imag_2) * scale)
@@ -117,8 +128,9 @@ class Views(nn.Module):
 
 
 def _sources(signals: Signals) -> dict[str, Tensor]:
-    """What each bank reads: (rows, longest, channels)."""
-    values, scaled = signals.padded(), inputs.standardised(signals)
+    """Return what each bank reads: (rows, longest, channels)."""
+    values = signals.padded()
+    scaled = inputs.standardised(signals)
     mask = inputs.inside(signals.lengths, values.shape[1])[..., None]
     change = (scaled - torch.cat([scaled[:, :1], scaled], dim=1)[:, :-1]).abs() * mask
     floor = 0.1 * change.sum(1, keepdim=True) / signals.lengths[:, None, None] + inputs.ROUNDING
@@ -126,8 +138,12 @@ def _sources(signals: Signals) -> dict[str, Tensor]:
 
 
 def _reads(signals: Signals, places: Tensor, reach: Tensor) -> Tensor:
-    """(rows, dilations, places, taps): indices into the readings of all rows. The ends repeat."""
-    lengths, (rows, longest, _) = signals.lengths[:, None, None, None], signals.padded().shape
+    """Return (rows, dilations, places, taps): indices into the readings of all rows.
+
+    The ends repeat.
+    """
+    lengths = signals.lengths[:, None, None, None]
+    (rows, longest, _) = signals.padded().shape
     first = torch.arange(rows, device=places.device)[:, None, None, None] * longest
     centres = first + (places[:, None] * lengths).long()
     return (centres + reach).maximum(first).minimum(first + lengths - 1)

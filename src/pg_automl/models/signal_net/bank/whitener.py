@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 
 _OUTLIER = 5.0
+"""Standard deviations. One far feature must not settle a distance."""
 _DIRECTIONS = 16
+"""The leading directions of a view that may be shrunk. Later ones are small already."""
 _BLOCK_ROWS = 512
+"""Rows are transformed in blocks, to spare a copy of them all."""
 _FAIR_SHARE = 0.03
 """A direction with more than this share of its view's variance is shrunk towards it."""
 
@@ -62,7 +65,7 @@ class Whitener(nn.Module):
         return torch.cat([blocks.transpose(0, 1).flatten(1), rest], dim=1)
 
     def _split(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The blocks as (views, rows, width), and the other features."""
+        """Return the blocks as (views, rows, width), and the other features."""
         views, width, _ = self.directions.shape
         blocks = features[:, : views * width].unflatten(1, (views, width))
         return blocks.transpose(0, 1), features[:, views * width :]
