@@ -6,7 +6,7 @@ import torch
 from pg_automl.common.limits import MAX_MODEL_VALUES
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.hyperparameters.metrics import direction
-from pg_automl.inference.ensembling import HeldOut, Selection
+from pg_automl.inference.ensembling import Blender, Finalist, FoldPredictions
 from pg_automl.models.family import Network
 from pg_automl.scoring.metrics import Scorer
 from pg_automl.scoring.postprocessor import Postprocessor
@@ -20,16 +20,19 @@ def seeded():
     torch.manual_seed(0)
 
 
-def blend(target, actual, predictions, objective="loss", sizes=None):
+def blend(target, actual, predictions, objective="loss", sizes=None, families=None):
     task = "classification" if target.labels else "regression"
     encoder = Encoder(task, (), (target,))
 
     def scorer(wanted):
         return Scorer(encoder, Postprocessor(encoder, Network(), None), [1.0], wanted)
 
-    rows = HeldOut(torch.stack(predictions).double(), actual, torch.ones(len(actual)).double())
+    rows = FoldPredictions(
+        torch.stack(predictions).double(), actual, torch.ones(len(actual)).double()
+    )
     sizes = sizes or [1] * len(predictions)
-    selection = Selection([rows], sizes, scorer, [objective, "loss"], validates=True)
+    finalists = list(map(Finalist, families or ["mlp"] * len(sizes), sizes))
+    selection = Blender([rows], finalists, scorer, [objective, "loss"], validates=True)
     alone = scorer([objective])
     first = alone.measures(alone.tally(rows.predictions[0], actual, None))[objective]
     return selection.blend(bool(target.labels), seed=0), first
@@ -78,3 +81,29 @@ def test_it_is_never_worse_than_the_best_trial(objective, seed):
     sign = direction(objective)
     assert sign * found.evaluation.validation[objective] <= sign * best
     assert sum(found.weights) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("rows", "kept"), [(40, True), (8000, False)])
+def test_another_family_stays_unless_the_rows_show_it_to_be_worse(rows, kept):
+    y = torch.randn(rows, 1)
+    error = torch.randn_like(y)
+    luck = torch.tensor([0.7, 0.7, 1.3, 1.3]).repeat(rows // 4)[:, None]
+    other = y + luck * error  # a tenth worse on average
+    found, _ = blend(NUMBER, y, [y + error, other, y + 5 * error], families="abc")
+    assert (found.weights[1] >= 0.25, found.tied) == (kept, kept)
+    assert found.weights[2] == 0
+
+
+def test_rows_that_every_family_gets_right_choose_none():
+    actual = torch.bernoulli(torch.full((50, 1), 0.5))
+    sure, less_sure = (chances(margin * (2 * actual - 1)) for margin in (9, 3))
+    found, _ = blend(CLASS, actual, [sure, less_sure], families="ab")
+    assert found.weights[1] >= 0.25
+
+
+def test_a_tie_does_not_override_a_clear_difference_in_the_objective():
+    actual = torch.bernoulli(torch.full((600, 1), 0.5))
+    lucky = chances(0.01 * (2 * actual - 1))
+    other = chances(2 * actual - 1 + torch.randn(600, 1))
+    found, best = blend(CLASS, actual, [lucky, other], "accuracy", families="ab")
+    assert found.evaluation.validation["accuracy"] == best

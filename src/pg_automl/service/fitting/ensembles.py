@@ -15,7 +15,7 @@ from pg_automl.common.seeds import derive
 from pg_automl.data.encoder import Encoder
 from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.inference import frozen
-from pg_automl.inference.ensembling import HeldOut, Selection, evaluation_of
+from pg_automl.inference.ensembling import Blender, Finalist, FoldPredictions, evaluation_of
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models import blobs
 from pg_automl.models.building import check_members, check_size, outline
@@ -83,7 +83,7 @@ def _select(
         )
         kept[run.weights] = stored.get("held_out")
         sizes[place] += sum(tensor.numel() for tensor in stored["weights"].values())
-    if None in kept.values():  # 0.1.0 kept no predictions, and a hurried run may have none
+    if None in kept.values():  # a hurried run may have kept no predictions
         return Blend((1 / len(trials),) * len(trials), 1.0, Evaluation(0, 0.0, {})), False
 
     splits = sorted({run.split or 0 for run in trials[0]})
@@ -94,10 +94,9 @@ def _select(
     card = _card(plan, manifest.encoder, trials[0][:1])
     model = Model(card, [outline(card.members[0].architecture, manifest.encoder.schema)])
     validates = manifest.validates(0)
-    selection = Selection(folds, sizes, model.scorer, metrics, validates)
-    blend = selection.blend(
-        model.gives_one_distribution and validates, derive(plan.seed, "ensemble")
-    )
+    families = [plan.architecture(runs[0].config).family for runs in trials]
+    blender = Blender(folds, list(map(Finalist, families, sizes)), model.scorer, metrics, validates)
+    blend = blender.blend(model.gives_one_distribution, derive(plan.seed, "ensemble"))
     rows = sum(s.held_out(n) if validates else s.units for s in manifest.shards for n in splits)
     return blend, sum(len(fold.targets) for fold in folds) == rows
 
@@ -106,7 +105,7 @@ def common_places(runs: list[dict[str, Any]]) -> np.ndarray:
     return np.asarray(functools.reduce(np.intersect1d, (run["places"] for run in runs)))
 
 
-def common_rows(trials: list[list[dict[str, Any]]]) -> HeldOut:
+def common_rows(trials: list[list[dict[str, Any]]]) -> FoldPredictions:
     """One split's rows that every run has predicted. A trial's replicas are averaged."""
     places = common_places([run for runs in trials for run in runs])
 
@@ -117,7 +116,7 @@ def common_rows(trials: list[list[dict[str, Any]]]) -> HeldOut:
     first = trials[0][0]
     means = [torch.stack([common(run, "predictions") for run in runs]).mean(0) for runs in trials]
     weights = torch.ones(len(places)) if first["weights"] is None else common(first, "weights")
-    return HeldOut(torch.stack(means), common(first, "targets"), weights.double())
+    return FoldPredictions(torch.stack(means), common(first, "targets"), weights.double())
 
 
 def _score(
