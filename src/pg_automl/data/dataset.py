@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +18,13 @@ from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.history import History
 
+_NO_FOLD = -2
+"""What a refit holds out: no row is in it."""
 _BLOCK_BYTES = 1 << 20
+"""Of the records that are scaled at once."""
 _GATHERED_BYTES = 1 << 17
 _SCORED_VALUES = 1 << 17
+"""Batches are copied and scored in pieces that stay in the processor's cache."""
 _SCORED_ROWS = 2048
 _GPU_FACTOR = 32
 """A GPU takes so many times more at once: it has no small cache to fit, and launches are dear."""
@@ -29,10 +34,16 @@ class Shard:
     """Its units are its rows, or for an embedding, their windows."""
 
     def __init__(self, dataset: Dataset, info: ShardInfo, resident: bool) -> None:
-        encoder, scaling, device = dataset.manifest.encoder, dataset.preprocessor, dataset.device
+        encoder = dataset.manifest.encoder
+        scaling = dataset.preprocessor
+        device = dataset.device
         columns = _read(dataset, info)
-        self._device, self._signal, self._forward = device, encoder.signal, info.forward
+        self._device = device
+        self._signal = encoder.signal
+        self._forward = info.forward
         self._numbers = columns["numbers"].to(device)
+        self._fold_scores = columns["scores"].to(device) if info.scores_name else None
+        self._score_columns = dataset.score_columns
         self._tensors = [columns[name].to(device) for name in columns if name.startswith("tensor")]
         self._categories = columns["categories"].to(device)
         self._image = columns["image"].to(device) if "image" in columns else None
@@ -60,13 +71,22 @@ class Shard:
             nth = np.arange(len(self._row_of)) - (np.cumsum(counts) - counts)[self._row_of]
             self.offsets = nth * (encoder.signal.window_step or 0)
 
+    def for_fold(self, split: int | None) -> Shard:
+        """Return the shard as the run that holds out that fold must see it."""
+        if split is None or self._fold_scores is None:
+            return self
+        view = copy.copy(self)
+        view._numbers = self._numbers.clone()
+        view._numbers[:, self._score_columns] = self._fold_scores[:, split]
+        return view
+
     def training(self, split: int | None) -> np.ndarray:
         if self._forward and split is not None:
             return np.flatnonzero(self.folds < split)
-        return np.flatnonzero(self.folds != (-2 if split is None else split))
+        return np.flatnonzero(self.folds != (_NO_FOLD if split is None else split))
 
     def held_out(self, split: int | None) -> np.ndarray:
-        return np.flatnonzero(self.folds == (-2 if split is None else split))
+        return np.flatnonzero(self.folds == (_NO_FOLD if split is None else split))
 
     def targets(self, units: np.ndarray) -> Tensor:
         return self._targets[self._row_of[units]]
@@ -85,16 +105,17 @@ class Shard:
             if self._signal and self._signal.window_size:
                 self._add_windows(batch, units[span], self._signal.window_size, training)
             elif self._signal:
-                starts, sizes = self._starts[rows[span]], self._lengths[rows[span]]
+                starts = self._starts[rows[span]].tolist()
+                sizes = self._lengths[rows[span]].tolist()
                 index = on_device[span]
                 batch.signal = ShardSignals(
-                    self._file, starts.tolist(), sizes.tolist(),
-                    self._mean[index], self._spread[index],
-                )  # fmt: skip
+                    self._file, starts, sizes, self._mean[index], self._spread[index]
+                )
             yield batch
 
     def _add_windows(self, batch: Batch, units: np.ndarray, size: int, training: bool) -> None:
-        rows, offsets = self._row_of[units], self.offsets[units]
+        rows = self._row_of[units]
+        offsets = self.offsets[units]
         starts = self._starts[rows] + offsets
         lengths = torch.full((len(units),), size, device=self._device)
         batch.signal = PaddedSignals(self._file.windows(starts, size), lengths)
@@ -106,7 +127,7 @@ class Shard:
 
 
 def _gathered(column: Tensor | None, rows: Tensor, size: int) -> Iterator[Any]:
-    """`rows` of a column in batches. Small ones are copied many at a time, which is quicker."""
+    """Yield `rows` of a column in batches. Small ones are quicker to copy many at a time."""
     if column is None:
         yield from (None for _ in range(0, len(rows), size))
         return
@@ -118,16 +139,30 @@ def _gathered(column: Tensor | None, rows: Tensor, size: int) -> Iterator[Any]:
 
 
 def _read(dataset: Dataset, info: ShardInfo) -> dict[str, Tensor]:
-    """A shard's columns, scaled a block at a time: whole, it would be in memory five times."""
-    path, kind = dataset.folder / info.name, record_type(dataset.manifest.encoder)
-    rows, scaling = path.stat().st_size // kind.itemsize, dataset.preprocessor
+    """Read and scale a shard a block at a time: whole, it would be in memory five times."""
+    path = dataset.folder / info.name
+    kind = record_type(dataset.manifest.encoder)
+    rows = path.stat().st_size // kind.itemsize
+    scaling = dataset.preprocessor
+    elements = list(dataset.manifest.fold_scores)
+    if info.scores_name:
+        scores = np.fromfile(dataset.folder / info.scores_name, np.float32)
+        by_fold = torch.from_numpy(scores).reshape(rows, -1, len(elements))
     step = max(_BLOCK_BYTES // kind.itemsize, 1)
     columns: dict[str, Tensor] = {}
     for start in range(0, rows, step):
         records = np.fromfile(path, kind, step, offset=start * kind.itemsize)
         block = {name: torch.from_numpy(records[name].copy()) for name in kind.names or ()}
-        vectors, image = block.pop("vectors"), scaling.images(block.pop("image"))
-        block["numbers"] = scaling.numbers(block.pop("scalars"), vectors)
+        scalars = block.pop("scalars")
+        vectors = block.pop("vectors")
+        image = scaling.images(block.pop("image"))
+        block["numbers"] = scaling.numbers(scalars, vectors)
+        if info.scores_name:
+            scaled = []
+            for own in by_fold[start : start + step].unbind(1):
+                seen = vectors.index_copy(1, torch.tensor(elements), own.to(vectors.dtype))
+                scaled.append(scaling.numbers(scalars, seen)[:, dataset.score_columns])
+            block["scores"] = torch.stack(scaled, 1)
         block["categories"] = block.pop("codes").long()
         block["targets"] = scaling.targets(block["targets"]).float()
         block |= {f"tensor {index}": t for index, t in enumerate(scaling.tensors(vectors))}
@@ -170,16 +205,29 @@ class Dataset:
     def __init__(
         self, manifest: Manifest, folder: Path, device: torch.device, cache: ShardCache
     ) -> None:
-        self.manifest, self.folder, self.device, self._cache = manifest, folder, device, cache
+        self.manifest = manifest
+        self.folder = folder
+        self.device = device
+        self._cache = cache
+        self._split: int | None = None
+        _, scalars = manifest.encoder.fields["scalars"]
+        self.score_columns = [scalars + element for element in manifest.fold_scores]
+        """Where `Manifest.fold_scores` are in a batch's numbers, which start with the scalars."""
         self.preprocessor = Preprocessor(manifest.encoder)
         self.schema = manifest.encoder.schema
         rows = _SCORED_VALUES // max(self.schema.row_values, 1)
         self.scoring_batch = min(max(rows, 1), _SCORED_ROWS)
 
     def batch_within(self, multiply_adds: float, cost: float) -> int:
-        """The rows to score at once, given what a CPU may spend on them and what one costs."""
+        """Return the rows to score at once, given what a CPU may spend and what one row costs."""
         factor = 1 if self.device.type == "cpu" else _GPU_FACTOR
         return factor * min(self.scoring_batch, math.ceil(multiply_adds / cost))
 
+    def for_fold(self, split: int | None) -> Dataset:
+        """Return the dataset as the run that holds out that fold must see it."""
+        view = copy.copy(self)
+        view._split = split
+        return view
+
     def shard(self, index: int) -> Shard:
-        return self._cache.get(self, self.manifest.shards[index])
+        return self._cache.get(self, self.manifest.shards[index]).for_fold(self._split)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,11 +23,15 @@ from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.pretrained import Extracted, Pretrained
 from pg_automl.data.kinds.window import WindowSignals
 from pg_automl.data.sources import ArraySignals, SignalCopier, SignalSource
+from pg_automl.data.splitting import TRAINING
 from pg_automl.data.spool import Spool
 
 SHARD_BYTES = 32 << 20
+"""Small enough to send to a segment in a moment, and large enough to train on for a slice."""
 _BLOCK_BYTES = 4 << 20
+"""Of the rows that are encoded at once."""
 _COLUMN_BYTES = 16 << 10
+"""A wide table has larger blocks, since each column of a block is a read of its own."""
 _PRETRAINED_ROWS = 32
 """In a block whose features a backbone has yet to compute."""
 
@@ -43,12 +47,15 @@ class ShardInfo:
     signal_name: str | None = None
     forward: bool = False
     """A fold's run learns only from the rows of earlier folds, and those of none."""
+    scores_name: str | None = None
+    """Of the file with `Manifest.fold_scores`, as float32 rows by folds by scores."""
     history_name: str | None = None
     """Of the file with a forecast's `History`, which has a row for each of the shard's."""
 
     @property
     def files(self) -> list[str]:
-        return [name for name in (self.name, self.signal_name, self.history_name) if name]
+        names = (self.name, self.signal_name, self.scores_name, self.history_name)
+        return [name for name in names if name]
 
     def held_out(self, split: int | None) -> int:
         return self.held[split] if split is not None and split < len(self.held) else 0
@@ -70,6 +77,11 @@ class Manifest:
     """Of the first target, over the training rows."""
     forward: bool = False
     """Every held-out row is later than the rows that its run learns from."""
+
+    fold_scores: tuple[int, ...] = ()
+    """The elements of the field "vectors" that are learnt from targets, where folds are random.
+
+    Each fold's run has values of its own for them, which owe nothing to that fold's targets."""
 
     @property
     def bytes(self) -> int:
@@ -96,6 +108,7 @@ class SelectedRows:
 
 def record_type(encoder: Encoder) -> np.dtype:
     channels = len(encoder.signal.channels) if encoder.signal else 0
+    starts = [("start", np.int64)] if encoder.signal and encoder.stream else []
     return np.dtype(
         [
             ("place", np.int64),
@@ -104,7 +117,7 @@ def record_type(encoder: Encoder) -> np.dtype:
             *((name, dtype, (width,)) for name, (dtype, width) in encoder.fields.items()),
             ("mean", np.float32, (channels,)),
             ("spread", np.float32, (channels,)),
-            *[("start", np.int64)] * bool(encoder.signal and encoder.stream),
+            *starts,
             ("weight", np.float32),
             ("fold", np.int32),
         ]
@@ -112,7 +125,7 @@ def record_type(encoder: Encoder) -> np.dtype:
 
 
 def signal_starts(lengths: np.ndarray, starts: np.ndarray | None) -> np.ndarray:
-    """In a shard's file of readings. Only the windows of a stream overlap, and record theirs."""
+    """Locate signals in a shard's file. Only a stream's windows overlap, and record `starts`."""
     return np.cumsum(lengths) - lengths if starts is None else starts
 
 
@@ -121,7 +134,8 @@ def signal_source(
 ) -> SignalSource | WindowSignals | None:
     windows: list[Any] = [spool.features[item.name] for item in inputs if item.kind == "window"]
     if windows:
-        if arrays := [item.name for item in inputs if item.kind == "signal"]:
+        arrays = [item.name for item in inputs if item.kind == "signal"]
+        if arrays:
             raise InvalidParameter(
                 f'"{arrays[0]}" is a signal, and so are the windows of the stream',
                 "A model takes one. Leave the column out with exclude.",
@@ -156,7 +170,15 @@ class ShardWriter:
         self._folds = folds
         self._check = check
         self._type = record_type(encoder)
-        self._crossed = [each for each in completed if len(each.rows)]
+        self._crossed = [each for each in completed if each.encode_rows]
+        count = 0 if (folds == TRAINING).any() else int(folds.max()) + 1
+        self.fold_scores = tuple(
+            encoder.span(each.item).start + score
+            for each in self._crossed
+            for score in each.scores
+            if count
+        )
+        self._by_fold = np.zeros((len(folds), count, len(self.fold_scores)), np.float32)
         self._features = spool.features
         self._row_encoder = RowEncoder(encoder, spool.layout)
         self._source = signal_source(spool, encoder.inputs, rows.index)
@@ -176,7 +198,8 @@ class ShardWriter:
 
         `all_new` says that the encoder was learnt from other rows.
         """
-        rows, readings = len(self._rows.index), self.lengths.sum()
+        rows = len(self._rows.index)
+        readings = self.lengths.sum()
         if isinstance(self._source, WindowSignals):
             readings = min(readings, self._source.readings)
         size = rows * self._type.itemsize + readings * self._type["mean"].itemsize
@@ -188,7 +211,6 @@ class ShardWriter:
         files = [DiskArray(folder / f"shard-{index}", self._type) for index in range(count)]
         place_of = np.full(self._spool.rows, -1)
         place_of[self._rows.index] = np.arange(rows)
-        # Each column of a block is a read of its own.
         block_bytes = max(_BLOCK_BYTES, len(self._features) * _COLUMN_BYTES)
         step = max(block_bytes // self._type.itemsize, 1)
         if all_new and any(item.kind == "pretrained" for item in self._encoder.inputs):
@@ -206,30 +228,38 @@ class ShardWriter:
         return self._copier.warnings() if self._copier else []
 
     def _records(self, start: int, places: np.ndarray) -> np.ndarray:
-        stop, features = start + len(places), self._features
+        stop = start + len(places)
         wanted = slice(None) if (places >= 0).all() else places >= 0
         places = places[wanted]
         records = np.zeros(len(places), self._type)
         if not len(places):
             return records
-        records["place"], records["length"] = places, self.lengths[places]
+        records["place"] = places
+        records["length"] = self.lengths[places]
         records["targets"] = self._rows.targets[places]
         records["fold"] = self._folds[places]
         records["weight"] = 1 if self._rows.weights is None else self._rows.weights[places]
 
         def values_of(name: str) -> Values:
-            """A row that is skipped costs little, and cannot be at fault."""
-            values = features[name].values(start, stop)
+            """Leave out the values of skipped rows, which must not be at fault or cost time."""
+            if any(each.item.name == name and each.item.path is None for each in self._crossed):
+                return [None] * (stop - start)
+            values = self._features[name].values(start, stop)
             if isinstance(values, np.ndarray) or isinstance(wanted, slice):
                 return values
             return [value if kept else None for value, kept in zip(values, wanted, strict=True)]
 
         fields = self._row_encoder.encode(stop - start, values_of)
-        for item, rows, numbers in self._crossed:
-            inside = (rows >= start) & (rows < stop)
-            fields[item.field][rows[inside] - start, self._encoder.span(item)] = numbers[inside]
         for name, values in fields.items():
             records[name] = values[wanted]
+        fold_scores = []
+        for each in self._crossed:
+            assert each.encode_rows
+            views = each.encode_rows(self._rows.index[places])
+            records["vectors"][:, self._encoder.span(each.item)] = views[0]
+            fold_scores.append(views[1:, :, each.scores])
+        if self.fold_scores:
+            self._by_fold[places] = np.concatenate(fold_scores, axis=2).swapaxes(0, 1)
         return records
 
     def _finish(self, disk: DiskArray) -> ShardInfo:
@@ -238,21 +268,28 @@ class ShardWriter:
         unordered = (np.diff(records["place"]) < 0).any()
         if unordered:
             records = _taken(records, np.argsort(records["place"]))
-        size, signal_name = records.nbytes, None
-        if self._source and self._encoder.signal:
-            signal_name, places = f"{disk.path.name}-signal", records["place"]
-            with disk.path.with_name(signal_name).open("wb") as file:
-                self._write_signals(records, file)
-                size += file.tell()
-            records["mean"], records["spread"] = self.means[places], self.spreads[places]
-        if unordered or self._source:
-            disk.path.write_bytes(records.view(np.uint8).data)
+        places = records["place"]
         units = window_counts(records["length"], self._encoder.signal)
         held = np.bincount(records["fold"] + 1, units)[1:].astype(int)
-        return ShardInfo(disk.path.name, size, int(units.sum()), tuple(held.tolist()), signal_name)
+        info = ShardInfo(disk.path.name, records.nbytes, int(units.sum()), tuple(held.tolist()))
+        if self._source and self._encoder.signal:
+            path = disk.path.with_name(f"{info.name}-signal")
+            with path.open("wb") as file:
+                self._write_signals(records, file)
+                info = replace(info, signal_name=path.name, bytes=info.bytes + file.tell())
+            records["mean"] = self.means[places]
+            records["spread"] = self.spreads[places]
+        if self.fold_scores:
+            path = disk.path.with_name(f"{info.name}-scores")
+            size = path.write_bytes(self._by_fold[places].tobytes())
+            info = replace(info, scores_name=path.name, bytes=info.bytes + size)
+        if unordered or self._source:
+            disk.path.write_bytes(records.view(np.uint8).data)
+        return info
 
     def _write_signals(self, records: np.ndarray, file: BinaryIO) -> None:
-        places, rows = records["place"], self._rows.index[records["place"]]
+        places = records["place"]
+        rows = self._rows.index[places]
         if isinstance(self._source, WindowSignals):
             written = self._source.write(rows, file)
             records["start"], self.means[places], self.spreads[places] = written
@@ -288,7 +325,7 @@ class ShardWriter:
 
 
 def _taken(records: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`records[index]`, which numpy would copy a field at a time."""
+    """Return `records[index]`, which numpy would copy a field at a time."""
     whole = records.view(np.uint8).reshape(len(records), -1)
     return whole.take(index, axis=0).view(records.dtype)[:, 0]
 

@@ -151,6 +151,7 @@ def write(
     stride = max(min(encoder.rows // held, size // _SCORED_BYTES), 1) if held else 1
     weighted = selection.rows.weights is not None
     manifest = Manifest(encoder, shards, weighted, stride, tuple(counts), split.forward)
+    manifest = replace(manifest, fold_scores=writer.fold_scores)
     return manifest, writer.warnings()
 
 
@@ -183,7 +184,6 @@ def outcomes_of(selection: Selection, split: Split, mask: np.ndarray) -> Outcome
         rows.weights,
         split.folds[mask],
         split.related[mask],
-        split.forward,
     )
 
 

@@ -2,12 +2,15 @@
 
 import dataclasses
 import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.layout import Column
+from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.kinds.text import Text
 from tests.support.preparing import prepare
 from tests.support.routes import ROUTES, bulk, load, onnx_session, records
@@ -88,11 +91,51 @@ def test_sentences_that_all_repeat_are_categories():
 
 
 @pytest.mark.parametrize("folds", [1, 5])
-def test_text_that_says_nothing_scores_nothing(folds):
+def test_text_that_says_nothing_scores_as_chance(folds):
     for seed in range(4):
         random = np.random.default_rng(seed)
         prepared = prepare({"t": noise(random)}, {"y": random.normal(size=ROWS)}, folds=folds)
-        assert not prepared.records["vectors"][:, 1].any()
+        assert abs(correlation(prepared)) < 0.2
+
+
+def test_nothing_that_a_fold_s_run_sees_comes_from_that_fold_s_targets(tmp_path):
+    random = np.random.default_rng(0)
+    features = {"x": random.random(ROWS), "v": random.random((ROWS, 2)), "t": noise(random)}
+    y = np.array([text.count("a") for text in features["t"]]) + random.normal(size=ROWS)
+
+    def scores_seen(name):
+        folder = tmp_path / name
+        folder.mkdir()
+        prepared = prepare(features, {"y": y}, folds=5, folder=folder)
+        dataset = Dataset(prepared.manifest, folder, torch.device("cpu"), ShardCache(0))
+        views = [dataset.for_fold(split).shard(0) for split in (0, 1, None)]
+        numbers = [next(view.batches(np.arange(ROWS), ROWS)).numbers for view in views]
+        held = prepared.records["fold"] == 0
+        assert torch.equal(numbers[0][held], numbers[2][held])
+        (column,) = dataset.score_columns
+        return held, [each[:, column] for each in numbers]
+
+    held, before = scores_seen("before")
+    y[held] = random.permutation(y[held])
+    _, after = scores_seen("after")
+    assert np.corrcoef(before[0], after[0])[0, 1] > 1 - 1e-6
+    assert np.corrcoef(before[1], after[1])[0, 1] < 0.99
+
+
+@pytest.mark.parametrize("folds", [1, 3])
+def test_a_text_is_scored_only_from_earlier_rows_and_the_model_learns_its_latest_words(folds):
+    random = np.random.default_rng(0)
+    time = np.arange(ROWS) * 1.0
+    new = (time >= 340) & (time % 2 == 0)
+    texts = [text + " recalled" * bool(n) for text, n in zip(noise(random), new, strict=True)]
+    y = random.normal(size=ROWS) / 10 + new
+    with mock.patch("pg_automl.data.words.bag._MOST_ROWS", 300):  # the rest are scored alike
+        prepared = prepare({"t": texts}, {"y": y}, time=time, folds=folds)
+    scores = prepared.records["vectors"][:, 1]
+    assert abs(scores[new].mean() - scores[~new].mean()) < 0.03
+    stored = Text(prepared.encoder.inputs[0], Column("t", "text"))
+    with_word, without = stored.encode(["abc def recalled", "abc def"])[:, 1]
+    assert with_word > without + 0.3
 
 
 @pytest.mark.parametrize("folds", [1, 5])

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
 
 from pg_automl.common.layout import Column
 from pg_automl.data.kinds.window import Readings, WindowSignals
-from pg_automl.data.words.ridge import cross_fit
 from tests.support.sql import call, evaluate, notices, rows, value
 from tests.support.streams import applied, fit, refused
 
@@ -95,25 +93,6 @@ def test_each_fold_learns_only_from_earlier_rows(db):
     )
     assert first > 1.5 * second > 2 * third
     assert value(db, "SELECT kind FROM m_info WHERE is_best") == "refit"
-
-
-def test_a_text_is_scored_only_from_earlier_stretches():
-    """A word that comes into use in the second stretch is known only in the third."""
-    folds, row = np.repeat([-1, 0, 1], 100), np.arange(300)
-    old, new = row % 2, (row // 2 % 2) * (folds >= 0)
-    terms = sparse.csr_array(np.stack([old, new], axis=1).astype(np.float32))
-    targets = (old + new - np.mean(old + new))[:, None]
-
-    def worth_of_new(fold, forward):
-        scores = cross_fit(terms, targets, np.ones(300), folds, 300, bool, forward).crossed
-        return (
-            scores[(folds == fold) & (new == 1)].mean()
-            - scores[(folds == fold) & (new == 0)].mean()
-        )
-
-    assert worth_of_new(0, forward=True) == pytest.approx(0, abs=1e-5)
-    assert worth_of_new(1, forward=True) > 0.8
-    assert worth_of_new(0, forward=False) > 0.8
 
 
 def test_a_class_that_comes_late_leaves_one_hold_out(db):

@@ -26,9 +26,8 @@ def derived_numbers(spool: Spool, completed: Sequence[Completed], rows: np.ndarr
         spool.features,
     )
     fields = RowEncoder(encoder, spool.layout).encode(len(rows), lambda n: columns[n].at(rows))
-    for item, learnt_from, numbers in wanted:
-        _, places, own = np.intersect1d(rows, learnt_from, return_indices=True)
-        if len(places):
-            fields[item.field][places, encoder.span(item)] = numbers[own]
+    for each in wanted:
+        if each.encode_rows:
+            fields[each.item.field][:, encoder.span(each.item)] = each.encode_rows(rows)[0]
     raw = (torch.from_numpy(fields[name]) for name in ("scalars", "vectors"))
     return np.hstack([Preprocessor(encoder).numbers(*raw).numpy(), fields["codes"]])

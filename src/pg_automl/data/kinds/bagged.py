@@ -15,12 +15,16 @@ from pg_automl.common.errors import Corrupt, shown
 from pg_automl.data.columns import Spooled, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Completed, Kind
+from pg_automl.data.probe import evenly
 from pg_automl.data.scaling import MOST_SPREADS
 from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.data.words.bag import Bag, sample_size
+from pg_automl.data.words.ridge import Ridges
 
 _GLANCE = 1_000
 """So many rows give the usual length of a value, and so the size of the sample."""
+_SCALED_ROWS = 2_000
+"""So many give the mean and the spread of its numbers closely enough."""
 _ROUNDING = 1e-5
 """A number that spreads less is constant, but for rounding in float32."""
 
@@ -47,24 +51,26 @@ class Bagged(Kind):
     ) -> Completed:
         kind = cls(item, column.column)
         places, values = kind._sample(column, outcomes, check)
-        numbers = kind.counted(values)
-        state = item.state
-        further = item.size - numbers.shape[1]
+        further = item.size - kind.counted([]).shape[1]
         if further > 0:
-            topics = further - outcomes.width
-            bag, learnt = Bag.learn(cls.split, values, outcomes, places, topics, check)
-            numbers = np.hstack([numbers, learnt])
-            state = state | {"bag": bag.state}
-        numbers = numbers.astype(np.float32).astype(np.float64)
-        center = np.zeros(item.size)
-        scale = np.ones(item.size)
-        if len(numbers):
-            # As for any vector, an element that is rarely set must not be blown up.
-            spread = np.maximum(numbers.std(0), np.ptp(numbers, axis=0) / MOST_SPREADS)
-            center = numbers.mean(0)
-            scale = np.where(spread > _ROUNDING, spread, 1)
-        item = replace(item, center=tuple(center.tolist()), scale=tuple(scale.tolist()))
-        return Completed(replace(item, state=state), outcomes.rows[places], numbers)
+            bag, ridges = Bag.learn(
+                cls.split, values, outcomes, places, further - outcomes.width, check
+            )
+            item = replace(item, state=item.state | {"bag": bag.state})
+            crossed = _CrossFitted(kind, column, outcomes, bag, ridges)
+            scores = range(item.size - further, item.size - further + outcomes.width)
+            completed = Completed(item, crossed.encode, scores)
+        else:
+            completed = Completed(item)
+        early = outcomes.rows[places[outcomes.never_held_out(places)]]
+        early = evenly(early, _SCALED_ROWS)
+        if not len(early):
+            return completed._replace(item=_scaled(item, np.zeros((1, item.size))))
+        if completed.encode_rows:
+            numbers = completed.encode_rows(early)[0]
+        else:
+            numbers = np.asarray(kind.encode(column.at(early)))
+        return completed._replace(item=_scaled(item, numbers))
 
     def encode(self, values: Values) -> ArrayLike:
         cleaned = list(map(self.cleaned, values))
@@ -84,17 +90,58 @@ class Bagged(Kind):
     def _sample(
         self, column: Spooled, outcomes: Outcomes, check: Callable[[], None]
     ) -> tuple[np.ndarray, list[Any]]:
-        """Sample places among the training rows, with their values. Related rows go together."""
+        """Sample places among the training rows, with their values."""
 
         def read(places: np.ndarray) -> tuple[np.ndarray, list[Any]]:
             values = list(map(self.cleaned, column.at(outcomes.rows[places], check)))
             known = [at for at, value in enumerate(values) if value is not None]
             return places[known], [values[at] for at in known]
 
-        order = np.argsort(outcomes.units, kind="stable")
-        glance = np.sort(order)[:: len(order) // _GLANCE + 1]
+        order = np.random.default_rng(0).permutation(len(outcomes.rows))
+        glance = order[:_GLANCE]
         lengths = list(map(len, read(glance)[1]))
         # Rows that lack it cost nothing.
         known = (len(lengths) + 1) / (len(glance) + 1)
         most = sample_size(np.mean(lengths or 0).item(), outcomes.width) / known
         return read(order[: int(most)])
+
+
+class _CrossFitted:
+    """Encodes a fit's own rows, with scores that owe nothing to the targets that they are for."""
+
+    def __init__(
+        self, kind: Bagged, column: Spooled, outcomes: Outcomes, bag: Bag, ridges: Ridges
+    ) -> None:
+        self._kind = kind
+        self._column = column
+        self._bag = bag
+        self._ridges = ridges
+        fitting = outcomes.cross_fitting
+        # One more cell, the last, is for the rows that no regression has learnt from.
+        self._scored_by = np.pad(fitting.scored_by, ((0, 0), (0, 1)), constant_values=fitting.ALL)
+        self._cells = np.full(outcomes.rows.max() + 2, -1, np.int16)
+        self._cells[outcomes.rows] = fitting.cells
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        """Return (views, rows, numbers) for some rows of the spool."""
+        cleaned = list(map(self._kind.cleaned, self._column.at(rows)))
+        known = [at for at, value in enumerate(cleaned) if value is not None]
+        values = [cleaned[at] for at in known]
+        counted = self._kind.counted(values)
+        matrix = self._bag.matrix(values)
+        shape = (len(self._scored_by), len(rows), self._kind.item.size)
+        found = np.full(shape, np.nan, np.float32)
+        found[:, known] = np.hstack([counted, self._bag.projected(matrix)])
+        cells = self._cells.take(rows[known], mode="clip")
+        scores = slice(counted.shape[1], counted.shape[1] + self._ridges.offsets.shape[1])
+        for view, scored_by in zip(found, self._scored_by, strict=True):
+            view[known, scores] = self._ridges.scores(matrix, scored_by[cells])
+        return found
+
+
+def _scaled(item: Input, numbers: np.ndarray) -> Input:
+    numbers = numbers.astype(np.float64)
+    # As for any vector, an element that is rarely set must not be blown up.
+    spread = np.maximum(numbers.std(0), np.ptp(numbers, axis=0) / MOST_SPREADS)
+    scale = np.where(spread > _ROUNDING, spread, 1)
+    return replace(item, center=tuple(numbers.mean(0).tolist()), scale=tuple(scale.tolist()))

@@ -89,10 +89,12 @@ class Learnt(NamedTuple):
 
 class Completed(NamedTuple):
     item: Input
-    rows: np.ndarray = np.empty(0, np.int64)
-    """Of the spool: those whose targets it has learnt from."""
-    numbers: np.ndarray = np.empty((0, 0))
-    """What a fit takes for those rows, in place of what `encode` would give."""
+    encode_rows: Callable[[np.ndarray], np.ndarray] | None = None
+    """Gives a fit its rows of the spool, in place of `encode`, as (views, rows, numbers).
+
+    `CrossFitting` describes the views."""
+    scores: range = range(0)
+    """Those of its numbers that are learnt from the targets, and so differ between views."""
 
 
 class Kind(ABC):

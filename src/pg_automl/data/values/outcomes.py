@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from pg_automl.data.encoder import Target
+from pg_automl.data.splitting import TRAINING
 
 _MOST_OUTPUTS = 64
-_FOLDS = 5
+"""Classes or numbers that get a score. Each costs a regression and an input."""
+_PARTS = 4
+"""A run's own training rows are cut into so many parts, each scored from the others."""
 _SOFT_CLIP = 2.0
+"""In usual distances from the median. A target beyond it counts logarithmically."""
+
+
+@dataclass(frozen=True)
+class CrossFitting:
+    """Says which of several models scores each row, and which rows each model learns from.
+
+    No row's score comes from its own target. And no score that a run sees, in training or
+    afterwards, comes from a target that the run holds out.
+    """
+
+    ALL: ClassVar[int] = 0
+    """The model that learns from all rows. It is stored, and scores new rows."""
+
+    cells: np.ndarray
+    """For each row, a number for its fold and its part. The rows of a cell are treated alike."""
+    learns_from: np.ndarray
+    """(models, cells), a mask."""
+    scored_by: np.ndarray
+    """(views, cells). The first view serves all runs, unless random folds follow with one each."""
 
 
 class Outcomes:
@@ -24,48 +49,63 @@ class Outcomes:
         weights: np.ndarray | None,
         folds: np.ndarray,
         related: np.ndarray,
-        forward: bool = False,
     ) -> None:
         """`related` gives each row a number, which those share that must stay together."""
-        self._targets, self._values, self._folds, self._related = targets, values, folds, related
-        self.forward = bool(forward and folds.max() >= 0)
-        """The `folds` follow the time, so what is learnt for a row must come from earlier ones."""
+        self._targets = targets
+        self._values = values
+        self._folds = folds
+        self._related = related
         self.rows = rows
         """Of the spool."""
         self.weights = np.ones(len(rows)) if weights is None else weights
 
     @property
     def width(self) -> int:
-        """The columns that `values` gives. There are none for an embedding."""
+        """The number of columns that `values` gives. There are none for an embedding."""
         return len(self._columns)
 
     def values(self, places: np.ndarray) -> np.ndarray:
-        """(places, width), centred: a flag for each common class, and each number drawn in."""
-        targets, found = self._values[places], []
+        """Return centred columns: a flag for each common class, and each number soft-clipped."""
+        targets = self._values[places]
+        found = []
         for column, label in self._columns:
             known = ~np.isnan(targets[:, column])
-            values, weights = targets[known, column], self.weights[places][known]
+            values = targets[known, column]
+            weights = self.weights[places][known]
             found.append(np.zeros(len(places)))
             if len(values):
-                values = _drawn_in(values) if label is None else values == label
+                values = _soft_clipped(values) if label is None else values == label
                 found[-1][known] = values - np.average(values, weights=weights)
         return np.reshape(found, (self.width, len(places))).T
 
-    @functools.cached_property
-    def units(self) -> np.ndarray:
-        """From 0, in a random order. Rows of one group, and copies, have the same."""
-        names, units = np.unique(self._related, return_inverse=True)
-        shuffled: np.ndarray = np.random.default_rng(0).permutation(len(names))[units]
-        return shuffled
+    def never_held_out(self, places: np.ndarray) -> np.ndarray:
+        """Mask those of the places that every run learns from; or all, if there are none."""
+        training: np.ndarray = self._folds[places] == TRAINING
+        return training if training.any() else ~training
 
-    @property
-    def folds(self) -> np.ndarray:
-        """What is learnt for a row must come from the other folds. The search's, if any."""
-        return self._folds if self.forward or self._folds.max() > 0 else self.units % _FOLDS
+    @functools.cached_property
+    def cross_fitting(self) -> CrossFitting:
+        """Plan the models that give the rows their scores."""
+        names, units = np.unique(self._related, return_inverse=True)
+        parts = np.random.default_rng(0).permutation(len(names))[units] % _PARTS
+        keys = (self._folds.astype(np.int64) - TRAINING) * _PARTS + parts
+        keys, cells = np.unique(keys, return_inverse=True)
+        fold = keys // _PARTS + TRAINING
+        part = keys % _PARTS
+        # A view is a square mask: for each cell, the cells that its scores are learnt from.
+        other_part = part != part[:, None]
+        if fold[0] == TRAINING:  # each held-out fold follows the rows that its run learns from
+            views = [(fold < fold[:, None]) | ((fold == TRAINING) & other_part)]
+        else:
+            views = [fold != fold[:, None]]
+            views += [(fold != k) & (other_part | (fold == k)[:, None]) for k in np.unique(fold)]
+        distinct, scored_by = np.unique(np.vstack(views), axis=0, return_inverse=True)
+        learns_from = np.vstack([np.ones(len(keys), bool), distinct])
+        return CrossFitting(cells, learns_from, 1 + scored_by.reshape(len(views), -1))
 
     @functools.cached_property
     def _columns(self) -> list[tuple[int, int | None]]:
-        """For each, a column of the targets and any class."""
+        """For each column of `values`, the column of the targets that it is from, and any class."""
         found: list[tuple[int, int | None]] = []
         at = 0
         for target in self._targets:
@@ -80,7 +120,7 @@ class Outcomes:
         return found[:_MOST_OUTPUTS]
 
 
-def _drawn_in(values: np.ndarray) -> np.ndarray:
+def _soft_clipped(values: np.ndarray) -> np.ndarray:
     distances = values - np.median(values)
     usual = np.quantile(np.abs(distances), 0.75) or np.abs(distances).max() or 1.0
     return _SOFT_CLIP * np.arcsinh(distances / usual / _SOFT_CLIP)

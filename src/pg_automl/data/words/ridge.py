@@ -1,100 +1,91 @@
-"""A linear score of a row's terms for each target, which no row is given from its own target."""
+"""Ridge regressions of the targets on a text's terms, cross-fitted so that no score leaks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-_PENALTIES = 9.0, 3.0, 1.0, 0.3
-_STEPS = 8
-"""For each penalty, starting from the last one's solution."""
-_SURE = 3.5
-"""Chance gives a correlation of about 1.4 over the root of the rows."""
+from pg_automl.data.values.outcomes import CrossFitting
+
+_PENALTY = 2.0
+"""Rows of terms have unit length, so one penalty suits all texts. Choosing it gained nothing."""
+_STEPS = 10
+"""Of conjugate gradients. More no longer change how well the scores predict."""
+_MOST_COLUMNS = 256
+"""Solved at once. Each takes a few vectors as long as the rows and the terms."""
 
 
-class Scores(NamedTuple):
+@dataclass(frozen=True)
+class Ridges:
+    """Several regressions, each learnt from its own rows. Their scores are centred on those."""
+
     weights: np.ndarray
-    """(terms, targets), learnt from all rows."""
+    """(regressions, terms, targets)."""
     offsets: np.ndarray
-    crossed: np.ndarray
-    """(rows, targets), each row's from the other folds."""
+    """(regressions, targets)."""
+
+    def scores(self, terms: sparse.csr_array, chosen: np.ndarray) -> np.ndarray:
+        """Score each row with the regression that is `chosen` for it."""
+        scores: np.ndarray = self.offsets[chosen]
+        for regression in np.unique(chosen):
+            rows = np.flatnonzero(chosen == regression)
+            scores[rows] += terms[rows] @ self.weights[regression]
+        return scores
 
 
-def cross_fit(
+def fit_ridges(
     terms: sparse.csr_array,
     targets: np.ndarray,
     weights: np.ndarray,
-    folds: np.ndarray,
-    units: int,
+    cells: np.ndarray,
+    fitting: CrossFitting,
     check: Callable[[], None],
-    forward: bool = False,
-) -> Scores:
-    """Ridge regression of centred `targets`, from so many unrelated `units`.
+) -> Ridges:
+    """Fit each regression of `fitting` to the rows of its own `cells`."""
+    width = targets.shape[1]
+    count = len(fitting.learns_from)
+    solutions = np.zeros((count, terms.shape[1], width), np.float32)
+    offsets = np.zeros((count, width), np.float32)
+    step = max(_MOST_COLUMNS // max(width, 1), 1)
+    for start in range(0, count if width and len(targets) else 0, step):
+        own = slice(start, start + step)
+        shares = fitting.learns_from[own][:, cells].T * (weights / weights.mean())[:, None]
+        tiled = np.tile(targets, shares.shape[1])
+        solution, offset = _solve(terms, shares.repeat(width, 1), tiled, check)
+        solutions[own] = solution.reshape(len(solution), shares.shape[1], width).swapaxes(0, 1)
+        offsets[own] = offset.reshape(-1, width)
+    return Ridges(solutions, offsets)
 
-    Scores that do no better than chance are zero. Folds agree on a chance pattern, since each is
-    scored by the others, and a model that learnt its sign would be flattered. With `forward`,
-    a fold is scored by earlier ones alone; but the first, which is never held out, by all the rest.
+
+def _solve(
+    terms: sparse.csr_array, shares: np.ndarray, targets: np.ndarray, check: Callable[[], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Solve a weighted ridge regression for each column of `targets`, by conjugate gradients.
+
+    They share each pass over the terms, which is twice as quick as scikit-learn's `Ridge`.
     """
-    rows, width = targets.shape
-    folds = np.unique(folds, return_inverse=True)[1]
-    weights = (weights / weights.mean()).astype(np.float32)
-    # A problem for each fold and target, and then for each target with no row held out.
-    problems = np.arange(folds.max() + 2)
-    later = forward & (problems > 0) & (folds[:, None] > problems)
-    shares = ((folds[:, None] != problems) & ~later) * weights[:, None]
-    each = shares.repeat(width, 1)
-    # Centred on all the rows, a later word would stand in for the later targets' mean.
-    centring = each if forward else weights[:, None]
-    solver = _Solver(terms, centring, each, np.tile(targets, shares.shape[1]))
-    mean = terms.T @ weights / rows
-    best = Scores(np.zeros((terms.shape[1], width)), np.zeros(width), np.zeros((rows, width)))
-    least = np.inf
-    for penalty in _PENALTIES:
-        solution = solver.solve(penalty, check)
-        scores = terms @ solution - mean @ solution
-        crossed = scores.reshape(rows, -1, width)[np.arange(rows), folds]
-        if (error := weights @ np.square(crossed - targets).sum(1)) >= least:
-            break
-        least, final = error, solution[:, -width:]
-        agreement = weights @ (crossed * targets).sum(1)
-        sizes = (weights @ np.square(crossed).sum(1)) * (weights @ np.square(targets).sum(1))
-        if agreement > _SURE * np.sqrt(sizes / (units * width)):
-            best = Scores(final, -mean @ final, crossed)
-    return best
+    shares = shares.astype(np.float32)
+    means = terms.T @ shares / np.maximum(shares.sum(0), 1e-20)
 
+    def forward(vectors: np.ndarray) -> np.ndarray:
+        return np.asarray(terms @ vectors - (means * vectors).sum(0))
 
-class _Solver:
-    """Conjugate gradients for many problems at once, which share each pass over the terms."""
+    def backward(values: np.ndarray) -> np.ndarray:
+        values = values * shares
+        return np.asarray(terms.T @ values - means * values.sum(0))
 
-    def __init__(
-        self, terms: sparse.csr_array, centring: np.ndarray, shares: np.ndarray, targets: np.ndarray
-    ) -> None:
-        self._terms, self._shares = terms, shares
-        self._means = terms.T @ centring / centring.sum(0)
-        self._wanted = self._back(targets.astype(np.float32))
-        self._solution = np.zeros_like(self._wanted)
-
-    def _predict(self, solution: np.ndarray) -> np.ndarray:
-        predictions: np.ndarray = self._terms @ solution - (self._means * solution).sum(0)
-        return predictions
-
-    def solve(self, penalty: float, check: Callable[[], None]) -> np.ndarray:
-        def applied(vector: np.ndarray) -> np.ndarray:
-            return self._back(self._predict(vector)) + penalty * vector
-
-        direction = residual = self._wanted - applied(self._solution)
-        for _ in range(_STEPS):
-            check()
-            image, size = applied(direction), np.square(residual).sum(0) + 1e-20
-            step = size / ((direction * image).sum(0) + 1e-20)
-            self._solution, residual = self._solution + step * direction, residual - step * image
-            direction = residual + np.square(residual).sum(0) / size * direction
-        return self._solution
-
-    def _back(self, values: np.ndarray) -> np.ndarray:
-        values = values * self._shares
-        gradient: np.ndarray = self._terms.T @ values - self._means * values.sum(0)
-        return gradient
+    residual = backward(targets.astype(np.float32))
+    direction = residual
+    solution = np.zeros_like(residual)
+    for _ in range(_STEPS):
+        check()
+        image = backward(forward(direction)) + _PENALTY * direction
+        size = np.square(residual).sum(0) + 1e-20
+        step = size / ((direction * image).sum(0) + 1e-20)
+        solution += step * direction
+        residual = residual - step * image
+        direction = residual + np.square(residual).sum(0) / size * direction
+    return solution, -(means * solution).sum(0)
