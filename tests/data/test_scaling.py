@@ -65,4 +65,6 @@ def test_heavy_tails_are_not_absurd(draw):
     for seed in range(50):
         values = draw(np.random.default_rng(seed), 1500)
         distances = np.abs(values - np.median(values))
-        assert outliers.reach(distances, 50, outliers.most_absurd(1500)) == distances.max()
+        assert (
+            outliers.furthest_inlier(distances, 50, outliers.most_outliers(1500)) == distances.max()
+        )

@@ -91,7 +91,7 @@ def test_a_prediction_that_fails_late_leaves_no_table(base):
         " '{2}') AS x FROM generate_series(1, 30000) id"
     )
     fit(base, "vectors", model_params_grid={"activation": "leaky_prequ"})  # which squares
-    # As stored by 0.1.0, with no limits beyond which a value counts as missing.
+    # Without its edges, a far value overflows.
     model = Model.load(value(base, "SELECT model_weights FROM m WHERE is_best"))
     inputs = tuple(replace(item, low=(), high=()) for item in model.encoder.inputs)
     card = replace(model.card, encoder=replace(model.encoder, inputs=inputs))

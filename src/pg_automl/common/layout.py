@@ -58,13 +58,11 @@ class Column:
     labels: tuple[str | None, ...] = ()
     """The classes of a one-hot column of a packed table. None is NULL, or padding."""
     base: str = ""
-    """The catalog's name for its type, under any domain or array. Release 0.1.0 stored none."""
+    """The catalog's name for its type, under any domain or array. Empty if it is not known."""
     parts: tuple[Column, ...] = ()
     """Of a key of several columns, which travels as one text: a JSON array of their texts."""
     foreign_key: bool = False
     """The catalog says that its values name rows of another table."""
-    optional: bool = False
-    """Release 0.1.0 left such a feature out, so rows that lack it are taken to have NULL."""
 
     @property
     def names(self) -> list[str]:

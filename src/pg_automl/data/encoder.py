@@ -34,12 +34,14 @@ class Gap:
 
 @dataclass(frozen=True)
 class Input:
+    """What has been learnt of one feature: a column, or a key of a JSON column."""
+
     name: str
-    """Of its column. The keys of a JSON column are inputs with the same name."""
+    """The name of its column. The keys of a JSON column are inputs with the same name."""
     kind: str
     """One of `KINDS`."""
     shape: tuple[int, ...] = ()
-    """Of a vector or an image as its column holds it; of a signal, its channels."""
+    """The shape of a vector or an image as its column holds it; for a signal, its channels."""
     center: tuple[float, ...] = ()
     """With `scale`: one for a scalar, one per element of a vector, one per channel of an image.
     A vector's elements may all share one."""
@@ -54,19 +56,15 @@ class Input:
     """An array that would lose its digits in float32, unless it is centred first."""
     missing: float | None = None
     """The share of rows like the training rows where it is missing or unknown."""
-    usual: tuple[float, ...] = ()
-    """The range of a scalar in nearly all training rows."""
     state: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Whatever else its kind has learnt, as JSON."""
     path: tuple[str, ...] | None = None
     """The keys that lead to it, in a JSON column."""
-    optional: bool = False
-    """Release 0.1.0 would have left it out, unless it was named."""
     cycles: tuple[Cycle, ...] = ()
-    """Of a time, like the next three. `data.values.calendar` computes them from its seconds."""
+    """Only a time has these and the next three. `data.values.calendar` computes them."""
     gaps: tuple[Gap, ...] = ()
     zone: Zone | None = None
-    """In which an instant is read."""
+    """The zone in which an instant is read."""
     trend: bool = True
     """Its seconds are themselves given to the model."""
 
@@ -74,7 +72,7 @@ class Input:
         if self.kind not in KINDS:
             raise Corrupt(f"a feature cannot be of the kind {shown(self.kind)}")
         limited = len(self.low) == len(self.high) in (0, len(self.scale))
-        if not limited or len(self.center) != len(self.scale) or len(self.usual) not in (0, 2):
+        if not limited or len(self.center) != len(self.scale):
             raise Corrupt(f"feature {shown(self.name)} has an impossible scaling")
 
     @property
@@ -123,7 +121,7 @@ class LogScale:
 
     unit: float
     greatest: float
-    """Of the training targets."""
+    """The greatest training target."""
     correction: float = 1.0
     """Multiplies predictions, which would otherwise be medians where means are wanted."""
 
@@ -134,13 +132,15 @@ class LogScale:
 
 @dataclass(frozen=True)
 class Target:
+    """What has been learnt of one column that a model predicts."""
+
     name: str
     kind: Literal["class", "number", "array"]
     type: str = ""
     """The column's SQL type."""
     labels: tuple[str | None, ...] = ()
     shape: tuple[int, ...] = ()
-    """Of an array column."""
+    """The shape of an array column."""
     center: tuple[float, ...] = ()
     """With `scale`: taken after `log`, if there is one."""
     scale: tuple[float, ...] = ()
@@ -149,6 +149,12 @@ class Target:
     """No training target was negative, so no prediction is."""
     decimal: str | None = None
     """The decimal mark, where the column held numbers as text."""
+    balance: float = 1.0
+    """Multiplies a finished model's predictions, so that they add up to the true total."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.balance < math.inf:
+            raise Corrupt("a target has an impossible balance")
 
     @property
     def head(self) -> Head:
@@ -167,6 +173,8 @@ class Target:
 
 @dataclass(frozen=True)
 class SignalInput:
+    """What has been learnt of a model's one signal."""
+
     channels: tuple[str, ...]
     center: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
@@ -232,7 +240,7 @@ class Encoder:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The names of those that the inputs are made of."""
+        """The names of the columns that the inputs are made of."""
         return tuple(dict.fromkeys(item.name for item in self.inputs))
 
     def features_of(self, layout: Layout) -> tuple[Column, ...]:

@@ -36,8 +36,10 @@ class Comparison:
 
 
 def sample(
-    db: ClientConnection, search: Search, model: str, table: str, classes: bool
+    db: ClientConnection, search: Search, model: str, table: str, classes: bool, labels: list[str]
 ) -> Comparison:
+    """`labels` are the first target's classes, which the table may spell in other ways."""
+    by_spelling = {_folded(label): label for label in labels}
     whole = located(db, table)
     layout = search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
@@ -74,6 +76,9 @@ def sample(
     pairs: dict[str, list[tuple[Any, Any]]] = {}
     mistakes = []
     for id_, confidence, *row in rows:
+        spelling = row[0][0]
+        if isinstance(spelling, str) and spelling not in labels:
+            row[0][0] = by_spelling.get(_folded(spelling), spelling)
         for target, (actual, predicted) in zip(layout["targets"], row, strict=True):
             for name, pair in _elements(target["name"], actual, predicted):
                 if classes or (isinstance(pair[0], int | float) and math.isfinite(pair[0])):
@@ -83,6 +88,10 @@ def sample(
                         mistakes.append(Mistake(id_, actual, predicted, size))
     mistakes.sort(key=lambda mistake: -abs(mistake.size))
     return Comparison(len(rows), db.query(count)[0][0], pairs, ids, mistakes)
+
+
+def _folded(label: str) -> str:
+    return " ".join(label.split()).casefold()
 
 
 def _confidence(key: list[str], layout: dict[str, Any]) -> str:

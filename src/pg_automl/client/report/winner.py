@@ -177,8 +177,11 @@ class WinnerSections:
     def _outcomes(self) -> tuple[outcomes.Comparison | None, str]:
         """Return them with a note that says which rows they are of, or why there are none."""
         source = self._source
+        labels = [name for name in self._class_values if isinstance(name, str)]
         try:
-            found = outcomes.sample(self._db, self._search, self._model, source, self._classifies)
+            found = outcomes.sample(
+                self._db, self._search, self._model, source, self._classifies, labels
+            )
         except AutomlError as error:
             if self._rows is not None:
                 raise
@@ -190,9 +193,13 @@ class WinnerSections:
         return found, note
 
     @property
-    def _classes(self) -> list[str]:
+    def _class_values(self) -> list[Any]:
         listed = (v for key, v in self._summary.items() if key.endswith("_class_values"))
-        return [brief(name) or "NULL" for name in next(listed, None) or ()]
+        return next(listed, None) or []
+
+    @property
+    def _classes(self) -> list[str]:
+        return [brief(name) or "NULL" for name in self._class_values]
 
     def _threshold(self) -> str:
         threshold = self._decision.get("threshold")

@@ -106,7 +106,7 @@ def _keys(column: Spooled, rows: TrainingRows, left_out: list[str]) -> list[Inpu
         if item is None or useless:
             left_out.append(f"{part.name} ({useless})")
         else:
-            inputs.append(replace(item, name=column.name, path=path, optional=False))
+            inputs.append(replace(item, name=column.name, path=path))
     # Every key is read as text, so that some of them hold numbers is no news.
     rows.notices.extend(notice for notice in said if not notice.text.startswith("text column"))
     if not inputs and rows.spool.layout.chosen:

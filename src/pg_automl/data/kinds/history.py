@@ -31,7 +31,9 @@ class Summaries(Spooled):
     def __init__(self, column: Column, path: Path, channel: Channel, rows: np.ndarray) -> None:
         """`rows` are ascending, and their summaries are to be appended to `disk` in that order."""
         super().__init__(column, path)
-        self.channel, self.rows, self.width = channel, rows, summary_count(channel.window)
+        self.channel = channel
+        self.rows = rows
+        self.width = summary_count(channel.window)
 
     def values(self, start: int, stop: int) -> np.ndarray:
         first, last = np.searchsorted(self.rows, (start, stop)).tolist()
@@ -62,9 +64,14 @@ class History(Kind):
         stored = column.stored(0, len(column.rows))[rows.mask[column.rows]]
         scaling = vector_scaling(lambda: [stored], column.width, clip=False)
         item = Input(
-            column.name, "history", (column.width,), scaling.center, scaling.scale,
-            scaling.incomplete, state=serial.dump(column.channel),
-        )  # fmt: skip
+            column.name,
+            "history",
+            (column.width,),
+            scaling.center,
+            scaling.scale,
+            scaling.incomplete,
+            state=serial.dump(column.channel),
+        )
         item = replace(item, missing=float(np.isnan(stored).mean()))
         latest = stored[~np.isnan(stored[:, 0]), 0]
         if not len(latest):
@@ -76,7 +83,8 @@ class History(Kind):
         return values if isinstance(values, np.ndarray) else list(map(self._summarised, values))
 
     def _summarised(self, value: Any) -> np.ndarray:
-        channel, readings = channel_of(self.item), recent_readings(self.item.name, value)
+        channel = channel_of(self.item)
+        readings = recent_readings(self.item.name, value)
         readings = np.append(math.nan, readings)[-channel.window :]
         stop = np.array([len(readings)])
         starts = [np.maximum(stop - span, 0) for span in spans_of(channel.window)]
@@ -86,7 +94,8 @@ class History(Kind):
 
 
 def recent_readings(name: str, value: Any) -> np.ndarray:
-    if (readings := as_array(name, value)).ndim != 1:
+    readings = as_array(name, value)
+    if readings.ndim != 1:
         raise WrongType(
             f'"{name}" must be an array of its recent readings, not {shown(value)}',
             "Give them a step apart, with the latest last.",

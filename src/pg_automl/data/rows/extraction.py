@@ -19,7 +19,6 @@ from pg_automl.data.columns import Arrays, DiskArray, Spooled, Texts
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds import kind_named, picture
 from pg_automl.data.kinds.base import TrainingRows
-from pg_automl.data.kinds.category import differs_in_most_rows
 from pg_automl.data.kinds.image import Image
 from pg_automl.data.kinds.pretrained import SIDES, Extracted, Extraction, Pretrained
 from pg_automl.data.probe import evenly
@@ -136,8 +135,8 @@ def _kinds(
     return kinds
 
 
-def _input(column: Spooled, extraction: Extraction, optional: bool) -> Input:
-    return Input(column.name, "pretrained", state=serial.dump(extraction), optional=optional)
+def _input(column: Spooled, extraction: Extraction) -> Input:
+    return Input(column.name, "pretrained", state=serial.dump(extraction))
 
 
 def _for_text(base: Extraction, column: Spooled, rows: TrainingRows) -> Input | None:
@@ -145,7 +144,7 @@ def _for_text(base: Extraction, column: Spooled, rows: TrainingRows) -> Input | 
         return None
     if next((name for name in KINDS if kind_named(name).recognises(column, rows)), None) != "text":
         return None
-    return _input(column, base, differs_in_most_rows(rows.counts(column), column.overflow))
+    return _input(column, base)
 
 
 def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input | None:
@@ -155,7 +154,7 @@ def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input |
             return None
         opened = (picture.opened(column.name, blob, 1) for blob in picture.sample_of(blobs))
         longest = np.median([max(found[1]) for found in opened if found])
-        return _input(column, replace(base, side=_side(longest)), optional=True)
+        return _input(column, replace(base, side=_side(longest)))
     if not isinstance(column, Arrays) or not Image.recognises(column, rows):
         return None
     shape = max(column.shapes)
@@ -170,7 +169,7 @@ def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input |
     black, white = np.nanquantile(sample, [0.001, 0.999]).tolist()
     white = white if white > black else max(float(np.nanmax(sample)), black + 1e-6)
     found = replace(base, side=_side(max(height, width)), shape=shape, black=black, white=white)
-    return _input(column, found, optional=False)
+    return _input(column, found)
 
 
 def _side(longest: Any) -> int:

@@ -13,7 +13,7 @@ from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.features.adopting import check_targets
 from pg_automl.data.shards import SelectedRows
 from pg_automl.data.spool import Spool
-from pg_automl.data.targets import absurd, describe_targets
+from pg_automl.data.targets import describe_targets, placeholders
 from pg_automl.data.targets.reading import check_classes, has_target, split_targets, target_matrix
 from pg_automl.data.values import outliers
 
@@ -65,7 +65,7 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
     if supervised:
         for target, part in zip(targets, split_targets(targets, values), strict=True):
             if target.kind == "number":
-                absurd.set_aside(target, part, index, spool, notices)
+                placeholders.set_aside(target, part, index, spool, notices)
         counted = ~np.isnan(values).all(axis=1)
         index, values = index[counted], values[counted]
         if targets[0].kind == "class" and spool.validation_rows:
@@ -94,7 +94,7 @@ def select_for_model(
             notices += check_classes(targets[0], spool.targets[0], index, warn=False)
         for target, part in zip(targets, split_targets(targets, values), strict=True):
             if target.kind == "number":
-                notices += absurd.check_scored(target, part, index, spool)
+                notices += placeholders.check_scored(target, part, index, spool)
     weights = _weights(spool, index)
     if weights is not None and _weight_cap(weights) < weights.max():
         notices.append(Notice(_heaviest(spool, index, weights), warning=True))
@@ -159,11 +159,11 @@ def _capped(
 
 def _weight_cap(weights: np.ndarray) -> float:
     """Weights that balance rare classes stand apart too, but leave the other rows a say."""
-    cap = outliers.reach(weights, _WEIGHT_GAP, outliers.most_absurd(len(weights)))
+    cap = outliers.furthest_inlier(weights, _WEIGHT_GAP, outliers.most_outliers(len(weights)))
     shares = weights / weights.sum()
     effective_rows = 1 / (shares @ shares)
-    absurd = shares[weights > cap].sum() > 0.8 and effective_rows < _FEW_ROWS
-    return cap if absurd else float(weights.max())
+    dominant = shares[weights > cap].sum() > 0.8 and effective_rows < _FEW_ROWS
+    return cap if dominant else float(weights.max())
 
 
 def _heaviest(spool: Spool, index: np.ndarray, weights: np.ndarray) -> str:

@@ -20,7 +20,7 @@ from pg_automl.data.values.parsing import is_blank, is_word
 def describe_targets(
     columns: list[Spooled], rows: np.ndarray, how: Preparation, notices: list[Notice]
 ) -> tuple[Target, ...]:
-    """From the spool's `rows` alone. Numbers are left unscaled: that waits for the split."""
+    """Learn from the spool's `rows` alone. Numbers are left unscaled: that waits for the split."""
     if any(column.column.shape for column in columns):
         return tuple(given_target(column.column) for column in columns)
     kind = how.target_kind
@@ -44,7 +44,7 @@ def describe_targets(
 
 
 def given_target(column: Column) -> Target:
-    """One whose classes, or shape, a packed table has already fixed."""
+    """Describe a target whose classes, or shape, a packed table has already fixed."""
     if column.labels:
         return Target(column.name, "class", column.type, column.labels, (), (0.0,), (1.0,))
     size = math.prod(column.shape)
@@ -83,7 +83,7 @@ def _blank_warning(name: str, labels: list[str]) -> list[Notice]:
 def _number(
     column: Spooled, rows: np.ndarray, how: Preparation, notices: list[Notice]
 ) -> Target | None:
-    """None where the column does not hold numbers."""
+    """Describe a target of numbers, or return None where the column does not hold them."""
     name = column.name
     sql_type = column.column.type
     if isinstance(column, Texts):

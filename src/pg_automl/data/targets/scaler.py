@@ -23,6 +23,7 @@ class TargetScaler(nn.Module):
         self.register_buffer("center", torch.tensor(target.center, dtype=torch.float64))
         self.register_buffer("scale", torch.tensor(target.scale, dtype=torch.float64))
         self.log = target.log
+        self._factor = target.balance * (target.log.correction if target.log else 1.0)
 
     def forward(self, targets: Tensor) -> Tensor:
         if self.log:
@@ -30,10 +31,11 @@ class TargetScaler(nn.Module):
         return (targets - self.center.to(targets)) / self.scale.to(targets)
 
     def undo(self, scaled: Tensor) -> Tensor:
-        """The targets that `forward` was given. Losses that test for 0 or 1 need them exact."""
+        """Return the targets that `forward` was given. A loss that tests for 0 needs it exact."""
         center = self.center.to(scaled)
         away = scaled * self.scale.to(scaled)
-        values, whole = away + center, (away + center).round()
+        values = away + center
+        whole = values.round()
         rounding = 2 * (_FLOAT32_ROUNDING * away.abs() + torch.finfo(away.dtype).eps * center.abs())
         values = whole.where((values - whole).abs() <= rounding, values)
         return self.log.unit * values.sinh() if self.log else values
@@ -41,17 +43,17 @@ class TargetScaler(nn.Module):
     def prediction(self, outputs: Tensor) -> Tensor:
         values = outputs * self.scale.to(outputs) + self.center.to(outputs)
         if not self.log:
-            return values
+            return values if self._factor == 1 else self._factor * values
         # Beyond the training targets it goes on in a straight line, and cannot explode.
         top = math.asinh(self.log.greatest / self.log.unit)
         inside = values.clamp(-top, top)
         sinh = (inside.exp() - (-inside).exp()) / 2  # onnxruntime has no Sinh for float64
         straight = self.log.greatest * (values - inside)
-        return self.log.correction * (self.log.unit * sinh + straight)
+        return self._factor * (self.log.unit * sinh + straight)
 
     def output(self, predictions: Tensor) -> Tensor:
         """What to compare with `forward`'s targets, for predictions in the target's own units."""
-        return self.forward(predictions / self.log.correction if self.log else predictions)
+        return self.forward(predictions / self._factor)
 
 
 class TargetsScaler(nn.Module):

@@ -42,6 +42,11 @@ def log_objective(objective: str, losses: Collection[str]) -> str | None:
     return next(iter(losses)) if len({*losses}) == 1 else "mse"
 
 
+def wants_means(objective: str | None) -> bool:
+    """Tell whether the mean is the best prediction under a `Preparation.objective`."""
+    return _JUDGED_AS.get(objective or "", objective) == "mse"
+
+
 def scaled_target(target: Target, values: np.ndarray) -> Target:
     """`values` are those of the training rows, as (rows, the target's columns)."""
     if np.isnan(values).all(axis=0).any():
@@ -81,7 +86,7 @@ def with_log(
     plain = np.maximum(plain * actual.max(), 0)
     medians = np.maximum(unit * np.sinh(logged), 0)
     correction = 1.0
-    if judged == "mse":
+    if wants_means(objective):
         if actual.sum() > _MOST_CORRECTION * medians.sum():
             return target
         # Both Duan's smearing and the ratio of the totals tend to overshoot.

@@ -38,7 +38,7 @@ _SKETCH_ROWS = (16, 4096)
 """Enough for a median however wide the rows are, and no more than one needs."""
 
 
-def reach(distances: np.ndarray, gap: float, most: int) -> float:
+def furthest_inlier(distances: np.ndarray, gap: float, most: int) -> float:
     """Return the greatest of `distances` from the median that is no outlier.
 
     Outliers are at least `gap` times as far as the rest, and there are at most `most` of them.
@@ -64,7 +64,7 @@ def reach(distances: np.ndarray, gap: float, most: int) -> float:
     return float(descending[0]) if len(descending) else 0.0
 
 
-def most_absurd(count: int) -> int:
+def most_outliers(count: int) -> int:
     """Return how many of `count` values can be outliers. A small table may have up to three."""
     return max(int(count * _OUTLIER_SHARE), min(count // 10, 3), 1)
 
@@ -124,10 +124,10 @@ def find_edges(summary: Sketch, rows: int, room: float) -> Edges:
         gaps = (distances[1:] > _FEATURE_GAP * distances[:-1]) & (distances[:-1] > 0)
         for index in np.flatnonzero(gaps.any(axis=0)):
             column = distances[:, index]
-            most = most_absurd(min(known[index], rows))
+            most = most_outliers(min(known[index], rows))
             # A spike in many signals is what they are told apart by, unless its gap is vast.
-            spike = reach(column, _VAST_GAP, most + len(summary.extremes) // 2)
-            inlier = reach(column[column <= spike], _FEATURE_GAP, most)
+            spike = furthest_inlier(column, _VAST_GAP, most + len(summary.extremes) // 2)
+            inlier = furthest_inlier(column[column <= spike], _FEATURE_GAP, most)
             if inlier < furthest[index]:
                 rooms[index] = _OUTLIER_ROOM
                 furthest[index] = inlier

@@ -72,8 +72,6 @@ def training_layout(
             )
     readings, signals = find_readings(db, given, id_, None)
     columns = [replace(a.column, foreign_key=lineage.is_foreign_key(a)) for a in features]
-    if given.features is None:
-        columns = [replace(column, optional=column.kind == "document") for column in columns]
     instants = any(c.is_string or c.is_json or c.base == "timestamptz" for c in columns)
     layout = Layout(
         tuple(columns),

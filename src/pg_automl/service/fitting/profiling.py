@@ -30,7 +30,7 @@ from pg_automl.inference.understanding.summaries import rows_to_sample, summaris
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
-from pg_automl.service.fitting import ensembles, widths
+from pg_automl.service.fitting import ensembles, totals, widths
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
 from pg_automl.tasks.workflow import HeldOutRows, Workflow
@@ -105,6 +105,8 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
     card, weights = ensembles.gather(session, request.runs, request.temperature)
     profile = (session.find(_OfTrainingRows) or session.put(_describe_rows(session))).profile
     found = _held_out(session, request)
+    if request.effort and _has_numbers_to_bound(session):
+        card, found = _balanced(session, card, weights, found)
     workflow = session.get(Workflow)
     state = workflow.state
     if found:
@@ -131,6 +133,20 @@ def _of_own_columns(findings: Findings, card: ModelCard) -> Findings:
         return findings
     names = {column.name for column in card.layout.features}
     return replace(findings, importance=tuple(f for f in findings.importance if f.feature in names))
+
+
+def _balanced(
+    session: Session, card: ModelCard, weights: list[dict[str, Tensor]], found: HeldOutRows | None
+) -> tuple[ModelCard, HeldOutRows | None]:
+    """Rescale the model, and with it the held-out predictions that its intervals come from."""
+    before = card.encoder.targets
+    card = totals.balanced(session, card, weights, _rows(session, _source_fold(session)))
+    if found:
+        pairs = zip(before, card.encoder.targets, strict=True)
+        factors = [new.balance / old.balance for old, new in pairs for _ in new.parts]
+        predictions = found.predictions * found.predictions.new_tensor(factors)
+        found = found._replace(predictions=predictions)
+    return card, found
 
 
 def _rows(session: Session, fold: int | None, shards: int | None = _SAMPLED_SHARDS) -> ShardRows:

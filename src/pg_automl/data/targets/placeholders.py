@@ -92,7 +92,7 @@ def _far_nines(column: np.ndarray, most: int) -> np.ndarray:
 
 def _handful(column: np.ndarray) -> int:
     most = max(_HANDFUL, int(_HANDFUL_SHARE * len(column)))
-    return min(most, outliers.most_absurd(len(column)))
+    return min(most, outliers.most_outliers(len(column)))
 
 
 def _beyond_a_gap(column: np.ndarray, gap: float, most: int) -> np.ndarray:
@@ -101,7 +101,7 @@ def _beyond_a_gap(column: np.ndarray, gap: float, most: int) -> np.ndarray:
         return np.zeros(len(column), bool)
     with np.errstate(over="ignore"):
         distances = np.nan_to_num(np.abs(column - np.quantile(known, 0.5, method="lower")))
-    beyond: np.ndarray = distances > outliers.reach(distances, gap, most)
+    beyond: np.ndarray = distances > outliers.furthest_inlier(distances, gap, most)
     return beyond
 
 
