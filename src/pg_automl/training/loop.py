@@ -80,7 +80,7 @@ class Loop:
     ) -> None:
         """`check` raises if the work is no longer wanted, and is true once the round is halted."""
         self._plan = plan
-        self._dataset = dataset
+        self._dataset = dataset.for_fold(time_slice.jobs[0].split)
         self._check = check
         self._worked = 0.0
         """Seconds, in earlier slices."""
@@ -91,9 +91,9 @@ class Loop:
         self._job = time_slice.jobs[0]
         self._position = self._job.state.position
         learner = learner or learner_of(plan, self._job)
-        self._learner = learner(plan, time_slice.jobs, dataset, memo or Memo())
+        self._learner = learner(plan, time_slice.jobs, self._dataset, memo or Memo())
         self._runs = self._learner.runs
-        self._evaluator = Evaluator(dataset, self._learner)
+        self._evaluator = Evaluator(self._dataset, self._learner)
         self._changed = True
         self._scored = False
         self._cut_short = False
