@@ -221,7 +221,7 @@ class Dataset:
     def batch_within(self, multiply_adds: float, cost: float) -> int:
         """Return the rows to score at once, given what a CPU may spend and what one row costs."""
         factor = 1 if self.device.type == "cpu" else _GPU_FACTOR
-        return factor * min(self.scoring_batch, math.ceil(multiply_adds / cost))
+        return factor * min(self.scoring_batch, math.ceil(multiply_adds / max(cost, 1)))
 
     def for_fold(self, split: int | None) -> Dataset:
         """Return the dataset as the run that holds out that fold must see it."""
