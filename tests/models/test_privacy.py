@@ -15,6 +15,7 @@ from pg_automl.models.gaussian_process import regression
 from pg_automl.models.gaussian_process.anchors import synthetic_anchors
 from pg_automl.models.registry import family_named
 from tests.support.conformance import OF_ROWS, least_parameters, stored
+from tests.support.sql import call
 from tests.support.training import Rig, config, tones
 
 ROWS = 150
@@ -80,6 +81,23 @@ def test_no_blob_holds_a_column_of_the_training_rows(fits, name):
     columns = [SALARY, AGE, TENURE, *rows.numbers.numpy().T[:2]]
     for vector in vectors_in(blobs.unpack("model", blob)):
         assert len(vector) < ROWS or not any(holds(vector, column) for column in columns)
+
+
+def test_nor_does_any_model_of_a_default_fit_with_its_profile(db):
+    db.execute(
+        "CREATE TABLE staff AS"
+        " SELECT * FROM unnest(%s::float8[], %s::float8[], %s::float8[]) t(age, tenure, salary)",
+        [AGE.tolist(), TENURE.tolist(), SALARY.tolist()],
+    )
+    call(db, "automl_fit", "staff", "m", target="salary", random_state=0)
+    families = set()
+    for (blob,) in db.execute("SELECT model_weights FROM m"):
+        tree = blobs.unpack("model", blob)
+        families |= {member["architecture"]["family"] for member in tree["card"]["members"]}
+        for vector in vectors_in(tree):
+            assert not any(holds(vector, column) for column in (SALARY, AGE, TENURE))
+            assert np.isin(vector.astype("f4"), SALARY.astype("f4")).sum() <= 2  # the extremes
+    assert "gaussian_process" in families
 
 
 def test_that_search_would_find_one():

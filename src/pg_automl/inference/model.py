@@ -205,7 +205,7 @@ class Model(nn.Module):
             raise WrongState(
                 f"this model lacks the summaries of its training that {purpose} needs",
                 "Train it again with automl_fit.",
-                "Release 0.1.0 stored none, nor do the step-by-step MADlib calls.",
+                "The earliest models have none, nor have those of the step-by-step MADlib calls.",
             )
         return self.profile
 
@@ -216,7 +216,7 @@ class Model(nn.Module):
 
 
 def _check_card(card: ModelCard) -> None:
-    """The service makes room for rows of the shapes that a card gives."""
+    """Refuse impossible values. The service makes room for rows of the shapes in a card."""
     check_members(len(card.members))
     if not all(1e-9 < n < 1e9 for n in (card.temperature, *(m.weight for m in card.members))):
         raise Corrupt("this model has an impossible weight or temperature")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pg_automl import __version__
 from pg_automl.common.errors import AutomlError, NotSupported
+from pg_automl.common.families import FAMILIES
 from pg_automl.common.kinds import Field
 from pg_automl.common.layout import distinct_names
 from pg_automl.common.signature import SIGNAL
@@ -22,11 +23,13 @@ from pg_automl.data.features.records import RawInputs
 from pg_automl.data.values.matching import Vocabulary
 from pg_automl.inference.onnx_forests import ML_DOMAIN, write_forests
 from pg_automl.inference.pipeline import Pipeline
+from pg_automl.models.registry import family_named
 
 _ROWS = 3
 """Of the example that is traced: torch takes a size of 0 or 1 for a constant."""
 _PRIVATE = "pg_automl/"
 _ML_VERSION = 3
+"""A version of ai.onnx.ml that has both TreeEnsembleRegressor and LabelEncoder."""
 
 
 class _Columns(nn.Module):
@@ -34,7 +37,8 @@ class _Columns(nn.Module):
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__()
-        self.pipeline, self.signal = pipeline, pipeline.encoder.signal
+        self.pipeline = pipeline
+        self.signal = pipeline.encoder.signal
         self.items = [item for item in pipeline.encoder.inputs if item.field != "signal"]
         self.fields = pipeline.encoder.fields
         self.windowed = bool(self.signal and self.signal.window_size)
@@ -72,6 +76,10 @@ class _Columns(nn.Module):
 def to_onnx(pipeline: Pipeline) -> bytes:
     if pipeline.encoder.stream:
         raise NotSupported("a model of a stream cannot be exported to ONNX")
+    for member in pipeline.model.card.members:
+        family = family_named(member.architecture.family).name
+        if not FAMILIES[family].onnx:
+            raise NotSupported(f"family {family} cannot be exported to ONNX")
     columns = _Columns(pipeline).eval()
     model = _traced(columns)
     write_forests(model)
@@ -79,7 +87,9 @@ def to_onnx(pipeline: Pipeline) -> bytes:
     inputs = [item.label for item in columns.items] + [SIGNAL, "lengths"]
     outputs = list(pipeline.named(torch.zeros(1, _width(pipeline))))
     classifies = bool(pipeline.signature.labels)
-    names = distinct_names([*inputs[: len(graph.input)], *outputs, *["label"] * classifies])
+    if classifies:
+        outputs.append("label")
+    names = distinct_names([*inputs[: len(graph.input)], *outputs])
     _rename(graph, names[:-1] if classifies else names)
     for item, value in zip(columns.items, graph.input, strict=False):
         if item.field == "codes":
@@ -88,9 +98,11 @@ def to_onnx(pipeline: Pipeline) -> bytes:
     if classifies:
         _give_label(graph, names[-1], pipeline.signature.outputs)
     model.opset_import.append(helper.make_opsetid(ML_DOMAIN, _ML_VERSION))
-    model.producer_name, model.producer_version = "pg_automl", __version__
+    model.producer_name = "pg_automl"
+    model.producer_version = __version__
     facts: dict[str, Any] = {"classes": pipeline.signature.outputs} if classifies else {}
-    if (decision := pipeline.model.card.decision).threshold is not None:
+    decision = pipeline.model.card.decision
+    if decision.threshold is not None:
         facts["threshold"] = {
             pipeline.signature.outputs[decision.positive or 0]: decision.threshold
         }
@@ -140,7 +152,8 @@ def _traced(columns: _Columns) -> onnx.ModelProto:
 def _asinh(x: Any) -> Any:
     """onnxruntime has Asinh for float32 only, whose rounding a narrow bin would magnify."""
     unit: Any = op.Constant(value_float=1.0)
-    size, one = op.Abs(x), op.CastLike(unit, x)
+    size = op.Abs(x)
+    one = op.CastLike(unit, x)
     return op.Mul(op.Sign(x), op.Log(op.Add(size, op.Sqrt(op.Add(op.Mul(size, size), one)))))
 
 
@@ -180,10 +193,14 @@ def _take_text(graph: onnx.GraphProto, value: Any, places: dict[str, int]) -> No
     for node in graph.node:
         node.input[:] = [codes if name == value.name else name for name in node.input]
     lookup = helper.make_node(
-        "LabelEncoder", [value.name], [codes], domain=ML_DOMAIN, default_int64=0,
+        "LabelEncoder",
+        [value.name],
+        [codes],
+        domain=ML_DOMAIN,
+        default_int64=0,
         keys_strings=list(places) or [""],  # it must have a key
         values_int64s=[place + 1 for place in places.values()] or [0],
-    )  # fmt: skip
+    )
     graph.node.insert(0, lookup)
     value.type.tensor_type.elem_type = TensorProto.STRING
 
@@ -192,8 +209,12 @@ def _give_label(graph: onnx.GraphProto, name: str, classes: tuple[str, ...]) -> 
     """The last output is each row's class as a number. Its text takes its place."""
     best = graph.output.pop().name
     lookup = helper.make_node(
-        "LabelEncoder", [best], [name], domain=ML_DOMAIN,
-        keys_int64s=list(range(len(classes))), values_strings=classes,
-    )  # fmt: skip
+        "LabelEncoder",
+        [best],
+        [name],
+        domain=ML_DOMAIN,
+        keys_int64s=list(range(len(classes))),
+        values_strings=classes,
+    )
     graph.node.append(lookup)
     graph.output.append(helper.make_tensor_value_info(name, TensorProto.STRING, ["rows"]))

@@ -21,7 +21,8 @@ class Pipeline(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.encoder = model, model.encoder
+        self.model = model
+        self.encoder = model.encoder
         self.preprocessor = Preprocessor(model.encoder)
         self.reader = RecordReader(model.encoder, model.card.layout)
         outputs = tuple(part for target in self.encoder.targets for part in target.parts)
@@ -61,8 +62,9 @@ class Pipeline(nn.Module):
         return predictions
 
     def named(self, predictions: Tensor) -> dict[str, Tensor]:
-        """The columns of `forward`'s result, under the names that SQL gives them."""
-        network, targets = self.model.networks[0], self.encoder.targets
+        """Return the columns of `forward`'s result, under the names that SQL gives them."""
+        network = self.model.networks[0]
+        targets = self.encoder.targets
         if isinstance(network, Embedder):
             code, clusters = predictions[:, 1:].split([network.encoding, network.clusters], dim=1)
             found = {"embedding": code, "reconstruction_error": predictions[:, 0]}
@@ -71,7 +73,7 @@ class Pipeline(nn.Module):
             return {"probabilities": predictions}
         parts = predictions.split([target.head.width for target in targets], dim=1)
         return {
-            target.name + "_probabilities" * bool(target.labels): (
+            f"{target.name}_probabilities" if target.labels else target.name: (
                 part if target.shape or target.labels else part[:, 0]
             )
             for target, part in zip(targets, parts, strict=True)
@@ -86,7 +88,8 @@ class _RawSignals(PaddedSignals):
     """Filled, measured and scaled by a shard's arithmetic, so that even rounding agrees."""
 
     def __init__(self, values: Tensor, lengths: Tensor, scaling: Preprocessor) -> None:
-        values, scaler = scaling.readings(values), scaling.signal
+        values = scaling.readings(values)
+        scaler = scaling.signal
         inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
         if torch.compiler.is_exporting() or values.isnan().any():
             values = _without_gaps(values, inside)
@@ -95,7 +98,8 @@ class _RawSignals(PaddedSignals):
         variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]
         self.mean = scaler.multiplying(mean.float())
         self.spread = variance.sqrt().float() / scaler.scale
-        self._values, self.lengths = scaler.multiplying(values) * inside, lengths
+        self._values = scaler.multiplying(values) * inside
+        self.lengths = lengths
 
 
 def _without_gaps(values: Tensor, inside: Tensor) -> Tensor:

@@ -29,18 +29,19 @@ class Signals(ABC):
 
     @abstractmethod
     def padded(self) -> Tensor:
-        """(rows, longest, channels), with zeros after each signal's end. Do not write to it."""
+        """Return (rows, longest, channels), with zeros after each end. Do not write to it."""
 
     @abstractmethod
     def read(self, row: int, start: int, stop: int) -> Tensor:
-        """(stop - start, channels), contiguous. Do not write to it; the next `read` may."""
+        """Return (stop - start, channels), contiguous. Do not write to it; the next `read` may."""
 
 
 class PaddedSignals(Signals):
     """Signals held in one zero-padded tensor."""
 
     def __init__(self, values: Tensor, lengths: Tensor) -> None:
-        self._values, self.lengths = values, lengths
+        self._values = values
+        self.lengths = lengths
         inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
         self.mean = values.sum(1) / lengths[:, None]
         deviations = (values - self.mean[:, None]) * inside

@@ -27,12 +27,12 @@ def class_names(key: str, encoder: Encoder) -> list[str]:
 
 
 def class_indices(targets: Tensor) -> Tensor:
-    """Each row's class, from indices or from one-hot rows."""
+    """Return each row's class, from indices or from one-hot rows."""
     return targets[:, 0].long() if targets.shape[1] == 1 else targets.argmax(1)
 
 
 def class_weights(given: Any, encoder: Encoder, counts: Sequence[float] = ()) -> list[float]:
-    """One weight for each class. `counts` are the classes' training rows."""
+    """Return one weight for each class. `counts` are the classes' training rows."""
     names = class_names("class_weight", encoder)
     if given == "balanced":
         return [sum(counts) / (np.count_nonzero(counts) * n) if n else 1.0 for n in counts]
@@ -42,7 +42,8 @@ def class_weights(given: Any, encoder: Encoder, counts: Sequence[float] = ()) ->
     wordy = not any(name.lstrip("-").isdigit() for name in names)
     if given.keys() - set(names) and given.keys() <= set(places):
         names = places if wordy or len(given) == len(places) else names
-    if unknown := [name for name in given if name not in names]:
+    unknown = [name for name in given if name not in names]
+    if unknown:
         raise InvalidParameter(
             f"class_weight names {shown(unknown[0])}, and there is no such class",
             suggest(unknown[0], names),

@@ -16,7 +16,7 @@ _OF_LOGARITHMS = ("poisson", "msle")
 
 
 def loss_of(head: Head, name: str | None) -> str:
-    """The loss that `name` means for this head."""
+    """Return the loss that `name` means for this head."""
     if name is None:
         return "cross_entropy" if head.kind == "class" else "mse"
     return LOSSES.get(name, name)
@@ -31,7 +31,8 @@ def apply_link(link: Link, values: Tensor) -> Tensor:
 class HeadPostprocessor(nn.Module):
     def __init__(self, target: Target, link: Link | None, loss: str | None, scaled: bool) -> None:
         super().__init__()
-        self.head, self.loss = target.head, loss_of(target.head, loss)
+        self.head = target.head
+        self.loss = loss_of(target.head, loss)
         natural: Link = "sigmoid" if self.loss == "binary" else "identity"
         shares = self.loss == "kld" and target.nonnegative and scaled
         if self.head.kind == "class" or self.loss == "cross_entropy" or shares:

@@ -17,6 +17,7 @@ from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.features import encoded_rows
 
 _BATCH_ROWS = 1024
+"""Enough that torch's calls cost little for each row."""
 _BATCH_SIGNALS = 8
 """Few, because a batch of signals is padded to its longest."""
 
@@ -67,16 +68,20 @@ class Predictor(Pipeline):
 
     def _check_windows(self, inputs: RawInputs) -> None:
         size = self.encoder.signal and self.encoder.signal.window_size
-        if size and inputs.lengths is not None and (odd := inputs.lengths != size).any():
-            length = int(inputs.lengths[odd][0])
-            raise BadData(f"a row has {length} readings, and a window takes {size}")
+        if not size or inputs.lengths is None:
+            return
+        for length in inputs.lengths.tolist():
+            if length != size:
+                raise BadData(f"a row has {length} readings, and a window takes {size}")
 
     def _completed(self, result: dict[str, Any]) -> dict[str, Any]:
-        if self.encoder.embeds and (chances := result.get("cluster_probabilities")):
+        if self.encoder.embeds and "cluster_probabilities" in result:
+            chances = result["cluster_probabilities"]
             return result | {"cluster": chances.index(max(chances))}
         if not self.signature.labels:
             return result
-        chances, chosen = result["probabilities"], result["class"]
+        chances = result["probabilities"]
+        chosen = result["class"]
         names = distinct_names([self.encoder.targets[0].name, "confidence", "probabilities"])
         label = self.signature.labels[chosen]
         by_class = dict(zip(self.signature.outputs, chances, strict=True))
