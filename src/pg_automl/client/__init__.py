@@ -3,17 +3,17 @@
 from pg_automl.client.automl import AutoML, Fit, Promotion, Rung
 from pg_automl.client.database import Rows
 from pg_automl.client.outside.service import Service
-from pg_automl.client.search import Progress, Trial
+from pg_automl.client.search import LeaderboardRow, Progress
 from pg_automl.common.errors import AutomlError
 
 __all__ = [
     "AutoML",
     "AutomlError",
     "Fit",
+    "LeaderboardRow",
     "Progress",
     "Promotion",
     "Rows",
     "Rung",
     "Service",
-    "Trial",
 ]

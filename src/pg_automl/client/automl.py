@@ -19,7 +19,7 @@ from pg_automl.client import database, search, terminal
 from pg_automl.client.database import ClientConnection, Rows, quote
 from pg_automl.client.outside.service import Service, ServiceProcess
 from pg_automl.client.report import page
-from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.client.search import LeaderboardRow, Progress, Search
 from pg_automl.common.layout import Notice
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
@@ -114,7 +114,8 @@ class AutoML:
         """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
         if isinstance(automl_params, Mapping):
             automl_params = write_assignments(dict(automl_params))
-        if (step := arguments.get("time_step")) is not None:
+        step = arguments.get("time_step")
+        if step is not None:
             arguments["time_step"] = str(_plain(step))
         if pretrained is not None:
             names = [pretrained] if isinstance(pretrained, str) else pretrained
@@ -165,7 +166,7 @@ class AutoML:
         with self._session() as db:
             return search.progress(db)
 
-    def leaderboard(self, model: str, limit: int | None = 10) -> Rows[Trial]:
+    def leaderboard(self, model: str, limit: int | None = 10) -> Rows[LeaderboardRow]:
         """The winner, then the other trials from best to worst."""
         with self._session() as db:
             return Search(db, model).leaderboard(limit)
@@ -231,7 +232,7 @@ class AutoML:
     def publish(
         self, model: str, as_table: str, mst_key: int | None = None, force: bool = False
     ) -> None:
-        """Without `force`, a model that the table's readers could not use as before is refused."""
+        """Publish it. Without `force`, a model that would break the table's readers is refused."""
         tables = {"model_table": model, "as_table": as_table}
         self._call("automl_publish", **tables, mst_key=mst_key, force=force or None)
 
@@ -297,7 +298,8 @@ class AutoML:
 
         The fit of the model table `watched` gets a progress bar.
         """
-        console, cautions = Console(stderr=True), []
+        console = Console(stderr=True)
+        cautions = []
 
         def hear(notice: Notice) -> None:
             log.info("%s", notice.text)
@@ -331,7 +333,7 @@ def _json(value: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """As `to_json` would write a row with these values, be they Python's, numpy's or pandas'."""
+    """Turn Python's, numpy's or pandas' values into what `to_json` would write for them."""
     if hasattr(value, "items"):
         return {name: _plain(item) for name, item in value.items()}
     if hasattr(value, "tolist"):

@@ -11,7 +11,7 @@ from pg_automl.hyperparameters.metrics import direction
 from pg_automl.migrations.tables import as_current
 
 
-class Trial(NamedTuple):
+class LeaderboardRow(NamedTuple):
     mst_key: int
     score: float | None
     status: str
@@ -32,7 +32,7 @@ class Progress(NamedTuple):
     best_score: float | None
     seconds_left: float | None
     objective: str | None
-    leaders: list[Trial]
+    leaders: list[LeaderboardRow]
     """Of a fit that is training now, whose tables may not be committed yet."""
     error: str | None = None
 
@@ -64,22 +64,22 @@ class Search:
             self.summary[role] = _recalled(db, self.summary[role], schema)
         self.objective: str = self.summary["objective"]
 
-    def leaderboard(self, limit: int | None) -> Rows[Trial]:
+    def leaderboard(self, limit: int | None) -> Rows[LeaderboardRow]:
         """The winner, then the rest from best to worst."""
         order = "ASC" if direction(self.objective) > 0 else "DESC"
         rows = self._db.query(
-            f"SELECT {', '.join(Trial._fields)} FROM {self.info}"
+            f"SELECT {', '.join(LeaderboardRow._fields)} FROM {self.info}"
             f" ORDER BY is_best DESC, score {order} NULLS LAST, mst_key LIMIT :limit",
             limit=limit,
         )
-        return Rows(Trial._fields, (Trial(*row) for row in rows))
+        return Rows(LeaderboardRow._fields, (LeaderboardRow(*row) for row in rows))
 
     def trials(self) -> list[dict[str, Any]]:
         """Every trial, with its history."""
         info = as_current("_info", self.info, self._db.columns(self.info))
         rows = self._db.query(
-            f"SELECT {', '.join(Trial._fields)}, s, i, sweep, parents, error, model_type, metrics,"
-            f" weight FROM {info} t ORDER BY mst_key"
+            f"SELECT {', '.join(LeaderboardRow._fields)}, s, i, sweep, parents, error,"
+            f" model_type, metrics, weight FROM {info} t ORDER BY mst_key"
         )
         return [row._asdict() for row in rows]
 
@@ -96,6 +96,6 @@ def progress(db: ClientConnection) -> Rows[Progress]:
     """What the view `automl_progress` is made from, which also has the leading trials."""
     fits = []
     for fit in db.call("_automl_progress", {})[0][0]:
-        fit["leaders"] = [Trial(**trial) for trial in fit.get("leaders", ())]
+        fit["leaders"] = [LeaderboardRow(**trial) for trial in fit.get("leaders", ())]
         fits.append(Progress(*map(fit.get, Progress._fields)))
     return Rows(Progress._fields, fits)

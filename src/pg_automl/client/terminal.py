@@ -17,7 +17,7 @@ from rich.text import Text
 
 from pg_automl.client import search
 from pg_automl.client.database import ClientConnection
-from pg_automl.client.search import Progress, Search, Trial
+from pg_automl.client.search import LeaderboardRow, Progress, Search
 from pg_automl.client.wording import brief, duration, printable, varying
 from pg_automl.common.errors import AutomlError, NotPermitted, WrongState
 
@@ -127,7 +127,7 @@ def _bar(fit: Progress) -> RenderableType:
     return line
 
 
-def _leaderboard(trials: Sequence[Trial], objective: str | None) -> RenderableType:
+def _leaderboard(trials: Sequence[LeaderboardRow], objective: str | None) -> RenderableType:
     if not trials:
         return Text("No trial has a score yet.", "dim")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

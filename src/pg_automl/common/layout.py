@@ -66,7 +66,7 @@ class Column:
 
     @property
     def names(self) -> list[str]:
-        """Of the table's columns that it stands for."""
+        """The names of the table's columns that it stands for."""
         return [part.name for part in self.parts or (self,)]
 
     @property
@@ -87,9 +87,8 @@ class Column:
 
     @property
     def time_type(self) -> str | None:
-        """One of `DATE_TYPES` and `DURATION_TYPES`, if it is known to be."""
-        name = self.base or re.split("[ (]", self.type)[0] + "tz" * ("with time" in self.type)
-        return name if name in DATE_TYPES + DURATION_TYPES else None
+        """Its base type, if that is one of `DATE_TYPES` and `DURATION_TYPES`."""
+        return self.base if self.base in DATE_TYPES + DURATION_TYPES else None
 
 
 @dataclass(frozen=True)

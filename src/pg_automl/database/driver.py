@@ -23,10 +23,13 @@ from pg_automl.search.policies.steps import AddTrial, Close, Overlap, Propose, R
 from pg_automl.search.trial import Trial
 
 _COMMIT_SECONDS = 5.0
+"""A crash inside a round loses about this much training."""
 _COMMIT_SHARE = 0.1
 """Commits inside a round take at most about this share of its time."""
 _TIDY_SECONDS = 0.5
+"""Pruning and reporting read the whole ledger, so they are not done at every poll."""
 _LEADERS = 20
+"""`pg-automl watch` has room for no more trials than this."""
 
 
 class Driver:
@@ -34,10 +37,13 @@ class Driver:
         self, db: Database, connection: Connection, ledger: Ledger, elapsed: float = 0.0
     ) -> None:
         """`elapsed` is the time that the search has already trained for."""
-        self._db, self._connection, self.ledger = db, connection, ledger
+        self._db = db
+        self._connection = connection
+        self.ledger = ledger
         self._policy = policy_type(ledger.plan.method)(ledger.plan)
         self._size = self._policy.size()
-        self._began, self._earlier = time.monotonic(), elapsed
+        self._began = time.monotonic()
+        self._earlier = elapsed
         self._done_earlier = self._iterations_done()
         self._round = 0
         self._blobs = ledger.needed_blobs()
@@ -65,8 +71,10 @@ class Driver:
 
     def add_first_trials(self) -> None:
         """Take the steps that come before any training, so that the plan can be read."""
-        while isinstance(step := self._policy.explore(self.ledger), Propose | AddTrial):
+        step = self._policy.explore(self.ledger)
+        while isinstance(step, Propose | AddTrial):
             self._take(step)
+            step = self._policy.explore(self.ledger)
 
     def run(
         self, budget: Budget, commit: Callable[[], None] | None = None, for_good: bool = False
@@ -116,7 +124,10 @@ class Driver:
 
     def _follow(self, next_step: Callable[[Ledger], Step | None]) -> bool:
         """Take steps until there are none. False if it was stopped before that."""
-        while (step := next_step(self.ledger)) is not None:
+        while True:
+            step = next_step(self.ledger)
+            if step is None:
+                return True
             self._db.check_interrupts()
             # Never before something has a score: there would be no model to keep.
             if not isinstance(step, Close | Weigh) and self._stopping and self.ledger.leaders(1):
@@ -127,7 +138,6 @@ class Driver:
                     self.abandoned = True
                 return False
             self._take(step)
-        return True
 
     def _take(self, step: Step) -> None:
         match step:
@@ -147,10 +157,12 @@ class Driver:
                 self._weigh(step)
 
     def require_winner(self) -> Trial:
-        if winner := self.ledger.winner():
+        winner = self.ledger.winner()
+        if winner:
             return winner
         trials = self.ledger.of_kind("trial")
-        if trial := next((trial for trial in trials if trial.error), None):
+        trial = next((trial for trial in trials if trial.error), None)
+        if trial:
             raise TrainingFailed(
                 f"no trial succeeded; the first of {len(trials)}: {trial.error}",
                 "Try a lower learning rate." if trial.status == "diverged" else None,
@@ -162,12 +174,15 @@ class Driver:
         )
 
     def progress(self) -> Row:
-        done, total = self._iterations_done(), self._size.iterations
+        done = self._iterations_done()
+        total = self._size.iterations
         leader = next(iter(self.ledger.leaders(1)), None)
-        now, seconds_left = time.monotonic(), None
+        now = time.monotonic()
+        seconds_left = None
         if total and done > self._done_earlier:
             seconds_left = max(total - done, 0) * (now - self._began) / (done - self._done_earlier)
-        if (left := max(self._budget.left(), 0)) < math.inf:
+        left = max(self._budget.left(), 0)
+        if left < math.inf:
             seconds_left = left if seconds_left is None else min(seconds_left, left)
         return {
             "pid": self._db.caller["pid"],
@@ -182,15 +197,19 @@ class Driver:
         }
 
     def _leaders(self) -> list[Row]:
-        """For `pg-automl watch`, which cannot read the tables of a fit that has not committed."""
+        """List the best trials for `pg-automl watch`, which cannot read uncommitted tables."""
         return [
             {
-                "mst_key": trial.key, "score": self.ledger.score(trial), "status": trial.status,
-                "iterations": trial.iterations, "kind": trial.kind, "is_best": not place,
+                "mst_key": trial.key,
+                "score": self.ledger.score(trial),
+                "status": trial.status,
+                "iterations": trial.iterations,
+                "kind": trial.kind,
+                "is_best": not place,
                 "params": trial.config.flat(),
             }
             for place, trial in enumerate(self.ledger.leaders(_LEADERS))
-        ]  # fmt: skip
+        ]
 
     def _iterations_done(self) -> int:
         return sum(trial.iterations for trial in self.ledger.of_kind("trial"))
@@ -209,7 +228,8 @@ class Driver:
             raise WrongState("the grids' ranges are too narrow for more trials", "Widen one.")
 
     def _train(self, step: Round) -> None:
-        self._round, self._next_tidy = max(step.index, self._round), 0.0
+        self._round = max(step.index, self._round)
+        self._next_tidy = 0.0
         self._save()  # the last round, now that its promotions are decided
         self._start([step])
         while self._poll(step):
@@ -230,8 +250,9 @@ class Driver:
         while self._poll() and len(self._under_way) == count:
             pass
         best = next(iter(self.ledger.leaders(1)), None)
-        if best and not best.open and (score := self.ledger.score(best)) != self._told:
-            self._told, tried = score, counted(len(self.ledger.of_kind("trial")), "trial")
+        if best and not best.open and self.ledger.score(best) != self._told:
+            self._told = self.ledger.score(best)
+            tried = counted(len(self.ledger.of_kind("trial")), "trial")
             self._db.notify(f"{tried} begun, best {self._score(best)} ({self.elapsed:.1f} s)")
 
     def _start(self, rounds: list[Round]) -> None:
@@ -286,11 +307,13 @@ class Driver:
         ensemble = step.add(self.ledger, replace(blend, evaluation=evaluation))
         ensemble.provisional = self._provisional
         if self.ledger.winner() is ensemble:
-            trials, score = counted(len(ensemble.parents), "trial"), self._score(ensemble)
+            trials = counted(len(ensemble.parents), "trial")
+            score = self._score(ensemble)
             self._db.notify(f"ensemble of {trials}: {score} ({self.elapsed:.1f} s)")
 
     def _report(self, step: Round) -> None:
-        count, took = len(step.entrants), f"({self.elapsed:.1f} s)"
+        count = len(step.entrants)
+        took = f"({self.elapsed:.1f} s)"
         if step.entrants[0][0].kind == "refit":
             self._db.notify(f"refit on all rows: {counted(count, 'model')} {took}")
         elif step.name:

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pg_automl.common.formats import FORMAT_VERSION
-from pg_automl.migrations import tasks, typed_text
+from pg_automl.migrations import column_types, tasks, typed_text
 
 STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = (
+    column_types.name_time_types,
     tasks.name_task,
     typed_text.allow_words,
 )

@@ -22,7 +22,7 @@ from pg_automl.service.cluster import launch, segment, tls
 from pg_automl.service.cluster.devices import Hardware
 from pg_automl.service.cluster.dispatcher import Dispatcher
 from pg_automl.service.server import Server, check_free
-from pg_automl.service.session import Service
+from pg_automl.service.session import SharedState
 from pg_automl.service.store import claim_scratch
 
 _START_SECONDS = 600
@@ -79,7 +79,7 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     segment.warm_up(threads=1)
     _await_segments(dispatcher, len(workers))
     device = next((gpu for gpu in hardware.gpus() if gpu.startswith("cuda")), "cpu")
-    service = Service(dispatcher, scratch, issue_bundle, hub, device)
+    service = SharedState(dispatcher, scratch, issue_bundle, hub, device)
     server = Server(options.socket, service, options.allow_uid)
     stack.callback(options.socket.unlink, missing_ok=True)
     threading.Thread(target=server.serve_forever, name="socket", daemon=True).start()

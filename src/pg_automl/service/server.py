@@ -19,7 +19,7 @@ from pg_automl.protocol.request import OneWay
 from pg_automl.protocol.wire import Message
 from pg_automl.service import operations  # noqa: F401  (registers them)
 from pg_automl.service.cluster.memory import return_memory
-from pg_automl.service.session import HANDLERS, Hangup, Service, Session
+from pg_automl.service.session import HANDLERS, Hangup, Session, SharedState
 from pg_automl.service.store import disk_full
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, path: Path, service: Service, allowed_uids: Collection[int]) -> None:
+    def __init__(self, path: Path, service: SharedState, allowed_uids: Collection[int]) -> None:
         self.service, self.allowed_uids = service, {os.getuid(), *allowed_uids}
         path.unlink(missing_ok=True)
         with short_path(str(path)) as address:

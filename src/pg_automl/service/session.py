@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Service:
+class SharedState:
     """What all sessions share."""
 
     dispatcher: Dispatcher
@@ -45,7 +45,7 @@ class Hangup(Exception):
 
 
 class Session:
-    def __init__(self, service: Service, connection: socket.socket, uid: int) -> None:
+    def __init__(self, service: SharedState, connection: socket.socket, uid: int) -> None:
         self.service, self.uid, self._connection = service, uid, connection
         self.cleanup = contextlib.ExitStack()
         self._parts: dict[Any, Any] = {}

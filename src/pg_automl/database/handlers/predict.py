@@ -16,7 +16,7 @@ from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
 from pg_automl.database.sources.time_columns import as_trained, moment
-from pg_automl.database.tables import feeding, models
+from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination
 from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.parameters import Parameter
@@ -47,7 +47,7 @@ def automl_embed(db: Database, **arguments: Any) -> int:
 
 
 def automl_evaluate(db: Database, **arguments: Any) -> list[Row]:
-    """Without `log_loss`, which nearly always repeats `loss`."""
+    """Return the measures except `log_loss`, which nearly always repeats `loss`."""
     return [row for row in measures(db, **arguments) if not row["metric"].endswith("log_loss")]
 
 
@@ -64,7 +64,8 @@ def measures(
     if given["class"] is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
     model = models.model_table(db, model_table)
-    blob, source = models.read_model(db, model, mst_key), Relation.named(db, source_table)
+    blob = models.read_model(db, model, mst_key)
+    source = Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         request = _evaluation(db, model_table, opened, given)
@@ -115,9 +116,10 @@ def send_rows(
     if scored and task_named(opened.task).predicts_targets:
         targets = tuple(
             replace(t, kind="text" if t.name in opened.classes else "number")
-            if t.kind != "array" else t
+            if t.kind != "array"
+            else t
             for t in trained.targets
-        )  # fmt: skip
+        )
         layout = replace(layout, targets=targets)
     if scored and trained.weight and source.has(trained.weight.name):
         layout = replace(layout, weight=trained.weight)
@@ -166,7 +168,7 @@ def write_predictions(
     notices: list[Notice] = []
     counts = []
 
-    def chunks() -> Iterator[feeding.Texts]:
+    def chunks() -> Iterator[list[str]]:
         chunk = connection.call(NextPredictions())
         while chunk.count:
             connection.send(NextPredictions())  # the service formats the next while this is written
@@ -175,7 +177,6 @@ def write_predictions(
             chunk = connection.receive(NextPredictions)
         notices.extend(chunk.notices)
 
-    feeding.create(db, output.draft, columns, chunks())
-    output.finish()
+    output.write(columns, chunks())
     db.notify(*notices)
     return sum(counts)

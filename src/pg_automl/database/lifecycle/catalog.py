@@ -18,16 +18,29 @@ from pg_automl.common import checksum
 from pg_automl.common.jobs import JOBS
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import fits
+from pg_automl.database.names import remembered_table
 from pg_automl.database.relation import inert
 from pg_automl.hyperparameters.metrics import spelt
 from pg_automl.migrations.card import migrate_card
 from pg_automl.migrations.tasks import task_of_summary
 
 COLUMNS = (
-    "model_table", "owner", "source_table", "task", "target", "family", "objective", "score",
-    "state", "created", "seconds", "bytes", "published_from",
-)  # fmt: skip
+    "model_table",
+    "owner",
+    "source_table",
+    "task",
+    "target",
+    "family",
+    "objective",
+    "score",
+    "state",
+    "created",
+    "seconds",
+    "bytes",
+    "published_from",
+)
 _LONGEST_HEADER = 16 << 20
+"""A damaged blob may claim any length, and a list must not fetch that much."""
 _TYPED_COLUMNS = """(
     SELECT pg_catalog.json_object_agg(a.attname, t.typname)::pg_catalog.text
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid
@@ -62,6 +75,11 @@ ORDER BY n.nspname DESC, m.relname DESC
 Tables are read in the order in which a replacement locks them, so that the two cannot deadlock:
 a draft before the fit that it replaces; and the model, then `_info`, then `_summary`.
 """
+_SHORTEST_NAME = """
+SELECT c.oid::pg_catalog.regclass::pg_catalog.text
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1 AND c.relname = $2
+"""
 _PUBLISHED = {
     "published_from": "text",
     "published_at": "timestamptz",
@@ -86,10 +104,16 @@ _DAMAGED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, 
 def models(db: Database) -> list[Row]:
     """Rows of `COLUMNS`, as JSON values. What the caller may not read is None."""
     barred = {_place(job) for job in db.query(JOBS) if job["obstacle"]}
-    return [
-        _described(db, found) | ({"state": "failed"} if _place(found) in barred else {})
-        for found in db.query(_MODEL_TABLES)
-    ][::-1]
+    rows = []
+    for found in db.query(_MODEL_TABLES):
+        row = _described(db, found)
+        if _place(found) in barred:
+            row["state"] = "failed"
+        source = remembered_table(db, row["source_table"], found["nspname"])
+        if source:
+            row["source_table"] = db.value(_SHORTEST_NAME, source.schema, source.name)
+        rows.append(row)
+    return rows[::-1]
 
 
 def _place(found: Row) -> tuple[str, str]:
@@ -163,7 +187,7 @@ def _seconds(summary: Row) -> float | None:
 
 
 def _instant(text: str) -> datetime.datetime:
-    """To the second. Python 3.10 reads a fraction only if it has three or six digits."""
+    """Read a time to the second. Python 3.10 takes only three or six digits of a fraction."""
     instant = datetime.datetime.fromisoformat(re.sub(r"\.\d+", "", text))
     if abs(instant.utcoffset() or datetime.timedelta()) > datetime.timedelta(hours=15):
         raise ValueError("PostgreSQL has no such zone")
@@ -171,7 +195,7 @@ def _instant(text: str) -> datetime.datetime:
 
 
 def _of_weights(db: Database, table: Table, which: str) -> Row:
-    """Only the blob's header is fetched."""
+    """Describe a model from its blob, of which only the header is fetched."""
 
     def start(length: int) -> Row:
         return fits.read_if_there(
@@ -196,6 +220,6 @@ def _of_weights(db: Database, table: Table, which: str) -> Row:
 
 
 def _listed(names: list[Any]) -> str | None:
-    """Without what no text column could hold."""
+    """Join the names, without what no text column could hold."""
     text = ", ".join(dict.fromkeys(map(str, names))).replace("\0", " ")
     return text.encode(errors="replace").decode() or None

@@ -1,17 +1,19 @@
-"""`if_exists`: where a call's rows go when its output table is already there."""
+"""Write the output table of a call, and decide by `if_exists` where one is already there."""
 
 from __future__ import annotations
 
 import itertools
 import secrets
+from collections.abc import Iterable, Sequence
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, choose
 from pg_automl.common.layout import Layout
 from pg_automl.database.dependencies import tables_read, training_tables
-from pg_automl.database.interface import Database, Table
+from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import locate, output_table, remembered_table, require_new
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import refilling
+from pg_automl.protocol.predicting import OutputColumn
 
 _MODES = ("error", "replace", "append")
 _COMMENT = "pg_automl: predictions"
@@ -29,21 +31,21 @@ WHERE attrelid = $1::pg_catalog.oid AND (atthasdef OR attidentity IN ('a', 'd'))
 
 
 class Destination:
-    """The output table of one call. Call `check`, create the table `draft`, and call `finish`."""
+    """The output table of one call. Call `check`, and then `write`."""
 
     def __init__(self, db: Database, name: str | None, if_exists: str | None) -> None:
         self._db = db
         self._mode = choose("if_exists", "error" if if_exists is None else if_exists, _MODES)
-        self.draft = output_table(db, name)
+        self._draft = output_table(db, name)
         self._existing: Relation | None = None
         self._is_read = False
         """The source reads it, as a view of the rows that have no prediction yet does."""
-        found = None if self._mode == "error" else locate(db, self.draft)
+        found = None if self._mode == "error" else locate(db, self._draft)
         if found is None:
-            require_new(db, [self.draft])
+            require_new(db, [self._draft])
         else:
             self._existing = Relation(db, found)
-            self.draft = Table("pg_temp", f"automl_{secrets.token_hex(8)}")
+            self._draft = Table("pg_temp", f"automl_{secrets.token_hex(8)}")
 
     def check(self, model: Relation, trained: Layout, *sources: Relation | None) -> None:
         """Refuse an output that holds what this call, or the model's training, reads."""
@@ -73,16 +75,24 @@ class Destination:
             message = f'the model was trained on "{name}", so it cannot be the output'
             raise InvalidParameter(message, _OTHER_TABLE)
 
-    def finish(self) -> None:
+    def write(self, columns: Sequence[OutputColumn], chunks: Iterable[list[str]]) -> None:
+        """Write chunks that hold a text for each column. The columns' types must be our own SQL.
+
+        `CREATE TABLE AS` takes about half the time of `INSERT`. It is one statement, so it reads
+        every chunk from one query, the database's `feed`.
+        """
+        values = ", ".join(map(_values, range(1, len(columns) + 1), columns))
+        with self._db.feed(chunks) as feed:
+            self._db.create_as(self._draft, f"SELECT {values} FROM ({feed}) chunk")
         if self._existing is None:
-            self._db.comment(self.draft, _COMMENT)
+            self._db.comment(self._draft, _COMMENT)
             return
-        new = Relation(self._db, self.draft)
+        new = Relation(self._db, self._draft)
         if self._mode == "replace":
             self._replace(self._existing, new)
         else:
             self._append(self._existing, new)
-        self._db.query(f"DROP TABLE {self.draft}")
+        self._db.query(f"DROP TABLE {self._draft}")
 
     def _replace(self, existing: Relation, new: Relation) -> None:
         db = self._db
@@ -138,3 +148,14 @@ class Destination:
         """Leave out those that the user added with a default, such as the time of scoring."""
         defaulted = {row["attname"] for row in self._db.query(_WITH_DEFAULTS, existing.oid)}
         return [name for name in existing.attributes if new.has(name) or name not in defaulted]
+
+
+def _values(number: int, column: OutputColumn) -> str:
+    """Return SQL for the values of one column of a chunk."""
+    text = f"chunk.texts[{number}]"
+    split = (
+        f"pg_catalog.string_to_array({text}, E'\\n')"
+        if column.lines
+        else f"{text}::pg_catalog.{'int8' if column.whole else 'text'}[]"
+    )
+    return f"pg_catalog.unnest({split})::{column.type} AS {quote(column.name)}"
