@@ -65,7 +65,7 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
         (CORRUPT, "INSERT INTO m_summary TABLE m_summary"),
         (CORRUPT, edit("summary", "bookkeeping", "progress,seconds", "soon")),
         (CORRUPT, edit("summary", "plan", "seed", "one")),
-        (CORRUPT, edit("summary", "plan", "lanes", 0)),
+        (CORRUPT, edit("summary", "plan", "parallelism", 0)),
         (CORRUPT, edit("summary", "plan", "space,arms", [])),
         (CORRUPT, edit("summary", "plan", "architectures", [])),
         (INVALID, edit("summary", "plan", "method", "os.system")),

@@ -19,11 +19,6 @@ from pg_automl.common.errors import Corrupt, shown
 T = TypeVar("T")
 
 
-def stored_as(name: str) -> dict[str, str]:
-    """The `metadata` of a field that earlier releases stored under another name."""
-    return {"stored_as": name}
-
-
 def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
     """`value` with its dataclasses as dicts and its tuples as lists.
 
@@ -39,7 +34,7 @@ def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
         buffers.append(value)
         return len(buffers) - 1
     kind: Any = type(value)
-    return {key: dump(getattr(value, name), buffers) for name, key, _ in _fields(kind)}
+    return {name: dump(getattr(value, name), buffers) for name, _ in _fields(kind)}
 
 
 def load(kind: type[T], value: Any, buffers: Sequence[bytes] = ()) -> T:
@@ -56,13 +51,10 @@ def parse(what: str, text: Any) -> Any:
 
 
 @functools.cache
-def _fields(kind: Any) -> list[tuple[str, str, Any]]:
-    """Return each field's name, its key in JSON, and its type."""
+def _fields(kind: Any) -> list[tuple[str, Any]]:
+    """Return each field's name and type."""
     hints = typing.get_type_hints(kind)
-    return [
-        (field.name, field.metadata.get("stored_as", field.name), hints[field.name])
-        for field in dataclasses.fields(kind)
-    ]
+    return [(field.name, hints[field.name]) for field in dataclasses.fields(kind)]
 
 
 @functools.cache
@@ -90,9 +82,9 @@ def _load(kind: Any, value: Any, where: str, buffers: Sequence[bytes]) -> Any:
         return {key: _load(arguments[1], item, where, buffers) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         fields = {
-            name: _load(field_type, value[key], f"{where}.{key}", buffers)
-            for name, key, field_type in _fields(kind)
-            if key in value
+            name: _load(field_type, value[name], f"{where}.{name}", buffers)
+            for name, field_type in _fields(kind)
+            if name in value
         }
         try:
             return kind(**fields)

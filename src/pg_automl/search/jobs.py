@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pg_automl.common.serial import stored_as
 from pg_automl.hyperparameters.config import Config
 
 Outcome = Literal["stopped", "diverged", "failed"]
@@ -18,7 +17,7 @@ class Position:
 
     clock: int = 0
     """The search's iteration counter, after the last iteration that the run completed."""
-    phase: int = field(default=0, metadata=stored_as("visit"))
+    phase: int = 0
     step: int = 0
 
 

@@ -20,7 +20,7 @@ class Ledger:
 
     @property
     def next_key(self) -> int:
-        return max(self.trials, default=0) + 1
+        return max(self.trials, default=self.plan.first_key - 1) + 1
 
     def of_kind(self, kind: TrialKind) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.kind == kind]

@@ -11,8 +11,10 @@ from pg_automl.common.formats import FORMAT_VERSION, check_format
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
+from pg_automl.migrations.plan import migrate_plan
 
 PORTFOLIO_ITERATIONS = 9
+"""For each configuration of a portfolio. The families size their iterations to suit it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Plan:
     keep_models: int | None = None
     max_seconds: float | None = None
     use_gpus: bool | None = None
-    parallelism: int = field(default=1, metadata=serial.stored_as("lanes"))
+    parallelism: int = 1
     """Cohorts are cut to keep this many segments busy, however many there are later."""
     cohort_bytes: int = 1 << 28
     """The most memory that one cohort's weights and optimizer state may take."""
@@ -46,6 +48,8 @@ class Plan:
     """Families that are not refitted: the average of their folds' models is the better model."""
     forward: bool = False
     """Its latest rows are held out, and each run learns only from the rows before its own."""
+    first_key: int = 1
+    """Of its trials. Any with a lower key are left from before the search was restarted."""
 
     def architecture(self, config: Config) -> Architecture:
         """The family and all the model parameters that `config` stands for."""
@@ -58,6 +62,7 @@ class Plan:
     def load(stored: Any) -> Plan:
         if isinstance(stored, dict):
             check_format("search", stored.get("format_version"))
+            migrate_plan(stored, stored["format_version"])
         return serial.load(Plan, stored)
 
 

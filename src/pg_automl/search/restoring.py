@@ -11,6 +11,7 @@ from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
 from pg_automl.hyperparameters.grids import check_space_size
 from pg_automl.hyperparameters.space import Dimension
+from pg_automl.migrations.plan import migrate_trial
 from pg_automl.search.ledger import Ledger
 from pg_automl.search.plan import Plan
 from pg_automl.search.policies import policy_type
@@ -23,7 +24,7 @@ def restore_plan(stored: Any) -> Plan:
     plan = Plan.load(stored)
     arms = plan.space.arms
     check_space_size(arms)
-    counts = (plan.parallelism, plan.cohort_bytes, plan.keep_models, plan.frequency)
+    counts = (plan.parallelism, plan.cohort_bytes, plan.keep_models, plan.frequency, plan.first_key)
     if any(count is not None and count < 1 for count in counts):
         raise Corrupt("the plan of this search has a count below 1")
     searched = bool(arms) or plan.method == "fixed"
@@ -35,7 +36,11 @@ def restore_plan(stored: Any) -> Plan:
 
 
 def restore_ledger(plan: Plan, records: Iterable[Any]) -> Ledger:
-    ledger = Ledger(plan, (serial.load(Trial, record) for record in records))
+    trials = []
+    for record in records:
+        migrate_trial(record, plan.format_version)
+        trials.append(serial.load(Trial, record))
+    ledger = Ledger(plan, trials)
     for trial in ledger.trials.values():
         trial.config.settings()
         plan.architecture(trial.config)
@@ -47,7 +52,8 @@ def restore_ledger(plan: Plan, records: Iterable[Any]) -> Ledger:
 def _drawable(dimension: Dimension) -> bool:
     if dimension.scale is None:
         return bool(dimension.choices)
-    low, high = dimension.low, dimension.high
+    low = dimension.low
+    high = dimension.high
     if dimension.whole and high - low > 2**32:
         return False
     return (
@@ -56,7 +62,8 @@ def _drawable(dimension: Dimension) -> bool:
 
 
 def _has_its_runs(plan: Plan, trial: Trial) -> bool:
-    folds, replicas = plan.search.get("folds", 1), plan.search.get("replicas", 1)
+    folds = plan.search.get("folds", 1)
+    replicas = plan.search.get("replicas", 1)
     splits: dict[str, list[Any]] = {"trial": [*range(folds)], "refit": [None], "ensemble": []}
     return [run.split for run in trial.runs] == splits[trial.kind] * replicas
 

@@ -6,7 +6,6 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pg_automl.common.serial import stored_as
 from pg_automl.hyperparameters.config import Config
 from pg_automl.search.jobs import Evaluation, Job, RunState
 
@@ -27,9 +26,9 @@ class Run:
 class Trial:
     key: int
     config: Config
-    created: int = field(metadata=stored_as("born"))
+    created: int
     """The clock when it began."""
-    max_iterations: int = field(metadata=stored_as("horizon"))
+    max_iterations: int
     sweep: int = 0
     s: int | None = None
     i: int | None = None
@@ -84,10 +83,20 @@ class Trial:
 
     def jobs(self, start: int) -> list[Job]:
         return [
-            Job(self.key, index, self.config, run.split, self.created, self.max_iterations, start,
-                self.until, run.state, self.initial)
+            Job(
+                self.key,
+                index,
+                self.config,
+                run.split,
+                self.created,
+                self.max_iterations,
+                start,
+                self.until,
+                run.state,
+                self.initial,
+            )
             for index, run in enumerate(self.runs)
-        ]  # fmt: skip
+        ]
 
 
 def mean_evaluation(evaluations: list[Evaluation]) -> Evaluation:

@@ -121,20 +121,35 @@ def test_views_keep_working(upgraded):
 
 
 @pytest.mark.parametrize("model", SEARCHES)
-def test_a_stopped_search_ends_as_it_would_have(upgraded, model):
+def test_a_stopped_search_keeps_its_trials_and_best_model_and_sweeps_again(upgraded, model):
     stopped = f"{model}_stopped"
+    trials = f"SELECT mst_key, params, iterations, score FROM {stopped}_info ORDER BY 1"
+    best = f"SELECT mst_key, md5(model_weights) FROM {stopped} WHERE is_best"
+    before = rows(upgraded, trials)
+    (old_best,) = rows(upgraded, best)
+    score = f"SELECT score FROM {stopped}_info WHERE is_best"
+    old_score = value(upgraded, score)
     assert state(upgraded, stopped) == "stopped"
+
+    run(upgraded, stopped, max_seconds=0)
+    assert value(upgraded, score) <= old_score
+
     run(upgraded, stopped)
-    # Format 1 holds these signals as float32 near 1,000, so their training follows the processor's
-    # rounding: scores differ by 5% between two processors.
-    tolerance = 0.15 if model == "pooled" else 1e-3
-    trials = "SELECT params, status, iterations, score FROM {}_info"
-    trials += " WHERE kind = 'trial' ORDER BY mst_key"
-    assert rows(upgraded, trials.format(stopped)) == [
-        (*row[:-1], pytest.approx(row.score, rel=tolerance))
-        for row in rows(upgraded, trials.format(model))
-    ]
+    assert rows(upgraded, trials)[: len(before)] == before
+    assert old_best in rows(upgraded, f"SELECT mst_key, md5(model_weights) FROM {stopped}")
+    (winner,) = rows(upgraded, f"SELECT * FROM {stopped}_info WHERE is_best")
+    assert rows(upgraded, best)[0].mst_key == winner.mst_key > before[-1].mst_key
+    assert value(upgraded, f"SELECT sum(weight) FROM {stopped}_info") == pytest.approx(1)
+    assert not rows(upgraded, f"SELECT FROM {stopped}_info WHERE status IN ('pending', 'running')")
+    searched = "SELECT params FROM {}_info WHERE kind = 'trial' AND mst_key > %s ORDER BY mst_key"
+    whole_search = rows(upgraded, searched.format(model), 0)
+    assert rows(upgraded, searched.format(stopped), before[-1].mst_key) == whole_search
     assert value(upgraded, f"SELECT automl_predict('{stopped}', 'samples', '{stopped}_now')") == 48
+
+
+def test_the_trials_of_an_earlier_search_can_be_ranked(upgraded):
+    shares = rows(upgraded, "SELECT * FROM automl_importance('classes')")
+    assert sum(row.importance for row in shares) == pytest.approx(1)
 
 
 def test_a_madlib_model_and_its_packed_table(upgraded):

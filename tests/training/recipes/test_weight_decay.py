@@ -44,13 +44,6 @@ def test_a_keras_model_shrinks_its_weights_whatever_the_optimizer(rig, name):
     torch.testing.assert_close(change, -LR * DECAY * before)
 
 
-def test_a_search_of_the_first_release_keeps_its_decay_in_the_gradient(rig):
-    rig.plan = replace(rig.plan, format_version=1)
-    change, _ = shrinkage(rig, "Adam")
-    # Adam's first step is the rate times the sign of the gradient, which the decay may flip.
-    assert set(change.abs().round(decimals=3).flatten().mul(1000).round().tolist()) <= {0, 200}
-
-
 @pytest.mark.parametrize(
     ("name", "arguments"), [("RMSprop", {}), ("NAdam", {"decoupled_weight_decay": True})]
 )

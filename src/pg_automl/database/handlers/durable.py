@@ -13,6 +13,7 @@ from pg_automl.common.errors import (
     NotPermitted,
     WrongState,
 )
+from pg_automl.common.formats import FORMAT_VERSION
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS
 from pg_automl.database.interface import Database
@@ -79,6 +80,13 @@ def search(
     model = outputs.model
     bookkeeping = outputs.bookkeeping
     started = time.monotonic()
+    if ledger.plan.format_version < FORMAT_VERSION:
+        ledger = outputs.restart(ledger)
+        if ledger.plan.first_key > 1:
+            db.notify(
+                f'"{model.name}" was begun by an earlier release, which prepared its rows in '
+                "another way; it keeps its trials and its best model, and starts a new sweep"
+            )
     earlier = serial.load(_Progress, bookkeeping.get("progress", {})).seconds
     with db.connect() as connection:
         announce(db, connection, replacing.final_name(model, bookkeeping))

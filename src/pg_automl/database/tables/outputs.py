@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pg_automl.common import serial
 from pg_automl.common.errors import Corrupt
+from pg_automl.common.formats import FORMAT_VERSION
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.names import display
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import definitions
-from pg_automl.database.tables.writer import TableWriter, targets_with_classes
+from pg_automl.database.tables.writer import TableWriter, features_and_classes, targets_with_classes
+from pg_automl.hyperparameters.metrics import direction
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.search.ledger import Ledger
@@ -56,6 +58,17 @@ def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:
     return models
 
 
+@dataclass(frozen=True)
+class _Incumbent:
+    """The best model from before a restart.
+
+    It stays the best until a new one scores as well, or until the search finishes.
+    """
+
+    key: int
+    score: float
+
+
 class Outputs:
     def __init__(self, db: Database, model: Table, selection: Table) -> None:
         self._db = db
@@ -70,6 +83,7 @@ class Outputs:
         self._shares: dict[int, float] = {}
         self._stored: dict[int, Assemble] = {}
         """What makes each model that is in the model table."""
+        self._facts: Prepared | None = None
 
     def create(self, plan: Plan, facts: Prepared, arguments: Row, suffixes: list[str]) -> None:
         db = self._db
@@ -116,7 +130,7 @@ class Outputs:
         plan = restore_plan(serial.parse("the plan", found[0]["plan"]))
         bookkeeping = serial.parse("bookkeeping", found[0]["bookkeeping"])
         outputs = Outputs(db, model, selection_table(model, bookkeeping))
-        records = db.query(f"SELECT ledger FROM {outputs.info}")
+        records = db.query(f"SELECT ledger FROM {outputs.info} WHERE mst_key >= $1", plan.first_key)
         ledger = restore_ledger(plan, (serial.parse("a trial", r["ledger"]) for r in records))
         outputs.bookkeeping = bookkeeping
         winner = ledger.winner()
@@ -125,7 +139,34 @@ class Outputs:
         outputs._stored = _kept_models(ledger, found[0]["state"])
         return outputs, ledger, found[0]["state"]
 
+    def restart(self, ledger: Ledger) -> Ledger:
+        """Return an empty ledger for the same plan, in the current format.
+
+        The trials so far keep their rows, unless none has begun, and their stored models.
+        """
+        db = self._db
+        first_key = ledger.next_key
+        if all(trial.status == "pending" for trial in ledger.trials.values()):
+            first_key = ledger.plan.first_key
+        for table in (self.selection, self.info):
+            db.query(f"DELETE FROM {table} WHERE mst_key >= $1", first_key)
+        db.query(f"UPDATE {self.info} SET status = 'pruned' WHERE status IN ('pending', 'running')")
+        winner = ledger.winner()
+        score = winner and ledger.score(winner)
+        if winner and isinstance(score, float):
+            self.bookkeeping["incumbent"] = serial.dump(_Incumbent(winner.key, score))
+        self.bookkeeping["progress"] = {}
+        self.bookkeeping["abandoned"] = False
+        self._best = None
+        self._shares = {}
+        self._stored = {}
+        plan = replace(ledger.plan, format_version=FORMAT_VERSION, first_key=first_key)
+        values = {"plan": serial.dump(plan), "format_version": FORMAT_VERSION}
+        db.update(self.summary, values | {"bookkeeping": self.bookkeeping})
+        return Ledger(plan)
+
     def place(self, facts: Prepared) -> None:
+        self._facts = facts
         values = {"segments": len(facts.devices), "devices": facts.devices}
         self._db.update(self.summary, values | {"placement": facts.placement})
 
@@ -133,9 +174,12 @@ class Outputs:
         """Bring the tables up to date with the ledger."""
         winner = ledger.winner()
         best = winner.key if winner else None
+        incumbent = self._incumbent(ledger, state)
+        if incumbent:
+            best = incumbent.key
         if best != self._best:
             ledger.changed |= {key for key in (best, self._best) if key is not None}
-        shares = ledger.shares()
+        shares = {} if incumbent else ledger.shares()
         ledger.changed |= {key for key, _ in shares.items() ^ self._shares.items()}
         self._best = best
         self._shares = shares
@@ -147,8 +191,31 @@ class Outputs:
         values = {"state": state, "best_mst_key": best, "end_training_time": ended}
         self._db.update(self.summary, values | {"bookkeeping": self.bookkeeping})
 
+    def _incumbent(self, ledger: Ledger, state: State) -> _Incumbent | None:
+        """Return the incumbent if there is one and it still stands. Retire one that does not."""
+        if "incumbent" not in self.bookkeeping:
+            return None
+        incumbent = serial.load(_Incumbent, self.bookkeeping["incumbent"])
+        winner = ledger.winner()
+        score = ledger.score(winner) if winner else None
+        if score is None or self._facts is None:
+            return incumbent
+        if state != "finished" and direction(ledger.plan.objective) * (score - incumbent.score) > 0:
+            return incumbent
+        del self.bookkeeping["incumbent"]
+        retired = "is_best = false, weight = CASE WHEN weight IS NOT NULL THEN 0 END"
+        self._db.query(
+            f"UPDATE {self.info} SET {retired} WHERE mst_key < $1", ledger.plan.first_key
+        )
+        summary = Relation(self._db, self.summary)
+        values = features_and_classes(ledger.plan, self._facts)
+        self._db.update(self.summary, {n: value for n, value in values.items() if summary.has(n)})
+        self._best = None
+        self._shares = {}
+        return None
+
     def _save_trials(self, ledger: Ledger) -> None:
-        changed = sorted(ledger.changed)
+        changed = sorted(key for key in ledger.changed if key >= ledger.plan.first_key)
         self._db.query(f"DELETE FROM {self.info} WHERE mst_key = ANY ($1::int4[])", changed)
         trials = [ledger.trials[key] for key in changed if key in ledger.trials]
         rows = [

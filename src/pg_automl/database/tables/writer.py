@@ -74,15 +74,12 @@ class TableWriter:
         """`values` add to, or overrule, those that every fit has."""
         layout = plan.layout
         db = self._db
-        channels = layout.readings.channels if layout.readings else ()
         common = {
             "model": display(db, self.model),
             "model_info": display(db, self.model.sibling("_info")),
             "dependent_varname": [target.name for target in layout.targets],
-            "independent_varname": [*prepared.features, *(channel.name for channel in channels)],
             "dependent_vartype": [target.type for target in layout.targets],
-            "num_classes": [len(labels) for labels in prepared.labels.values()] or None,
-            **{class_values_column(name): labels for name, labels in prepared.labels.items()},
+            **features_and_classes(plan, prepared),
             "normalizing_const": layout.divisor or 1,
             "random_state": str(plan.seed),
             "placement": prepared.placement,
@@ -93,6 +90,16 @@ class TableWriter:
 
     def update_summary(self, values: Row) -> None:
         self._db.update(self.model.sibling("_summary"), values)
+
+
+def features_and_classes(plan: Plan, prepared: Prepared) -> Row:
+    """Return the columns of a summary that follow from how the rows were prepared."""
+    channels = plan.layout.readings.channels if plan.layout.readings else ()
+    return {
+        "independent_varname": [*prepared.features, *(channel.name for channel in channels)],
+        "num_classes": [len(labels) for labels in prepared.labels.values()] or None,
+        **{class_values_column(name): labels for name, labels in prepared.labels.items()},
+    }
 
 
 def targets_with_classes(plan: Plan, prepared: Prepared) -> list[Column]:

@@ -40,7 +40,7 @@ class Asha(Policy):
         super().__init__(plan)
         self._eta, self._count = self.search["eta"], self.search["num_configs"]
         self._stops = _stops(self.search["R"], self._eta)
-        self._first = sum(map(len, plan.portfolio))
+        self._portfolio_size = sum(map(len, plan.portfolio))
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,12 +62,13 @@ class Asha(Policy):
             itertools.pairwise([0, *self._stops]),
         )
         work = sum(max(count // self._eta**i, 1) * (b - a) for i, (a, b) in enumerate(lengths))
-        return SearchSize(None, PORTFOLIO_ITERATIONS * self._first + sweeps * work)
+        return SearchSize(None, PORTFOLIO_ITERATIONS * self._portfolio_size + sweeps * work)
 
     def explore(self, ledger: Ledger) -> Step | None:
         if step := portfolio.next_step(ledger):
             return step
-        trials = [trial for trial in ledger.of_kind("trial") if trial.key > self._first]
+        first_key = self.plan.first_key + self._portfolio_size
+        trials = [trial for trial in ledger.of_kind("trial") if trial.key >= first_key]
         sweep, wanted = self._to_draw(ledger, trials)
         due = [(t, t.i or 0) for t in trials if t.open and (t.waiting or not t.until)]
         for number in sorted({trial.sweep for trial in trials if trial.open}):

@@ -9,13 +9,12 @@ from pg_automl.search.trial import Trial
 
 
 def next_step(ledger: Ledger) -> Step | None:
-    """None once all of it has been trained. Its trials have the first keys, and no bracket."""
+    """Return None once it is all trained. Its trials have the first keys, and no bracket."""
     configs = [config for group in ledger.plan.portfolio for config in group]
-    if ledger.next_key <= len(configs):
-        return AddTrial(
-            Trial(ledger.next_key, configs[ledger.next_key - 1], 0, PORTFOLIO_ITERATIONS)
-        )
-    first = 1
+    first = ledger.plan.first_key
+    added = ledger.next_key - first
+    if added < len(configs):
+        return AddTrial(Trial(ledger.next_key, configs[added], 0, PORTFOLIO_ITERATIONS))
     for index, group in enumerate(ledger.plan.portfolio):
         trials = [t for t in ledger.of_kind("trial") if first <= t.key < first + len(group)]
         first += len(group)
@@ -23,6 +22,7 @@ def next_step(ledger: Ledger) -> Step | None:
         step = Round(entrants, 0, PORTFOLIO_ITERATIONS, index, name="portfolio round")
         if step.outstanding:
             return step
-        if finished := [trial for trial in trials if trial.open]:
+        finished = [trial for trial in trials if trial.open]
+        if finished:
             return Close(finished, "completed")
     return None
