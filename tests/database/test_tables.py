@@ -137,7 +137,7 @@ def test_groups_are_held_out_whole(db):
         " id / 10 % 2 = 0 AS y FROM generate_series(0, 399) id"
     )
     arguments = {"features": "badge", "objective": "accuracy", "automl_params": LONG_ENOUGH}
-    assert fit(db, out="leaky", **arguments).score == 1
+    assert fit(db, out="leaky", group_col="", **arguments).score == 1
     assert fit(db, out="honest", group_col="person", **arguments).score == 0.5
 
 

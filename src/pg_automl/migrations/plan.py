@@ -11,11 +11,18 @@ from typing import Any
 
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.formats import FORMAT_VERSION
+from pg_automl.migrations.column_types import name_time_types
 
 
 def migrate_plan(plan: dict[str, Any], version: int) -> None:
     """Rewrite a plan of the format `version` in place."""
-    _apply((_name_parallelism, _refit_on_latest_rows), plan, version, "the plan of this search")
+    steps = (name_time_types, _name_parallelism, _refit_on_latest_rows)
+    _apply(steps, plan, version, "the plan of this search")
+
+
+def migrate_snapshot(header: dict[str, Any], version: int) -> None:
+    """Rewrite the first header of a search's packed rows in place."""
+    _apply((name_time_types,), header, version, "the header of this packed snapshot")
 
 
 def migrate_trial(trial: dict[str, Any], version: int) -> None:
@@ -23,21 +30,23 @@ def migrate_trial(trial: dict[str, Any], version: int) -> None:
     _apply((_name_clocks,), trial, version, "the record of a trial")
 
 
-def _apply(steps: tuple[Callable[[Any], None], ...], stored: Any, version: int, what: str) -> None:
+def _apply(
+    steps: tuple[Callable[[Any, int], None], ...], stored: Any, version: int, what: str
+) -> None:
     if version >= FORMAT_VERSION:
         return
     try:
         for step in steps:
-            step(stored)
+            step(stored, version)
     except (AttributeError, KeyError, TypeError) as error:
         raise Corrupt(f"{what} is damaged", detail=repr(error)[:200]) from None
 
 
-def _name_parallelism(plan: dict[str, Any]) -> None:
+def _name_parallelism(plan: dict[str, Any], version: int) -> None:
     _rename(plan, "lanes", "parallelism")
 
 
-def _refit_on_latest_rows(plan: dict[str, Any]) -> None:
+def _refit_on_latest_rows(plan: dict[str, Any], version: int) -> None:
     """Format 2 held out the latest rows of a table or a stream, and often never learnt them."""
     layout = plan["layout"]
     how = plan.get("preparation", {})
@@ -49,7 +58,7 @@ def _refit_on_latest_rows(plan: dict[str, Any]) -> None:
         plan["search"]["refit"] = True
 
 
-def _name_clocks(trial: dict[str, Any]) -> None:
+def _name_clocks(trial: dict[str, Any], version: int) -> None:
     _rename(trial, "born", "created")
     _rename(trial, "horizon", "max_iterations")
     for run in trial["runs"]:

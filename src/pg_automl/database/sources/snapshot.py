@@ -14,6 +14,7 @@ from pg_automl.common.layout import Encoding, Layout, Part, Preparation
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.packing import Source
+from pg_automl.migrations.plan import migrate_snapshot
 from pg_automl.migrations.tables import migrate_chunk
 from pg_automl.protocol import wire
 from pg_automl.protocol.transfer import Chunk
@@ -62,6 +63,7 @@ class Snapshot:
         header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
         check_format("packed snapshot", header.get("format_version"))
         self._version: int = header["format_version"]
+        migrate_snapshot(header, self._version)
         self.layout = serial.load(Layout, header.get("layout"))
         self.preparation = serial.load(Preparation, header.get("preparation"))
 
