@@ -122,7 +122,7 @@ class Assemble(Request[bytes]):
     whole: bool = True
     """It has the weights of any pretrained networks. A table keeps those once, in the winner."""
     searched: tuple[RunWeights, ...] = ()
-    """The same with each refit's parent in its place. With them, a profile is stored too."""
+    """The same with each refit's parent in its place. With them, its errors are stored too."""
     effort: int = 0
     """The iterations of all the search's runs. With it, the features' importance is measured."""
 

@@ -15,7 +15,7 @@ from pg_automl.hyperparameters.metrics import direction, is_row_function
 from pg_automl.inference.model import Model
 from pg_automl.inference.pipeline import Pipeline
 from pg_automl.inference.understanding.features import FeatureMap, batch_rows, rows_of
-from pg_automl.inference.understanding.samples import RowSample
+from pg_automl.inference.understanding.samples import SampledRows
 from pg_automl.inference.understanding.shuffling import losses_when_shuffled
 from pg_automl.models import blobs
 from pg_automl.service.cluster.proxy import Task
@@ -37,7 +37,7 @@ def rows_that_fit(encoder: Encoder) -> int:
     return _SAMPLE_VALUES // max(encoder.schema.row_values, 1)
 
 
-def store_rows(session: Session, encoder: Encoder, sample: RowSample) -> str:
+def store_rows(session: Session, encoder: Encoder, sample: SampledRows) -> str:
     inputs = [part for part in sample.inputs(encoder) if part is not None]
     known = {name: torch.from_numpy(sample.records[name].copy()) for name in ("targets", "weight")}
     return session.store.write(blobs.pack({"inputs": inputs, **known}))

@@ -9,7 +9,7 @@ import pytest
 from pg_automl.data.encoder import Encoder, Input, Target
 from pg_automl.data.shards import record_type
 from pg_automl.inference.bounds import Bounds
-from pg_automl.service.fitting import widths
+from pg_automl.service.fitting import stand_in, widths
 
 ROWS = 2000
 NEW = 6000
@@ -57,7 +57,7 @@ def coverage(target, trained=ROWS, later=False, seed=0):
     profile = SimpleNamespace(
         intervals=intervals,
         forest=forest,
-        growth=widths.learn_growth(ENCODER, old, lambda: None),
+        growth=stand_in.learn_growth(ENCODER, old, False, lambda: None),
     )
     for part in filter(None, (profile.forest, profile.growth)):
         part.check(ENCODER)
@@ -122,3 +122,37 @@ def test_rows_beyond_the_last_date_are_held(level):
 
     assert coverage(target, later=True)[0].mean() > 0.85
     assert 0.875 < coverage(target)[0].mean() < 0.935
+
+
+def test_a_season_that_the_latest_rows_lack_gets_its_own_width():
+    """Only the calm later half is held out, as with `time_col`; the wild season comes again."""
+    random = np.random.default_rng(0)
+    records = np.zeros(ROWS, record_type(ENCODER))
+    records["place"] = np.arange(ROWS)
+    records["scalars"] = np.column_stack(
+        [random.random((ROWS, 3)), np.linspace(0, 300, ROWS) * DAY]
+    )
+    wild = records["place"] < ROWS // 4
+    predicted = np.where(wild, 200.0, 50.0)[:, None]
+    records["targets"] = predicted * (1 + random.normal(size=(ROWS, 1)) / 10)
+    errors = np.abs(records["targets"] - predicted)
+    trees = stand_in.trees_of_all_times(ENCODER, records)
+    held = slice(ROWS // 2, None)
+    learnt = widths.learn_intervals(ENCODER, records[held], predicted[held], errors[held], trees)
+    profile = SimpleNamespace(intervals=learnt[0], forest=learnt[1], growth=None)
+    bounds = Bounds(SimpleNamespace(encoder=ENCODER, profile_for=lambda _: profile))
+    covered = errors <= bounds.about(predicted, records, 0.9)[1] - predicted
+    assert 0.85 < covered[wild].mean() < 0.96 and 0.85 < covered[~wild].mean() < 0.95
+
+
+def test_growth_is_found_in_a_table_sorted_by_date_with_one_hold_out():
+    random = np.random.default_rng(0)
+    records = np.zeros(ROWS, record_type(ENCODER))
+    records["place"] = np.arange(ROWS)
+    records["fold"] = np.where(random.random(ROWS) < 0.2, 0, -1)
+    days = np.linspace(0, 300, ROWS)
+    records["scalars"][:, 3] = days * DAY
+    records["targets"][:, 0] = np.sin(days / 10) + random.normal(size=ROWS) / 5
+    growth = stand_in.learn_growth(ENCODER, records, False, lambda: None)
+    inside, beyond = growth.at(np.full((2, 4), [[200.0 * DAY], [330.0 * DAY]]))
+    assert inside == 1 and beyond > 3

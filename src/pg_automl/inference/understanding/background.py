@@ -29,7 +29,7 @@ from pg_automl.inference.understanding.features import (
     rows_of,
     spans,
 )
-from pg_automl.inference.understanding.samples import RowSample
+from pg_automl.inference.understanding.samples import SampledRows
 
 _MOST_GROUPS = 32
 """More would barely change an explanation."""
@@ -59,7 +59,7 @@ Typical = dict[str, Tensor]
 "spread", and (readings, channels) of "noise", which repeats."""
 
 
-def typical_values(encoder: Encoder, sample: RowSample) -> Typical:
+def typical_values(encoder: Encoder, sample: SampledRows) -> Typical:
     records = sample.records
     tables: dict[str, np.ndarray] = {}
     for field in FIELDS:
@@ -261,7 +261,7 @@ def _clipped(item: Input, values: np.ndarray) -> np.ndarray:
     return values.astype(np.float64).clip(low, high)
 
 
-def _noise(sample: RowSample, channels: int) -> np.ndarray:
+def _noise(sample: SampledRows, channels: int) -> np.ndarray:
     """Return the signals' mean spectrum with random phases, which hold no signal's course."""
     usual = int(np.median(sample.records["length"]))
     steps = max(min(usual, _NOISE_STEPS, _NOISE_VALUES // channels), 1)

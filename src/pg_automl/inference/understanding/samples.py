@@ -21,7 +21,7 @@ _BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class RowSample:
+class SampledRows:
     records: np.ndarray
     signals: list[tuple[Path, int]]
     """Where each record's readings begin: a file, and a count of readings."""
@@ -89,7 +89,7 @@ class ShardRows:
                 self._check()
                 yield records[index[start : start + step]]
 
-    def sample(self, most: int) -> RowSample:
+    def sample(self, most: int) -> SampledRows:
         """Draw the same rows every time."""
         counts = [len(self._mapped(shard)[1]) for shard in self._shards]
         drawn = np.random.default_rng(0).choice(sum(counts), min(most, sum(counts)), replace=False)
@@ -107,7 +107,7 @@ class ShardRows:
                     records["length"], records["start"] if self.encoder.stream else None
                 )
                 signals += [(self._folder / shard.signal_name, int(at)) for at in starts[index]]
-        return RowSample(np.concatenate(parts), signals)
+        return SampledRows(np.concatenate(parts), signals)
 
     def constant_guess(self) -> tuple[float, ...]:
         """Return each class's share of the rows, and each number's mean."""

@@ -1,6 +1,6 @@
 """How much wider one row's interval is than another's, by its features and by its date.
 
-`service/fitting/widths.py` learns both.
+`widths.py` and `stand_in.py` of `service/fitting/` learn them.
 """
 
 from __future__ import annotations
@@ -81,9 +81,16 @@ class ErrorForest(NamedTuple):
         """Return (rows, forests): the corrected mean of each forest's trees."""
         found = []
         for columns, ranges, leaves, knots, ratios in zip(*(t.numpy() for t in self), strict=True):
-            means = np.take_along_axis(leaves, leaf_of(features, columns, ranges), 1).mean(0)
+            means = mean_of_trees(features, columns, ranges, leaves)
             found.append(means * np.interp(means, knots, ratios))
         return np.column_stack(found)
+
+
+def mean_of_trees(
+    features: np.ndarray, columns: np.ndarray, ranges: np.ndarray, leaves: np.ndarray
+) -> np.ndarray:
+    """Return each row's mean leaf in one forest."""
+    return np.asarray(np.take_along_axis(leaves, leaf_of(features, columns, ranges), 1).mean(0))
 
 
 def leaf_of(features: np.ndarray, columns: np.ndarray, ranges: np.ndarray) -> np.ndarray:

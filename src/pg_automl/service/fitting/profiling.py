@@ -30,7 +30,7 @@ from pg_automl.inference.understanding.summaries import rows_to_sample, summaris
 from pg_automl.models import blobs
 from pg_automl.protocol.fitting import Assemble, RunWeights
 from pg_automl.service import feature_importance, inference
-from pg_automl.service.fitting import ensembles, totals, widths
+from pg_automl.service.fitting import ensembles, stand_in, totals, widths
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
 from pg_automl.tasks.workflow import HeldOutRows, Workflow
@@ -73,11 +73,13 @@ class _OfTrainingRows:
     """The part that all of a fit's models share."""
 
     profile: Profile
+    trees: widths.Trees | None = None
+    """What tells rows' widths apart, where the held-out rows are too alike to learn that."""
 
 
 @dataclass
-class EarlierFit:
-    """Of the model that a warm start continues."""
+class EarlierProfile:
+    """That of the model that a warm start continues."""
 
     profile: Profile | None
 
@@ -86,7 +88,7 @@ def drift_warnings(session: Session) -> list[Notice]:
     """Warn of rows unlike those of the earlier fit, or validation rows unlike the source's."""
     manifest = session.workload.manifest
     encoder = manifest.encoder
-    earlier = session.find(EarlierFit)
+    earlier = session.find(EarlierProfile)
     if encoder.derived:
         return []
     if earlier and earlier.profile:
@@ -103,7 +105,8 @@ def drift_warnings(session: Session) -> list[Notice]:
 
 def profiled_model(session: Session, request: Assemble) -> bytes:
     card, weights = ensembles.gather(session, request.runs, request.temperature)
-    profile = (session.find(_OfTrainingRows) or session.put(_describe_rows(session))).profile
+    shared = session.find(_OfTrainingRows) or session.put(_describe_rows(session, request))
+    profile = shared.profile
     found = _held_out(session, request)
     if request.effort and _has_numbers_to_bound(session):
         card, found = _balanced(session, card, weights, found)
@@ -167,7 +170,7 @@ def _has_numbers_to_bound(session: Session) -> bool:
     return not (encoder.schema.classifies or encoder.schema.embeds or encoder.derived)
 
 
-def _describe_rows(session: Session) -> _OfTrainingRows:
+def _describe_rows(session: Session, request: Assemble) -> _OfTrainingRows:
     """Describe the source table, held-out rows and all."""
     plan = session.get(Training).plan
     manifest = session.workload.manifest
@@ -182,11 +185,13 @@ def _describe_rows(session: Session) -> _OfTrainingRows:
         typical=typical_values(encoder, sample),
         source_rows=_rows(session, fold, shards=None).count(),
     )
-    held_out_later = plan.layout.time and not plan.layout.group
-    if _has_numbers_to_bound(session) and manifest.validates(0) and not held_out_later:
-        growth = widths.learn_growth(encoder, sample.records, session.check)
-        profile = replace(profile, growth=growth)
-    return _OfTrainingRows(profile)
+    calibrated = request.searched and manifest.validates(0) and _has_numbers_to_bound(session)
+    if not calibrated or encoder.stream:
+        return _OfTrainingRows(profile)
+    held_out_later = bool(plan.layout.time and not plan.layout.group)
+    growth = stand_in.learn_growth(encoder, sample.records, held_out_later, session.check)
+    trees = stand_in.trees_of_all_times(encoder, sample.records) if held_out_later else None
+    return _OfTrainingRows(replace(profile, growth=growth), trees)
 
 
 def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
@@ -196,7 +201,7 @@ def _by_split(runs: Sequence[RunWeights]) -> dict[int, list[RunWeights]]:
 
 def _held_out(session: Session, request: Assemble) -> HeldOutRows | None:
     """Blend the runs' predictions. No row is predicted by a run that saw it."""
-    if not session.workload.manifest.validates(0):
+    if not request.searched or not session.workload.manifest.validates(0):
         return None
     folds = []
     for runs in _by_split(request.searched).values():
@@ -232,7 +237,8 @@ def _with_errors(session: Session, profile: Profile, found: HeldOutRows) -> Prof
         errors = np.abs(actual - predicted)
         if profile.growth:  # a validation table may be later than the source
             errors /= profile.growth.at(records["scalars"])
-        intervals, forest = widths.learn_intervals(encoder, records, predicted, errors)
+        trees = session.get(_OfTrainingRows).trees
+        intervals, forest = widths.learn_intervals(encoder, records, predicted, errors, trees)
         profile = replace(profile, intervals=intervals, forest=forest)
     if layout.time or layout.validation:
         return profile

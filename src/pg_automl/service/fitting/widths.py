@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,15 +11,14 @@ from scipy.special import ndtri
 
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.preprocessor import Preprocessor
-from pg_automl.inference.understanding.features import spans
 from pg_automl.inference.understanding.intervals import Intervals
 from pg_automl.inference.understanding.widths import (
     DEPTH,
     SEPARATE_OUTPUTS,
     ErrorForest,
-    ErrorGrowth,
     error_features,
     leaf_of,
+    mean_of_trees,
 )
 
 _LEVEL = 0.9
@@ -31,7 +29,7 @@ _LEAF_ROWS = 12
 """A leaf's value must not be one row's error."""
 _LEAST_GAIN = 12.0
 """A split's gain is chi-squared where it means nothing, and passes this once in 2,000 tries."""
-_MOST_COLUMNS = 500
+MOST_COLUMNS = 500
 """Wider rows would slow the end of a fit, and their first columns are the plain ones."""
 _MOST_CATEGORIES = 20
 """Only so many of a column's commonest categories can have widths of their own."""
@@ -46,27 +44,8 @@ _LEAST_RATIO = 0.5
 _FEWEST_ROWS = 60
 """With fewer, hardly any split could pass."""
 
-_ORIGINS = (0.4, 0.55, 0.7)
-"""The shares of the rows, in time, that a trial of extrapolation learns from."""
-_HORIZONS = (0.15, 0.4, 0.7)
-"""The later rows are divided at these shares, by how much later they are. The first group is the
-smallest, since most predictions are for rows that are only a little later."""
-_FEWEST_DATED = 150
-"""With fewer rows, a horizon would have under ten errors to compare."""
-_MOST_DATES = 3
-_MOST_TARGETS = 2
-"""Each pair of a date and a target costs six small fits."""
-_LAST_TIME = 1e11
-"""In seconds, about the year 5000. A later date is a placeholder."""
-_END_ROWS = 10
-"""The end of the training rows is the mean of so many dates, and so is no row's own."""
-_SURE = 3.0
-"""Standard errors. The trials share rows, so this is about two of independent ones."""
-_ROUNDS = 50
-"""At this learning rate, boosting is then near its best."""
-
-_LIGHTGBM = {"num_threads": 1, "verbosity": -1, "deterministic": True, "force_col_wise": True}
-_ONE_TREE = _LIGHTGBM | {
+LIGHTGBM = {"num_threads": 1, "verbosity": -1, "deterministic": True, "force_col_wise": True}
+_ONE_TREE = LIGHTGBM | {
     "max_depth": DEPTH,
     "num_leaves": 2**DEPTH,
     "min_data_in_leaf": _LEAF_ROWS,
@@ -74,33 +53,63 @@ _ONE_TREE = _LIGHTGBM | {
     "max_bin": 63,
     "use_missing": False,
 }
-_STAND_IN = _LIGHTGBM | {"learning_rate": 0.15, "min_data_in_leaf": 10, "max_bin": 127}
+
+
+class Trees(NamedTuple):
+    """The first three tables of an `ErrorForest`."""
+
+    columns: np.ndarray
+    ranges: np.ndarray
+    leaves: np.ndarray
 
 
 def learn_intervals(
-    encoder: Encoder, records: np.ndarray, predicted: np.ndarray, errors: np.ndarray
+    encoder: Encoder,
+    records: np.ndarray,
+    predicted: np.ndarray,
+    errors: np.ndarray,
+    trees: Trees | None = None,
 ) -> tuple[Intervals, ErrorForest | None]:
-    """Learn from held-out rows' (rows, outputs) predictions and absolute errors.
+    """Calibrate on held-out rows' (rows, outputs) predictions and absolute errors.
 
-    Where no forest can tell the rows apart, a width goes by the prediction alone.
+    The `trees` are grown from those too, unless they are given. Where none can tell the rows apart,
+    a width goes by the prediction alone.
     """
     learnt = errors
     if errors.shape[1] > SEPARATE_OUTPUTS:
         known = np.ma.masked_invalid(errors)
         learnt = np.ma.filled((known / known.mean(0)).mean(1, keepdims=True), np.nan)
-    if np.isfinite(learnt).sum(0).min() >= _FEWEST_ROWS:
+    rows = np.isfinite(learnt).sum(0).min()
+    if rows < _FEWEST_ROWS:
+        grown = None
+    elif trees:
         features = error_features(encoder, Preprocessor(encoder), records, predicted)
-        parts = _parts(records)
-        categories = records["codes"].shape[1]
-        forests = [_forest(features, categories, parts, own) for own in learnt.T]
-        columns, ranges, leaves, means = map(np.stack, zip(*forests, strict=True))
-        if (leaves != leaves[:, :, :1]).any():
-            bins = int(np.clip(np.isfinite(learnt).sum(0).min() // _BIN_ROWS, 1, _MOST_BINS))
-            corrected = [_corrected(*pair, bins) for pair in zip(means, learnt.T, strict=True)]
-            knots, ratios, sizes = map(np.stack, zip(*corrected, strict=True))
-            forest = ErrorForest(*map(torch.from_numpy, (columns, ranges, leaves, knots, ratios)))
-            return Intervals.learn(np.zeros_like(errors), errors / sizes.T, most_bins=1), forest
-    return Intervals.learn(predicted, predicted + errors), None
+        grown = trees, np.stack([mean_of_trees(features, *own) for own in zip(*trees, strict=True)])
+    else:
+        grown = grow_trees(encoder, records, predicted, learnt)
+    if grown is None:
+        return Intervals.learn(predicted, predicted + errors), None
+    trees, means = grown
+    bins = int(np.clip(rows // _BIN_ROWS, 1, _MOST_BINS))
+    corrected = [_corrected(*pair, bins) for pair in zip(means, learnt.T, strict=True)]
+    knots, ratios, sizes = map(np.stack, zip(*corrected, strict=True))
+    forest = ErrorForest(*map(torch.from_numpy, (*trees, knots, ratios)))
+    return Intervals.learn(np.zeros_like(errors), errors / sizes.T, most_bins=1), forest
+
+
+def grow_trees(
+    encoder: Encoder, records: np.ndarray, predicted: np.ndarray, errors: np.ndarray
+) -> tuple[Trees, np.ndarray] | None:
+    """Return a forest for each column of `errors`, and (forests, rows) of out-of-bag means.
+
+    Return None if no tree has found anything.
+    """
+    features = error_features(encoder, Preprocessor(encoder), records, predicted)
+    parts = _parts(records)
+    categories = records["codes"].shape[1]
+    forests = [_forest(features, categories, parts, own) for own in errors.T]
+    columns, ranges, leaves, means = map(np.stack, zip(*forests, strict=True))
+    return (Trees(columns, ranges, leaves), means) if (leaves != leaves[:, :, :1]).any() else None
 
 
 def _corrected(means: np.ndarray, errors: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
@@ -182,13 +191,13 @@ def _with_indicators(
     Also return each new column's old one, and the code that it indicates, if any.
     """
     tests: list[tuple[int, int | None]] = [
-        (column, None) for column in range(categories, features.shape[1])[:_MOST_COLUMNS]
+        (column, None) for column in range(categories, features.shape[1])[:MOST_COLUMNS]
     ]
     for column in range(categories):
         counts = np.bincount(features[:, column].astype(np.int64))
         common = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
         tests += [(column, int(code)) for code in common if counts[code] >= _LEAF_ROWS]
-    tests = tests[: 2 * _MOST_COLUMNS]
+    tests = tests[: 2 * MOST_COLUMNS]
     table = [features[:, at] if code is None else features[:, at] == code for at, code in tests]
     return np.column_stack(table), tests
 
@@ -207,109 +216,3 @@ def _copy_splits(
     ranges[at] = (node["threshold"], np.inf) if code is None else (code - 0.5, code + 0.5)
     _copy_splits(node["left_child"], 2 * at + 1, tests, columns, ranges)
     _copy_splits(node["right_child"], 2 * at + 2, tests, columns, ranges)
-
-
-def learn_growth(
-    encoder: Encoder, records: np.ndarray, check: Callable[[], None]
-) -> ErrorGrowth | None:
-    """Measure, for each date among the features, how errors grow past the last training row.
-
-    Rows that are held out at random lie among the training rows, and so cannot show that. Boosted
-    trees stand in for the model: some learn from earlier rows only, and others from as many rows of
-    all times. Both predict the same later rows, and the ratio of their errors is the growth.
-    """
-    dates = [span.start for item, span in spans(encoder, "scalars") if item.kind == "time"]
-    if not dates or len(records) < _FEWEST_DATED:
-        return None
-    nothing = np.empty((len(records), 0))
-    features = error_features(encoder, Preprocessor(encoder), records, nothing)[:, :_MOST_COLUMNS]
-    categories = list(range(min(records["codes"].shape[1], _MOST_COLUMNS)))
-    scored = np.isin(_parts(records), (1, 3))
-    found = []
-    for column, targets in itertools.product(
-        dates[:_MOST_DATES], records["targets"].T[:_MOST_TARGETS]
-    ):
-        check()
-        seconds = records["scalars"][:, column]
-        known = (np.abs(seconds) < _LAST_TIME) & np.isfinite(targets)
-        if known.sum() < _FEWEST_DATED:
-            continue
-        trials = _later_errors(
-            features[known], categories, targets[known], seconds[known], scored[known]
-        )
-        if _is_worse(*trials[1:]):
-            horizons, factors = _growth_by_horizon(*trials)
-            found.append((column, _end_of(seconds[known]) + horizons, factors))
-    if not found:
-        return None
-    return ErrorGrowth(*(torch.from_numpy(np.array(part)) for part in zip(*found, strict=True)))
-
-
-def _later_errors(
-    features: np.ndarray,
-    categories: list[int],
-    targets: np.ndarray,
-    seconds: np.ndarray,
-    scored: np.ndarray,
-) -> np.ndarray:
-    """Return (3, trials): how far past its origin a row is, and both stand-ins' errors on it."""
-    import lightgbm  # takes a second to import
-
-    targets = (targets - np.median(targets)) / (targets.std() or 1)  # LightGBM's are float32
-
-    def errors(learnt: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        rows = lightgbm.Dataset(
-            features[learnt], targets[learnt], categorical_feature=categories, params=_STAND_IN
-        )
-        trees = lightgbm.train(_STAND_IN, rows, _ROUNDS)
-        return np.asarray(
-            abs(targets[predicted] - trees.predict(features[predicted], num_threads=1))
-        )
-
-    random = np.random.default_rng(0)
-    others = np.flatnonzero(~scored)
-    trials = [np.empty((3, 0))]
-    for origin in np.quantile(seconds, _ORIGINS, method="lower"):
-        later = scored & (seconds > origin)
-        earlier = np.flatnonzero(seconds <= origin)
-        count = min(len(earlier), len(others))
-        if later.any() and count > 1:
-            ahead = errors(random.permutation(earlier)[:count], later)
-            among = errors(random.permutation(others)[:count], later)
-            trials.append(np.stack([seconds[later] - origin, ahead, among]))
-    return np.hstack(trials)
-
-
-def _is_worse(ahead: np.ndarray, among: np.ndarray) -> bool:
-    """Return whether chance does not explain the larger errors, by a paired test."""
-    gaps = ahead - among
-    return len(gaps) >= 2 * _LEAF_ROWS and bool(
-        gaps.mean() > _SURE * gaps.std() / np.sqrt(len(gaps))
-    )
-
-
-def _growth_by_horizon(
-    horizons: np.ndarray, ahead: np.ndarray, among: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return knots of seconds past the end, from 0, and a factor for each that never falls."""
-    cuts = [int(share * len(horizons)) for share in _HORIZONS]
-    groups = np.split(np.argsort(horizons, kind="stable"), cuts)
-    knots = np.zeros(len(groups) + 1)
-    factors = np.ones(len(groups) + 1)
-    for at, group in enumerate(groups, start=1):
-        # The last knot must lie past the others even where there are only a few dates.
-        knots[at] = max(np.median(horizons[group]), knots[at - 1] + 1)
-        least = _LEAST_SIZE * ahead[group].mean() or 1.0
-        factors[at] = max(
-            _size_of(ahead[group], least) / _size_of(among[group], least),
-            float(np.linalg.norm(ahead[group]) / np.linalg.norm(among[group].clip(least))),
-        )
-    factors[0] = max(factors[1], 1)  # trees err at once, at the edge of what they have seen
-    return knots, np.maximum.accumulate(factors)
-
-
-def _end_of(seconds: np.ndarray) -> float:
-    """Return about the latest time, leaving aside the last hundredth, which may be placeholders."""
-    ordered = np.sort(seconds)
-    stop = len(ordered) - len(ordered) // 100
-    return float(ordered[stop - _END_ROWS : stop].mean())

@@ -119,6 +119,4 @@ def weigh_trials(session: Session, request: WeighTrials) -> Blend:
 
 @handles(Assemble)
 def assemble(session: Session, request: Assemble) -> bytes:
-    if request.searched:
-        return profiling.profiled_model(session, request)
-    return ensembles.assemble(session, request.runs, request.temperature, request.whole)
+    return profiling.profiled_model(session, request)

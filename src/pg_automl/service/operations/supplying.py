@@ -14,7 +14,7 @@ from pg_automl.protocol.fitting import (
     LoadedWeights,
     LoadWeights,
 )
-from pg_automl.service.fitting.profiling import EarlierFit
+from pg_automl.service.fitting.profiling import EarlierProfile
 from pg_automl.service.fitting.tensorboard_logs import TensorBoardLogs
 from pg_automl.service.session import Session, handles
 
@@ -34,7 +34,7 @@ def adopt_encoder(session: Session, request: AdoptEncoder) -> Layout | None:
     if (card := model_card(request.weights)) is None:
         return None
     session.put(card.encoder)
-    session.put(EarlierFit(Model.load(request.weights).profile))
+    session.put(EarlierProfile(Model.load(request.weights).profile))
     return card.layout
 
 
