@@ -1,8 +1,21 @@
-"""Series in memory, for forecasters."""
+"""Series in memory, for forecasters and for the tasks on streams."""
+
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+import torch
 
+from pg_automl.common.layout import Column, Layout, Preparation
+from pg_automl.data import shards
+from pg_automl.data.dataset import Dataset, ShardCache
+from pg_automl.data.spool import Spool
+from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.history import ROW, History
+from pg_automl.search.plan import Plan
+from pg_automl.tasks import task_named
+from pg_automl.tasks.workflow import FitInputs, workflow_of
+from tests.support.training import LocalSegments, Rig, config, packed
 
 
 def seasonal(steps, season=12, level=100.0, trend=0.2, noise=1.0, seed=0):
@@ -23,3 +36,34 @@ def history_of(values, window, horizon, season=1, held_from=None):
     rows["held"] = held[origins + 1]
     rows["usual_scale"] = 1
     return History(np.asarray(values, float), held, rows, window, horizon, season)
+
+
+def stream_spool(folder, times, series, features=None, targets=None):
+    """Columns are dicts of sequences."""
+    roles = [features or {}, targets or {}, {"series": series, "time": times}]
+    columns = [[Column(name, packed(values)[0]) for name, values in role.items()] for role in roles]
+    layout = Layout(tuple(columns[0]), tuple(columns[1]), series=columns[2][0], time=columns[2][1])
+    _, encodings, buffers = zip(*(packed(v) for role in roles for v in role.values()), strict=True)
+    spool = Spool(layout, folder / "spool")
+    spool.append("rows", len(times), encodings, buffers)
+    return spool
+
+
+class StreamRig(Rig):
+    """A `Rig` whose rows are those that a task derives from a stream."""
+
+    def __init__(self, folder, times, series, targets, shard_bytes, **how):
+        spool = stream_spool(folder, times, series, targets=targets)
+        how = Preparation(**how)
+        self.workflow = workflow_of(task_named(how.task))
+        self.preparer = self.workflow.prepare(FitInputs(spool, how, 0, LocalSegments(folder)))
+        self.preparer.describe(folds=1)
+        with mock.patch.object(shards, "SHARD_BYTES", shard_bytes):
+            self.manifest = self.preparer.write(folder, lambda: None)
+        self.plan = Plan(0, spool.layout, how)
+        self.dataset = Dataset(self.manifest, folder, torch.device("cpu"), ShardCache(1 << 30))
+
+    def trial(self, family, **params):
+        self.plan = replace(self.plan, architectures=(Architecture(family, None, params),))
+        (run,) = self.train([config()], 1)
+        return run

@@ -26,7 +26,7 @@ _BLOCK_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)
-class Examples:
+class ForecastExamples:
     """Some windows to learn from."""
 
     windows: Windows
@@ -65,11 +65,11 @@ class History:
         places = self.rows["origin"][:, None] + np.arange(1 - self.window, 1)
         return Windows(self.values[places], self.season, self.rows["usual_scale"])
 
-    def examples(self) -> Examples:
+    def examples(self) -> ForecastExamples:
         """Return the rows' windows and what followed. A training row sees no held-out value."""
         places = self.rows["origin"][:, None] + np.arange(1, self.horizon + 1)
         hidden = self.held[places] & ~self.rows["held"][:, None]
-        return Examples(self.windows(), np.where(hidden, np.nan, self.values[places]))
+        return ForecastExamples(self.windows(), np.where(hidden, np.nan, self.values[places]))
 
     def save(self, path: Path) -> None:
         with path.open("wb") as file:

@@ -17,7 +17,7 @@ from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.summaries import rows_to_sample
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
 from pg_automl.tasks.keys import with_keys
-from pg_automl.tasks.workflow import Block, OpenedModel, OutputTable, Workflow
+from pg_automl.tasks.workflow import OpenedModel, OutputTable, PredictedBlock, Workflow
 
 FAR_OUTSIDE = "Some input lies far outside what the model was trained on."
 _RANKED_VALUES = 50_000_000
@@ -28,7 +28,7 @@ class TableWorkflow(Workflow):
     @abstractmethod
     def outputs(
         self, opened: OpenedModel, manifest: Manifest, request: Predict
-    ) -> Callable[[Block], list[Output]]:
+    ) -> Callable[[PredictedBlock], list[Output]]:
         """Return what turns a block of predictions into the output table's columns."""
 
     @abstractmethod
@@ -57,10 +57,10 @@ class TableWorkflow(Workflow):
         outputs = self.outputs(opened, manifest, request)
         opened.distribute(manifest)
 
-        def columns(block: Block) -> list[Output]:
+        def columns(block: PredictedBlock) -> list[Output]:
             return with_keys(opened.spool, block.rows, outputs(block))
 
-        empty = columns(Block.empty(opened.model))
+        empty = columns(PredictedBlock.empty(opened.model))
         blocks = opened.predictions(opened.spool)
         return OutputTable(empty, ((len(block.rows), columns(block)) for block in blocks))
 

@@ -67,7 +67,7 @@ class Calibrated(NamedTuple):
     state: dict[str, Any]
 
 
-class Block(NamedTuple):
+class PredictedBlock(NamedTuple):
     """The members' combined predictions for some rows."""
 
     rows: np.ndarray
@@ -77,9 +77,9 @@ class Block(NamedTuple):
     predictions: np.ndarray
 
     @staticmethod
-    def empty(model: Model) -> Block:
+    def empty(model: Model) -> PredictedBlock:
         none = np.empty(0, np.int64)
-        return Block(none, none, np.empty((0, model.outputs)))
+        return PredictedBlock(none, none, np.empty((0, model.outputs)))
 
 
 class OpenedModel(Protocol):
@@ -99,7 +99,7 @@ class OpenedModel(Protocol):
     def distribute(self, manifest: Manifest) -> None:
         """Hand some shards to the segments, for the two methods below."""
 
-    def predictions(self, spool: Spool) -> Iterator[Block]:
+    def predictions(self, spool: Spool) -> Iterator[PredictedBlock]:
         """Yield the predictions for the shards, which hold rows of `spool`, in their order."""
 
     def score(

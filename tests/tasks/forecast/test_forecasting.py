@@ -147,6 +147,9 @@ def test_a_random_walk_is_forecast_by_its_last_value_and_resumes(new_database):
         automl.fit("walk", "m", task="forecast", target="y", time_col="ts", horizon=10, run=False)
         automl.run("m")
         found = automl.forecast("m", "walk")
+        tried = "SELECT count(*) FROM m_info WHERE kind = 'trial'"
+        with automl.engine.connect() as other:
+            assert other.exec_driver_sql(tried).scalar() == 1
     assert [(row.ts, row.y) for row in found] == [(2000 + n, last) for n in range(1, 11)]
     assert found[-1].y_upper - last > 2 * (found[0].y_upper - last)
 

@@ -36,7 +36,7 @@ from pg_automl.service.operations.predicting import Opened, Predictions
 from pg_automl.service.session import Session, handles
 from pg_automl.tasks.keys import ids_of
 from pg_automl.tasks.supervised.preparing import task_of_targets
-from pg_automl.tasks.workflow import Block
+from pg_automl.tasks.workflow import PredictedBlock
 
 
 @dataclass
@@ -111,7 +111,7 @@ def predict_ranks(session: Session, request: PredictRanks) -> list[OutputColumn]
     assert id_column
     predicting.shard(session, request.use_gpus)
 
-    def outputs(block: Block) -> tuple[int, list[formatting.Output]]:
+    def outputs(block: PredictedBlock) -> tuple[int, list[formatting.Output]]:
         rows, columns = formatting.ranked_outputs(
             encoder, block.predictions, request.top, request.threshold
         )
@@ -121,7 +121,7 @@ def predict_ranks(session: Session, request: PredictRanks) -> list[OutputColumn]
 
     chunks = map(outputs, opened.predictions(spool))
     session.put(Predictions(chunk for chunk in chunks if chunk[0]))
-    _, empty = outputs(Block.empty(opened.model))
+    _, empty = outputs(PredictedBlock.empty(opened.model))
     return [output.description for output in empty]
 
 

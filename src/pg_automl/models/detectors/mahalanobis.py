@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from pg_automl.models.detectors.detector import Detector, Scores
+from pg_automl.models.detectors.detector import AnomalyScores, Detector
 from pg_automl.models.states import require_stored, stored_array
 
 _FURTHEST = 8.0
@@ -34,7 +34,7 @@ class Mahalanobis(Detector):
         yield
         self._centres = _cluster_centres(flat.clip(-_FURTHEST, _FURTHEST), self._covariance)
 
-    def predict(self, inputs: np.ndarray) -> Scores:
+    def predict(self, inputs: np.ndarray) -> AnomalyScores:
         """The cause is the channel that would bring the row nearest, were it changed alone."""
         flat = inputs.reshape(len(inputs), -1)
         weighted = self._centres @ self._precision
@@ -43,7 +43,7 @@ class Mahalanobis(Detector):
         gradients = offsets @ self._precision
         distances = np.sqrt(np.maximum((gradients * offsets).sum(1), 0))
         worst = (np.square(gradients) / np.diag(self._precision)).argmax(1)
-        return Scores(distances, worst // self.summaries)
+        return AnomalyScores(distances, worst // self.summaries)
 
     def state(self) -> dict[str, Tensor]:
         return {

@@ -12,7 +12,7 @@ from torch import Tensor
 from pg_automl.common.schema import Schema
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import BatchMember, Family, Params, RowSample
-from pg_automl.models.history import Examples
+from pg_automl.models.history import ForecastExamples
 from pg_automl.models.member import Member
 from pg_automl.models.states import require_stored
 from pg_automl.models.windows import Windows
@@ -21,7 +21,7 @@ FURTHEST = 30.0
 """In units of the usual error. No correction is larger, so one shock cannot dominate a loss."""
 
 
-class Forecaster(Member[Iterable[Examples], Windows, np.ndarray]):
+class Forecaster(Member[Iterable[ForecastExamples], Windows, np.ndarray]):
     """Maps windows to (windows, horizon) forecasts, in the series' own units.
 
     Where it gives NaN, the base forecast stands. One that learns nothing defines only `predict`.
@@ -30,7 +30,7 @@ class Forecaster(Member[Iterable[Examples], Windows, np.ndarray]):
     def __init__(self, horizon: int) -> None:
         self.horizon = horizon
 
-    def learn(self, rows: Iterable[Examples]) -> Iterator[None]:
+    def learn(self, rows: Iterable[ForecastExamples]) -> Iterator[None]:
         yield from ()
 
     def state(self) -> dict[str, Tensor]:
@@ -97,7 +97,7 @@ def as_corrections(values: np.ndarray, base: np.ndarray, unit: np.ndarray) -> np
     return ((values - base) / np.where(unit > 0, unit, np.inf)).clip(-FURTHEST, FURTHEST)
 
 
-def _examples(rows: RowSample) -> Iterator[Examples]:
+def _examples(rows: RowSample) -> Iterator[ForecastExamples]:
     for batch in rows.batches():
         assert batch.history
         origins, _ = batch.history.by_origin()

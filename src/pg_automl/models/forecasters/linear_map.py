@@ -26,10 +26,8 @@ _UNTUNED_PENALTY = 0.01
 """The middle of `_PENALTIES`, for where there are too few pairs to choose."""
 _PAIRS_PER_LAG = 4
 """There, this keeps the regression overdetermined."""
-_HALVINGS = 4
-"""All the lags are tried, and a half, a quarter and an eighth of them."""
 _VALIDATION_SHARE = 0.25
-"""Of the pairs, the latest, on which the lags and the penalty are chosen."""
+"""Of the pairs, the latest, on which the penalty is chosen."""
 _FURTHEST = 1e6
 """In scales. Squares of larger values could overflow float32."""
 _MOST_WEIGHT = 5.0
@@ -148,32 +146,26 @@ class Tuning:
 
 
 def tune(pairs: Pairs, season: int) -> Tuning:
-    """Choose the lags and the penalty that best predict the latest pairs from the earlier."""
-    most = pairs.lags.shape[1]
+    """Choose the penalty that best predicts the latest pairs from the earlier ones."""
+    lags = pairs.lags.shape[1]
     horizon = pairs.following.shape[1]
     cut = np.quantile(pairs.times, 1 - _VALIDATION_SHARE)
     early = pairs[: np.count_nonzero(pairs.times <= cut - horizon)]
     late = pairs[np.count_nonzero(pairs.times <= cut) :]
     if min(len(early), len(late)) < FEWEST_PAIRS:
-        lags = min(most, max(season, len(pairs) // _PAIRS_PER_LAG))
+        lags = min(lags, max(season, len(pairs) // _PAIRS_PER_LAG))
         return Tuning(lags, _UNTUNED_PENALTY, beats_naive=True)
 
-    training = early.moments()
+    ridge = _Ridge(*early.moments(), lags)
     gram, moment = late.moments()
-    candidates = {most >> halvings for halvings in range(_HALVINGS)} | {min(season + 1, most)}
-    found = []
-    for lags in candidates:
-        if lags < min(season, most, 2):  # one lag is the last value, less itself
-            continue
-        ridge = _Ridge(*training, lags)
-        used = slice(most - lags, None)
-        for penalty in _PENALTIES.tolist():
-            weights = ridge.solve(penalty)
-            # This is the squared error on the late pairs, less a constant.
-            error = (weights * (gram[used, used] @ weights - 2 * moment[used])).sum()
-            found.append((error, lags, penalty))
-    _, lags, penalty = min(found)
-    rivals = [late.errors(_Ridge(*training, lags).solve(penalty)), late.following - late.seasonal]
+
+    def late_error(penalty: float) -> float:
+        """Return the squared error on the late pairs, less a constant."""
+        weights = ridge.solve(penalty)
+        return float((weights * (gram @ weights - 2 * moment)).sum())
+
+    penalty = min(_PENALTIES.tolist(), key=late_error)
+    rivals = [late.errors(ridge.solve(penalty)), late.following - late.seasonal]
     return Tuning(lags, penalty, any(_beats_naive(late, errors) for errors in rivals))
 
 

@@ -33,7 +33,7 @@ from pg_automl.service import inference
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.session import Session, handles
 from pg_automl.tasks.tables import FAR_OUTSIDE
-from pg_automl.tasks.workflow import Block, open_workflow
+from pg_automl.tasks.workflow import PredictedBlock, open_workflow
 
 _CHUNK_VALUES = 1 << 15
 """Predictions are formatted this many at a time, while the backend writes the chunk before."""
@@ -63,7 +63,7 @@ class Opened:
         proxies, gpus = session.service.dispatcher.segments_for(use_gpus, session.check)
         session.put(Workload(session.store, manifest, None, gpus, proxies))
 
-    def predictions(self, spool: Spool) -> Iterator[Block]:
+    def predictions(self, spool: Spool) -> Iterator[PredictedBlock]:
         store = self._session.store
         width = 2 + self.model.outputs  # after the row, and the start of its window
         count = (_CHUNK_VALUES // width + 1) * width
@@ -129,13 +129,13 @@ def shard(session: Session, use_gpus: bool | None) -> list[Notice]:
     return opened.notices
 
 
-def _checked_block(values: np.ndarray, spool: Spool) -> Block:
+def _checked_block(values: np.ndarray, spool: Spool) -> PredictedBlock:
     rows, starts = values[:, :2].T.astype(np.int64)
     finite = np.isfinite(values).all(axis=1)
     if not finite.all():
         who = spool.name_of(int(rows[finite.argmin()]))
         raise BadData(f"the prediction for {who} is not finite", FAR_OUTSIDE)
-    return Block(rows, starts, values[:, 2:])
+    return PredictedBlock(rows, starts, values[:, 2:])
 
 
 def _repeated_ids(spool: Spool) -> list[Notice]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pg_automl.models.detectors.detector import Scores
+from pg_automl.models.detectors.detector import AnomalyScores
 from pg_automl.models.states import require_stored, stored_array
 
 DEFAULT_LEVEL = 0.99
@@ -65,11 +65,11 @@ class Alarms:
     def is_anomaly(self, scores: np.ndarray, level: float) -> np.ndarray:
         return scores > self.threshold(level) * (1 + _ROUNDING)
 
-    def score(self, facts: np.ndarray, predictions: np.ndarray) -> Scores:
+    def score(self, facts: np.ndarray, predictions: np.ndarray) -> AnomalyScores:
         measures = _measures(facts, predictions, self.errors)
         relative = measures.sizes / self.units
         causes = measures.causes[np.arange(len(facts)), relative.argmax(1)]
-        return Scores(relative.max(1), causes)
+        return AnomalyScores(relative.max(1), causes)
 
     def dump(self) -> dict[str, Any]:
         return {name: torch.from_numpy(array) for name, array in asdict(self).items()}
@@ -88,12 +88,14 @@ class Alarms:
         return max(math.ceil((len(self.scores) + 1) * level - 1e-9), 1)
 
 
-def _measures(facts: np.ndarray, predictions: np.ndarray, usual_errors: np.ndarray) -> Scores:
+def _measures(
+    facts: np.ndarray, predictions: np.ndarray, usual_errors: np.ndarray
+) -> AnomalyScores:
     """Return a column of sizes and one of causes for each measure."""
     errors = np.nan_to_num(np.abs(facts["actual"] - predictions)) / usual_errors
     # A member that lacks a feature errs for that reason.
     largest = np.where(facts["complete"], errors.max(1), 0)
-    return Scores(
+    return AnomalyScores(
         np.column_stack([facts["scores"], largest]),
         np.column_stack([facts["causes"], errors.argmax(1)]),
     )

@@ -86,14 +86,12 @@ class AnomalyRows:
 
         raw = np.hstack([part.summaries for part in self._channels(channels, series, levels)])
         scalings = np.stack([self._summary_scaling(raw[rows]) for rows in rows_of_groups])
-        raw = raw[training]
-        groups = groups[training]
-        covariance = shrunk_covariance(
-            np.nan_to_num((raw - scalings[groups, 0]) / scalings[groups, 1])
-        )
+        means, spreads = scalings[groups[training]].swapaxes(0, 1)
+        standard = np.nan_to_num((raw[training] - means) / spreads)
+        covariance = shrunk_covariance(standard)
         axes = np.empty((len(channels), 0)) if self._stream else principal_axes(covariance)
         normal = Normal(channels, series, levels, scalings, covariance, axes)
-        return normal, normal.standardised(raw, groups).reshape(len(raw), len(channels), -1)
+        return normal, standard.reshape(len(standard), len(channels), -1)
 
     def derive(self, normal: Normal, detectors: Sequence[Detector]) -> DerivedRows:
         """Compute the rows, and have the detectors score them."""

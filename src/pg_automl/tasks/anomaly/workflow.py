@@ -14,7 +14,7 @@ from pg_automl.inference.formatting import Output, lines_of, quoted, text_output
 from pg_automl.inference.model import Model, ModelCard
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.models.detectors import build_detector
-from pg_automl.models.detectors.detector import Scores
+from pg_automl.models.detectors.detector import AnomalyScores
 from pg_automl.models.states import require_stored
 from pg_automl.protocol.predicting import Predict
 from pg_automl.tasks.anomaly.alarms import DEFAULT_LEVEL, Alarms
@@ -77,7 +77,7 @@ class AnomalyWorkflow(Workflow):
             opened.notices.append(Notice(text, warning=True))
         names = np.array([quoted(name) for name in self._normal.channels], dtype=object)
 
-        def columns(first_row: int, scores: Scores) -> list[Output]:
+        def columns(first_row: int, scores: AnomalyScores) -> list[Output]:
             flags = alarms.is_anomaly(scores.sizes, level)
             outputs = [
                 Output("score", "float8", lines_of("%.9g", scores.sizes)),
@@ -92,7 +92,7 @@ class AnomalyWorkflow(Workflow):
                 yield len(facts), columns(done, alarms.score(facts, predictions))
                 done += len(facts)
 
-        empty = columns(0, Scores(np.empty(0), np.empty(0, np.int64)))
+        empty = columns(0, AnomalyScores(np.empty(0), np.empty(0, np.int64)))
         if not opened.spool.rows:
             return OutputTable(empty, iter(()))
         derived = self._derive(opened)

@@ -13,7 +13,7 @@ from pg_automl.inference.formatting import Output, array_output, lines_of
 from pg_automl.models.family import Embedder
 from pg_automl.protocol.predicting import Predict
 from pg_automl.tasks.tables import TableWorkflow
-from pg_automl.tasks.workflow import Block, FitInputs, OpenedModel
+from pg_automl.tasks.workflow import FitInputs, OpenedModel, PredictedBlock
 
 
 class EmbeddingWorkflow(TableWorkflow):
@@ -23,13 +23,13 @@ class EmbeddingWorkflow(TableWorkflow):
 
     def outputs(
         self, opened: OpenedModel, manifest: Manifest, request: Predict
-    ) -> Callable[[Block], list[Output]]:
+    ) -> Callable[[PredictedBlock], list[Output]]:
         embedder = opened.model.networks[0]
         signal = opened.model.encoder.signal
         assert isinstance(embedder, Embedder) and signal and signal.window_size
         window = signal.window_size
 
-        def columns(block: Block) -> list[Output]:
+        def columns(block: PredictedBlock) -> list[Output]:
             error, code, clusters = np.split(block.predictions, [1, 1 + embedder.encoding], axis=1)
             outputs = [
                 Output("window_start", "bigint", lines_of("%d", block.starts)),

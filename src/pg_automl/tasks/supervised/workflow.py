@@ -21,7 +21,7 @@ from pg_automl.tasks.supervised.calibration import HeldOutPredictions
 from pg_automl.tasks.supervised.outputs import prediction_outputs
 from pg_automl.tasks.supervised.preparing import StreamPreparer, SupervisedPreparer, TimedPreparer
 from pg_automl.tasks.tables import TableWorkflow, shard_rows
-from pg_automl.tasks.workflow import Block, Calibrated, FitInputs, HeldOutRows, OpenedModel
+from pg_automl.tasks.workflow import Calibrated, FitInputs, HeldOutRows, OpenedModel, PredictedBlock
 
 
 class SupervisedWorkflow(TableWorkflow):
@@ -52,7 +52,7 @@ class SupervisedWorkflow(TableWorkflow):
 
     def outputs(
         self, opened: OpenedModel, manifest: Manifest, request: Predict
-    ) -> Callable[[Block], list[Output]]:
+    ) -> Callable[[PredictedBlock], list[Output]]:
         model = opened.model
         level = request.level
         if level is None:
@@ -60,7 +60,7 @@ class SupervisedWorkflow(TableWorkflow):
         bounds = Bounds(model)
         rows = shard_rows(opened, manifest)
 
-        def with_bounds(block: Block) -> list[Output]:
+        def with_bounds(block: PredictedBlock) -> list[Output]:
             ends = bounds.about(block.predictions, rows.at(block.rows), level)
             return prediction_outputs(model, block.predictions, ends)
 
