@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pg_automl.common.layout import Column
-from pg_automl.data.kinds.window import Readings, WindowSignals
+from pg_automl.data.kinds.window import WindowColumn, WindowSignals
 from tests.support.sql import call, evaluate, notices, rows, value
 from tests.support.streams import applied, fit, refused
 
@@ -67,7 +67,7 @@ def test_one_row_with_nulls_agrees_with_the_table(db, clean, last):
 def test_a_shard_holds_each_reading_once(tmp_path):
     stops = np.arange(1, 1001)
     spans = np.column_stack([np.maximum(stops - 100, 0), stops])
-    column = Readings(Column("x", "number"), tmp_path / "x", None, spans)
+    column = WindowColumn(Column("x", "number"), tmp_path / "x", None, spans)
     column.disk.append(values := np.sin(stops).astype(np.float32))
     wanted = np.r_[950, 0:300, 900]
     with (tmp_path / "shard").open("wb") as file:

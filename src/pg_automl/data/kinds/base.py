@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.data.values.parsing import is_word
 
 _BLOCK_VALUES = 1 << 18
+"""A column is learnt in blocks of 2 MB, so that it need not fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -151,11 +153,6 @@ class Kind(ABC):
 
 
 def each_distinct(function: Callable[[Any], Any], values: Values) -> list[Any]:
-    """`function` of each value, called once for a text that repeats."""
-    done: dict[str, Any] = {}
-    return [
-        function(value) if type(value) is not str
-        else done[value] if value in done
-        else done.setdefault(value, function(value))
-        for value in values
-    ]  # fmt: skip
+    """Apply `function` to each value, but only once to a text that repeats."""
+    of_text = functools.cache(function)
+    return [of_text(value) if type(value) is str else function(value) for value in values]

@@ -17,7 +17,7 @@ from pg_automl.data.kinds.signal import Signal
 from pg_automl.data.values.windows import Channel, Totals
 
 
-class Readings(Spooled):
+class WindowColumn(Spooled):
     """Takes the place of a channel's column in a spool. Its `disk` has the whole timeline, once."""
 
     dtype = np.float32
@@ -36,7 +36,7 @@ class Readings(Spooled):
 class WindowSignals:
     """The channels side by side. A shard holds each reading once, however many windows share it."""
 
-    def __init__(self, columns: list[Readings]) -> None:
+    def __init__(self, columns: list[WindowColumn]) -> None:
         self._columns = columns
         self._spans = columns[0].spans
         self.channels = tuple(column.name for column in columns)
@@ -44,7 +44,7 @@ class WindowSignals:
         self.readings = columns[0].disk.size
 
     def write(self, rows: np.ndarray, file: BinaryIO) -> tuple[np.ndarray, ...]:
-        """Returns where each row's window starts in `file`, and its channels' means and spreads."""
+        """Return where each row's window starts in `file`, and its channels' means and spreads."""
         starts, stops = self._spans[rows].astype(np.int64).T
         first = starts.min()
         size = stops.max() - starts.min()
@@ -53,10 +53,19 @@ class WindowSignals:
         values = [column.disk.read(first, first + size)[kept] for column in self._columns]
         file.write(np.stack(values, 1).data)
         at = np.searchsorted(kept, starts - first)
-        moments = np.stack(
-            [Totals(v.astype(float)).moments(at, at + stops - starts) for v in values]
-        )
-        return at, moments[:, 1].T, moments[:, 2].T
+        moments = np.array([_moments(readings, at, at + stops - starts) for readings in values])
+        return at, moments[:, 0].T, moments[:, 1].T
+
+
+def _moments(readings: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
+    """Return each window's mean and spread.
+
+    A network divides by the spread, so that of a flat window must owe nothing to rounding.
+    """
+    _, means, spreads = Totals(readings.astype(float)).moments(starts, stops)
+    changes = np.cumsum(np.diff(readings, prepend=readings[0]) != 0)
+    flat = changes[stops - 1] == changes[starts]
+    return [np.where(flat, readings[starts], means), np.where(flat, 0, spreads)]
 
 
 class Window(Signal):
@@ -64,11 +73,11 @@ class Window(Signal):
 
     @classmethod
     def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
-        return isinstance(column, Readings)
+        return isinstance(column, WindowColumn)
 
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
-        assert isinstance(column, Readings)
+        assert isinstance(column, WindowColumn)
         item = Input(column.name, "window", (1,), state=serial.dump(column.channel))
         return Learnt(item, None if np.ptp(column.numbers()[rows.mask]) else "constant")
 

@@ -13,7 +13,7 @@ from pg_automl.common.time_steps import Step, Stream
 from pg_automl.data.columns import Spooled
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.kinds.history import Summaries, channel_of
-from pg_automl.data.kinds.window import Readings
+from pg_automl.data.kinds.window import WindowColumn
 from pg_automl.data.probe import out_of_fold
 from pg_automl.data.spool import Spool
 from pg_automl.data.values.windows import Channel, Totals, spans_of
@@ -131,7 +131,7 @@ def replace_by_summaries(
 def replace_by_windows(
     spool: Spool, timeline: Timeline, stream: Stream, channels: Mapping[str, Channel]
 ) -> None:
-    """Put `Readings` in the place of the channels, for a family that reads whole windows."""
+    """Put `WindowColumn` in the place of the channels, for a family that reads whole windows."""
     bounds = WindowBounds(timeline, stream)
     places = np.arange(spool.rows)
     starts = bounds.starts(places, stream.window)
@@ -144,7 +144,7 @@ def replace_by_windows(
         spool.check()
         values = channel.standardised(spool.columns[slot].numbers()[timeline.order])
         path = spool.folder / f"{slot} readings"
-        column = Readings(spool.columns[slot].column, path, channel, spans)
+        column = WindowColumn(spool.columns[slot].column, path, channel, spans)
         column.disk.append(Totals(values).filled(starts))
         spool.columns[slot] = column
 
