@@ -1,4 +1,4 @@
-"""Absurd, skewed, offset and mistyped numbers, from the fit to every route of prediction."""
+"""Far, skewed, offset and mistyped numbers, from the fit to every route of prediction."""
 
 import numpy as np
 import onnxruntime
@@ -151,7 +151,8 @@ def test_an_offset_changes_nothing(meters, source):
     np.testing.assert_allclose(bulk, expected, atol=0.02)  # training magnifies the last digit
     query = "SELECT (automl_predict_proba('m', a)->>'true')::float8 FROM arrays a ORDER BY id"
     np.testing.assert_allclose(column(meters, query), bulk, atol=1e-4)
-    model, signals = predictor(meters), column(meters, "SELECT v FROM arrays ORDER BY id")
+    model = predictor(meters)
+    signals = column(meters, "SELECT v FROM arrays ORDER BY id").astype(float)
     found = [row["probabilities"]["true"] for row in model.predict({"v": v} for v in signals)]
     np.testing.assert_allclose(found, bulk, atol=1e-4)
     with pytest.warns(match='"v" is far outside its training range in 100%'):
