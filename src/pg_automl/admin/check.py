@@ -173,7 +173,7 @@ class _Checks:
         return "a runner is connected" if has_runner else "no job is waiting for a runner"
 
     def _change(self, command: str) -> str:
-        """The remedy for a fault of the extension itself, which only a primary can mend."""
+        """Return the remedy for a fault of the extension itself, which only a primary can mend."""
         if requirements.is_standby(self.db):
             return f"First {command} it on the primary. {self._run('install')}"
         return self._run(command)

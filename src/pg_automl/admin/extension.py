@@ -34,7 +34,7 @@ class Installed:
 
     @property
     def site(self) -> Site | None:
-        """What its library says of the service, if that can be read from here."""
+        """Return what its library says of the service, if that can be read from here."""
         try:
             return Site.of(self.library) if self.library else None
         except OSError:
@@ -86,7 +86,7 @@ def update(db: psycopg.Connection, present: Installed, release: Release, library
 
 
 def qualified(db: psycopg.Connection, name: str) -> sql.Identifier:
-    """One of the extension's objects, whether or not its schema is on the search path."""
+    """Name one of the extension's objects, whether or not its schema is on the search path."""
     return sql.Identifier(required(db).schema, name)
 
 

@@ -152,7 +152,7 @@ def install(
 
 
 def runner_dsn(db: psycopg.Connection) -> str:
-    """Where this connection leads, without its password."""
+    """Return where this connection leads, without its password."""
     info = db.info
     return make_conninfo(host=info.host, port=info.port, dbname=info.dbname, user=info.user)
 

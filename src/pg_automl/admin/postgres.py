@@ -61,7 +61,8 @@ class Installation:
         return None
 
     def libraries(self) -> dict[str, str]:
-        """The environment in which unpacked Debian packages find the libraries beside them."""
+        """Return the environment in which unpacked Debian packages find the libraries beside
+        them."""
         root = self.prefix.parent
         if self.prefix.name != "usr" or root == root.parent:
             return {}
@@ -72,7 +73,7 @@ class Installation:
         return found
 
     def environment(self) -> dict[str, str]:
-        """The server's whole environment.
+        """Return the server's whole environment.
 
         PL/Python looks for its standard library beside the first `python3` on the PATH, so the
         caller's PATH, which may lead to another Python, is not passed on.
@@ -89,7 +90,7 @@ class Installation:
         return [str(folder / self.bindir.relative_to(self.prefix) / "postgres")]
 
     def own_extensions(self, folder: Path) -> Path:
-        """The extension folder of an overlay, which is ours to write."""
+        """Return the extension folder of an overlay, which is ours to write."""
         if self.major >= _HAS_CONTROL_PATH:
             return folder / "extension"
         return folder / self.extensions.relative_to(self.prefix)

@@ -23,7 +23,7 @@ _COMPLETE = ".complete"
 
 
 def checked(pg_config: Path) -> Installation:
-    """The installation that the user named, which has to be fit for use."""
+    """Return the installation that the user named, which has to be fit for use."""
     found = Installation.at(pg_config)
     flaw = found.flaw()
     if flaw:
@@ -35,7 +35,7 @@ def checked(pg_config: Path) -> Installation:
 
 
 def find(user: system.Account, major: int | None = None) -> Installation:
-    """An installation that `user` can run: the machine's own, a cached one, or a new one."""
+    """Return an installation that `user` can run: the machine's own, a cached one, or a new one."""
     for found in _present():
         if not found.flaw() and major in (None, found.major) and user.can_reach(found.bindir):
             return found
@@ -55,7 +55,7 @@ def find(user: system.Account, major: int | None = None) -> Installation:
 
 
 def install_command(major: int | None) -> str:
-    """The command that gives this machine a PostgreSQL with PL/Python."""
+    """Return the command that gives this machine a PostgreSQL with PL/Python."""
     if shutil.which("apt-get"):
         return f"sudo apt-get install postgresql-plpython3{f'-{major}' if major else ''}"
     if shutil.which("dnf"):

@@ -62,11 +62,11 @@ class Release:
     sql: Path = SCRIPTS
 
     def library(self, libraries: Path, site: Site) -> Path:
-        """The library's folder. Its name covers the code and the script, and then `site`."""
+        """Return the library's folder. Its name covers the code and the script, and then `site`."""
         return libraries / f"{self._build()}-{_digest({'site': _site_file(site)})}"
 
     def built(self, library: Path) -> bool:
-        """Whether that folder is named for this very code, with whichever site."""
+        """Return whether that folder is named for this very code, with whichever site."""
         return library.name.startswith(f"{self._build()}-")
 
     def write(self, libraries: Path, site: Site, extensions: Path) -> Path:

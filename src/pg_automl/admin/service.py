@@ -23,7 +23,7 @@ _SYSTEM_SOCKET = Path("/run/pg_automl/service.sock")
 
 
 def default_socket() -> Path:
-    """Where `install` and `serve` meet unless told otherwise."""
+    """Return where `install` and `serve` meet unless told otherwise."""
     return _SYSTEM_SOCKET if system.is_root() else system.data_folder() / "run/service.sock"
 
 
@@ -66,7 +66,7 @@ def worker_command(address: str, **options: Any) -> list[str]:
 
 
 def trouble(states: Sequence[str]) -> str | None:
-    """What is wrong, if there are segments and none of them can or soon will take work."""
+    """Return what is wrong, if there are segments and none of them can or soon will take work."""
     return None if set(states) & {"starting", "idle", "busy"} else "; ".join(states) or None
 
 

@@ -46,13 +46,13 @@ class Account:
         return None
 
     def switch(self) -> dict[str, Any]:
-        """The arguments that make a subprocess run as this user."""
+        """Return the arguments that make a subprocess run as this user."""
         if self.uid == os.geteuid():
             return {}
         return {"user": self.uid, "group": self.gid, "extra_groups": []}
 
     def can_reach(self, path: Path) -> bool:
-        """Whether this user may enter that folder, or run that program."""
+        """Return whether this user may enter that folder, or run that program."""
         return subprocess.run(["test", "-x", path], cwd="/", **self.switch()).returncode == 0
 
     def own_folder(self, path: Path) -> None:
@@ -83,7 +83,7 @@ def _xdg(variable: str, default: str) -> Path:
 
 
 def command_line(*arguments: object) -> str:
-    """A `pg-automl` command that works when pasted, whether or not that is on the PATH."""
+    """Return a `pg-automl` command that works when pasted, whether or not that is on the PATH."""
     script = Path(sys.executable).with_name("pg-automl")
     program = [str(script)] if script.exists() else [sys.executable, "-m", "pg_automl.admin"]
     return shlex.join([*program, *map(str, arguments)])

@@ -154,7 +154,8 @@ class AutoML:
             db.call("automl_run", arguments, "CALL")
 
     def wait(self, model: str, timeout: float | datetime.timedelta | None = None) -> str:
-        """The state of a job once it has ended, or after `timeout`, which may be in seconds."""
+        """Return the state of a job once it has ended, or after `timeout`, which may be in
+        seconds."""
         if isinstance(timeout, int | float):
             timeout = datetime.timedelta(seconds=timeout)
         return str(self._call("automl_wait", model_table=model, timeout=timeout)[0][0])
@@ -167,7 +168,7 @@ class AutoML:
             return search.progress(db)
 
     def leaderboard(self, model: str, limit: int | None = 10) -> Rows[LeaderboardRow]:
-        """The winner, then the other trials from best to worst."""
+        """Return the winner, then the other trials from best to worst."""
         with self._session() as db:
             return Search(db, model).leaderboard(limit)
 
@@ -175,7 +176,7 @@ class AutoML:
         return dict(self._call("automl_importance", model_table=model))
 
     def predict(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
-        """The rows of `automl_predict`, in the order of their ids; no table is left."""
+        """Return the rows of `automl_predict`, in the order of their ids; no table is left."""
         return self._applied("automl_predict", model, source, arguments)
 
     def predict_into(self, model: str, source: str, output: str, **arguments: Any) -> int:
@@ -184,15 +185,15 @@ class AutoML:
         return int(self._call("automl_predict", **tables, **arguments)[0][0])
 
     def embed(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
-        """The rows of `automl_embed`; no table is left."""
+        """Return the rows of `automl_embed`; no table is left."""
         return self._applied("automl_embed", model, source, arguments)
 
     def forecast(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
-        """The rows of `automl_forecast`; no table is left."""
+        """Return the rows of `automl_forecast`; no table is left."""
         return self._applied("automl_forecast", model, source, arguments)
 
     def detect(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
-        """The rows of `automl_detect`; no table is left."""
+        """Return the rows of `automl_detect`; no table is left."""
         return self._applied("automl_detect", model, source, arguments)
 
     def evaluate(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
@@ -254,7 +255,7 @@ class AutoML:
         self._call("automl_rollback", as_table=as_table)
 
     def models(self) -> Rows[Any]:
-        """The rows of `automl_models`."""
+        """Return the rows of `automl_models`."""
         with self._session() as db:
             return db.view("automl_models")
 
@@ -268,13 +269,13 @@ class AutoML:
         return bytes(rows[0][0])
 
     def load(self, model: str, mst_key: int | None = None) -> Predictor:
-        """The model as a `torch.nn.Module`, with its preprocessing. This imports torch."""
+        """Return the model as a `torch.nn.Module`, with its preprocessing. This imports torch."""
         from pg_automl.training.predictor import Predictor
 
         return Predictor.load(self.export(model, "safetensors", mst_key))
 
     def report(self, model: str, table: str | None = None) -> str:
-        """An HTML page about a search. `table` has the rows to set predictions against."""
+        """Return an HTML page about a search. `table` has the rows to set predictions against."""
         with self._session() as db:
             return page.write(db, model, table)
 

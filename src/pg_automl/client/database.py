@@ -63,7 +63,7 @@ def quote(name: str) -> str:
 
 
 def identifier(*parts: str) -> str:
-    """A dotted name for the text of a statement, where a colon would begin a parameter."""
+    """Return a dotted name for the text of a statement, where a colon would begin a parameter."""
     return ".".join(map(quote, parts)).replace(":", r"\:")
 
 
@@ -150,7 +150,7 @@ class ClientConnection:
 
     @functools.cached_property
     def schema(self) -> str | None:
-        """The extension's. None where the client is to do the work itself."""
+        """Return the extension's schema, or None where the client is to do the work itself."""
         found = [] if self._service.chosen else self.query(_SCHEMA)
         return str(found[0][0]) if found else None
 
@@ -189,7 +189,7 @@ class ClientConnection:
 
     @contextlib.contextmanager
     def rolled_back(self) -> Iterator[None]:
-        """A transaction for temporary tables. Outside one, a pooler may switch backends."""
+        """Open a transaction for temporary tables. Outside one, a pooler may switch backends."""
         self._execute("BEGIN", {})
         try:
             yield
@@ -208,7 +208,7 @@ class ClientConnection:
         return list(self.query(f"TABLE {table} LIMIT 0").columns)
 
     def locate(self, table: str) -> tuple[str, str] | None:
-        """The schema and the name of a table, found as SQL would find it."""
+        """Return the schema and the name of a table, found as SQL would find it."""
         return next(((schema, name) for schema, name in self.query(_LOCATE, name=table)), None)
 
     @contextlib.contextmanager
@@ -254,7 +254,8 @@ def session(engine: sa.Engine, service: ServiceProcess) -> Iterator[ClientConnec
 
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
-    """The server's error with its own words, and without the statement that SQLAlchemy adds."""
+    """Return the server's error with its own words, and without the statement that SQLAlchemy
+    adds."""
     try:
         yield
     except (sa.exc.DBAPIError, psycopg.Error) as error:
@@ -274,6 +275,6 @@ def _translated() -> Iterator[None]:
 
 
 def _with_notes(error: AutomlError) -> AutomlError:
-    """So that a traceback shows them."""
+    """Add the detail and the hint as notes, so that a traceback shows them."""
     error.__notes__ = [note for note in (error.detail, error.hint) if note]
     return error

@@ -65,7 +65,7 @@ class Search:
         self.objective: str = self.summary["objective"]
 
     def leaderboard(self, limit: int | None) -> Rows[LeaderboardRow]:
-        """The winner, then the rest from best to worst."""
+        """Return the winner, then the rest from best to worst."""
         order = "ASC" if direction(self.objective) > 0 else "DESC"
         rows = self._db.query(
             f"SELECT {', '.join(LeaderboardRow._fields)} FROM {self.info}"
@@ -93,7 +93,7 @@ def _recalled(db: ClientConnection, name: str | None, schema: str) -> str | None
 
 
 def progress(db: ClientConnection) -> Rows[Progress]:
-    """What the view `automl_progress` is made from, which also has the leading trials."""
+    """Return what the view `automl_progress` is made from, which also has the leading trials."""
     fits = []
     for fit in db.call("_automl_progress", {})[0][0]:
         fit["leaders"] = [LeaderboardRow(**trial) for trial in fit.get("leaders", ())]

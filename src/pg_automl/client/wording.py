@@ -27,7 +27,7 @@ def duration(seconds: float) -> str:
 
 
 def varying(configurations: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The parameters that do not have one value in all that set them."""
+    """Return the parameters that do not have one value in all that set them."""
     values: dict[str, set[str]] = {}
     for configuration in configurations:
         for name, value in configuration.items():

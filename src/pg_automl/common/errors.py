@@ -125,7 +125,7 @@ class TrainingFailed(AutomlError):
 
 
 def shown(value: object) -> str:
-    """A user's value as it should appear in a message: quoted, and cut if long."""
+    """Return a user's value as it should appear in a message: quoted, and cut if long."""
     text = repr(value)
     return text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "..."
 
@@ -135,7 +135,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggest(name: object, choices: Iterable[str]) -> str | None:
-    """A hint that names the choice nearest to `name`, or else lists the choices."""
+    """Return a hint that names the choice nearest to `name`, or else lists the choices."""
     by_folded = {choice.lower(): choice for choice in choices}
     if not by_folded:
         return None
@@ -149,7 +149,7 @@ def suggest(name: object, choices: Iterable[str]) -> str | None:
 
 
 def choose(what: str, name: object, choices: Iterable[str]) -> str:
-    """The one of `choices` that `name` spells, in any letter case."""
+    """Return the one of `choices` that `name` spells, in any letter case."""
     by_folded = {choice.lower(): choice for choice in choices}
     if isinstance(name, str) and name.lower() in by_folded:
         return by_folded[name.lower()]

@@ -66,7 +66,7 @@ class Column:
 
     @property
     def names(self) -> list[str]:
-        """The names of the table's columns that it stands for."""
+        """Return the names of the table's columns that it stands for."""
         return [part.name for part in self.parts or (self,)]
 
     @property
@@ -75,7 +75,7 @@ class Column:
 
     @property
     def is_key(self) -> bool:
-        """Whether its declaration or its name says that its values identify things."""
+        """Return whether its declaration or its name says that its values identify things."""
         named = _KEY_NAME.search(self.name) is not None
         return self.kind in ("integer", "number", "text") and (
             self.foreign_key or self.base == "uuid" or named
@@ -87,7 +87,7 @@ class Column:
 
     @property
     def time_type(self) -> str | None:
-        """Its base type, if that is one of `DATE_TYPES` and `DURATION_TYPES`."""
+        """Return its base type, if that is one of `DATE_TYPES` and `DURATION_TYPES`."""
         return self.base if self.base in DATE_TYPES + DURATION_TYPES else None
 
 

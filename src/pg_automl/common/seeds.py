@@ -6,6 +6,6 @@ import hashlib
 
 
 def derive(seed: int, purpose: str, *path: int) -> int:
-    """A 62-bit seed that is the same in every process and version of Python."""
+    """Return a 62-bit seed that is the same in every process and version of Python."""
     text = ",".join([str(seed), purpose, *map(str, path)])
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big") >> 2

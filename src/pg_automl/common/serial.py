@@ -38,12 +38,12 @@ def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
 
 
 def load(kind: type[T], value: Any, buffers: Sequence[bytes] = ()) -> T:
-    """The `kind` that `dump` turned into `value`."""
+    """Return the `kind` that `dump` turned into `value`."""
     return typing.cast(T, _load(kind, value, getattr(kind, "__name__", "value"), buffers))
 
 
 def parse(what: str, text: Any) -> Any:
-    """The JSON in a column; None for NULL."""
+    """Return the JSON in a column; None for NULL."""
     try:
         return None if text is None else json.loads(text)
     except (ValueError, TypeError, RecursionError) as error:

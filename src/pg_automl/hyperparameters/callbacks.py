@@ -10,7 +10,7 @@ from pg_automl.hyperparameters.literals import Call, parse_assignments
 
 
 def log_folder(callbacks: Any) -> str | None:
-    """Where the callback writes. The list may be quoted."""
+    """Return where the callback writes. The list may be quoted."""
     if isinstance(callbacks, str):
         callbacks = parse_assignments("callbacks", f"callbacks={callbacks}")["callbacks"]
     listed = callbacks if isinstance(callbacks, list) else [callbacks]

@@ -48,7 +48,7 @@ class Config:
         return json.dumps(vars(self), sort_keys=True)
 
     def flat(self) -> dict[str, Any]:
-        """One level of names and values, for queries.
+        """Return one level of names and values, for queries.
 
         Of two keys with one name, the later grid's keeps it, and the other is like `model.l2`.
         """

@@ -50,7 +50,7 @@ def parse_grid(what: str, text: str | None) -> dict[str, Any]:
 def arms(
     given: Grids, default: Grids, model_id: int | None = None, model_key: Lookup | None = None
 ) -> list[Arm]:
-    """The arms of `given`, with what it leaves out taken from `default`.
+    """Return the arms of `given`, with what it leaves out taken from `default`.
 
     Without `model_key` the model grids are ignored: only the service knows a family's keys.
     """
@@ -115,7 +115,8 @@ def _range(
     group: Group, name: str, parameter: Parameter, low: Any, high: Any, kind: str
 ) -> Dimension:
     scale = typing.cast(Scale, choose(f"kind of range for {name}:", kind, _SCALES))
-    low, high = parameter.check(name, low), parameter.check(name, high)
+    low = parameter.check(name, low)
+    high = parameter.check(name, high)
     if not {type(low), type(high)} <= {int, float}:
         raise InvalidParameter(f"{name} is not a number, so it cannot take a range")
     whole = type(low) is int and type(high) is int
@@ -141,7 +142,7 @@ def _dimensions(
 
 
 def _split_optimizers(grid: Mapping[str, Any]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """The entries of `optimizer_params_list`, and the rest of a compile grid."""
+    """Return the entries of `optimizer_params_list`, and the rest of a compile grid."""
     rest = {key.lower(): value for key, value in grid.items()}
     for key in rest.keys() - {OPTIMIZER_LIST, *COMPILE}:
         hint = suggest(key, [OPTIMIZER_LIST, *COMPILE])
@@ -159,7 +160,7 @@ def _split_optimizers(grid: Mapping[str, Any]) -> tuple[list[dict[str, Any]], di
 
 
 def _optimizers(entry: dict[str, Any], default: dict[str, Any]) -> list[list[Dimension]]:
-    """The dimensions of each optimizer that one entry names."""
+    """Return the dimensions of each optimizer that one entry names."""
     arguments = dict(entry)
     names = arguments.pop("optimizer", default.get("optimizer", COMPILE["optimizer"].default))
     names = names if isinstance(names, list) else [names]

@@ -65,7 +65,8 @@ def refuse_single_model_keys(fit: Mapping[str, Any]) -> None:
 
 
 def monitored(monitor: str) -> tuple[bool, str]:
-    """Whether `monitor` means the training rows and not the held-out ones, and its metric."""
+    """Return whether `monitor` means the training rows and not the held-out ones, and its
+    metric."""
     side, _, rest = monitor.partition("_")
     if side.lower() in ("val", "validation", "train", "training"):
         return side.lower().startswith("train"), metric_named(rest)
@@ -90,12 +91,13 @@ def _class_weight(value: Any) -> str | dict[str, float]:
 
 
 def _own(kind: type, default: Any = None, **limits: Any) -> Parameter:
-    """A key in which the members of a cohort may differ."""
+    """Declare a key in which the members of a cohort may differ."""
     return Parameter(kind, default, per_member=True, **limits)
 
 
 _SCHEDULES = ("constant", "trapezoid", "one_cycle", "cosine", "exponential", "plateau")
 _TINY = 1e-9
+"""The least value of a key that must be above zero."""
 
 COMPILE: dict[str, Parameter] = {
     "optimizer": _own(dict, {"name": "AdamW"}, convert=parse_optimizer),

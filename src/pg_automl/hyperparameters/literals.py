@@ -53,7 +53,7 @@ def parse_assignments(what: str, text: str | None) -> dict[str, Any]:
 
 
 def write_assignments(values: dict[str, Any]) -> str:
-    """The inverse of `parse_assignments`, with no spaces outside strings."""
+    """Undo `parse_assignments`, writing no spaces outside strings."""
     return ",".join(f"{name}={_write(value)}" for name, value in values.items())
 
 
@@ -68,13 +68,19 @@ def _write(value: Any) -> str:
 class _Parser:
     def __init__(self, what: str, text: str, bare_words: bool) -> None:
         check_limit(f"the length of {what}", len(text), MAX_GRID_CHARACTERS)
-        self._what, self._text, self._bare_words = what, text.rstrip(), bare_words
-        self._kind, self._token, self._start, self._end = "", "", 0, 0
+        self._what = what
+        self._text = text.rstrip()
+        self._bare_words = bare_words
+        self._kind = ""
+        self._token = ""
+        self._start = 0
+        self._end = 0
         self._advance()
 
     def value(self, depth: int) -> Any:
         check_limit(f"the nesting of {self._what}", depth, MAX_NESTING)
-        kind, token = self._kind, self._token
+        kind = self._kind
+        token = self._token
         if token in _CLOSERS:
             self._advance()
             return [self.value(depth + 1) for _ in self._items(_CLOSERS[token])]
@@ -139,8 +145,10 @@ class _Parser:
     def _advance(self) -> None:
         match = _TOKEN.match(self._text, self._end)
         assert match and match.lastgroup  # the pattern matches at every position
-        self._kind, self._token = match.lastgroup, match[match.lastgroup]
-        self._start, self._end = match.start(self._kind), match.end()
+        self._kind = match.lastgroup
+        self._token = match[match.lastgroup]
+        self._start = match.start(self._kind)
+        self._end = match.end()
 
     def _error(self, expected: str) -> InvalidParameter:
         found = shown(self._token) if self._token else "the end"

@@ -41,9 +41,15 @@ LOSSES = {
 """Each spelling, and the loss that it means."""
 
 CLASS_METRICS = (
-    "accuracy", "balanced_accuracy", "f1_macro", "f1_micro", "f1_weighted", "auc",
-    "average_precision", "log_loss",
-)  # fmt: skip
+    "accuracy",
+    "balanced_accuracy",
+    "f1_macro",
+    "f1_micro",
+    "f1_weighted",
+    "auc",
+    "average_precision",
+    "log_loss",
+)
 PER_CLASS_METRICS = ("precision", "recall", "f1", "tp", "fp", "tn", "fn")
 NUMBER_METRICS = ("mse", "rmse", "mae", "r2")
 _ALIASES = {
@@ -65,26 +71,28 @@ _LOWER_IS_BETTER |= {*_KERAS_LOWER_IS_BETTER}
 
 
 def custom_function(name: str) -> str | None:
-    """The custom function that computes the loss or metric of this canonical name, if one does."""
+    """Return the custom function that computes the loss or metric of this canonical name, if one
+    does."""
     marks = (mark for mark in (CUSTOM, *_DIRECTIONS) if name.startswith(mark))
     return next(map(name.removeprefix, marks), None)
 
 
 def is_row_function(name: str) -> bool:
-    """Whether `training.functions` computes the loss or metric of this canonical name."""
+    """Return whether `training.functions` computes the loss or metric of this canonical name."""
     keras = name in _KERAS_HIGHER_IS_BETTER + _KERAS_LOWER_IS_BETTER
     return keras or custom_function(name) is not None
 
 
 def spelt(names: Any) -> Any:
-    """A name, or a list of them, as the user wrote it."""
+    """Return a name, or a list of them, as the user wrote it."""
     if isinstance(names, list):
         return list(map(spelt, names))
     return names.removeprefix(CUSTOM) if isinstance(names, str) else names
 
 
 def metric_named(name: str) -> str:
-    """The canonical name of a metric: `accuracy`, or `f1:<class>` for one class or target."""
+    """Return the canonical name of a metric: `accuracy`, or `f1:<class>` for one class or
+    target."""
     if name.startswith(CUSTOM):
         return name
     measure, colon, part = name.partition(":")

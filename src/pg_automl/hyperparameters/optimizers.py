@@ -99,7 +99,10 @@ def parse_optimizer(value: Any) -> dict[str, Any]:
 
 
 def torch_arguments(optimizer: dict[str, Any]) -> dict[str, Any]:
-    """The arguments under torch's names. Keras's `decay` is a schedule, so it is left out."""
+    """Return the arguments under torch's names.
+
+    Keras's `decay` is a schedule, so it is left out.
+    """
     renamed = {"learning_rate": "lr", "epsilon": "eps", "beta_2_decay": "beta2_decay"}
     if optimizer["name"] == "RMSprop":
         renamed["rho"] = "alpha"

@@ -11,6 +11,7 @@ from pg_automl.common.errors import InvalidParameter, choose, shown
 
 _BOOLEANS = {"true": True, "false": False, "on": True, "off": False}
 _LARGEST_WHOLE = 2**31 - 1
+"""The largest that PostgreSQL's `integer` holds."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Parameter:
     """Checks a value and returns its canonical form, in place of the rules for `kind`."""
 
     def check(self, name: str, value: Any) -> Any:
-        """The canonical form of `value`. None means the default."""
+        """Return the canonical form of `value`. None means the default."""
         if value is None:
             return self.default
         if self.convert:

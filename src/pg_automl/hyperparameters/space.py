@@ -16,7 +16,9 @@ Group = Literal["model", "compile", "optimizer", "fit"]
 Scale = Literal["linear", "log", "log_near_one"]
 
 _DRAWS_BEFORE_LISTING = 200
+"""So many repeats show that a space is nearly used up, and is better listed than drawn from."""
 _LARGEST_LISTED = 1_000_000
+"""A larger arm would take too long to list."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,11 @@ class Dimension:
         return range(int(self.low), int(self.high) + 1) if self.whole else None
 
     def at(self, u: float) -> Any:
-        """The value at quantile `u` of [0, 1)."""
+        """Return the value at quantile `u` of [0, 1)."""
         if self.scale is None:
             return self.choices[int(u * len(self.choices))]
-        low, high = self.low, self.high + self.whole
+        low = self.low
+        high = self.high + self.whole
         if self.scale == "linear":
             value = low + u * (high - low)
         elif self.scale == "log":
@@ -66,12 +69,15 @@ class Arm:
 
     @staticmethod
     def of(config: Config) -> Arm:
-        """The arm that holds one configuration."""
+        """Return the arm that holds one configuration."""
         rest = dict(config.compile)
         optimizer = rest.pop("optimizer", {})
         groups: dict[Group, dict[str, Any]] = {
-            "model": config.model, "optimizer": optimizer, "compile": rest, "fit": config.fit,
-        }  # fmt: skip
+            "model": config.model,
+            "optimizer": optimizer,
+            "compile": rest,
+            "fit": config.fit,
+        }
         dimensions = (Dimension(g, name, (v,)) for g in groups for name, v in groups[g].items())
         return Arm(config.model_id, tuple(dimensions), family=config.family)
 
@@ -84,7 +90,7 @@ class Arm:
         return Config(self.model_id, groups["model"], compile_keys, groups["fit"], self.family)
 
     def at(self, u: float) -> Config:
-        """The configuration at one quantile of every dimension, from 0 to 1."""
+        """Return the configuration at one quantile of every dimension, from 0 to 1."""
         return self.config(dimension.at(min(u, 1 - 1e-9)) for dimension in self.dimensions)
 
     def size(self) -> float:
@@ -104,7 +110,8 @@ class Space:
     arms: tuple[Arm, ...] = ()
 
     def distinct(self, at_most: int) -> int:
-        """How many different configurations there are, counting no further than `at_most`."""
+        """Return how many different configurations there are, counting no further than
+        `at_most`."""
         if any(arm.size() >= at_most for arm in self.arms):
             return at_most
         seen: set[str] = set()
@@ -115,7 +122,7 @@ class Space:
         return len(seen)
 
     def choices(self, group: Group, name: str) -> list[Any]:
-        """The listed values of one key, over all arms."""
+        """Return the listed values of one key, over all arms."""
         found: list[Any] = []
         for arm in self.arms:
             for dimension in arm.dimensions:
@@ -131,7 +138,8 @@ class Space:
         found: list[Config] = []
 
         def offer(config: Config) -> bool:
-            fresh = (identity := config.identity()) not in seen
+            identity = config.identity()
+            fresh = identity not in seen
             if fresh:
                 seen.add(identity)
                 found.append(config)

@@ -13,10 +13,17 @@ THAW = "!"
 """Before a part in the `freeze` key, it unfreezes that part."""
 
 _MOST_STAGES = 100
+"""This is more than any schedule needs, and bounds the work of checking one."""
 _WHOLE_FIT = {
-    "loss", "loss_weights", "metrics", "weighted_metrics", "max_validation_rows", "callbacks",
-    "keep_checkpoints", "stages",
-}  # fmt: skip
+    "loss",
+    "loss_weights",
+    "metrics",
+    "weighted_metrics",
+    "max_validation_rows",
+    "callbacks",
+    "keep_checkpoints",
+    "stages",
+}
 """Stages are compared and listed together, so all are measured alike."""
 
 
@@ -50,7 +57,8 @@ def parse_stages(value: Any, training_keys: Registry) -> list[dict[str, Any]]:
     check_limit("the number of stages", len(value), _MOST_STAGES)
     stages = [checked("stage key", stage, {**training_keys, **STAGE}) for stage in value]
     for stage in stages:
-        if fixed := stage.keys() & _WHOLE_FIT:
+        fixed = stage.keys() & _WHOLE_FIT
+        if fixed:
             raise InvalidParameter(
                 f"{min(fixed)} cannot differ between stages", "Give it outside stages."
             )

@@ -53,7 +53,7 @@ class OpenKerasModel(Request[None]):
 
 
 @dataclass(frozen=True)
-class Measure(Request[dict[str, float]]):
+class MeasureLoss(Request[dict[str, float]]):
     """The open model's loss and metrics on the rows received."""
 
     metrics: list[str]

@@ -19,7 +19,9 @@ from pg_automl.protocol.request import Reply, Request
 from pg_automl.protocol.wire import Message
 
 _SLICE_SECONDS = 0.1
+"""A backend cannot see a cancel while it waits, so it waits no longer at a time."""
 _GREETING_SECONDS = 10.0
+"""A live service greets at once, even on a busy machine."""
 
 TimeLeft = Callable[[], float]
 """Gives the seconds for which a wait may go on."""
@@ -49,7 +51,8 @@ class Connection:
         greet: bool = True,
     ) -> None:
         """Without `greet` this never waits, and the caller sets `time_left` and greets."""
-        self._hint, self._check_interrupts = start_hint, check_interrupts
+        self._hint = start_hint
+        self._check_interrupts = check_interrupts
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         self._socket.settimeout(_SLICE_SECONDS)
         self.time_left = within(_GREETING_SECONDS)
@@ -91,7 +94,7 @@ class Connection:
             self._socket.shutdown(socket.SHUT_WR)
 
     def has_news(self) -> bool:
-        """Whether the service has replied or hung up. It does not wait."""
+        """Return whether the service has replied or hung up. It does not wait."""
         poll = select.poll()
         poll.register(self._socket, select.POLLIN)
         return bool(poll.poll(0))
@@ -116,7 +119,7 @@ class Connection:
             raise
 
     def receive(self, kind: type[Request[Reply]]) -> Reply:
-        """The reply to the request of that kind that was sent last."""
+        """Return the reply to the request of that kind that was sent last."""
         reply: Reply = self._receive().read(kind.reply_type(), "reply")
         return reply
 
@@ -151,7 +154,8 @@ class Connection:
 
 @contextlib.contextmanager
 def short_path(path: str) -> Iterator[str]:
-    """An address for the socket at `path` that fits the 100 or so bytes a socket's may have."""
+    """Return an address for the socket at `path` that fits the 100 or so bytes a socket's may
+    have."""
     if len(os.fsencode(path)) < 100 or not hasattr(os, "O_PATH"):
         yield path
         return

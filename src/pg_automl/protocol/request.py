@@ -19,7 +19,7 @@ class Request(Generic[Reply]):
     @classmethod
     @functools.cache
     def op(cls) -> str:
-        """Its name on the wire."""
+        """Return its name on the wire."""
         return re.sub(r"(?<=.)([A-Z])", r"_\1", cls.__name__).lower()
 
     @classmethod

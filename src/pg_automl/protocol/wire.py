@@ -32,18 +32,18 @@ class Message:
 
     @staticmethod
     def of(value: Any, key: str | None = None) -> Message:
-        """A dataclass's own fields; or any value, as the one field `key`."""
+        """Return a dataclass's own fields; or any value, as the one field `key`."""
         buffers: list[bytes] = []
         dumped = serial.dump(value, buffers)
         return Message({key: dumped} if key else dumped, buffers)
 
     def read(self, kind: type[T], key: str | None = None) -> T:
-        """The inverse of `of`."""
+        """Undo `of`."""
         return serial.load(kind, self.fields.get(key) if key else self.fields, self.buffers)
 
 
 def encode(message: Message) -> list[Buffer]:
-    """The pieces of a frame, to be sent in order."""
+    """Return the pieces of a frame, to be sent in order."""
     sizes = [memoryview(buffer).nbytes for buffer in message.buffers]
     header = json.dumps({"fields": message.fields, "sizes": sizes}).encode()
     _check_sizes(len(header), sum(sizes))
@@ -64,7 +64,8 @@ def decode(read: Callable[[int], Buffer]) -> Message:
     _check_sizes(header_size, payload_size)
     try:
         header = json.loads(bytes(read(header_size)))
-        fields, sizes = dict(header["fields"]), list(header["sizes"])
+        fields = dict(header["fields"])
+        sizes = list(header["sizes"])
     except (ValueError, TypeError, KeyError, RecursionError):
         raise ProtocolError("a message has a malformed header") from None
     return Message(fields, split(read(payload_size), sizes))
@@ -73,7 +74,8 @@ def decode(read: Callable[[int], Buffer]) -> Message:
 def split(payload: Buffer, sizes: Sequence[Any]) -> list[bytes]:
     if any(type(size) is not int or size < 0 for size in sizes) or sum(sizes) != len(payload):
         raise ProtocolError("a message's buffers do not add up to its payload")
-    view, ends = memoryview(payload), itertools.accumulate(sizes)
+    view = memoryview(payload)
+    ends = itertools.accumulate(sizes)
     return [bytes(view[end - size : end]) for size, end in zip(sizes, ends, strict=True)]
 
 

@@ -53,7 +53,9 @@ def _arguments() -> argparse.Namespace:
 def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     check_free(options.socket)
     scratch = stack.enter_context(claim_scratch(options.scratch.resolve()))
-    authority, hardware, workers = tls.Authority(options.state), Hardware.of(options), {}
+    authority = tls.Authority(options.state)
+    hardware = Hardware.of(options)
+    workers = {}
     if options.scheduler:
         security = tls.security(options.bundle.read_text()) if options.bundle else None
         client = Client(options.scheduler, security=security, set_as_default=False)

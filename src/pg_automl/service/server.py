@@ -30,7 +30,8 @@ class Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 256
 
     def __init__(self, path: Path, service: SharedState, allowed_uids: Collection[int]) -> None:
-        self.service, self.allowed_uids = service, {os.getuid(), *allowed_uids}
+        self.service = service
+        self.allowed_uids = {os.getuid(), *allowed_uids}
         path.unlink(missing_ok=True)
         with short_path(str(path)) as address:
             super().__init__(address, _Handler)

@@ -46,7 +46,9 @@ class Hangup(Exception):
 
 class Session:
     def __init__(self, service: SharedState, connection: socket.socket, uid: int) -> None:
-        self.service, self.uid, self._connection = service, uid, connection
+        self.service = service
+        self.uid = uid
+        self._connection = connection
         self.cleanup = contextlib.ExitStack()
         self._parts: dict[Any, Any] = {}
 
@@ -82,7 +84,7 @@ class Session:
 
     @contextlib.contextmanager
     def spool(self) -> Iterator[Spool]:
-        """The data received, which is deleted after use."""
+        """Yield the data received, and delete it after use."""
         spool = self.get(Spool)
         yield spool
         del self._parts[Spool]

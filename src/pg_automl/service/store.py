@@ -20,7 +20,7 @@ _RUN_PREFIX = "run-"
 
 @contextlib.contextmanager
 def claim_scratch(root: Path) -> Iterator[Path]:
-    """A folder for this process alone. Those that dead processes left beside it are removed."""
+    """Make a folder for this process alone, and remove those that dead processes left."""
     root.mkdir(0o700, parents=True, exist_ok=True)
     if root.stat().st_uid not in (os.getuid(), 0):
         raise NotPermitted(f"the scratch folder {root} belongs to another user")

@@ -51,7 +51,7 @@ class Sandbox:
 
     @property
     def dsn(self) -> str:
-        """A superuser's connection string, for the database that has the extension."""
+        """Return a superuser's connection string, for the database that has the extension."""
         return self.dsn_of(DATABASE)
 
     def dsn_of(self, database: str) -> str:
@@ -71,16 +71,16 @@ class Sandbox:
 
     @property
     def socket(self) -> Path:
-        """The service's socket."""
+        """Return the service's socket."""
         return self.service.socket
 
     @property
     def installation(self) -> Installation:
-        """The PostgreSQL that it runs; `psql` and `pg_dump` are in its `bindir`."""
+        """Return the PostgreSQL that it runs; `psql` and `pg_dump` are in its `bindir`."""
         return Installation.at(Path(self._recall()["pg_config"]))
 
     def command_line(self, *arguments: str) -> str:
-        """A `pg-automl` command that acts on this sandbox."""
+        """Return a `pg-automl` command that acts on this sandbox."""
         command = system.command_line(*arguments)
         if self.home == _default_home().resolve():
             return command

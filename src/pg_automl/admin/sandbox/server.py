@@ -52,7 +52,7 @@ class SandboxServer:
 
     @property
     def major(self) -> int | None:
-        """The major version that the data needs, once there is data."""
+        """Return the major version that the data needs, once there is data."""
         return int((self.data / "PG_VERSION").read_text()) if self.data.exists() else None
 
     def connect(self, database: str) -> psycopg.Connection:

@@ -23,7 +23,7 @@ class SandboxService:
         )
 
     def fits(self) -> int | None:
-        """How many fits are running, or None if the service does not answer."""
+        """Return how many fits are running, or None if the service does not answer."""
         try:
             return service.status(self.socket).fits
         except AutomlError:

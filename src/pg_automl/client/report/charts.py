@@ -164,7 +164,8 @@ def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Elem
             if count:
                 ink = "count.middle.inverse" if share > 0.6 else "count.middle"
                 parts.append(label(ink, text, x + cell / 2, y + cell / 2 + 4))
-    return svg(left + side + 4 * longest * slanted, top + side, "The confusion matrix", *parts)
+    overhang = 4 * longest if slanted else 0
+    return svg(left + side + overhang, top + side, "The confusion matrix", *parts)
 
 
 def predicted_against_actual(name: str, pairs: Sequence[tuple[float, float]]) -> Element:

@@ -161,7 +161,7 @@ class WinnerSections:
             right = " None is wrong." + (
                 " Name new rows with --table." if self._rows is None else ""
             )
-            return section("worst", "Worst rows", note + right * bool(found))
+            return section("worst", "Worst rows", note + right if found else note)
         last = "confidence" if self._classifies else "error"
         headings = [*found.key, "actual", "predicted", last]
         rows = (

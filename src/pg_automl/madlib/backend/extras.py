@@ -43,7 +43,7 @@ def suffixes(config: Config) -> list[str]:
 
 
 def as_one_trial(ledger: Ledger) -> Ledger:
-    """The model that the stages led to, with the history of all that it came through."""
+    """Return the model that the stages led to, with the history of all that it came through."""
     lineage = Stages.accepted(ledger) or ledger.leaders(1)  # a stop may cut the first one short
     history = [evaluation for trial in lineage for evaluation in trial.runs[0].history]
     run = replace(lineage[-1].runs[0], history=history)

@@ -145,7 +145,8 @@ def _fit(
 def _checked(
     db: Database, given: _Arguments, choices: list[Choice], several: bool
 ) -> tuple[_Arguments, list[Choice]]:
-    """The arguments with the choices' families, and the choices with the model parameters."""
+    """Return the arguments with the choices' families, and the choices with the model
+    parameters."""
     _ITERATIONS.check("num_iterations", given.num_iterations or 0)
     _ITERATIONS.check("metrics_compute_frequency", given.metrics_compute_frequency)
     if given.as_madlib:

@@ -21,7 +21,7 @@ from pg_automl.database.tables.destination import Destination
 from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.metrics import metric_named
 from pg_automl.madlib.backend.preprocessing import divisor_of
-from pg_automl.madlib.requests import Measure, OpenKerasModel, PredictRanks
+from pg_automl.madlib.requests import MeasureLoss, OpenKerasModel, PredictRanks
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import OpenModel
 from pg_automl.tasks import task_named
@@ -56,7 +56,7 @@ def madlib_keras_evaluate(
         source = PackedRows(db, packed, None)
         source.layout = _as_trained(packed, trained)
         packing.send(connection, source)
-        found = connection.call(Measure(wanted, bool(use_gpus)))
+        found = connection.call(MeasureLoss(wanted, bool(use_gpus)))
     db.create(output, _SCORES)
     metric = found.get(wanted[0]) if wanted else None
     db.insert(output, [compiled | {"loss": found["loss"], "metric": metric}])
@@ -161,7 +161,7 @@ class _Prediction:
 
 
 def _kept(pred_type: Any) -> Row:
-    """Which of a row's classes are written."""
+    """Return which of a row's classes are written."""
     everything: Row = {"top": None, "threshold": None, "ranks": True}
     match pred_type.lower() if isinstance(pred_type, str) else pred_type:
         case None | "prob" | {"top": None} | {"threshold": None}:

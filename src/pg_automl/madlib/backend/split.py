@@ -75,7 +75,7 @@ def train_test_split(
 
 
 def _shares(train: float | None, test: float | None, with_replacement: bool) -> tuple[float, float]:
-    """The training share, and that of both sides together."""
+    """Return the training share, and that of both sides together."""
     first = _SHARE.check("train_proportion", train)
     second = _SHARE.check("test_proportion", test)
     if not first:

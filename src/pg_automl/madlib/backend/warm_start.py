@@ -49,7 +49,7 @@ class WarmStart:
         return connection.call(AdoptEncoder(found[0]["model_weights"])) if found else None
 
     def send(self, connection: Connection, key: int, architecture: Architecture) -> str | None:
-        """The blob to start from, or None for a key that is new."""
+        """Return the blob to start from, or None for a key that is new."""
         found = self._first_of([key])
         if not found:
             return None

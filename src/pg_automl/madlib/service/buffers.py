@@ -13,11 +13,13 @@ from pg_automl.data.columns import Arrays, Spooled
 from pg_automl.data.spool import Spool
 
 _MAX_BUFFER_BYTES = 1_000_000_000
+"""A PostgreSQL value holds at most a gigabyte."""
 _BLOCK_VALUES = 1 << 21
+"""A column is read a few megabytes at a time."""
 
 
 def common_shape(spool: Spool, column: Spooled) -> tuple[int, ...]:
-    """The shape that an array column has in every row."""
+    """Return the shape that an array column has in every row."""
     assert isinstance(column, Arrays)
     shapes = list(column.shapes)
     if len(shapes) > 1 or not shapes[0]:
@@ -34,13 +36,15 @@ class _Values:
     """An array column, divided by a constant."""
 
     def __init__(self, spool: Spool, column: Spooled, divisor: float, may_shrink: bool) -> None:
-        self._disk, self._divisor = column.disk, np.float32(divisor)
+        self._disk = column.disk
+        self._divisor = np.float32(divisor)
         self.size = math.prod(common_shape(spool, column))
         for start in range(0, self._disk.size, _BLOCK_VALUES):
             block = self._divided(
                 self._disk.read(start, min(start + _BLOCK_VALUES, self._disk.size))
             )
-            if not (finite := np.isfinite(block)).all():
+            finite = np.isfinite(block)
+            if not finite.all():
                 row = spool.name_of((start + int(finite.argmin())) // self.size)
                 raise BadData(f'"{column.name}" of {row} has a NULL, NaN or infinite element')
             may_shrink = may_shrink and bool((block == block.clip(-32768, 32767).round()).all())
@@ -66,7 +70,8 @@ class _Classes:
         places = {label: index for index, label in reversed(list(enumerate(labels)))}
         if places.get(None):
             del places[None]  # padding: a NULL class comes first
-        if unseen := [label for label in present if label not in places]:
+        unseen = [label for label in present if label not in places]
+        if unseen:
             label = "NULL" if unseen[0] is None else shown(unseen[0])
             raise BadData(f'"{column.name}" has the class {label}, which the training rows lack')
         self._places = np.array([places[label] for label in present])[codes]
@@ -85,7 +90,7 @@ def buffers(
     size: int,
     seed: int | None,
 ) -> Iterator[tuple[int, list[bytes]]]:
-    """The row count and the columns of each buffer; shuffled, if there is a seed.
+    """Yield the row count and the columns of each buffer; shuffled, if there is a seed.
 
     `labels` has each target's classes, or none for an array. An array of whole numbers becomes
     int16 as in MADlib, and any other stays float32.

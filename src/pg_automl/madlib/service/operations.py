@@ -18,7 +18,7 @@ from pg_automl.inference import formatting
 from pg_automl.inference.model import MemberCard, ModelCard, pack_model
 from pg_automl.inference.starting import member_with, model_card
 from pg_automl.madlib.requests import (
-    Measure,
+    MeasureLoss,
     NextBuffer,
     OpenKerasModel,
     Pack,
@@ -54,7 +54,9 @@ def survey(session: Session, request: Survey) -> Surveyed:
             continue
         codes, labels = column.labels()
         check_limit(f'the number of classes in "{column.name}"', len(labels), MAX_CLASSES)
-        columns.append(replace(column.column, labels=(*[None] * bool((codes < 0).any()), *labels)))
+        columns.append(
+            replace(column.column, labels=(*([None] if (codes < 0).any() else []), *labels))
+        )
     return Surveyed(spool.rows, columns)
 
 
@@ -72,8 +74,10 @@ def next_buffer(session: Session, request: NextBuffer) -> PackedBuffer:
 
 @handles(OpenKerasModel)
 def open_keras_model(session: Session, request: OpenKerasModel) -> None:
-    architecture, blob = request.architecture, request.weights
-    if (card := model_card(blob)) and not card.encoder.tensors:
+    architecture = request.architecture
+    blob = request.weights
+    card = model_card(blob)
+    if card and not card.encoder.tensors:
         raise InvalidParameter(
             "these weights were trained on rows that pg_automl had scaled",
             "Predict from their model table, which keeps the scaling.",
@@ -91,9 +95,10 @@ def open_keras_model(session: Session, request: OpenKerasModel) -> None:
     session.put(Opened(session, blob))
 
 
-@handles(Measure)
-def measure(session: Session, request: Measure) -> dict[str, float]:
-    opened, wanted = session.get(Opened), request.metrics
+@handles(MeasureLoss)
+def measure_loss(session: Session, request: MeasureLoss) -> dict[str, float]:
+    opened = session.get(Opened)
+    wanted = request.metrics
     _with_rows(session)
     predicting.shard(session, request.use_gpus)
     found = opened.model.scorer(wanted).measures(
@@ -106,8 +111,10 @@ def measure(session: Session, request: Measure) -> dict[str, float]:
 
 @handles(PredictRanks)
 def predict_ranks(session: Session, request: PredictRanks) -> list[OutputColumn]:
-    opened, spool = session.get(Opened), session.get(Spool)
-    encoder, id_column = opened.model.encoder, spool.layout.id
+    opened = session.get(Opened)
+    spool = session.get(Spool)
+    encoder = opened.model.encoder
+    id_column = spool.layout.id
     assert id_column
     predicting.shard(session, request.use_gpus)
 

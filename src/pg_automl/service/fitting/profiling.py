@@ -73,7 +73,7 @@ class _OfTrainingRows:
     """The part that all of a fit's models share."""
 
     profile: Profile
-    trees: widths.Trees | None = None
+    trees: widths.ErrorTrees | None = None
     """What tells rows' widths apart, where the held-out rows are too alike to learn that."""
 
 

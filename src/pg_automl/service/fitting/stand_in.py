@@ -17,7 +17,7 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.inference.understanding.features import spans
 from pg_automl.inference.understanding.widths import ErrorGrowth, error_features
-from pg_automl.service.fitting.widths import LIGHTGBM, MOST_COLUMNS, Trees, grow_trees
+from pg_automl.service.fitting.widths import LIGHTGBM, MOST_COLUMNS, ErrorTrees, grow_trees
 
 _LEVEL = 0.9
 """The default level of an interval."""
@@ -76,7 +76,7 @@ class _StandIn:
         return np.asarray(center + scale * trees.predict(self._features[wanted], num_threads=1))
 
 
-def trees_of_all_times(encoder: Encoder, records: np.ndarray) -> Trees | None:
+def trees_of_all_times(encoder: Encoder, records: np.ndarray) -> ErrorTrees | None:
     """Grow trees of the stand-in's errors, in folds of rows from the whole span of time."""
     targets = records["targets"]
     if np.isfinite(targets).sum(0).min() < _FEWEST_ROWS or targets.shape[1] > _MOST_TARGETS:

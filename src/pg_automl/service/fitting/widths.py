@@ -55,7 +55,7 @@ _ONE_TREE = LIGHTGBM | {
 }
 
 
-class Trees(NamedTuple):
+class ErrorTrees(NamedTuple):
     """The first three tables of an `ErrorForest`."""
 
     columns: np.ndarray
@@ -68,7 +68,7 @@ def learn_intervals(
     records: np.ndarray,
     predicted: np.ndarray,
     errors: np.ndarray,
-    trees: Trees | None = None,
+    trees: ErrorTrees | None = None,
 ) -> tuple[Intervals, ErrorForest | None]:
     """Calibrate on held-out rows' (rows, outputs) predictions and absolute errors.
 
@@ -99,7 +99,7 @@ def learn_intervals(
 
 def grow_trees(
     encoder: Encoder, records: np.ndarray, predicted: np.ndarray, errors: np.ndarray
-) -> tuple[Trees, np.ndarray] | None:
+) -> tuple[ErrorTrees, np.ndarray] | None:
     """Return a forest for each column of `errors`, and (forests, rows) of out-of-bag means.
 
     Return None if no tree has found anything.
@@ -109,7 +109,9 @@ def grow_trees(
     categories = records["codes"].shape[1]
     forests = [_forest(features, categories, parts, own) for own in errors.T]
     columns, ranges, leaves, means = map(np.stack, zip(*forests, strict=True))
-    return (Trees(columns, ranges, leaves), means) if (leaves != leaves[:, :, :1]).any() else None
+    return (
+        (ErrorTrees(columns, ranges, leaves), means) if (leaves != leaves[:, :, :1]).any() else None
+    )
 
 
 def _corrected(means: np.ndarray, errors: np.ndarray, bins: int) -> tuple[np.ndarray, ...]:
