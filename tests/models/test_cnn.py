@@ -10,7 +10,7 @@ from pg_automl.models.images import AUGMENTATION, Augment
 from pg_automl.models.registry import family_named
 from tests.support.families import build, first_row, random_batch, train
 
-GREY = Schema("classification", 500, (Head("y", "class", 2),), image=(1, 12, 12))
+GREY = Schema(500, (Head("y", "class", 2),), image=(1, 12, 12))
 HEADS = (Head("kind", "class", 3), Head("size", "number", 2))
 
 

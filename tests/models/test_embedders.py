@@ -13,7 +13,7 @@ from pg_automl.models.registry import family_named
 from tests.support.families import build, train
 
 LENGTH = 21
-WINDOWS = Schema("embedding", 1000, signal=SignalShape(2, LENGTH, LENGTH, LENGTH), embeds=True)
+WINDOWS = Schema(1000, signal=SignalShape(2, LENGTH, LENGTH, LENGTH), embeds=True)
 LABELLED = replace(WINDOWS, heads=(Head("kind", "class", 3), Head("size", "number")))
 SMALL = {"units_conv": 12, "units_lstm": 8, "units_dense": 24, "steps": 4, "encoding": 4}
 
@@ -144,7 +144,7 @@ def test_the_mixture_recovers_its_source_and_samples_from_it():
 @pytest.mark.parametrize(
     ("schema", "remedy"),
     [
-        (replace(WINDOWS, task="regression"), "signal_net"),
+        (replace(WINDOWS, embeds=False), "signal_net"),
         (replace(WINDOWS, signal=None), "signal_table"),
         (replace(WINDOWS, signal=SignalShape(2, 5, 7, 9)), "window_size"),
     ],

@@ -17,7 +17,7 @@ from pg_automl.training.trees.booster import trees_of
 from pg_automl.training.trees.randomised import tree_of
 
 FAMILY = family_named("trees")
-SCHEMA = Schema("classification", 600, (Head("y", "class", 3),), numbers=4, categories=(5,))
+SCHEMA = Schema(600, (Head("y", "class", 3),), numbers=4, categories=(5,))
 RANDOM = np.random.default_rng(0)
 NUMBERS = RANDOM.normal(size=(600, 4)).round(1).astype(np.float32)
 CODES = RANDOM.integers(5, size=(600, 1))

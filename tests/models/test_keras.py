@@ -39,7 +39,7 @@ def functional(nodes, inputs, outputs):
 
 
 def build(params, heads=CLASSES, **shapes):
-    return KERAS.build(KERAS.resolve(params), Schema("classification", 9, heads, **shapes))
+    return KERAS.build(KERAS.resolve(params), Schema(9, heads, **shapes))
 
 
 def packed(*tensors):

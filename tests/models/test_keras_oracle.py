@@ -36,7 +36,7 @@ def twin(model, inputs):
     params = Keras().resolve(json.loads(model.to_json()))
     shapes = tuple(x.shape[1:] for x in inputs)
     heads = tuple(Head("y", "array", width) for width in signature(params, shapes).outputs)
-    network = Keras().build(params, Schema("regression", ROWS, heads, tensors=shapes))
+    network = Keras().build(params, Schema(ROWS, heads, tensors=shapes))
     flat = np.concatenate([np.zeros(0), *(weight.ravel() for weight in model.get_weights())])
     network.load_flat(torch.from_numpy(flat).float())
     empty = torch.zeros(ROWS, 0)
@@ -230,7 +230,7 @@ def test_initializers_draw_from_the_same_distributions(initializer):
     model = keras.Sequential(
         [keras.Input((5, 5, 40)), L.Conv2D(90, 3, kernel_initializer=initializer)]
     )
-    schema = Schema("regression", ROWS, tensors=((5, 5, 40),))
+    schema = Schema(ROWS, tensors=((5, 5, 40),))
     ours = Keras().build(json.loads(model.to_json()), schema).graph.keras_weights()[0].detach()
     theirs, levels = model.get_weights()[0], [0.01, 0.25, 0.5, 0.75, 0.99]
     np.testing.assert_allclose(

@@ -92,7 +92,7 @@ def test_inputs_that_never_vary_give_the_mean(rows):
 
 def test_its_sample_shrinks_as_rows_widen():
     for numbers, classes in ((10, 2), (20_000, 2), (10, 5000)):
-        schema = Schema("classification", 10**9, (Head("y", "class", classes),), numbers)
+        schema = Schema(10**9, (Head("y", "class", classes),), numbers)
         rows = LINEAR.build(LINEAR.resolve({}), schema).most_rows
         assert rows > 100 and rows * (numbers + classes) < 10**7
 

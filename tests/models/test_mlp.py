@@ -12,8 +12,8 @@ from pg_automl.models.registry import family_named
 from tests.support.families import build, first_row, random_batch
 
 MLP = family_named("mlp")
-DIGITS = Schema("classification", 1400, (Head("digit", "class", 10),), numbers=64)
-MIXED = Schema("regression", 500, (Head("a", "number"), Head("b", "number", 2)), 5, (4, 9))
+DIGITS = Schema(1400, (Head("digit", "class", 10),), numbers=64)
+MIXED = Schema(500, (Head("a", "number"), Head("b", "number", 2)), 5, (4, 9))
 PLAIN = {"depth": 2, "width": 64, "activation": "relu", "dropout": 0, "norm": "none"}
 MODERN = {"periodic": 3, "scale_rate": 4, "bins": 8, "init": "he", "sliding_dropout": True}
 

@@ -11,7 +11,7 @@ from pg_automl.models.batch import PaddedSignals
 from pg_automl.models.registry import family_named
 from tests.support.families import build, random_batch
 
-TABLE = Schema("classification", 100, (Head("y", "class", 3),), numbers=4, categories=(5,))
+TABLE = Schema(100, (Head("y", "class", 3),), numbers=4, categories=(5,))
 SOURCE = """
 from torch import nn
 

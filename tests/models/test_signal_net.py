@@ -195,7 +195,7 @@ def test_out_act_leaves_classes_and_units_alone():
 
 def test_data_without_a_signal_is_refused():
     with pytest.raises(InvalidParameter, match="needs a signal"):
-        SignalNet().check(Schema("regression", 10, (Head("y", "number"),), numbers=3))
+        SignalNet().check(Schema(10, (Head("y", "number"),), numbers=3))
 
 
 def forms_offered(schema, given):
@@ -222,7 +222,7 @@ def test_the_portfolio_has_banks_and_then_networks():
 
     assert forms(schema_of(LENGTHS)) == ["bank"] * 3 + ["pooled"] * 2
     assert forms(schema_of([1_000_000])) == ["pooled"] * 2
-    assert forms(Schema("regression", 10, (Head("y", "number"),), numbers=3)) == []
+    assert forms(Schema(10, (Head("y", "number"),), numbers=3)) == []
 
 
 @pytest.mark.parametrize("preset", ["pooled", "bank", "classic"])

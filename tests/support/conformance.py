@@ -40,7 +40,6 @@ CLAIMS = [
 """A family that needs one kind of input is given any other kind beside it."""
 
 _HEADS = {"classes": (Head("y", "class", 2),), "numbers": (Head("y", "number"),), "embedding": ()}
-_TASKS = {"classes": "classification", "numbers": "regression", "embedding": "embedding"}
 _SHAPES = {
     "columns": {"numbers": 2},
     "signal": {"signal": SignalShape(2, 32, 32, 32)},
@@ -48,7 +47,7 @@ _SHAPES = {
     "tensors": {"tensors": ((6, 6, 3),)},
 }
 SCHEMAS = {
-    (goal, kind): Schema(_TASKS[goal], ROWS, heads, embeds=goal == "embedding", **shape)
+    (goal, kind): Schema(ROWS, heads, embeds=goal == "embedding", **shape)
     for goal, heads in _HEADS.items()
     for kind, shape in _SHAPES.items()
 }

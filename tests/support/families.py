@@ -42,8 +42,8 @@ def table(numbers, targets, codes=None, weights=None, classes=0):
     codes = torch.zeros(len(numbers), 0).long() if codes is None else torch.tensor(codes)
     weights = None if weights is None else torch.tensor(weights).float()
     head = Head("y", "class", classes) if classes else Head("y", "number", targets.shape[1])
-    task, counts = "classification" if classes else "regression", (codes.amax(0) + 1).tolist()
-    schema = Schema(task, len(numbers), (head,), numbers.shape[1], tuple(counts))
+    counts = (codes.amax(0) + 1).tolist()
+    schema = Schema(len(numbers), (head,), numbers.shape[1], tuple(counts))
     return schema, Batch(numbers, codes, targets=targets, weights=weights)
 
 

@@ -11,7 +11,7 @@ from pg_automl.data import shards
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.spool import Spool
 from pg_automl.hyperparameters.config import Architecture
-from pg_automl.models.history import ROW, History
+from pg_automl.models.history import ROW, SeriesHistory
 from pg_automl.search.plan import Plan
 from pg_automl.tasks import task_named
 from pg_automl.tasks.workflow import FitInputs, workflow_of
@@ -35,7 +35,7 @@ def history_of(values, window, horizon, season=1, held_from=None):
     rows["step"] = 1
     rows["held"] = held[origins + 1]
     rows["usual_scale"] = 1
-    return History(np.asarray(values, float), held, rows, window, horizon, season)
+    return SeriesHistory(np.asarray(values, float), held, rows, window, horizon, season)
 
 
 def stream_spool(folder, times, series, features=None, targets=None):

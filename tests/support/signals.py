@@ -31,7 +31,7 @@ class ByRange(Signals):
 
 def schema_of(lengths, heads=HEADS, rows=None):
     shape = SignalShape(3, min(lengths), int(statistics.median(lengths)), max(lengths))
-    return Schema("classification", rows or len(lengths), heads, 2, (3,), shape)
+    return Schema(rows or len(lengths), heads, 2, (3,), shape)
 
 
 def padded(signals):

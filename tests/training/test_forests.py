@@ -215,7 +215,7 @@ def test_a_signals_features_do_not_depend_on_its_batch(monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 60_000), (1000, 60), (24, 51), (1, 1)])
 def test_interval_features_are_bounded(shape):
     channels, length = shape
-    schema = Schema("regression", 9, signal=SignalShape(channels, length, length, length))
+    schema = Schema(9, signal=SignalShape(channels, length, length, length))
     assert IntervalFeatures.within(schema, 6, 4, 5000).width <= 5000
 
 
@@ -225,13 +225,13 @@ CLASSES = (Head("y", "class", 3),)
 @pytest.mark.parametrize(
     ("name", "schema", "reason"),
     [
-        ("trees", Schema("embedding", 9, embeds=True), "cannot learn an embedding"),
-        ("trees", Schema("classification", 9, (Head("y", "class", 2000),)), "at most 100 classes"),
-        ("trees", Schema("classification", 9, CLASSES, image=(1, 8, 8)), "cannot read an image"),
-        ("intervals", Schema("classification", 9, CLASSES, numbers=1), "needs a signal"),
+        ("trees", Schema(9, embeds=True), "cannot learn an embedding"),
+        ("trees", Schema(9, (Head("y", "class", 2000),)), "at most 100 classes"),
+        ("trees", Schema(9, CLASSES, image=(1, 8, 8)), "cannot read an image"),
+        ("intervals", Schema(9, CLASSES, numbers=1), "needs a signal"),
         (
             "intervals",
-            Schema("classification", 9, CLASSES, signal=SignalShape(2, 9, 9, 10**7)),
+            Schema(9, CLASSES, signal=SignalShape(2, 9, 9, 10**7)),
             "values in any signal",
         ),
     ],
@@ -247,7 +247,7 @@ def test_a_family_says_why_it_stands_aside(name, schema, reason):
 @pytest.mark.parametrize("classes", [2, 50])
 def test_every_configuration_of_a_portfolio_is_valid(rows, classes):
     family = family_named("trees")
-    schema = Schema("classification", rows, (Head("y", "class", classes),), 10, (3, 90))
+    schema = Schema(rows, (Head("y", "class", classes),), 10, (3, 90))
     models = [family.resolve(grids.model) for grids in family.portfolio(schema)]
     assert 5 <= len(set(map(repr, models))) <= 8
     (wide,) = family.space(schema, {})

@@ -40,19 +40,19 @@ class Capabilities:
         return "columns" in self.reads and self.needs is None
 
 
+def forecaster(location: str) -> Capabilities:
+    """Return the row of a family in `models/forecasters/`, all of which can do the same."""
+    return Capabilities(
+        f"forecasters.{location}", ("numbers",), ("history",), "history", gpu=False, onnx=False
+    )
+
+
 _ARRAYS: tuple[InputKind, ...] = ("columns", "image", "tensors")
 _ANYTHING: tuple[InputKind, ...] = ("columns", "signal", "image", "tensors")
 _SIGNALS: tuple[InputKind, ...] = ("columns", "signal")
 
 FAMILIES: dict[str, Capabilities] = {
-    "baseline": Capabilities(
-        "forecasters.baseline:Baseline",
-        ("numbers",),
-        ("history",),
-        needs="history",
-        gpu=False,
-        onnx=False,
-    ),
+    "baseline": forecaster("baseline:Baseline"),
     "linear": Capabilities("linear.family:Linear", reads=_ARRAYS, gpu=False, traceable=True),
     "trees": Capabilities("trees.family:BoostedForests", gpu=False, traceable=True),
     "mlp": Capabilities("mlp.family:Mlp", reads=_ARRAYS, traceable=True),

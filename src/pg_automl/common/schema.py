@@ -37,8 +37,6 @@ class SignalShape:
 
 @dataclass(frozen=True)
 class Schema:
-    task: str
-    """Its name, for messages. What a member must do follows from the other fields."""
     rows: int
     """Training rows (windows, for an embedding)."""
     heads: tuple[Head, ...] = ()

@@ -16,7 +16,7 @@ from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts, window_counts
 from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
-from pg_automl.models.history import History
+from pg_automl.models.history import SeriesHistory
 
 _NO_FOLD = -2
 """What a refit holds out: no row is in it."""
@@ -59,7 +59,7 @@ class Shard:
         """Where each window starts in its signal."""
         self._history = None
         if info.history_name:
-            self._history = History.load(dataset.folder / info.history_name)
+            self._history = SeriesHistory.load(dataset.folder / info.history_name)
         if encoder.signal and info.signal_name:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)

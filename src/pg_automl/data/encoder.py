@@ -272,7 +272,6 @@ class Encoder:
         numeric = [] if self.tensors else self.in_field("scalars", "vectors")
         images = self.in_field("image")
         return Schema(
-            self.task,
             self.rows,
             tuple(target.head for target in self.targets),
             sum(item.size + item.derived for item in numeric),

@@ -21,8 +21,8 @@ _TREES = {
 }  # fmt: skip
 
 
-def evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    """A repeatable sample, in order. It is random, since a stride could fall in with a period."""
+def seeded_sample(rows: np.ndarray, most: int) -> np.ndarray:
+    """Return a sample, in order. It is random, since a stride could fall in with a period."""
     if len(rows) <= most:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]

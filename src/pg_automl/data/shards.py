@@ -50,7 +50,7 @@ class ShardInfo:
     scores_name: str | None = None
     """Of the file with `Manifest.fold_scores`, as float32 rows by folds by scores."""
     history_name: str | None = None
-    """Of the file with a forecast's `History`, which has a row for each of the shard's."""
+    """Of the file with a forecast's `SeriesHistory`, which has a row for each of the shard's."""
 
     @property
     def files(self) -> list[str]:

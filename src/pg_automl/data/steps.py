@@ -24,7 +24,7 @@ from pg_automl.data.features.learning import complete_inputs, describe_inputs, r
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.kinds.window import WindowSignals
-from pg_automl.data.probe import Probe, evenly
+from pg_automl.data.probe import Probe, seeded_sample
 from pg_automl.data.rows.holdout import Split
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.scaling import signal_range, signal_scaling
@@ -165,7 +165,7 @@ def review(spool: Spool, description: Description, originals: np.ndarray | None)
     places = np.flatnonzero(description.split.learnt)
     if originals is not None:  # among copies, any column gives the target away
         places = places[originals[places] == places]
-    rows = description.selection.rows.at(evenly(places, _REVIEWED_ROWS))
+    rows = description.selection.rows.at(seeded_sample(places, _REVIEWED_ROWS))
     notices += warn_of_later_dates(spool, encoder.inputs, rows.index)
     parts = split_targets(encoder.targets, rows.targets)
     for target, values in zip(encoder.targets, parts, strict=True):

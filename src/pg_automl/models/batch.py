@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pg_automl.models.history import History
+from pg_automl.models.history import SeriesHistory
 
 
 class Signals(ABC):
@@ -78,7 +78,7 @@ class Batch:
     following: Tensor | None = None
     """When training an embedding: (rows, window, channels), the window that starts where each
     ends; all NaN where the signal ends first."""
-    history: History | None = None
+    history: SeriesHistory | None = None
     """In a forecast: the values of each row's series, on the CPU."""
 
     def __len__(self) -> int:

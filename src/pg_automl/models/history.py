@@ -12,7 +12,7 @@ from pg_automl.models.windows import Windows
 
 ROW = np.dtype(
     [
-        ("origin", np.int64),  # its place in `History.values`
+        ("origin", np.int64),  # its place in `SeriesHistory.values`
         ("step", np.int64),  # how far ahead the row lies, from 1
         ("time", np.float64),  # of the origin, in steps
         ("held", np.bool_),  # the row is held out
@@ -35,7 +35,7 @@ class ForecastExamples:
 
 
 @dataclass(frozen=True)
-class History:
+class SeriesHistory:
     """Windows overlap, so each value is held once, and a row says where its window ends."""
 
     values: np.ndarray
@@ -47,15 +47,15 @@ class History:
     horizon: int
     season: int
 
-    def __getitem__(self, rows: np.ndarray | slice) -> History:
+    def __getitem__(self, rows: np.ndarray | slice) -> SeriesHistory:
         return replace(self, rows=self.rows[rows])
 
-    def by_origin(self) -> tuple[History, np.ndarray]:
+    def by_origin(self) -> tuple[SeriesHistory, np.ndarray]:
         """Return one row for each distinct origin, and the place of every row among those."""
         _, firsts, places = np.unique(self.rows["origin"], return_index=True, return_inverse=True)
         return self[firsts], places
 
-    def blocks(self) -> Iterator[History]:
+    def blocks(self) -> Iterator[SeriesHistory]:
         """Cut the rows into parts whose windows take little memory."""
         size = max(_BLOCK_VALUES // (self.window + self.horizon), 1)
         for start in range(0, len(self.rows), size):
@@ -77,6 +77,8 @@ class History:
             np.savez(file, values=self.values, held=self.held, rows=self.rows, sizes=sizes)
 
     @staticmethod
-    def load(path: Path) -> History:
+    def load(path: Path) -> SeriesHistory:
         with np.load(path, allow_pickle=False) as saved:
-            return History(saved["values"], saved["held"], saved["rows"], *saved["sizes"].tolist())
+            return SeriesHistory(
+                saved["values"], saved["held"], saved["rows"], *saved["sizes"].tolist()
+            )

@@ -18,7 +18,7 @@ from pg_automl.inference.understanding.features import FeatureMap, batch_rows, r
 from pg_automl.inference.understanding.samples import SampledRows
 from pg_automl.inference.understanding.shuffling import losses_when_shuffled
 from pg_automl.models import blobs
-from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.proxy import DaskTask
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.session import Session
 
@@ -43,14 +43,16 @@ def store_rows(session: Session, encoder: Encoder, sample: SampledRows) -> str:
     return session.store.write(blobs.pack({"inputs": inputs, **known}))
 
 
-def shuffling(model: str, rows: str, metric: str, features: Sequence[int], repeats: int) -> Task:
+def shuffling(
+    model: str, rows: str, metric: str, features: Sequence[int], repeats: int
+) -> DaskTask:
     """Its result is (features, repeats): how much worse `metric` is."""
-    return Task(_shuffle, (model, rows, metric, list(features), repeats), [model, rows])
+    return DaskTask(_shuffle, (model, rows, metric, list(features), repeats), [model, rows])
 
 
-def predicting(model: str, rows: str) -> Task:
+def predicting(model: str, rows: str) -> DaskTask:
     """Its result is (rows, outputs) of predictions."""
-    return Task(_predict, (model, rows), [model, rows])
+    return DaskTask(_predict, (model, rows), [model, rows])
 
 
 @torch.no_grad()

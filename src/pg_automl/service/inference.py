@@ -13,7 +13,7 @@ from pg_automl.inference.understanding.decision import Decision
 from pg_automl.scoring import metrics
 from pg_automl.service.cluster import predicting
 from pg_automl.service.cluster.predicting import ShardProgress
-from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.proxy import DaskTask
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.session import Session
 
@@ -21,10 +21,10 @@ from pg_automl.service.session import Session
 class SingleTask(Work):
     shard: int | None = None
 
-    def __init__(self, workload: Workload, task: Task) -> None:
+    def __init__(self, workload: Workload, task: DaskTask) -> None:
         self._workload, self._task = workload, task
 
-    def task(self, shards: Collection[int], seconds: float) -> Task:
+    def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         return self._task
 
     def finished(self, result: Any) -> list[Work]:
@@ -38,12 +38,12 @@ class SingleTask(Work):
 class ShardWork(SingleTask):
     """Slices of one of `predicting`'s functions, until the shard is finished."""
 
-    def __init__(self, workload: Workload, shard: int, task: Task) -> None:
+    def __init__(self, workload: Workload, shard: int, task: DaskTask) -> None:
         """`task` has the model as its input, and the arguments that are the function's own."""
         super().__init__(workload, task)
         self.shard, self.remaining, self._progress = shard, -shard, ShardProgress()
 
-    def task(self, shards: Collection[int], seconds: float) -> Task:
+    def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         shared = self.shard, *self._task.inputs, self._progress, seconds
         return replace(self._task, arguments=(*shared, *self._task.arguments))
 
@@ -59,7 +59,7 @@ def score(
     """`decision` takes the place of the model's own, and `constant` of its predictions."""
     sums: metrics.Sums = {}
     arguments = split, list(wanted), weighted, decision, list(constant)
-    task = Task(predicting.score, arguments, [model])
+    task = DaskTask(predicting.score, arguments, [model])
     for shard in _over_shards(session, task):
         metrics.merge(sums, {name: list(map(torch.tensor, v)) for name, v in shard.sums.items()})
     return sums
@@ -67,24 +67,24 @@ def score(
 
 def predict(session: Session, model: str) -> Iterator[str]:
     """The names of the blobs of predictions, in the shards' order."""
-    task = Task(predicting.predict, (), [model], lambda progress: progress.blobs[-1:])
+    task = DaskTask(predicting.predict, (), [model], lambda progress: progress.blobs[-1:])
     return (name for shard in _over_shards(session, task) for name in shard.blobs)
 
 
-def once(session: Session, task: Task) -> Any:
+def once(session: Session, task: DaskTask) -> Any:
     """The result of one task that reads no shard."""
     return next(each(session, [task]))
 
 
 def each(
-    session: Session, tasks: Sequence[Task], workload: Workload | None = None
+    session: Session, tasks: Sequence[DaskTask], workload: Workload | None = None
 ) -> Iterator[Any]:
     """Likewise of several, which run side by side."""
     workload = workload or session.workload
     return _results(session, workload, [SingleTask(workload, task) for task in tasks])
 
 
-def _over_shards(session: Session, task: Task) -> Iterator[ShardProgress]:
+def _over_shards(session: Session, task: DaskTask) -> Iterator[ShardProgress]:
     workload = session.workload
     shards = range(len(workload.manifest.shards))
     return _results(session, workload, [ShardWork(workload, index, task) for index in shards])

@@ -10,7 +10,7 @@ from pathlib import Path
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.shards import Manifest
 from pg_automl.service import inference
-from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.proxy import DaskTask
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.progress import RunningFit
@@ -44,7 +44,7 @@ class SessionSegments:
                 workload.owner = fit.owner
             name = uuid.uuid4().hex
             save(store.path(name))
-            calls = [Task(_learn, (lesson, name), [name]) for lesson in lessons]
+            calls = [DaskTask(_learn, (lesson, name), [name]) for lesson in lessons]
             return list(inference.each(session, calls, workload))
 
 

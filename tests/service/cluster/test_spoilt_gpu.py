@@ -7,7 +7,7 @@ import pytest
 
 from pg_automl.service.cluster import segment, workload
 from pg_automl.service.cluster.dispatcher import Dispatcher
-from pg_automl.service.cluster.proxy import SegmentProxy, Task
+from pg_automl.service.cluster.proxy import DaskTask, SegmentProxy
 from pg_automl.service.store import Store
 from pg_automl.training.graphs import CaptureFailed, StepGraph
 
@@ -19,7 +19,7 @@ class Once(workload.Work):
 
     def __init__(self, fit, function, *arguments):
         self._fit = fit
-        self._task = Task(function, arguments, [])
+        self._task = DaskTask(function, arguments, [])
 
     def task(self, shards, seconds):
         return self._task

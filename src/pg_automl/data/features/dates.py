@@ -14,7 +14,7 @@ from pg_automl.data.encoder import FURTHEST_SPREADS, Cycle, Gap, Input
 from pg_automl.data.features.keys import column_of
 from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.time import Time
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.scaling import scalar_scaling
 from pg_automl.data.values.calendar import CYCLES, DAY, WallClock, date_positions, positions
 
@@ -58,7 +58,7 @@ class _Dates(NamedTuple):
 
 def with_calendar(inputs: Sequence[Input], rows: TrainingRows) -> list[Input]:
     """Return the inputs, with the cycles of each date and its gaps from the dates before it."""
-    sample = evenly(np.arange(len(rows.outcomes.rows)), _SAMPLE_ROWS)
+    sample = seeded_sample(np.arange(len(rows.outcomes.rows)), _SAMPLE_ROWS)
     found = list(inputs)
     earlier: list[_Dates] = []
     times = [(index, item) for index, item in enumerate(inputs) if item.kind == "time"]

@@ -15,7 +15,7 @@ from pg_automl.data.columns import Arrays, Documents, Spooled, Texts, Values
 from pg_automl.data.encoder import Input, label_of
 from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.vector import Vector
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.spool import DISTINCT_CATEGORIES, Spool
 from pg_automl.data.values.documents import KeyPath, leaves, parsed, value_at
 
@@ -42,7 +42,9 @@ def key_columns(column: Spooled, rows: TrainingRows) -> dict[KeyPath, Spooled]:
     """Return a column for each key that is common enough, and tell of the others."""
     counts: Counter[KeyPath] = Counter()
     arrays: Counter[KeyPath] = Counter()
-    documents = [d for d in column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS)) if d is not None]
+    documents = [
+        d for d in column.at(seeded_sample(rows.outcomes.rows, _SAMPLE_ROWS)) if d is not None
+    ]
     for document in documents:
         for path, value in leaves(parsed(column.name, document)):
             counts[path] += 1

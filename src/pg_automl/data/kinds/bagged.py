@@ -15,7 +15,7 @@ from pg_automl.common.errors import Corrupt, shown
 from pg_automl.data.columns import Spooled, Values
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Completed, Kind
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.scaling import MOST_SPREADS
 from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.data.words.bag import Bag, sample_size
@@ -63,7 +63,7 @@ class Bagged(Kind):
         else:
             completed = Completed(item)
         early = outcomes.rows[places[outcomes.never_held_out(places)]]
-        early = evenly(early, _SCALED_ROWS)
+        early = seeded_sample(early, _SCALED_ROWS)
         if not len(early):
             return completed._replace(item=_scaled(item, np.zeros((1, item.size))))
         if completed.encode_rows:

@@ -17,7 +17,7 @@ from pg_automl.data.columns import Spooled
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Learnt, TrainingRows
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.values.documents import scalar_text
 from pg_automl.data.values.matching import folded
 from pg_automl.data.values.scalars import is_null
@@ -45,7 +45,7 @@ class Tags(Bagged):
     @classmethod
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         kind = cls(Input(column.name, "tags"), column.column)
-        values = list(map(kind.cleaned, column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS))))
+        values = list(map(kind.cleaned, column.at(seeded_sample(rows.outcomes.rows, _SAMPLE_ROWS))))
         counts = Counter(tag for tags in values for tag in tags or ())
         repeated = sorted((t for t in counts if counts[t] > 1), key=lambda t: (-counts[t], t))
         flags = sorted(repeated[:_MOST_FLAGS])

@@ -16,7 +16,7 @@ from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Learnt, TrainingRows
 from pg_automl.data.kinds.category import differs_in_most_rows
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.values.parsing import is_blank
 from pg_automl.data.values.scalars import is_null
 from pg_automl.data.words.prose import usual_words
@@ -51,7 +51,7 @@ class Text(Bagged):
         counts = _written(rows.counts(column))
         if not differs_in_most_rows(counts, column.overflow) and not column.fully_coded:
             # Codes tell long texts apart by their starts, which may be all the same.
-            sample = column.at(evenly(rows.outcomes.rows, _SAMPLE_ROWS))
+            sample = column.at(seeded_sample(rows.outcomes.rows, _SAMPLE_ROWS))
             counts = _written(Counter(text for text in sample if text))
         if differs_in_most_rows(counts, column.overflow):
             return usual_words(counts) >= (_NAMED_PHRASE if rows.spool.layout.chosen else _PHRASE)

@@ -16,7 +16,7 @@ from pg_automl.data.bytea import Blobs
 from pg_automl.data.columns import Arrays, Integers, Numbers, Spooled, Texts
 from pg_automl.data.encoder import Input
 from pg_automl.data.features.keys import column_of
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.spool import Spool
 
 _BLOCK_VALUES = 1 << 20
@@ -55,7 +55,7 @@ def find_copies(
     originals[tied[copied]] = tied[firsts[sets[copied]]]
     if not copied.any():
         return None
-    sample = evenly(rows, _SAMPLE_ROWS)
+    sample = seeded_sample(rows, _SAMPLE_ROWS)
     values = [_codes(feature(sample)) for feature in features]
     counts = np.array([int(codes.max()) + 1 for codes in values])
     readings = [True] * bool(spool.layout.readings)

@@ -21,7 +21,7 @@ from pg_automl.data.kinds import kind_named, picture
 from pg_automl.data.kinds.base import TrainingRows
 from pg_automl.data.kinds.image import Image
 from pg_automl.data.kinds.pretrained import SIDES, Extracted, Extraction, Pretrained
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.shards import SelectedRows
 from pg_automl.data.spool import Spool
 from pg_automl.data.values.outcomes import Outcomes
@@ -164,7 +164,7 @@ def _for_image(base: Extraction, column: Spooled, rows: TrainingRows) -> Input |
             f'{base.name} reads 1 or 3 channels, and "{column.name}" has {channels}'
         )
     filled = rows.outcomes.rows[np.diff(column.offsets)[rows.outcomes.rows] > 0]
-    sample = np.concatenate(list(values_of(column, evenly(filled, _SAMPLE_ROWS))), axis=None)
+    sample = np.concatenate(list(values_of(column, seeded_sample(filled, _SAMPLE_ROWS))), axis=None)
     sample[np.isinf(sample)] = np.nan
     black, white = np.nanquantile(sample, [0.001, 0.999]).tolist()
     white = white if white > black else max(float(np.nanmax(sample)), black + 1e-6)

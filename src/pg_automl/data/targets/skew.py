@@ -10,7 +10,7 @@ import numpy as np
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import LogScale, Target
-from pg_automl.data.probe import PROBE_ROWS, Probe, evenly
+from pg_automl.data.probe import PROBE_ROWS, Probe, seeded_sample
 from pg_automl.data.scaling import moments
 
 _LEAST_ROWS = 50
@@ -79,7 +79,7 @@ def with_log(
     if len(means) < _LEAST_ROWS or not _is_skewed(means):
         return target
     unit = float(np.quantile(values[values > 0], 0.02)) / 2
-    sample = evenly(np.arange(len(means)), PROBE_ROWS)
+    sample = seeded_sample(np.arange(len(means)), PROBE_ROWS)
     actual = means[sample]
     logs = np.arcsinh(actual / unit)
     plain, logged = probe.held_out_predictions(rows[known][sample], actual / actual.max(), logs)

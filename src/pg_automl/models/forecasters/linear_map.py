@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_automl.models.history import History
+from pg_automl.models.history import SeriesHistory
 from pg_automl.models.member import Member
 from pg_automl.models.states import stored_array
 from pg_automl.models.windows import Windows, every_step, forward_filled
@@ -65,7 +65,7 @@ class Pairs:
         return Pairs(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @staticmethod
-    def of(history: History, lags: int) -> Pairs:
+    def of(history: SeriesHistory, lags: int) -> Pairs:
         """Return a pair for each row, unless its window is flat or nothing is known after it."""
         history = history[np.lexsort((history.rows["time"], history.rows["held"]))]
         count = len(history.rows)
@@ -183,7 +183,7 @@ class _Ridge:
         return self._axes @ (self._rotated / shrunk)
 
 
-def _scaled_pairs(history: History, lags: int) -> Pairs:
+def _scaled_pairs(history: SeriesHistory, lags: int) -> Pairs:
     examples = history.examples()
     windows = examples.windows
     last = windows.last[:, None]

@@ -13,7 +13,7 @@ from typing import Any
 from distributed import Client
 
 from pg_automl.common.errors import AutomlError, InvalidParameter, Unavailable
-from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Spoilt, Task
+from pg_automl.service.cluster.proxy import DaskTask, Lost, SegmentProxy, Spoilt
 from pg_automl.service.cluster.segment import Failure
 from pg_automl.service.cluster.teams import Team, can_lead
 from pg_automl.service.cluster.workload import Work, Workload
@@ -170,7 +170,7 @@ class Dispatcher:
         self.changed.notify_all()
         self.changed.wait_for(lambda: team.disbanded)
 
-    def _take(self, proxy: SegmentProxy) -> tuple[Workload, Work, range, Task] | None:
+    def _take(self, proxy: SegmentProxy) -> tuple[Workload, Work, range, DaskTask] | None:
         """The longest work that can run here, of the workload that has had the least."""
         proxies = self._usable()
         seconds = _SLICE_SECONDS if len(self._workloads) < 2 else _SHARED_SLICE_SECONDS
@@ -208,7 +208,7 @@ class Dispatcher:
             return team
 
     def _run(
-        self, proxy: SegmentProxy, workload: Workload, work: Work, shards: range, task: Task
+        self, proxy: SegmentProxy, workload: Workload, work: Work, shards: range, task: DaskTask
     ) -> None:
         team = self._gather() if work.team > 1 else None
         members = team.members if team else [proxy]

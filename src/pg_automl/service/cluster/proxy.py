@@ -41,7 +41,7 @@ class Spoilt(Lost):
 
 
 @dataclass(frozen=True)
-class Task:
+class DaskTask:
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     inputs: list[str]
@@ -93,7 +93,7 @@ class SegmentProxy:
         mismatch = f"version mismatch: it has pg_automl {theirs}, and the service {__version__}"
         self.state = "idle" if theirs == __version__ else mismatch
 
-    def ship(self, store: Store, shard_files: list[str], task: Task) -> Failure | None:
+    def ship(self, store: Store, shard_files: list[str], task: DaskTask) -> Failure | None:
         """Send what the task reads, where the segment does not share the service's folder."""
         if not self.remote:
             return None
@@ -107,7 +107,7 @@ class SegmentProxy:
             held.add(name)
         return None
 
-    def run(self, store: Store, device: str, shard_files: list[str], task: Task) -> Any:
+    def run(self, store: Store, device: str, shard_files: list[str], task: DaskTask) -> Any:
         """The task's result or its `Failure`. New blobs are in `store` when this returns."""
         if failure := self.ship(store, shard_files, task):
             return failure

@@ -9,7 +9,7 @@ from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, counted
 from pg_automl.service.cluster import data_parallel_worker as worker
-from pg_automl.service.cluster.proxy import Lost, SegmentProxy, Task
+from pg_automl.service.cluster.proxy import DaskTask, Lost, SegmentProxy
 from pg_automl.service.cluster.segment import Failure
 from pg_automl.service.cluster.workload import Workload
 
@@ -52,7 +52,7 @@ class Team:
         suits = _can_join(proxy, self.members[0], gpus)
         return vacant and suits and _seat_of(proxy, gpus) not in taken
 
-    def run(self, files: list[str], task: Task, timeout: float) -> Any:
+    def run(self, files: list[str], task: DaskTask, timeout: float) -> Any:
         """The leader's result, or the `Failure` that caused the others. Marks who was lost."""
         store, members, leader = self._workload.store, self.members, self.members[0]
         helping = replace(task, inputs=[], outputs=lambda _: ())

@@ -11,7 +11,7 @@ from pg_automl.common import serial
 from pg_automl.common.errors import AutomlError
 from pg_automl.data.shards import Manifest
 from pg_automl.search.plan import Plan
-from pg_automl.service.cluster.proxy import SegmentProxy, Task
+from pg_automl.service.cluster.proxy import DaskTask, SegmentProxy
 from pg_automl.service.cluster.segment import DESCRIPTION, EAGER
 from pg_automl.service.store import Store
 
@@ -43,7 +43,7 @@ class Work(ABC):
         return shards is not None and (self.shard is None or self.shard in shards)
 
     @abstractmethod
-    def task(self, shards: Collection[int], seconds: float) -> Task: ...
+    def task(self, shards: Collection[int], seconds: float) -> DaskTask: ...
 
     @abstractmethod
     def finished(self, result: Any) -> list[Work]:

@@ -25,7 +25,7 @@ from pg_automl.search.jobs import Blend, Evaluation
 from pg_automl.search.plan import Plan
 from pg_automl.search.trial import mean_evaluation
 from pg_automl.service import inference
-from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.proxy import DaskTask
 from pg_automl.service.cluster.segment import Context
 from pg_automl.service.fitting.rounds import Training
 from pg_automl.service.session import Session
@@ -58,7 +58,7 @@ def weigh(session: Session, trials: Sequence[Sequence[RunWeights]]) -> Blend:
     metrics = list(dict.fromkeys([plan.objective, "loss", *map(metric_named, listed)]))
     names = [session.store.path(run.weights).name for runs in trials for run in runs]
     blend: Blend
-    blend, whole = inference.once(session, Task(_select, (trials, metrics), names))
+    blend, whole = inference.once(session, DaskTask(_select, (trials, metrics), names))
     if whole:
         return blend
     # It saw a sample of the rows, and the trials were scored on all.

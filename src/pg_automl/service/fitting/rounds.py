@@ -13,7 +13,7 @@ from pg_automl.common.errors import AutomlError
 from pg_automl.search.jobs import Job, Position, RunState, Update
 from pg_automl.search.plan import Plan
 from pg_automl.service.cluster import data_parallel_worker, segment
-from pg_automl.service.cluster.proxy import Task
+from pg_automl.service.cluster.proxy import DaskTask
 from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.training.grouping import Grouper
 from pg_automl.training.learners import learner_of
@@ -138,7 +138,7 @@ class RunsWork(Work):
         self.learner = learner_of(training.plan, jobs[0])
         self.uses_gpu = self.learner.uses_gpu
 
-    def _task(self, time_slice: TimeSlice) -> Task:
+    def _task(self, time_slice: TimeSlice) -> DaskTask:
         training, jobs = self.training, self.jobs
         time_slice = replace(time_slice, elapsed=time.monotonic() - training.began, name=self.name)
         inputs = list(filter(None, (job.state.checkpoint or job.initial for job in jobs)))
@@ -149,7 +149,7 @@ class RunsWork(Work):
                 yield from filter(None, new)
 
         shards = self.learner.reads(training.workload.manifest, jobs[0])
-        return Task(segment.train, (time_slice,), inputs, written, shards)
+        return DaskTask(segment.train, (time_slice,), inputs, written, shards)
 
     def _advanced(self, result: SliceResult) -> tuple[Job, ...]:
         pairs = zip(self.jobs, result.updates, strict=True)
@@ -172,7 +172,7 @@ class CohortWork(RunsWork):
         if self.learner.data_parallel:
             self.team = first.config.settings()["data_parallel"]
 
-    def task(self, shards: Collection[int], seconds: float) -> Task:
+    def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         self._sent = time.monotonic()
         task = self._task(TimeSlice(self.jobs, shards, seconds))
         if self.team == 1:
@@ -237,7 +237,7 @@ class FinalScoring(RunsWork):
         untrained = position == Position(max(first.start, first.created))
         return self.parked or self.jobs is not self._halted or not (scored or untrained)
 
-    def task(self, shards: Collection[int], seconds: float) -> Task:
+    def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         left = max(self.training.deadline - time.monotonic(), 0) if self.needed else None
         seconds = min(seconds, _HALTED_SLICE_SECONDS)
         return self._task(

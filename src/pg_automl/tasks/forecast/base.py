@@ -18,9 +18,9 @@ import torch
 from pg_automl.common import serial
 from pg_automl.common.limits import MAX_WINDOW
 from pg_automl.common.time_steps import Stream
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.models.forecasters.linear_map import FEWEST_PAIRS, LinearMap, Pairs, tune
-from pg_automl.models.history import ROW, History
+from pg_automl.models.history import ROW, SeriesHistory
 from pg_automl.models.states import require_stored, stored_array
 from pg_automl.tasks.forecast.seasons import MOST_LAGS
 from pg_automl.tasks.forecast.series import Series
@@ -105,7 +105,7 @@ def learn_base(
 
 def _whole_horizons(
     series: Series, stream: Stream, season: int, lags: int, scales: np.ndarray
-) -> History:
+) -> SeriesHistory:
     """Sample the origins that have all the lags before them, and a whole horizon after."""
     grid = series.grid
     cells = np.flatnonzero(series.known)
@@ -114,7 +114,7 @@ def _whole_horizons(
     before = grid.positions[cells] - grid.positions[firsts[own]]
     after = grid.positions[lasts[own]] - grid.positions[cells]
     most = min(_MOST_PAIRS, _MOST_PAIR_VALUES // (stream.window + 2 * stream.horizon))
-    origins = evenly(
+    origins = seeded_sample(
         cells[(before >= lags - 1) & (after >= stream.horizon)], most // len(scales) + 1
     )
     targets = np.arange(len(scales)).repeat(len(origins))
@@ -128,7 +128,7 @@ def _whole_horizons(
 
 def _learn_maps(lags: int, allow_naive: bool, path: Path, check: Callable[[], object]) -> _Maps:
     """Learn from the saved history. This runs on a segment."""
-    history = History.load(path)
+    history = SeriesHistory.load(path)
     pairs = Pairs.of(history, lags)
     training = pairs.training
     searched = LinearMap(history.horizon, min(history.season, history.window))

@@ -12,7 +12,7 @@ from pg_automl.common.errors import BadData, counted
 from pg_automl.common.layout import Notice
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.encoder import Input, Target
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.rows.holdout import share_of
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.shards import Manifest
@@ -113,7 +113,7 @@ class ForecastPreparer(DerivedPreparer):
         least_age = min(max(2 * season, LEAST_HISTORY), series.length // 3)
         origins = np.flatnonzero(series.known & (series.grid.ages(series.known) > least_age))
         most = max(_MOST_ROWS // len(series.targets), _FEWEST_ROWS_OF_TARGET)
-        origins = evenly(origins, most // min(horizon, 2))  # two steps share a window's cost
+        origins = seeded_sample(origins, most // min(horizon, 2))  # two steps share a window's cost
         count = min(max(most // max(len(origins), 1), 1), horizon)
         phases = np.random.default_rng(0).random((len(origins), 1))
         steps = ((np.arange(count) + phases) * horizon // count + 1).astype(np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pg_automl.common.limits import MAX_WINDOW
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.tasks.forecast.grid import values_at
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.streams.clock import calendar_seasons
@@ -42,7 +42,7 @@ def choose_seasons(series: Series) -> tuple[int, ...]:
     if seasons:
         return (seasons[0], *(s for s in seasons[1:] if 2 * s <= series.length))
     grid = series.grid
-    lasts = evenly(grid.bounds(series.known & ~series.held)[1], _SEARCHED_SERIES)
+    lasts = seeded_sample(grid.bounds(series.known & ~series.held)[1], _SEARCHED_SERIES)
     cells = grid.cells(lasts, np.arange(1 - min(series.length, _SEARCHED_STEPS), 1))
     latest = [values_at(values, cells) for values in series.targets[:_SEARCHED_TARGETS]]
     return (find_cycle(np.vstack(latest)),)

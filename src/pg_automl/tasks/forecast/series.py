@@ -10,7 +10,7 @@ import numpy as np
 from pg_automl.common.errors import BadData
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.spool import Spool
-from pg_automl.models.history import History
+from pg_automl.models.history import SeriesHistory
 from pg_automl.tasks.forecast.grid import OUT_OF_REACH, Grid
 
 _LARGEST_TARGET = 1e100
@@ -61,7 +61,7 @@ class Series:
         rows: np.ndarray,
         stream: Stream,
         season: int,
-    ) -> History:
+    ) -> SeriesHistory:
         """Gather the values that lie within reach of some origins, each of one of the `targets`.
 
         `rows` are of the type `history.ROW`. This fills in their origins and times.
@@ -84,4 +84,4 @@ class Series:
             held[places] = self.held[cells]
         rows["origin"] = stops[which] - stream.horizon - 1
         rows["time"] = self.grid.steps[origins]
-        return History(values, held, rows, stream.window, stream.horizon, season)
+        return SeriesHistory(values, held, rows, stream.window, stream.horizon, season)

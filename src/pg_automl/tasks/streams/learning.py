@@ -8,7 +8,7 @@ import numpy as np
 
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Input
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.scaling import moments, scalar_scaling
 from pg_automl.data.values.outliers import READING_ROOM
 from pg_automl.data.values.windows import Channel
@@ -20,7 +20,7 @@ def sample_rows(rows: np.ndarray, most: int, windowed: bool, notices: list[Notic
         what = "readings, each with its whole window" if windowed else "rows"
         text = f"the fit learns from a sample: {most:,} of the {len(rows):,} {what}"
         notices.append(Notice(text, left_out=True))
-    return evenly(rows, most)
+    return seeded_sample(rows, most)
 
 
 def learn_channel(name: str, readings: np.ndarray, notices: list[Notice]) -> Channel:

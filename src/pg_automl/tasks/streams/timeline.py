@@ -11,7 +11,7 @@ from pg_automl.common.layout import Notice
 from pg_automl.common.time_steps import DAY, Step, Stream
 from pg_automl.data.columns import Integers, Spooled
 from pg_automl.data.decoding import NULL_INTEGER
-from pg_automl.data.probe import evenly
+from pg_automl.data.probe import seeded_sample
 from pg_automl.data.spool import Spool
 from pg_automl.tasks.streams.clock import Clock, choose_step
 
@@ -122,7 +122,7 @@ class Timeline:
 
     def _neighbours(self) -> np.ndarray:
         """Return (2, pairs): the times of some readings, and of the next in their series."""
-        later = evenly(np.flatnonzero(~self.first & ~self._repeats()), _SAMPLED_GAPS)
+        later = seeded_sample(np.flatnonzero(~self.first & ~self._repeats()), _SAMPLED_GAPS)
         return self.times[np.stack([later - 1, later])]
 
     def _repeats(self) -> np.ndarray:

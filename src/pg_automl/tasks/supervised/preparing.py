@@ -12,7 +12,7 @@ from pg_automl.common.seeds import derive
 from pg_automl.common.time_steps import Step, Stream
 from pg_automl.data.encoder import Target
 from pg_automl.data.preparing import Preparer
-from pg_automl.data.probe import PROBE_ROWS, evenly
+from pg_automl.data.probe import PROBE_ROWS, seeded_sample
 from pg_automl.data.rows.holdout import LatestHoldout, RandomHoldout, Split, Splitter, share_of
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.steps import Description, outcomes_of
@@ -110,7 +110,7 @@ class StreamPreparer(TimedPreparer):
         split = splitter.split(1)
         index = self.selection.rows.index
         step = self._timeline.step(self.how.time_step, self.notices)
-        sample = index[evenly(np.flatnonzero(split.learnt), _SCALED_READINGS)]
+        sample = index[seeded_sample(np.flatnonzero(split.learnt), _SCALED_READINGS)]
         learnt = {
             slot: learn_channel(column.name, column.numbers()[sample], self.notices)
             for slot, column in channels.channel_columns(self.spool).items()
@@ -147,7 +147,7 @@ class StreamPreparer(TimedPreparer):
 
     def _choose_window(self, split: Split, step: Step, learnt: dict[str, Channel]) -> int:
         index = self.selection.rows.index
-        probed = evenly(np.flatnonzero(split.never_held_out), PROBE_ROWS)
+        probed = seeded_sample(np.flatnonzero(split.never_held_out), PROBE_ROWS)
         targets = outcomes_of(self.selection, split, np.ones(len(index), bool)).values(probed)
         window = channels.choose_window(
             self.spool, self._timeline, step, learnt, index[probed], targets
