@@ -100,8 +100,10 @@ def _unpack(spool: Spool, column: Spooled, keys: list[tuple[KeyPath, bool]]) -> 
         if (column.name, path, many) not in spool.keys:
             own = key_column(column.name, path, many)
             file = spool.folder / f"key {len(spool.keys) + len(parts)}"
-            part = Documents(own, file) if many else Texts(own, file, DISTINCT_CATEGORIES)
-            parts[path, many] = part
+            if many:
+                parts[path, many] = Documents(own, file)
+            else:
+                parts[path, many] = Texts(own, file, DISTINCT_CATEGORIES)
     if not parts:
         return
     for block in _blocks(column, spool.rows):
