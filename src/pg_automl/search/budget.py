@@ -8,12 +8,12 @@ import time
 from pg_automl.search.ledger import Ledger
 
 _ENDING_SHARE = 0.08
-"""Kept for halting the segments, weighing the ensemble and storing the models."""
 _LONGEST_ENDING = 20.0
+"""This share, up to so many seconds, is kept for halting, weighing and storing the models."""
 _FIXED_ENDING = 1.0
 _ENDING_PER_PACKING = 0.9
-"""More is kept for that where the rows took long to pack, since they take long to score too."""
 _LARGEST_EXTRA_SHARE = 0.15
+"""Rows that took long to pack take long to score, so up to this share more is kept for them."""
 _LEAST_TRAINING_SHARE = 0.15
 """Training gets this much however long packing took, so that every call makes progress."""
 _LARGEST_REFIT_SHARE = 0.5
@@ -23,6 +23,7 @@ _REFIT_SLOWDOWN = 1.5
 _OVERRUN_SHARE = 0.5
 """Of `max_seconds`. A model that is somewhat late is better than one without its latest rows."""
 _LEAST_OVERRUN = 5.0
+"""Seconds. Under a tiny budget, starting the refit alone would take the whole share."""
 
 
 class Budget:

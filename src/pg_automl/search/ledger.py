@@ -38,7 +38,9 @@ class Ledger:
 
     def send(self, trial: Trial, until: int, i: int | None) -> None:
         if trial.open and trial.until < until:
-            trial.status, trial.until, trial.i = "running", until, i
+            trial.status = "running"
+            trial.until = until
+            trial.i = i
             self.changed.add(trial.key)
 
     def record(self, update: Update) -> None:
@@ -94,7 +96,7 @@ class Ledger:
         return final.held_out.get(self.plan.objective) if final else None
 
     def ranked(self, trials: Iterable[Trial]) -> list[Trial]:
-        """Best first; ties go to the lower key, and trials with no score come last."""
+        """Sort the best first. Ties go to the lower key, and trials with no score come last."""
         return sorted(trials, key=lambda trial: (self._badness(trial), trial.key))
 
     def _badness(self, trial: Trial) -> float:
@@ -102,21 +104,22 @@ class Ledger:
         return math.inf if score is None else direction(self.plan.objective) * score
 
     def leaders(self, count: int | None = None) -> list[Trial]:
-        """The best of the searched trials that have a score."""
+        """Return the best of the searched trials that have a score."""
         scored = (trial for trial in self.of_kind("trial") if self.score(trial) is not None)
         return self.ranked(scored)[:count]
 
     def finalists(self) -> list[Trial]:
-        """The leaders that an ensemble may be made of, best first."""
+        """Return the leaders that an ensemble may be made of, best first."""
         finalists = self._may_be_finalists(self.leaders())
-        if not finalists or not (factor := self.plan.search.get("ensemble_within")):
+        factor = self.plan.search.get("ensemble_within")
+        if not finalists or not factor:
             return finalists
-        losses = [final.held_out["loss"] for trial in finalists if (final := trial.final())]
+        losses = [final.held_out["loss"] for final in map(Trial.final, finalists) if final]
         worst = losses[0] + (factor - 1) * abs(losses[0])
         return [trial for trial, loss in zip(finalists, losses, strict=True) if loss <= worst]
 
     def _may_be_finalists(self, leaders: list[Trial]) -> list[Trial]:
-        """Unlike models average best, so each family's best comes before any family's second."""
+        """Take each family's best before any family's second, since unlike models average best."""
         families: dict[str | None, list[int]] = {}
         for trial in leaders:
             families.setdefault(trial.config.family, []).append(trial.key)
@@ -125,13 +128,13 @@ class Ledger:
         return self.ranked(by_place[: self.plan.search.get("ensemble", 1)])
 
     def ensemble(self) -> Trial | None:
-        """The one that was chosen from the present finalists."""
+        """Return the ensemble that was chosen from the present finalists."""
         keys = [trial.key for trial in self.finalists()]
         made = (trial for trial in reversed(self.of_kind("ensemble")) if trial.final())
         return next((t for t in made if list(t.finalists or self.origins(t)) == keys), None)
 
     def winner(self) -> Trial | None:
-        """The ensemble, unless it adds nothing to the best trial; else that trial, or its refit."""
+        """Return the ensemble if it adds something; or else the best trial, or its refit."""
         best = next(iter(self.leaders(1)), None)
         ensemble = self.ensemble()
         if best and ensemble and (len(ensemble.parents) > 1 or ensemble.temperature != 1):
@@ -140,13 +143,13 @@ class Ledger:
         return best and self._or_refit(best)
 
     def origins(self, trial: Trial) -> list[int]:
-        """The searched trials that `trial` was made of."""
+        """Return the keys of the searched trials that `trial` was made of."""
         if trial.kind == "trial":
             return [trial.key]
         return [key for parent in trial.parents for key in self.origins(self.trials[parent])]
 
     def parts(self, trial: Trial) -> list[tuple[Trial, float]]:
-        """The trials whose runs make up `trial`'s stored model, each with its share."""
+        """Return the trials whose runs make up `trial`'s stored model, each with its share."""
         if trial.kind != "ensemble":
             return [(trial, 1.0)]
         parents = [self._or_refit(self.trials[key]) for key in trial.parents]
@@ -161,7 +164,7 @@ class Ledger:
         return [part for part in parts if part.config.family not in self.plan.bagged]
 
     def shares(self) -> dict[int, float]:
-        """By key, the trials' shares of the winner."""
+        """Return each trial's share of the winner, by key."""
         winner = self.winner()
         return {part.key: share for part, share in self.parts(winner)} if winner else {}
 
@@ -169,18 +172,18 @@ class Ledger:
         return [(part, run) for part, _ in self.parts(trial) for run in part.runs]
 
     def _or_refit(self, trial: Trial) -> Trial:
-        """A trial stands in for a refit that went wrong, or that there was no time for."""
+        """Return the trial's refit; or the trial, if that failed or had no time."""
         refits = (t for t in self.of_kind("refit") if t.parents == (trial.key,) and t.final())
         return next(refits, trial)
 
     def kept(self) -> list[Trial]:
-        """The trials whose models belong in the model table, the winner first."""
+        """Return the trials whose models belong in the model table, the winner first."""
         winner = self.winner()
         others = [trial for trial in self.leaders() if trial is not winner]
         return [winner, *others][: self.plan.keep_models] if winner else []
 
     def needed_blobs(self) -> set[str]:
-        """What the search may yet carry on from or store; the rest can be deleted."""
+        """Name the blobs that the search may yet carry on from or store."""
         # An open trial's score can still fall, which would let a closed one back in.
         closed = [trial for trial in self.leaders() if not trial.open]
         closed = closed[: self.plan.keep_models] + self._may_be_finalists(closed)

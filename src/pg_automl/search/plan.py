@@ -52,7 +52,7 @@ class Plan:
     """Of its trials. Any with a lower key are left from before the search was restarted."""
 
     def architecture(self, config: Config) -> Architecture:
-        """The family and all the model parameters that `config` stands for."""
+        """Return the family and all the model parameters that `config` stands for."""
         for base in self.architectures:
             if base.model_id == config.model_id and config.family in (None, base.family):
                 return Architecture(base.family, base.model_id, base.params | config.model)

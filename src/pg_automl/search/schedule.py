@@ -41,7 +41,7 @@ def hyperband_schedule(r: int, eta: int = 3, skip_last: int = 0) -> list[Rung]:
 
 
 def diagonals(schedule: list[Rung]) -> list[list[Rung]]:
-    """The rungs grouped by dispatch. Those of one diagonal have the same `r_i`."""
+    """Group the rungs that train together. Those of one diagonal have the same `r_i`."""
     s_max = schedule[0].s
     count = 1 + max(rung.i for rung in schedule)
     return [[rung for rung in schedule if s_max - rung.s + rung.i == d] for d in range(count)]

@@ -73,7 +73,7 @@ class Trial:
         return self.open and any(not s.outcome and s.position.clock < self.until for s in states)
 
     def final(self) -> Evaluation | None:
-        """The scores of the weights to store, averaged over the runs."""
+        """Return the scores of the weights to store, averaged over the runs."""
         if self.status in ("diverged", "failed"):
             return None
         if self.kind != "trial":

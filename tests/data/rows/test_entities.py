@@ -82,6 +82,12 @@ def test_ordinary_columns_tie_no_rows(seed):
         assert "rows with the same" not in prepared.notices
 
 
+def test_a_category_with_common_values_and_a_long_tail_ties_no_rows():
+    origin = np.where(np.arange(ROWS) < 300, np.arange(ROWS) % 3, CUSTOMERS)
+    prepared = prepare(with_noise(origin=SPELLINGS["text"](origin)), {"y": outcome(origin)})
+    assert "rows with the same" not in prepared.notices
+
+
 def test_with_a_time_the_latest_rows_are_held_out_whoever_they_are_about():
     time = np.arange(ROWS) % 8 * 1.0
     prepared = prepare(with_noise(user_id=CUSTOMERS * 1.0), {"y": outcome(CUSTOMERS)}, time=time)

@@ -17,20 +17,22 @@ _HINT = "To transfer the weights to other data, give them to load_model."
 
 
 def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[Notice]) -> Encoder:
-    """`trained`, once it is known to fit the rows of `layout`."""
+    """Return `trained`, once it is known to fit the rows of `layout`."""
     if any(item.kind == "pretrained" for item in trained.inputs):
         raise InvalidParameter("warm_start cannot continue a model that has a pretrained network")
     if layout.packed:
         trained = _for_packed(trained, layout)
     used = list(trained.columns)
     given = [column.name for column in layout.features]
-    if not layout.chosen and (further := [name for name in given if name not in used]):
+    further = [name for name in given if name not in used]
+    if further and not layout.chosen:
         text = f"left out, as in the earlier fit: {', '.join(further)}"
         notices.append(Notice(text, left_out=True))
         given = [name for name in given if name in used]
     if set(given) != set(used):
         raise _unlike("features", used, given)
-    names, given = [target.name for target in trained.targets], [t.name for t in layout.targets]
+    names = [target.name for target in trained.targets]
+    given = [t.name for t in layout.targets]
     if names != given:
         raise _unlike("targets", names, given)
     from_table = trained.signal and not trained.in_field("signal")
@@ -47,7 +49,7 @@ def adopted(trained: Encoder, layout: Layout, how: Preparation, notices: list[No
 
 
 def check_targets(targets: tuple[Target, ...], columns: list[Spooled], rows: np.ndarray) -> None:
-    """A model can learn only what it can predict."""
+    """Refuse a new class, since a model can learn only what it can predict."""
     for target, column in zip(targets, columns, strict=True):
         if target.kind != "class":
             continue
@@ -62,7 +64,7 @@ def check_targets(targets: tuple[Target, ...], columns: list[Spooled], rows: np.
 
 
 def differences(trained: Encoder, now: Encoder) -> list[str]:
-    """What weights trained under one encoder would misread under another of the same shape.
+    """Name what weights trained under one encoder would misread under another.
 
     A Keras model's packed inputs are matched by position, and have no learnt scaling.
     """
@@ -83,7 +85,7 @@ def differences(trained: Encoder, now: Encoder) -> list[str]:
 
 
 def _for_packed(trained: Encoder, layout: Layout) -> Encoder:
-    """Packed columns may have other names, and a Keras model takes them as they were divided."""
+    """Adapt it to packed columns, which may have other names and another divisor."""
     if (len(layout.features), len(layout.targets)) != (len(trained.inputs), len(trained.targets)):
         return trained
     divisor = layout.divisor or 1
@@ -98,7 +100,7 @@ def _for_packed(trained: Encoder, layout: Layout) -> Encoder:
 
 
 def _scaled_alike(before: Input | SignalInput, now: Input | SignalInput) -> bool:
-    """As two samples of one population are: within a spread, and a factor of two."""
+    """Say whether they are within a spread and a factor of two, as two samples would be."""
     if len(before.scale) != len(now.scale):
         return False
     shift = np.subtract(now.center, before.center) / before.scale

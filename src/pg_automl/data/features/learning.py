@@ -99,8 +99,10 @@ def _learn(column: Spooled, rows: TrainingRows) -> Learnt:
 
 
 def _keys(column: Spooled, rows: TrainingRows, left_out: list[str]) -> list[Input]:
-    """Naming a JSON column does not name each of its keys."""
-    inputs, said, keys = [], list[Notice](), key_columns(column, rows)
+    """Learn a JSON column's keys. Naming the column does not name each of them."""
+    inputs = []
+    said = list[Notice]()
+    keys = key_columns(column, rows)
     for path, part in keys.items():
         item, useless = _learn(part, replace(rows, notices=said))
         if item is None or useless:
@@ -116,14 +118,14 @@ def _keys(column: Spooled, rows: TrainingRows, left_out: list[str]) -> list[Inpu
 
 
 def _spare_pictures(inputs: list[Input], spool: Spool) -> list[Input]:
-    """A thumbnail beside a photograph, or a plot beside a signal, is no reason to refuse a fit."""
+    """Return pictures to leave out. A thumbnail beside a photograph is no reason to refuse."""
     pictures = [item for item in inputs if item.kind == "picture"]
     taken = spool.layout.readings or any(item.kind in ("image", "signal") for item in inputs)
     return pictures if taken else pictures[1:]
 
 
 def _check_arrays(inputs: list[Input], spool: Spool) -> None:
-    """A model takes one image and one signal."""
+    """Refuse a second image or signal, since a model takes one of each."""
     images = [item.name for item in inputs if item.field == "image"]
     signals = [item.name for item in inputs if item.field == "signal"]
     hint = "Choose one with features or exclude."

@@ -101,12 +101,13 @@ def _features(
 def _acts_as_key(values: np.ndarray, outcome: np.ndarray) -> bool:
     """Say whether many values repeat, each with an outcome of its own.
 
+    An ordinary category has some common values, which rules it out.
     An age or a year repeats too, but its outcome is like that of the next age or year.
     """
     known = ~np.isnan(values)
     rows = int(known.sum())
     sizes = np.unique(values[known], return_counts=True)[1]
-    if len(sizes) < _FEWEST_VALUES:
+    if len(sizes) < _FEWEST_VALUES or sizes.max() > rows / _FEWEST_KEYS:
         return False
     if not 2 <= np.median(sizes.repeat(sizes)) <= min(rows / _FEWEST_VALUES, np.sqrt(rows)):
         return False

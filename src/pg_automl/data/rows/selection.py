@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pg_automl.common.errors import BadData
+from pg_automl.common.errors import BadData, counted
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.data.columns import Integers
 from pg_automl.data.encoder import Encoder, Target
@@ -18,7 +18,11 @@ from pg_automl.data.targets.reading import check_classes, has_target, split_targ
 from pg_automl.data.values import outliers
 
 _WEIGHT_GAP = 20
+"""A weight stands apart if it is so many times any below it."""
 _FEW_ROWS = 20
+"""With the next: weights drown the other rows if they leave fewer effective rows than this."""
+_DOMINANT_SHARE = 0.8
+"""Of the total weight, held by those that stand apart."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,15 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
         targets = describe_targets(spool.targets, teaching, how, notices)
     values = target_matrix(targets, spool.targets, index)
     if supervised:
-        counted = _labelled(~np.isnan(values).all(axis=1), notices)
-        index, values = index[counted], values[counted]
-    if supervised:
+        kept = _labelled(~np.isnan(values).all(axis=1), notices)
+        index = index[kept]
+        values = values[kept]
         for target, part in zip(targets, split_targets(targets, values), strict=True):
             if target.kind == "number":
                 placeholders.set_aside(target, part, index, spool, notices)
-        counted = ~np.isnan(values).all(axis=1)
-        index, values = index[counted], values[counted]
+        kept = ~np.isnan(values).all(axis=1)
+        index = index[kept]
+        values = values[kept]
         if targets[0].kind == "class" and spool.validation_rows:
             held = index[index >= first_held]
             notices += check_classes(targets[0], spool.targets[0], held, warn=True)
@@ -84,12 +89,13 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
 def select_for_model(
     spool: Spool, targets: tuple[Target, ...], notices: list[Notice], wanted: np.ndarray | None
 ) -> SelectedRows:
-    """In the source's own order. Where it has targets, rows without any are skipped."""
+    """Select rows in the source's order. Where it has targets, rows without any are skipped."""
     index = np.arange(spool.rows) if wanted is None else np.flatnonzero(wanted)
     values = target_matrix(targets, spool.targets, index)
     if spool.targets:
-        counted = _labelled(~np.isnan(values).all(axis=1), notices)
-        index, values = index[counted], values[counted]
+        kept = _labelled(~np.isnan(values).all(axis=1), notices)
+        index = index[kept]
+        values = values[kept]
         if targets[0].kind == "class":
             notices += check_classes(targets[0], spool.targets[0], index, warn=False)
         for target, part in zip(targets, split_targets(targets, values), strict=True):
@@ -102,7 +108,7 @@ def select_for_model(
 
 
 def _canonical_order(spool: Spool) -> np.ndarray:
-    """By id where there is one, so that a table's physical order changes nothing."""
+    """Order the rows by any id, so that a table's physical order changes nothing."""
     ids = spool.columns.get("id")
     if ids is None:
         return np.arange(spool.rows)
@@ -118,8 +124,9 @@ def _labelled(labelled: np.ndarray, notices: list[Notice]) -> np.ndarray:
 
 
 def _tell_skipped(kept: np.ndarray, why: str, notices: list[Notice]) -> None:
-    if skipped := len(kept) - int(kept.sum()):
-        notices.append(Notice(f"skipped {skipped} row{'s' * (skipped > 1)} {why}", left_out=True))
+    skipped = len(kept) - int(kept.sum())
+    if skipped:
+        notices.append(Notice(f"skipped {counted(skipped, 'row')} {why}", left_out=True))
 
 
 def _check_sides(spool: Spool, index: np.ndarray) -> None:
@@ -135,7 +142,8 @@ def _weights(spool: Spool, index: np.ndarray) -> np.ndarray | None:
     if column is None:
         return None
     weights = column.numbers()[index]
-    if not (valid := (weights >= 0) & (weights < 1e30)).all():
+    valid = (weights >= 0) & (weights < 1e30)
+    if not valid.all():
         place = valid.argmin()
         found = "missing" if np.isnan(weights[place]) else weights[place]
         raise BadData(
@@ -158,14 +166,15 @@ def _capped(
 
 
 def _weight_cap(weights: np.ndarray) -> float:
-    """Weights that balance rare classes stand apart too, but leave the other rows a say."""
+    """Return the largest weight that leaves the other rows a say, as those of rare classes do."""
     cap = outliers.furthest_inlier(weights, _WEIGHT_GAP, outliers.most_outliers(len(weights)))
     shares = weights / weights.sum()
     effective_rows = 1 / (shares @ shares)
-    dominant = shares[weights > cap].sum() > 0.8 and effective_rows < _FEW_ROWS
+    dominant = shares[weights > cap].sum() > _DOMINANT_SHARE and effective_rows < _FEW_ROWS
     return cap if dominant else float(weights.max())
 
 
 def _heaviest(spool: Spool, index: np.ndarray, weights: np.ndarray) -> str:
-    name, who = spool.columns["weight"].name, spool.name_of(index[weights.argmax()])
+    name = spool.columns["weight"].name
+    who = spool.name_of(index[weights.argmax()])
     return f'weight "{name}" of {who} is {weights.max():.15g}, which drowns out the other rows'

@@ -23,7 +23,12 @@ _PASSES = {"cpu": 6.0, "cuda": 2.0}
 """The time that must be left, in passes of the frozen backbones over all the rows."""
 _SPARE = 1.2
 """Of a pass: for computing the features again."""
-_FEWEST_HELD_OUT, _MOST_ROWS, _PROBED_ROWS = 20, 20_000, 2000
+_FEWEST_HELD_OUT = 20
+"""Fewer rows cannot show whether fine-tuning helped."""
+_MOST_ROWS = 20_000
+"""To train on. No budget has time for several epochs of more."""
+_PROBED_ROWS = 2000
+"""On each side, for the ridge regressions that judge it in about a second."""
 _SURE = 2.0
 """A gain counts if it is so many standard errors."""
 _PENALTIES = 10.0 ** np.arange(0, 5.1, 0.5)
@@ -34,16 +39,21 @@ class Tuner:
         self, spool: Spool, extractor: Extractor, outcomes: Outcomes, held: np.ndarray
     ) -> None:
         """`outcomes` are of both sides, and `held` says which of them are held out."""
-        self._spool, self._extractor, self._outcomes, self._held = spool, extractor, outcomes, held
+        self._spool = spool
+        self._extractor = extractor
+        self._outcomes = outcomes
+        self._held = held
         self._random = np.random.default_rng(0)
         self.notices: list[Notice] = []
 
     def tune(self, device: torch.device, seed: int) -> dict[str, Backbone]:
-        """By name, the backbones that fine-tuning has improved. Their features are in the spool."""
-        extractor, by_name = self._extractor, dict[str, dict[str, Pretrained]]()
+        """Return, by name, the backbones that have improved. Their features are in the spool."""
+        extractor = self._extractor
+        by_name = dict[str, dict[str, Pretrained]]()
         if self._held.sum() < _FEWEST_HELD_OUT or not self._outcomes.width:
             return {}
-        left, needed = extractor.deadline - time.monotonic(), _PASSES[device.type]
+        left = extractor.deadline - time.monotonic()
+        needed = _PASSES[device.type]
         if left < needed * extractor.seconds:
             return {}
         for slot, kind in extractor.kinds.items():
@@ -55,11 +65,15 @@ class Tuner:
     def _try(
         self, kinds: dict[str, Pretrained], seconds: float, device: torch.device, seed: int
     ) -> Backbone | None:
-        spool, outcomes, sources = self._spool, self._outcomes, self._extractor.sources
-        first, frozen = next(iter(kinds.values())).extraction, [spool.columns[s] for s in kinds]
+        spool = self._spool
+        outcomes = self._outcomes
+        sources = self._extractor.sources
+        first = next(iter(kinds.values())).extraction
+        frozen = [spool.columns[s] for s in kinds]
         if not all(isinstance(column, Arrays) and max(column.shapes) for column in frozen):
             return None  # a column is all NULL
-        backbone, places = Backbone.in_use(first.digest), self._drawn(~self._held, _MOST_ROWS)
+        backbone = Backbone.in_use(first.digest)
+        places = self._drawn(~self._held, _MOST_ROWS)
         rows = outcomes.rows[places]
 
         def inputs(at: int) -> list[Tensor | None]:
@@ -83,12 +97,15 @@ class Tuner:
         return tuned
 
     def _probe_errors(self, *rivals: list[Spooled]) -> list[np.ndarray]:
-        """For each set of columns, each held-out row's squared error under a ridge regression."""
+        """Return each held-out row's squared error under a ridge on each set of columns."""
         from sklearn.linear_model import RidgeCV  # takes a second to import
 
         sides = [self._drawn(side, _PROBED_ROWS) for side in (~self._held, self._held)]
-        places, count, errors = np.concatenate(sides), len(sides[0]), []
-        targets, weights = self._outcomes.values(places), self._outcomes.weights[places]
+        places = np.concatenate(sides)
+        count = len(sides[0])
+        errors = []
+        targets = self._outcomes.values(places)
+        weights = self._outcomes.weights[places]
         for columns in rivals:
             x = _features(columns, self._outcomes.rows[places]).reshape(len(places), -1)
             x = np.ma.masked_invalid(x)
@@ -103,7 +120,7 @@ class Tuner:
 
 
 def _features(columns: list[Spooled], rows: np.ndarray) -> np.ndarray:
-    """(rows, columns, features), with NaN for NULL."""
+    """Return an array of rows by columns by features, with NaN for NULL."""
     parts = [np.vstack(list(values_of(column, rows))) for column in columns]
     return np.stack(parts, 1, dtype=np.float32)
 

@@ -10,6 +10,7 @@ import numpy as np
 from pg_automl.data.words.terms import UNSPACED, words_of
 
 _GLANCE = 300
+"""So many texts give their usual length."""
 _CHARACTERS_A_WORD = 2
 """In a script without spaces."""
 _NO_WORD = re.compile(r"[\d@_]|\w[./:\\]\w.*[./:\\]\w|://")
@@ -20,11 +21,13 @@ _STREET = re.compile(
     re.IGNORECASE,
 )
 _ADDRESS_WORDS = 12
+"""A longer text that mentions a street is prose."""
 _ADDRESS_SHARE = 0.8
+"""Of the texts. The pattern misses some addresses of a column that holds nothing else."""
 
 
 def usual_words(counts: Mapping[str, int]) -> float:
-    """The mean number of words in a column's distinct texts; 0 if they are street addresses."""
+    """Return the mean number of words in some distinct texts, or 0 for street addresses."""
     texts = sorted(counts)[:: len(counts) // _GLANCE + 1]
     if not texts:
         return 0.0
@@ -37,7 +40,7 @@ def usual_words(counts: Mapping[str, int]) -> float:
 
 
 def _count_words(text: str) -> float:
-    """What holds a digit, an @ or a path is a code."""
+    """Count the words. What holds a digit, an @ or a path is a code, and no word."""
     spaced, unspaced = UNSPACED.subn(" ", text)
     words = [part for part in spaced.split() if not _NO_WORD.search(part) and words_of(part)]
     return len(words) + unspaced / _CHARACTERS_A_WORD

@@ -18,7 +18,9 @@ BITS = 20
 UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words."""
 _RUNS = 3, 4, 5
+"""Lengths of runs of characters, which match a word's other forms and misspellings."""
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+"""The golden ratio in 64 bits, as in Fibonacci hashing."""
 
 
 class _Spacing(dict[int, str]):
@@ -40,12 +42,12 @@ _SPACING = _Spacing()
 
 
 def words_of(text: str) -> list[str]:
-    """In a script without spaces, each character counts as one."""
+    """Split a text into words. In a script without spaces, each character is one."""
     return unicodedata.normalize("NFKC", text).casefold().translate(_SPACING).split()
 
 
 def text_terms(values: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of arrays: the index of a text, and the hash of a term in it."""
+    """Yield pairs of arrays: the index of a text, and the hash of a term in it."""
     worded = list(map(words_of, values))
     rows, words = _hashes(worded)
     yield rows, _bucket(words)
@@ -62,7 +64,7 @@ def text_terms(values: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def tag_terms(values: Sequence[Sequence[str]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Likewise, where each tag is one term."""
+    """Yield the same as `text_terms`, where each tag is one term."""
     rows, tags = _hashes(values)
     yield rows, _bucket(tags)
 

@@ -38,7 +38,8 @@ class Asha(Policy):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._eta, self._count = self.search["eta"], self.search["num_configs"]
+        self._eta = self.search["eta"]
+        self._count = self.search["num_configs"]
         self._stops = _stops(self.search["R"], self._eta)
         self._portfolio_size = sum(map(len, plan.portfolio))
 
@@ -54,18 +55,18 @@ class Asha(Policy):
         return search
 
     def size(self) -> SearchSize:
-        """Early promotions that later prove wrong make it somewhat more."""
-        if not (sweeps := self.search["sweeps"]):
+        """Estimate the work. Early promotions that later prove wrong add to it."""
+        sweeps = self.search["sweeps"]
+        if not sweeps:
             return SearchSize(None, None)
-        count, lengths = (
-            self.plan.space.distinct(self._count),
-            itertools.pairwise([0, *self._stops]),
-        )
+        count = self.plan.space.distinct(self._count)
+        lengths = itertools.pairwise([0, *self._stops])
         work = sum(max(count // self._eta**i, 1) * (b - a) for i, (a, b) in enumerate(lengths))
         return SearchSize(None, PORTFOLIO_ITERATIONS * self._portfolio_size + sweeps * work)
 
     def explore(self, ledger: Ledger) -> Step | None:
-        if step := portfolio.next_step(ledger):
+        step = portfolio.next_step(ledger)
+        if step:
             return step
         first_key = self.plan.first_key + self._portfolio_size
         trials = [trial for trial in ledger.of_kind("trial") if trial.key >= first_key]
@@ -88,19 +89,22 @@ class Asha(Policy):
         return Overlap(rounds) if rounds else None
 
     def _to_draw(self, ledger: Ledger, trials: list[Trial]) -> tuple[int, int]:
-        """The sweep that takes new trials, and how many more it takes."""
+        """Return the sweep that takes new trials, and how many more it takes."""
         sweep = max((trial.sweep for trial in trials), default=0)
-        if (wanted := self._count - sum(trial.sweep == sweep for trial in trials)) <= 0:
+        wanted = self._count - sum(trial.sweep == sweep for trial in trials)
+        if wanted <= 0:
             # After a sweep in which all have failed, so would the next.
             if 0 < self.search["sweeps"] <= sweep + 1 or not ledger.leaders(1):
                 return sweep, 0
-            sweep, wanted = sweep + 1, self._count
+            sweep = sweep + 1
+            wanted = self._count
         return sweep, self.room(ledger, wanted)
 
     def _promotions(self, trials: list[Trial], growing: bool) -> list[tuple[Trial, int]] | Close:
-        """Those that may go on now, each with its next rung; unless some are to be closed first."""
+        """Return the trials that may go on, with their next rungs; or first close others."""
         resting = [trial for trial in trials if trial.open and trial.until and not trial.waiting]
-        if done := [trial for trial in resting if trial.until == self._stops[-1]]:
+        done = [trial for trial in resting if trial.until == self._stops[-1]]
+        if done:
             return Close(done, "completed")
         found: list[tuple[Trial, int]] = []
         for i, stop in enumerate(self._stops[:-1]):
@@ -110,19 +114,22 @@ class Asha(Policy):
             hopeful = max(self._count // self._eta, 1) if growing else places
             keys = {trial.key for trial in resting if trial.until == stop}
             alive = {trial.key for trial in ranked[:hopeful]}
-            if lost := [trial for trial in resting if trial.key in keys - alive]:
+            lost = [trial for trial in resting if trial.key in keys - alive]
+            if lost:
                 return Close(lost, "pruned")
             found += [(trial, i + 1) for trial in ranked[:places] if trial.key in keys]
         return found
 
     def _ranked(self, trials: list[Trial], clock: int) -> list[Trial]:
-        """Those that every run has brought to `clock`, by their score there, the best first."""
-        objective, scored = self.plan.objective, []
+        """Rank the trials whose runs have all reached `clock`, by their scores there."""
+        objective = self.plan.objective
+        scored = []
         for trial in (trial for trial in trials if trial.until >= clock):
             if trial.until == clock and trial.waiting:
                 continue
             reached = ([e for e in run.history if e.clock <= clock][-1:] for run in trial.runs)
-            if (last := [e for found in reached for e in found]) and trial.final():
+            last = [e for found in reached for e in found]
+            if last and trial.final():
                 score = mean_evaluation(last).held_out.get(objective)
                 scored.append(
                     (score is None, direction(objective) * (score or 0), trial.key, trial)
@@ -131,7 +138,7 @@ class Asha(Policy):
 
 
 def _stops(longest: int, eta: int) -> list[int]:
-    """The iterations that a trial has had at the end of each rung."""
+    """Return the iterations that a trial has had at the end of each rung."""
     stops = [longest]
     while stops[0] >= eta:
         stops.insert(0, stops[0] // eta)

@@ -39,17 +39,17 @@ class Policy(ABC):
 
     @classmethod
     def resolve(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every parameter, checked against the others and the limits."""
+        """Fill in every parameter, and check it against the others and the limits."""
         return with_defaults("automl_params key", given, cls.parameters)
 
     @abstractmethod
     def explore(self, ledger: Ledger) -> Step | None:
-        """The next step of the search proper, or None when all its trials are closed."""
+        """Return the next step of the search proper, or None when all its trials are closed."""
 
     @abstractmethod
     def size(self) -> SearchSize: ...
 
     def room(self, ledger: Ledger, wanted: int) -> int:
-        """How many of `wanted` new configurations the space still has."""
+        """Return how many of `wanted` new configurations the space still has."""
         tried = len(ledger.of_kind("trial"))
         return max(self.plan.space.distinct(tried + wanted) - tried, 0)

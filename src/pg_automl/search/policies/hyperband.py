@@ -61,7 +61,8 @@ class Hyperband(Policy):
         return SearchSize(len(first) + sweeps * len(self._diagonals), iterations)
 
     def explore(self, ledger: Ledger) -> Step | None:
-        if (step := portfolio.next_step(ledger)) or self._portfolio_only:
+        step = portfolio.next_step(ledger)
+        if step or self._portfolio_only:
             return step
         trials = ledger.of_kind("trial")
         sweep = max((trial.sweep for trial in trials), default=0)
@@ -80,12 +81,11 @@ class Hyperband(Policy):
         for trial in trials:
             brackets[trial.s].append(trial)
         rounds: list[Round] = []
-        start, end = sweep * self._length, (sweep + 1) * self._length
+        start = sweep * self._length
+        end = (sweep + 1) * self._length
         for d, diagonal in enumerate(self._diagonals):
-            newest, index = (
-                diagonal[-1],
-                len(self.plan.portfolio) + sweep * len(self._diagonals) + d,
-            )
+            newest = diagonal[-1]
+            index = len(self.plan.portfolio) + sweep * len(self._diagonals) + d
             rounds.append(Round([], start, start + newest.r_i, index, name="diagonal"))
             start += newest.r_i
 
@@ -98,10 +98,12 @@ class Hyperband(Policy):
         # A sampler that learns waits for results; a random one lets the whole plan be seen.
         if self.search["sampler"] == "random":
             for diagonal, round_ in zip(self._diagonals, rounds, strict=True):
-                if step := propose(diagonal, round_.start):
+                step = propose(diagonal, round_.start)
+                if step:
                     return step
         for diagonal, round_ in zip(self._diagonals, rounds, strict=True):
-            if step := propose(diagonal, round_.start):
+            step = propose(diagonal, round_.start)
+            if step:
                 return step
             for rung in diagonal:
                 survivors = [t for t in brackets[rung.s] if t.open or t.until >= round_.stop]
@@ -117,13 +119,16 @@ class Hyperband(Policy):
 
 
 def _last_gain(ledger: Ledger) -> int:
-    """The last sweep in which some family's best score got clearly better."""
-    sign, last = direction(ledger.plan.objective), 0
+    """Return the last sweep in which some family's best score got clearly better."""
+    sign = direction(ledger.plan.objective)
+    last = 0
     best: dict[str | None, float] = {}
     for trial in ledger.of_kind("trial"):
-        family, score = trial.config.family, ledger.score(trial)
+        family = trial.config.family
+        score = ledger.score(trial)
         if score is not None and sign * score + _GAIN * abs(score) < best.get(family, math.inf):
-            best[family], last = sign * score, trial.sweep
+            best[family] = sign * score
+            last = trial.sweep
     return last
 
 

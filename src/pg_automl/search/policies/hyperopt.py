@@ -14,6 +14,7 @@ from pg_automl.search.policies.base import SHARED_PARAMETERS, Policy, SearchSize
 from pg_automl.search.policies.steps import Close, Propose, Round, Step
 
 _LONGEST_WARM_UP = 10
+"""Random trials before a sampler is asked. It is Optuna's default too."""
 _MOST_FOR_GP = 1_000
 """Fitting a Gaussian process takes time that grows as the cube of the trials."""
 
@@ -29,7 +30,8 @@ class Hyperopt(Policy):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._count = plan.space.distinct(self.search["num_configs"])
-        self._batch, self._random = plan.parallelism, self._count
+        self._batch = plan.parallelism
+        self._random = self._count
         if self.search["algorithm"] != "rand":
             # However many segments there are, the sampler hears results several times.
             quarter = max(self._count // 4, 2)
@@ -53,7 +55,8 @@ class Hyperopt(Policy):
 
     def explore(self, ledger: Ledger) -> Step | None:
         """Every trial starts at clock 0, so all see the same batches of rows."""
-        trials, length = ledger.of_kind("trial"), self.search["num_iterations"]
+        trials = ledger.of_kind("trial")
+        length = self.search["num_iterations"]
         if not trials:
             return Propose(self._random, "random", 0, length)
         first_open = next((place for place, trial in enumerate(trials) if trial.open), None)

@@ -20,7 +20,7 @@ class Observation:
 
 
 def observations(ledger: Ledger) -> list[Observation]:
-    """One for each searched trial, in order of key.
+    """Return an observation for each searched trial, in order of key.
 
     Places are told rather than scores: one wild loss would flatten all other differences, and a
     trial that diverged or failed has no score, but does have a place, which is last.
@@ -29,10 +29,12 @@ def observations(ledger: Ledger) -> list[Observation]:
     survivors lead; but to rank by training first would put on top whatever Hyperband's last
     bracket happened to draw, since that bracket prunes nothing.
     """
-    trials, sign = ledger.of_kind("trial"), direction(ledger.plan.objective)
+    trials = ledger.of_kind("trial")
+    sign = direction(ledger.plan.objective)
 
     def badness(trial: Trial) -> tuple[float, float]:
-        score, final = ledger.score(trial), trial.final()
+        score = ledger.score(trial)
+        final = trial.final()
         if score is None or final is None:
             return math.inf, math.inf
         return sign * score, final.held_out["loss"]  # a count, such as accuracy, often ties

@@ -67,7 +67,7 @@ class Stages(Policy):
 
     @staticmethod
     def accepted(ledger: Ledger) -> list[Trial]:
-        """The attempts that the model came through; the last is the model."""
+        """Return the attempts that the model came through. The last is the model."""
         return [trial for trial in ledger.of_kind("trial") if trial.status == "completed"]
 
     def config(self, place: int, model: dict[str, Any]) -> Config:
@@ -82,8 +82,9 @@ class Stages(Policy):
         )
 
     def grown(self, place: int, model: dict[str, Any]) -> dict[str, Any]:
-        """The model keys after one attempt at that stage."""
-        if not (change := option(self.stages[place], "grow")):
+        """Return the model keys after one attempt at that stage."""
+        change = option(self.stages[place], "grow")
+        if not change:
             return model
         key, start, step = self.search["growth"][change]
         others = {name: value for name, value in model.items() if name.lower() != key}
@@ -93,7 +94,8 @@ class Stages(Policy):
         return int(option(self.stages[place], "iterations") or self.search["num_iterations"])
 
     def _gains(self, ledger: Ledger, trial: Trial) -> bool:
-        before, after = ledger.trials[trial.parents[0]].final(), trial.final()
+        before = ledger.trials[trial.parents[0]].final()
+        after = trial.final()
         assert before and after and trial.s is not None
         gain = before.held_out["loss"] - after.held_out["loss"]
         return bool(gain > option(self.stages[trial.s], "min_gain"))

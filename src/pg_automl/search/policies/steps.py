@@ -62,7 +62,7 @@ class Round:
     """What a NOTICE calls it; None for no notice."""
 
     def outranked(self, ledger: Ledger) -> list[Trial]:
-        """Trials that can no longer be promoted, whatever the unfinished ones do."""
+        """Return the trials that can no longer be promoted, whatever the unfinished ones do."""
         found = []
         for s, places in self.promotions.items():
             done = (t for t, _ in self.entrants if t.s == s and t.open and not t.waiting)

@@ -36,7 +36,9 @@ class Axis:
     def of(name: str, dimension: Dimension) -> Axis:
         choices = dimension.choices
         if dimension.whole:
-            low, high, log = int(dimension.low), int(dimension.high), dimension.scale == "log"
+            low = int(dimension.low)
+            high = int(dimension.high)
+            log = dimension.scale == "log"
             return Axis(name, dimension, IntDistribution(low, high, log=log))
         if dimension.scale:
             return Axis(name, dimension, FloatDistribution(0, 1))
@@ -52,10 +54,12 @@ class Axis:
         return coordinate if self.dimension.whole else self.dimension.at(coordinate)
 
     def coordinate(self, value: Any) -> float | None:
-        """None if this axis does not hold `value`."""
+        """Locate `value`, or return None if this axis does not hold it."""
         if self.choices:
             return self.choices.index(value) if value in self.choices else None
-        low, high, scale = self.dimension.low, self.dimension.high, self.dimension.scale
+        low = self.dimension.low
+        high = self.dimension.high
+        scale = self.dimension.scale
         if type(value) not in (int, float) or not low <= value <= high:
             return None
         if self.dimension.whole:
@@ -89,7 +93,7 @@ class Axes:
         }
 
     def active(self, arm: int) -> list[str]:
-        """The axes along which one arm varies."""
+        """Name the axes along which one arm varies."""
         return [axis.name for axis in self._axes[arm] if axis.name in self.varied]
 
     def config(self, point: Point) -> Config:
@@ -97,7 +101,7 @@ class Axes:
         return self._arms[point[ARM]].config(a.value(point.get(a.name, 0)) for a in axes)
 
     def point(self, config: Config) -> Point | None:
-        """Where `config` lies, in the first arm that holds it."""
+        """Locate `config` in the first arm that holds it."""
         settings = dict(config.compile)
         groups = {"model": config.model, "optimizer": settings.pop("optimizer", {})}
         groups |= {"compile": settings, "fit": config.fit}

@@ -47,7 +47,8 @@ def backbones_of(session: Session, plan: Plan, resuming: bool) -> Backbones:
 
 def settle(session: Session, plan: Plan, options: SearchOptions, preparer: Preparer) -> Plan:
     """Fine-tune where the budget allows, and note in a new plan what resuming it will need."""
-    backbones, tuned = session.get(Backbones), {}
+    backbones = session.get(Backbones)
+    tuned = {}
     if plan.max_seconds is not None and options.search.get("folds", 1) == 1:
         device = session.service.device if plan.use_gpus is not False else "cpu"
         tuned = preparer.fine_tune(torch.device(device))

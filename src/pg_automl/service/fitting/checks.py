@@ -80,10 +80,11 @@ def check_sizes(plan: Plan, schema: Schema, members: int) -> None:
     checked = set()
     for arm in plan.space.arms:
         largest = [
-            max(d.choices) if d.choices and type(d.choices[0]) is int and None not in d.choices
+            max(d.choices)
+            if d.choices and type(d.choices[0]) is int and None not in d.choices
             else d.at(1 - 1e-9)
             for d in arm.dimensions
-        ]  # fmt: skip
+        ]
         architecture = plan.architecture(arm.config(largest))
         if repr(architecture) in checked:
             continue

@@ -32,7 +32,7 @@ class Contender:
 def contenders(
     draft: Plan, options: SearchOptions, schema: Schema, portfolio: bool, notices: list[Notice]
 ) -> list[Contender]:
-    """One of several that cannot do what is asked stands aside, with a notice.
+    """Return the families that take part. One that cannot stands aside, with a notice.
 
     Without `portfolio` the caller has shaped the search, and no family brings its own.
     """
@@ -46,7 +46,8 @@ def contenders(
         return [Contender(architecture, [], []) for architecture in architectures]
     model_grids = _model_grids(options.model_grid, architectures, several)
     portfolio &= several or not (options.has_grid or draft.architectures)
-    found, refusals = [], []
+    found = []
+    refusals = []
     for architecture, model_grid in zip(architectures, model_grids, strict=True):
         given = Grids(model_grid, options.compile_grid, options.fit_grid)
         try:
@@ -55,7 +56,8 @@ def contenders(
             refusals.append((architecture.family, refusal))
             continue
         contender = _contender(architecture, given, schema, portfolio and not model_grid)
-        if reason := _cannot_train(contender, schema):
+        reason = _cannot_train(contender, schema)
+        if reason:
             refusals.append((architecture.family, reason))
         else:
             found.append(contender)
@@ -68,7 +70,7 @@ def contenders(
 
 
 def in_rounds(found: Sequence[Contender], budgeted: bool) -> tuple[tuple[Config, ...], ...]:
-    """The cheapest alone, so that there is a model early; then each family's first; then more."""
+    """Put the cheapest alone, for an early model; then each family's first; then the rest."""
     lists = [contender.portfolio for contender in found if contender.portfolio]
     firsts = [configs[0] for configs in lists]
     later = (slice(1, 3), slice(3, None)) if budgeted else (slice(1, None),)
@@ -137,7 +139,8 @@ def _contender(
 
     def arms(defaults: Sequence[Grids]) -> list[Arm]:
         defaults = [default for default in defaults if not (trains and default.closed_form)]
-        total, found = sum(default.share for default in defaults), []
+        total = sum(default.share for default in defaults)
+        found = []
         for default in defaults:
             model = {key: value for key, value in default.model.items() if key not in chosen}
             compile_grid = _default_compile(schema) | dict(default.compile)
@@ -149,7 +152,8 @@ def _contender(
         ]
 
     first = [arms([entry])[:1] for entry in (family.portfolio(schema) if portfolio else ())]
-    configs = {(c := arm.at(0.5)).identity(): c for arm in itertools.chain(*first)}
+    middles = [arm.at(0.5) for arm in itertools.chain(*first)]
+    configs = {config.identity(): config for config in middles}
     explored = arms(family.exploration(schema)) if configs else []
     return Contender(
         architecture, explored or arms(family.space(schema, chosen)), [*configs.values()]

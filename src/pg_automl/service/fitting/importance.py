@@ -19,12 +19,14 @@ from pg_automl.service.fitting.axes import Axes
 warnings.filterwarnings("ignore", "Some regimes for parameter")
 
 _FEWEST_TRIALS = 4
+"""PED-ANOVA compares the best trials with the rest, and needs two of each."""
 
 
 def importance(space: Space, seen: Sequence[Observation], top: float) -> list[tuple[str, float]]:
-    """Each varied parameter's share, the largest first; none if the trials tell nothing."""
+    """Return each varied parameter's share, largest first; or none if the trials tell nothing."""
     axes = Axes(space)
-    judged = [(o, p) for o in seen if o.rank is not None and (p := axes.point(o.config))]
+    points = [(o, axes.point(o.config)) for o in seen if o.rank is not None]
+    judged = [(observation, point) for observation, point in points if point]
     ranks = sorted(o.rank or 0 for o, _ in judged)
     if len(judged) < _FEWEST_TRIALS or ranks[int(top * len(judged))] == ranks[-1]:
         return []

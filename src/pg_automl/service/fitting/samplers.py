@@ -89,12 +89,13 @@ def propose(
     seed: int,
     check: Callable[[], None] = lambda: None,
 ) -> list[Config]:
-    """`count` configurations, none of them a repeat; fewer if the space runs out."""
+    """Return `count` configurations, none of them a repeat; or fewer if the space runs out."""
     tried = {seen.config.identity(): seen.config for seen in observations}
     axes = Axes(space)
     model = SAMPLERS[sampler](axes, seed)
     for seen in observations:
-        if point := axes.point(seen.config):
+        point = axes.point(seen.config)
+        if point:
             model.tell(point, seen.rank)
     found: list[Config] = []
     for _ in range(count):

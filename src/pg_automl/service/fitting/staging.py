@@ -34,9 +34,10 @@ def with_growth(plan: Plan) -> Plan:
 
 
 def of_every_stage(plan: Plan) -> Plan:
-    """The plan with an arm for each stage, once grown, for the checks that take a space."""
+    """Give the plan an arm for each stage, once grown, for the checks that take a space."""
     policy = Stages(plan)
-    model, arms = policy.first(None).config.model, []
+    model = policy.first(None).config.model
+    arms = []
     for place in range(len(policy.stages)):
         model = policy.grown(place, model)
         arms.append(Arm.of(policy.config(place, model)))

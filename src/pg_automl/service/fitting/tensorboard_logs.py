@@ -26,7 +26,8 @@ class TensorBoardLogs:
 
     def follow(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            if folder := log_folder(job.config.fit.get("callbacks") or []):
+            folder = log_folder(job.config.fit.get("callbacks") or [])
+            if folder:
                 self._folders[job.key] = Path(folder) / str(job.key)
                 try:
                     self._folders[job.key].mkdir(parents=True, exist_ok=True)
@@ -36,7 +37,7 @@ class TensorBoardLogs:
                     ) from None
 
     def write(self, updates: Iterable[Update]) -> None:
-        """Each trial's first run, under the names that Keras uses."""
+        """Log each trial's first run, under the names that Keras uses."""
         for update in updates:
             if update.key not in self._folders or update.run:
                 continue

@@ -65,7 +65,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
                 teams.check_size(size, proxies, gpus)
         manifest = preparer.write(session.store.folder, session.check)
     workload = session.put(Workload(session.store, manifest, plan, gpus, proxies))
-    if fit := session.find(RunningFit):
+    fit = session.find(RunningFit)
+    if fit:
         workload.owner = fit.owner
     session.put(Training(plan, workload))
     encoder = manifest.encoder
@@ -87,7 +88,8 @@ def start_round(session: Session, request: StartRound) -> None:
     for job in jobs:
         for name in filter(None, (job.state.checkpoint, job.state.weights, job.initial)):
             session.store.path(name)
-    if logs := session.find(TensorBoardLogs):
+    logs = session.find(TensorBoardLogs)
+    if logs:
         logs.follow(jobs)
     training = session.get(Training)
     session.service.dispatcher.submit(training.workload, training.start(jobs, request.elapsed))
@@ -95,11 +97,9 @@ def start_round(session: Session, request: StartRound) -> None:
 
 @handles(PollRound)
 def poll_round(session: Session, request: PollRound) -> RoundNews:
-    fit, training, dispatcher = (
-        session.get(RunningFit),
-        session.get(Training),
-        session.service.dispatcher,
-    )
+    fit = session.get(RunningFit)
+    training = session.get(Training)
+    dispatcher = session.service.dispatcher
     fit.state = replace(fit.state, progress=request.progress)
     session.store.release(request.release)
     if request.halt and not training.halting:
@@ -107,7 +107,8 @@ def poll_round(session: Session, request: PollRound) -> RoundNews:
             training.halt()
             dispatcher.changed.notify_all()
     updates, busy = dispatcher.collect(training.workload, _POLL_SECONDS)
-    if logs := session.find(TensorBoardLogs):
+    logs = session.find(TensorBoardLogs)
+    if logs:
         logs.write(updates)
     return RoundNews(updates, busy, fit.stop_requested)
 
