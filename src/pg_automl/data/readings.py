@@ -31,7 +31,9 @@ class ReadingsSpool:
         name_of: Callable[[int], str],
         first_validation_row: int,
     ) -> None:
-        self._table, self._ids, self._name_of = table, ids, name_of
+        self._table = table
+        self._ids = ids
+        self._name_of = name_of
         self.channels = tuple(column.name for column in table.channels)
         self._block = max(BLOCK_VALUES // len(self.channels), 1)
         keys = ids.disk.read().astype(np.int64)
@@ -59,10 +61,12 @@ class ReadingsSpool:
         wanted = slice(None) if known.all() else known
         owners = self._rows[places[wanted]]
         times = read_order(buffers[1], rows)[wanted]
-        order, self._whole_order = _sortable(times), times.dtype.kind == "i"
+        order = _sortable(times)
+        self._whole_order = times.dtype.kind == "i"
         if not self._order.size:
             self._order.dtype = order.dtype
-        if (unordered := np.isnan(times) | (order == NULL_INTEGER)).any():
+        unordered = np.isnan(times) | (order == NULL_INTEGER)
+        if unordered.any():
             name = self._name_of(owners[unordered][0])
             raise BadData(f'a reading of {name} has no "{self._table.order.name}"')
         values = np.empty((len(owners), len(self.channels)), self._values.dtype)
@@ -76,7 +80,8 @@ class ReadingsSpool:
     def blocks(self, row: int) -> Iterator[np.ndarray]:
         if self._starts is None:
             self._starts = self._group()
-        width, start = len(self.channels), int(self._starts[row])
+        width = len(self.channels)
+        start = int(self._starts[row])
         stop = start + int(self.lengths[row])
         spans = [(at, min(at + self._block, stop)) for at in range(start, stop, self._block)]
         orders = (self._order.read(max(at - 1, start), end) for at, end in spans)
@@ -87,14 +92,16 @@ class ReadingsSpool:
         permutation = self._permutation(row, self._order.read(start, stop))
         for at, end in spans:
             # Mapped afresh each time, so that the pages it touches are let go again.
-            dtype, shape = self._values.dtype, (stop - start, width)
+            dtype = self._values.dtype
+            shape = (stop - start, width)
             signal = np.memmap(self._values.path, dtype, "r", start * width * dtype.itemsize, shape)
             yield np.asarray(signal[permutation[at - start : end - start]])
 
     def _permutation(self, row: int, order: np.ndarray) -> np.ndarray:
         permutation = np.argsort(order)
         order.sort()
-        if (repeated := order[1:] == order[:-1]).any():
+        repeated = order[1:] == order[:-1]
+        if repeated.any():
             column = self._table.order
             time = _shown_time(column, order[repeated.argmax()].item(), self._whole_order)
             raise BadData(
@@ -105,20 +112,24 @@ class ReadingsSpool:
 
     def _group(self) -> np.ndarray:
         """Make each row's readings adjacent on the files, and return where they start."""
-        size, width = self._owners.size, len(self.channels)
+        size = self._owners.size
+        width = len(self.channels)
         spans = [(at, min(at + self._block, size)) for at in range(0, size, self._block)]
         starts = np.zeros(len(self.lengths), np.int64)
-        runs, previous = 0, -1
+        runs = 0
+        previous = -1
         for at, end in spans:
             owners = self._owners.read(at, end)
             firsts = np.flatnonzero(np.diff(owners, prepend=previous))
             starts[owners[firsts]] = at + firsts
-            runs, previous = runs + len(firsts), owners[-1]
+            runs = runs + len(firsts)
+            previous = owners[-1]
         if runs == np.count_nonzero(self.lengths):
             return starts
         starts = np.cumsum(self.lengths) - self.lengths
         filled = starts.copy()
-        order, values = _blank(self._order), _blank(self._values)
+        order = _blank(self._order)
+        values = _blank(self._values)
         for at, end in spans:
             owners = self._owners.read(at, end)
             by_owner = np.argsort(owners, kind="stable")
@@ -130,13 +141,15 @@ class ReadingsSpool:
             np.memmap(values.path, values.dtype, shape=(size, width))[places] = block[by_owner]
         self._order.path.unlink()
         self._values.path.unlink()
-        self._order, self._values = order, values
+        self._order = order
+        self._values = values
         return starts
 
     def _check_ids(self, first_validation_row: int) -> None:
         if self._keys[0] == (-1 if isinstance(self._ids, Texts) else NULL_INTEGER):
             raise BadData(f'a row has no "{self._ids.name}", so its readings cannot be found')
-        if (repeated := self._keys[1:] == self._keys[:-1]).any():
+        repeated = self._keys[1:] == self._keys[:-1]
+        if repeated.any():
             place = repeated.argmax()
             first, second = self._rows[place : place + 2]
             if first < first_validation_row <= second:

@@ -22,7 +22,9 @@ class Spool:
     ) -> None:
         """`check` is called during long work on the rows, and raises to abandon it."""
         folder.mkdir()
-        self.layout, self.folder, self.check = layout, folder, check
+        self.layout = layout
+        self.folder = folder
+        self.check = check
         self.rows = 0
         self.validation_rows = 0
         """They are the last of `rows`."""
@@ -53,7 +55,8 @@ class Spool:
                     spooled.capacity = DISTINCT_CATEGORIES
                 if isinstance(spooled, PackedArrays) and slot.startswith("feature"):
                     spooled.factor = self.layout.divisor or 1.0
-            if isinstance(spooled := self.columns[slot], Numbers) and encoding == "json":
+            spooled = self.columns[slot]
+            if isinstance(spooled, Numbers) and encoding == "json":
                 spooled.append_texts(buffer, rows)
             else:
                 spooled.append(buffer, rows)
@@ -66,9 +69,12 @@ class Spool:
             if not self.layout.readings or "id" not in self.columns:
                 raise ProtocolError("readings were sent for a source that has none")
             self._readings = ReadingsSpool(
-                self.layout.readings, self.columns["id"], self.folder, self.name_of,
+                self.layout.readings,
+                self.columns["id"],
+                self.folder,
+                self.name_of,
                 first_validation_row=self.rows - self.validation_rows,
-            )  # fmt: skip
+            )
         return self._readings
 
     @property

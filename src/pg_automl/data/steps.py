@@ -12,18 +12,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.schema import SignalShape
 from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
-from pg_automl.data.features.derived import derived_numbers
+from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.features.leaks import warn_of_later_dates, warn_of_leaks
 from pg_automl.data.features.learning import complete_inputs, describe_inputs, rescaled_inputs
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.kinds.window import WindowSignals
+from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.data.probe import Probe, seeded_sample
 from pg_automl.data.rows.holdout import Split
 from pg_automl.data.rows.selection import Selection
@@ -119,7 +121,7 @@ def encode(spool: Spool, how: Preparation, description: Description) -> Encoding
         completed = complete_inputs(spool, inputs, outcomes, spool.check)
         encoder = replace(encoder, inputs=tuple(each.item for each in completed))
     notices: list[Notice] = []
-    probe = Probe(spool, functools.partial(derived_numbers, spool, completed))
+    probe = Probe(spool, functools.partial(_derived_numbers, spool, completed))
     selection = _with_logs(selection, split, probe, how, notices)
     encoder = replace(encoder, targets=_scaled_targets(selection, split))
     return Encoding(description, encoder, tuple(completed), tuple(notices))
@@ -263,3 +265,20 @@ def _signal(
     size = how.window_size or max(min(int(lengths.min()), _DEFAULT_WINDOW), 1)
     shape = SignalShape(len(channels), size, size, size)
     return SignalInput(channels, shape=shape, window_size=size, window_step=how.window_step or size)
+
+
+def _derived_numbers(spool: Spool, completed: list[Completed], rows: np.ndarray) -> np.ndarray:
+    """Encode some rows' dates, text, tags and JSON, for a probe to see what a model will."""
+    wanted = [
+        each
+        for each in completed
+        if each.item.kind in ("time", "text", "tags") or each.item.path is not None
+    ]
+    encoder = Encoder("", tuple(each.item for each in wanted), ())
+    columns = spool.features
+    fields = RowEncoder(encoder, spool.layout).encode(len(rows), lambda n: columns[n].at(rows))
+    for each in wanted:
+        if each.encode_rows:
+            fields[each.item.field][:, encoder.span(each.item)] = each.encode_rows(rows)[0]
+    raw = (torch.from_numpy(fields[name]) for name in ("scalars", "vectors"))
+    return np.hstack([Preprocessor(encoder).numbers(*raw).numpy(), fields["codes"]])
