@@ -64,8 +64,8 @@ class _StandIn:
         """Learn the targets of the rows `learnt`, and predict those of the rows `wanted`."""
         import lightgbm  # takes a second to import
 
-        center = np.median(targets[learnt])  # LightGBM's targets are float32
-        scale = targets[learnt].std() or 1.0
+        center = float(np.median(targets[learnt]))  # LightGBM's targets are float32
+        scale = float(targets[learnt].std()) or 1.0
         rows = lightgbm.Dataset(
             self._features[learnt],
             (targets[learnt] - center) / scale,
@@ -73,7 +73,7 @@ class _StandIn:
             params=_SETTINGS,
         )
         trees = lightgbm.train(_SETTINGS, rows, _ROUNDS)
-        return np.asarray(center + scale * trees.predict(self._features[wanted], num_threads=1))
+        return center + scale * np.asarray(trees.predict(self._features[wanted], num_threads=1))
 
 
 def trees_of_all_times(encoder: Encoder, records: np.ndarray) -> ErrorTrees | None:
