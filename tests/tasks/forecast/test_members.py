@@ -87,6 +87,15 @@ def test_every_forecaster_learns_and_its_stored_model_predicts_the_same(rig, fam
         torch.testing.assert_close(Model.load(blob_of(rig, run, {}))(batch), expected)
 
 
+@pytest.mark.parametrize("values", [np.arange(9.0) % 3, np.ones(60)], ids=["short", "flat"])
+def test_a_series_with_nothing_for_the_map_to_learn_from_is_fitted(tmp_path, values):
+    times = np.arange(len(values), dtype=float)
+    rig = StreamRig(
+        tmp_path, times, ["p"] * len(times), {"y": values}, 1 << 20, task="forecast", horizon=8
+    )
+    assert np.isfinite(rig.trial("baseline", method="theta").state.kept.validation["loss"])
+
+
 @pytest.mark.parametrize(
     "damage",
     [

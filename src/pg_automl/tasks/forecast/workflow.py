@@ -167,9 +167,9 @@ class ForecastWorkflow(Workflow):
             text = f"there is no reading to continue {timeline.describe(unread)} from"
             opened.notices.append(Notice(text, warning=True))
         steps = every_step(len(origins), horizon)
-        unplanned = np.argwhere(grid.cells(origins, steps) < 0) if spool.features else ()
-        if len(unplanned):
-            origin, step = unplanned[0]
+        unplanned = grid.cells(origins, steps) < 0
+        if spool.features and unplanned.any():
+            origin, step = np.argwhere(unplanned)[0]
             raise BadData(
                 f"future_table has no row for step {step + 1} of "
                 f"{timeline.describe(grid.series[origins[[origin]]])}",
