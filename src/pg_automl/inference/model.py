@@ -205,7 +205,7 @@ class Model(nn.Module):
             raise WrongState(
                 f"this model lacks the summaries of its training that {purpose} needs",
                 "Train it again with automl_fit.",
-                "The earliest models have none, nor have those of the step-by-step MADlib calls.",
+                "The earliest models have none, nor have older step-by-step MADlib models.",
             )
         return self.profile
 

@@ -245,7 +245,7 @@ def test_an_earlier_model_gets_what_needs_nothing_more_stored(first_release):
         "automl_drift('classes', 'samples')",
         "automl_predict('classes', 'samples', 'never', level => 0.9)",
     ):
-        with refused(first_release, "55000", "Release 0.1.0", "Train it again"):
+        with refused(first_release, "55000", "The earliest models", "Train it again"):
             rows(first_release, f"SELECT * FROM {asked}")
     with refused(first_release, "55000", "Pass a source_table"):
         rows(first_release, "SELECT * FROM automl_feature_importance('classes')")
