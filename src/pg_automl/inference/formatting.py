@@ -53,15 +53,18 @@ def ranked_outputs(
     """A row for each class, by rank. Also returns the row of `predictions` of each."""
     names: list[str] = []
     labels: list[str | None] = []
-    orders, ranks = [], []
+    orders = []
+    ranks = []
     for target in encoder.targets:
-        first, width = len(labels), target.head.width
+        first = len(labels)
+        width = target.head.width
         own = target.labels or tuple(map(str, range(width)))
         # NULLs after the first place are padding for classes that the data never had.
         real = np.array([first + i for i, label in enumerate(own) if label is not None or not i])
         orders.append(real[np.argsort(-predictions[:, real], axis=1, kind="stable")[:, :top]])
         ranks.append(np.arange(1, orders[-1].shape[1] + 1))
-        names, labels = names + [target.name] * width, labels + list(own)
+        names += [target.name] * width
+        labels += own
     order = np.hstack(orders)
     values = np.take_along_axis(predictions, order, axis=1)
     rows, places = np.nonzero(values > (-np.inf if threshold is None else threshold))
@@ -98,9 +101,12 @@ def share_lines(around: Sequence[str], rows: np.ndarray) -> str:
     parts = [text.encode() for text in around]
     line = np.frombuffer(_ZERO.join(parts) + b"\n", np.uint8)
     starts = np.cumsum([len(part) + len(_ZERO) for part in parts[:-1]]) - len(_ZERO)
-    text, left = np.tile(line, (len(rows), 1)), np.rint(rows.clip(0, 1) * 1e9).astype(np.uint32)
+    text = np.tile(line, (len(rows), 1))
+    left = np.rint(rows.clip(0, 1) * 1e9).astype(np.uint32)
     for place in (*range(len(_ZERO) - 1, 1, -1), 0):
-        text[:, starts + place] = ord("0") + left - 10 * (left := left // 10)
+        tens = left // 10
+        text[:, starts + place] = ord("0") + left - 10 * tens
+        left = tens
     return text.tobytes()[:-1].decode()
 
 

@@ -22,7 +22,8 @@ class SingleTask(Work):
     shard: int | None = None
 
     def __init__(self, workload: Workload, task: DaskTask) -> None:
-        self._workload, self._task = workload, task
+        self._workload = workload
+        self._task = task
 
     def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         return self._task
@@ -41,21 +42,29 @@ class ShardWork(SingleTask):
     def __init__(self, workload: Workload, shard: int, task: DaskTask) -> None:
         """`task` has the model as its input, and the arguments that are the function's own."""
         super().__init__(workload, task)
-        self.shard, self.remaining, self._progress = shard, -shard, ShardProgress()
+        self.shard = shard
+        self.remaining = -shard  # so that the earliest shard goes first
+        self._progress = ShardProgress()
 
     def task(self, shards: Collection[int], seconds: float) -> DaskTask:
         shared = self.shard, *self._task.inputs, self._progress, seconds
         return replace(self._task, arguments=(*shared, *self._task.arguments))
 
     def finished(self, result: ShardProgress) -> list[Work]:
-        self._progress, self.crashes = result, 0
+        self._progress = result
+        self.crashes = 0
         return super().finished(result) if result.finished else [self]
 
 
 def score(
-    session: Session, model: str, split: int, wanted: Sequence[str], weighted: bool,
-    decision: Decision | None = None, constant: Sequence[float] = (),
-) -> metrics.Sums:  # fmt: skip
+    session: Session,
+    model: str,
+    split: int,
+    wanted: Sequence[str],
+    weighted: bool,
+    decision: Decision | None = None,
+    constant: Sequence[float] = (),
+) -> metrics.Sums:
     """`decision` takes the place of the model's own, and `constant` of its predictions."""
     sums: metrics.Sums = {}
     arguments = split, list(wanted), weighted, decision, list(constant)

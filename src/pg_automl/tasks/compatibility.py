@@ -9,7 +9,9 @@ from pg_automl.common.signature import Feature, Signature
 
 _NUMERIC = {"number", "boolean"}
 _SINGLE = {*_NUMERIC, "time", "category", "text", "pretrained"}
+"""The kinds whose column holds one value, which a reader gives in the same way for each."""
 _LISTED = 10
+"""More names would bury the rest of a message."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,9 @@ class Contract:
 
 
 def breaches(old: Contract, new: Contract) -> list[str]:
-    """Each way in which readers of `old` would fail, or be misled, by `new`."""
-    before, after = old.signature, new.signature
+    """Return each way in which readers of `old` would fail, or be misled, by `new`."""
+    before = old.signature
+    after = new.signature
     if before.task != after.task:
         return [f"It is for {after.task}, and the published one for {before.task}."]
     if old.keys != new.keys:
@@ -36,11 +39,13 @@ def breaches(old: Contract, new: Contract) -> list[str]:
 
 def _of_inputs(old: tuple[Feature, ...], new: tuple[Feature, ...]) -> Iterator[str]:
     known = {feature.name: feature for feature in old}
-    if added := [feature.name for feature in new if feature.name not in known]:
+    added = [feature.name for feature in new if feature.name not in known]
+    if added:
         yield f"It also needs {_listed(added)}."
         return
     for feature in new:
-        if not _takes_the_same(earlier := known.get(feature.name, feature), feature):
+        earlier = known[feature.name]
+        if not _takes_the_same(earlier, feature):
             yield f'It takes "{feature.name}" as {_form(feature)}, not {_form(earlier)}.'
     # Readers may give these as one array, where only a value's place says what it is.
     numeric = all(feature.kind in {*_NUMERIC, "vector"} for feature in old)
@@ -58,19 +63,23 @@ def _takes_the_same(old: Feature, new: Feature) -> bool:
 
 
 def _of_outputs(old: Contract, new: Contract) -> Iterator[str]:
-    before, after = old.signature.outputs, set(new.signature.outputs)
+    before = old.signature.outputs
+    after = set(new.signature.outputs)
+    lost = [name for name in before if name not in after]
     if not set(old.targets) <= set(new.targets):
         yield f"It predicts {_listed(new.targets)}, not {_listed(old.targets)}."
     elif len(old.targets) == 1 < len(new.targets) or len(before) == 1 < len(after):
         yield f"It predicts more than {_listed(old.targets)}, so readers would have to choose."
-    elif lost := [name for name in before if name not in after]:
+    elif lost:
         yield f"It does not predict {_listed(lost)}."
 
 
 def _form(feature: Feature) -> str:
-    return f"a {feature.kind}" + f" of {feature.size} values" * (feature.size > 1)
+    return f"a {feature.kind} of {feature.size} values" if feature.size > 1 else f"a {feature.kind}"
 
 
 def _listed(names: Iterable[str]) -> str:
     quoted = [f'"{name}"' for name in names]
-    return ", ".join(quoted[:_LISTED]) + ", ..." * (len(quoted) > _LISTED)
+    if len(quoted) > _LISTED:
+        quoted[_LISTED:] = ["..."]
+    return ", ".join(quoted)
