@@ -17,6 +17,7 @@ from pg_automl.data import steps
 from pg_automl.data.columns import Arrays
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.adopting import adopted
+from pg_automl.data.lessons import Segments
 from pg_automl.data.rows.extraction import Backbones, Extractor
 from pg_automl.data.rows.holdout import (
     RandomHoldout,
@@ -49,6 +50,7 @@ class Preparer:
         spool: Spool,
         how: Preparation,
         seed: int,
+        segments: Segments,
         trained: Encoder | None = None,
         backbones: Backbones | None = None,
     ) -> None:
@@ -66,6 +68,7 @@ class Preparer:
         self.spool = spool
         self.how = how
         self.seed = seed
+        self.segments = segments
         self._trained = trained
         self._tuned = False
         self._relatives: Relatives | None = None
@@ -118,7 +121,7 @@ class Preparer:
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         """Finish the encoder, and write the shards."""
         description = self.description
-        encoding = steps.encode(self.spool, self.how, description)
+        encoding = steps.encode(self.spool, self.how, description, self.segments)
         seed = derive(self.seed, "shards")
         manifest, warnings = steps.write(self.spool, encoding, folder, seed, check)
         self.notices += [*description.split.notices, *description.notices, *encoding.notices]

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pg_automl.data.columns import Arrays, Documents, Spooled, Texts
+from pg_automl.data.lessons import Segments
 from pg_automl.data.spool import Spool
 from pg_automl.data.values.parsing import parse_number
 
 PROBE_ROWS = 3000
 _COLUMNS = 200
+"""Together these keep a probe to about a second."""
 _ELEMENTS = 16
-_FOLDS, _ROUNDS = 3, 60
+"""Of an array, beside its moments."""
+_FOLDS = 3
+_ROUNDS = 60
 _TREES = {
-    "learning_rate": 0.15, "num_leaves": 15, "min_data_in_leaf": 5, "max_bin": 127,
-    "min_data_in_bin": 1, "num_threads": 1, "deterministic": True, "force_col_wise": True,
+    "learning_rate": 0.15,
+    "num_leaves": 15,
+    "min_data_in_leaf": 5,
+    "max_bin": 127,
+    "min_data_in_bin": 1,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
     "verbosity": -1,
-}  # fmt: skip
+}
+"""Few, small and quick trees. They only have to rank two choices."""
 
 
 def seeded_sample(rows: np.ndarray, most: int) -> np.ndarray:
@@ -29,39 +43,65 @@ def seeded_sample(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def out_of_fold(
-    features: np.ndarray, folds: np.ndarray, targets: Collection[np.ndarray], **settings: float
+    segments: Segments,
+    features: np.ndarray,
+    folds: np.ndarray,
+    targets: Collection[np.ndarray],
+    **settings: float,
 ) -> np.ndarray:
-    """(targets, rows): each fold as small boosted trees predict it from the others."""
-    import lightgbm  # takes a second, and most fits need no probe
+    """Return a row for each target: what small boosted trees predict of each fold from the rest."""
 
-    predictions, params = np.empty((len(targets), len(folds))), _TREES | settings
+    def save(path: Path) -> None:
+        with path.open("wb") as file:
+            np.savez(file, features=features, folds=folds, targets=np.array(targets))
+
+    lessons = [
+        functools.partial(_cross_predict, target, _TREES | settings)
+        for target in range(len(targets))
+    ]
+    return np.array(segments.learn(save, lessons))
+
+
+def _cross_predict(
+    target: int, params: dict[str, Any], path: Path, check: Callable[[], object]
+) -> np.ndarray:
+    import lightgbm  # only on a segment, since it takes a second
+
+    with np.load(path) as saved:
+        features = saved["features"]
+        folds = saved["folds"]
+        values = saved["targets"][target]
+    predictions = np.empty(len(folds))
     for fold in range(folds.max() + 1):
+        check()
         held = folds == fold
-        for target, predicted in zip(targets, predictions, strict=True):
-            data = lightgbm.Dataset(features[~held], target[~held], params=params)
-            trees = lightgbm.train(params, data, _ROUNDS)
-            predicted[held] = trees.predict(features[held], num_threads=1)
+        data = lightgbm.Dataset(features[~held], values[~held], params=params)
+        trees = lightgbm.train(params, data, _ROUNDS)
+        predictions[held] = trees.predict(features[held], num_threads=1)
     return predictions
 
 
 class Probe:
+    """Predicts some of a spool's rows from a rough encoding of all its features."""
+
     def __init__(
-        self, spool: Spool, further: Callable[[np.ndarray], np.ndarray] | None = None
+        self, spool: Spool, segments: Segments, further: Callable[[np.ndarray], np.ndarray]
     ) -> None:
         """`further` gives some rows' numbers that their columns do not hold as they are."""
-        self._spool, self._further = spool, further
+        self._spool = spool
+        self._segments = segments
+        self._further = further
 
     def held_out_predictions(self, rows: np.ndarray, *targets: np.ndarray) -> np.ndarray:
-        """(targets, rows): what small boosted trees predict for rows that they did not see."""
+        """Return a row for each target: what trees predict for rows that they did not see."""
         folds = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
-        return out_of_fold(self._features(rows), folds, targets)
+        return out_of_fold(self._segments, self._features(rows), folds, targets)
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         spool = self._spool
         columns = list(spool.features.values())[:_COLUMNS]
         parts = [np.zeros(len(rows)), *(_summary(column, rows) for column in columns)]
-        if self._further:
-            parts.insert(0, self._further(rows)[:, :_COLUMNS])
+        parts.insert(0, self._further(rows)[:, :_COLUMNS])
         if spool.layout.readings:
             width = len(spool.readings.channels)
             starts = (next(spool.readings.blocks(row), np.empty((0, width))) for row in rows)
@@ -81,14 +121,15 @@ def _summary(column: Spooled, rows: np.ndarray) -> np.ndarray:
         return np.zeros(len(rows))
     if not isinstance(column, Texts):
         return column.numbers()[rows]
-    codes, known = column.disk.read()[rows], [*column.codes, ""]
+    codes = column.disk.read()[rows]
+    known = [*column.codes, ""]
     texts = [str(known[code]) for code in codes.tolist()]
     numbers = np.array(list(map(parse_number, texts)), np.float64)
     return numbers if np.isnan(numbers).mean() < 0.5 else np.unique(texts, return_inverse=True)[1]
 
 
 def _moments(readings: np.ndarray) -> np.ndarray:
-    """Each channel's mean, spread and extremes."""
+    """Return each channel's mean, spread and extremes."""
     known = readings[(np.abs(readings) < 1e30).all(axis=1)].astype(np.float64)
     if not len(known):
         return np.full(4 * readings.shape[1], np.nan)

@@ -25,6 +25,7 @@ from pg_automl.data.features.learning import complete_inputs, describe_inputs, r
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.kinds.window import WindowSignals
+from pg_automl.data.lessons import Segments
 from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.data.probe import Probe, seeded_sample
 from pg_automl.data.rows.holdout import Split
@@ -101,7 +102,9 @@ def describe(
     return Description(selection, split, encoder, tuple(notices), adopted=trained is not None)
 
 
-def encode(spool: Spool, how: Preparation, description: Description) -> Encoding:
+def encode(
+    spool: Spool, how: Preparation, description: Description, segments: Segments
+) -> Encoding:
     """Learn the terms of texts, the range of signals and any log scale of a target."""
     encoder = description.encoder
     if description.adopted:
@@ -121,7 +124,7 @@ def encode(spool: Spool, how: Preparation, description: Description) -> Encoding
         completed = complete_inputs(spool, inputs, outcomes, spool.check)
         encoder = replace(encoder, inputs=tuple(each.item for each in completed))
     notices: list[Notice] = []
-    probe = Probe(spool, functools.partial(_derived_numbers, spool, completed))
+    probe = Probe(spool, segments, functools.partial(_derived_numbers, spool, completed))
     selection = _with_logs(selection, split, probe, how, notices)
     encoder = replace(encoder, targets=_scaled_targets(selection, split))
     return Encoding(description, encoder, tuple(completed), tuple(notices))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pg_automl.data.encoder import Encoder
+from pg_automl.data.lessons import Lesson, Result
 from pg_automl.data.shards import Manifest
 from pg_automl.service import inference
 from pg_automl.service.cluster.proxy import DaskTask
@@ -16,13 +17,12 @@ from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.progress import RunningFit
 from pg_automl.service.session import Session
 from pg_automl.service.store import Store
-from pg_automl.tasks.workflow import Lesson, Result
 
 _NO_SHARDS = Manifest(Encoder("", (), ()), ())
 
 
 class SessionSegments:
-    """Implements `tasks.workflow.Segments`."""
+    """Implements `data.lessons.Segments`."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch import Tensor
 from pg_automl.common.errors import AutomlError, Corrupt, WrongType
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.data.encoder import Encoder
+from pg_automl.data.lessons import Segments
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.rows.extraction import Backbones
 from pg_automl.data.shards import Manifest
@@ -27,19 +28,6 @@ from pg_automl.scoring.metrics import Sums
 from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks import task_named
 from pg_automl.tasks.task import Task
-
-Result = TypeVar("Result")
-Lesson = Callable[[Path, Callable[[], object]], Result]
-"""Learns from a file. It calls its second argument often, which raises if the fit has ended."""
-
-
-class Segments(Protocol):
-    """What the service lends a preparation, so that nothing slow runs in the service itself."""
-
-    def learn(
-        self, save: Callable[[Path], None], lessons: Sequence[Lesson[Result]]
-    ) -> list[Result]:
-        """Have `save` write a file, and run each lesson on it, on the segments."""
 
 
 class FitInputs(NamedTuple):

@@ -12,11 +12,10 @@ from pg_automl.common.layout import Column, Layout, Preparation
 from pg_automl.data.encoder import Input
 from pg_automl.data.features.records import RecordReader
 from pg_automl.data.kinds.base import Kind
-from pg_automl.data.preparing import Preparer
 from pg_automl.data.preprocessor import Preprocessor
 from pg_automl.data.shards import record_type
 from pg_automl.data.spool import Spool
-from tests.support.training import array_send
+from tests.support.training import array_send, preparer_of
 
 
 class Address(Kind):
@@ -42,7 +41,7 @@ def test_a_toy_kind_reaches_shards_and_single_rows(tmp_path, monkeypatch):
     for chunk in (slice(0, 20), slice(20, 30)):
         buffers = [json.dumps(hosts[chunk]).encode(), array_send(np.arange(30.0)[chunk])]
         spool.append("rows", len(hosts[chunk]), ["documents", "numbers"], buffers)
-    preparer = Preparer(spool, Preparation(validation_split=0), 0)
+    preparer = preparer_of(spool, Preparation(validation_split=0))
     encoder = preparer.describe(1)
     (shard,) = preparer.write(tmp_path, lambda: None).shards
     stored = np.fromfile(tmp_path / shard.name, record_type(encoder))["scalars"]

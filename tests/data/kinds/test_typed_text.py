@@ -9,8 +9,7 @@ from pg_automl.common.errors import AutomlError
 from pg_automl.common.layout import Preparation
 from pg_automl.data import spool as spool_module
 from pg_automl.data.features.encoding import RowEncoder
-from pg_automl.data.preparing import Preparer
-from tests.support.training import spool_of
+from tests.support.training import preparer_of, spool_of
 
 NUMBERS = np.arange(1, 201) * 37.25
 
@@ -18,7 +17,7 @@ NUMBERS = np.arange(1, 201) * 37.25
 def learnt(folder, texts):
     """The column's kind, what it becomes, and what the user is told."""
     spool = spool_of(folder, {"x": texts}, {"y": np.sin(np.arange(len(texts)))})
-    preparer = Preparer(spool, Preparation(validation_split=0), 0)
+    preparer = preparer_of(spool, Preparation(validation_split=0))
     encoder = preparer.describe(1)
     column = spool.features["x"]
     fields = RowEncoder(encoder, spool.layout).encode(

@@ -20,10 +20,21 @@ from pg_automl.data.probe import seeded_sample
 from pg_automl.data.spool import Spool
 
 _BLOCK_VALUES = 1 << 20
+"""Of arrays, hashed at once."""
 _SAMPLE_ROWS = 20_000
-_LEAST_VALUES, _FEW_VALUES = 10, 30
+"""They show how varied each feature is, and their codes fit in 16 bits."""
+_FEWEST_VALUES = 10
+_MANY_VALUES = 30
+"""A detailed feature with the first needs two more like it to make equal rows rare. One with the
+second does so alone."""
 _BEYOND_CHANCE = 5
+"""Equal rows are copies if they are so many times commoner than independent features make them."""
 _COARSE_FEATURES = 20
+"""That are remembered, to see whether another only restates them."""
+_CROWD_SHARE = 0.05
+_CROWD_FACTOR = 10
+"""A set of equal rows is part of the data if it has this share of the rows, and is so many times
+the usual set. Rows that were left at their defaults are such a crowd."""
 _Keys = Callable[[np.ndarray], np.ndarray]
 """For some of the spool's rows, 64 bits that are equal where a feature's values are."""
 
@@ -31,64 +42,75 @@ _Keys = Callable[[np.ndarray], np.ndarray]
 def find_copies(
     spool: Spool, inputs: tuple[Input, ...], rows: np.ndarray, targets: np.ndarray
 ) -> np.ndarray | None:
-    """For each of `rows`, the place in `rows` of the first with its features; None if no copies."""
+    """Return, for each row, the place of the first with its features; or None if no copies."""
     columns = [column_of(spool, item) for item in inputs]
     prose = [column for column, item in zip(columns, inputs, strict=True) if item.kind == "text"]
     columns.sort(key=lambda column: isinstance(column, Arrays))  # the costly ones last
     features: list[_Keys] = [functools.partial(column_keys, column) for column in columns]
-    features += [functools.partial(_readings_keys, spool)] if spool.layout.readings else []
-    tied, keys = np.arange(len(rows)), np.zeros(len(rows), np.uint64)
-    for done, feature in enumerate(features, start=1):
-        keys = _mixed(keys + feature(rows[tied]))
-        if done.bit_count() == 1 or done >= len(columns):  # sorting costs more than hashing
-            _, sets, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-            tied, keys = tied[sizes[sets] > 1], keys[sizes[sets] > 1]
-            if not len(tied):
-                return None
-    _, firsts, sets, sizes = np.unique(
-        keys, return_index=True, return_inverse=True, return_counts=True
-    )
-    # A crowd of equal rows, such as all those left at their defaults, is part of the data.
-    usual_size = np.median(sizes) if 2 * len(tied) > len(rows) else 1
-    copied = sizes[sets] <= max(len(rows) / 20, 10 * usual_size)
-    originals = np.arange(len(rows))
-    originals[tied[copied]] = tied[firsts[sets[copied]]]
-    if not copied.any():
+    if spool.layout.readings:
+        features.append(functools.partial(_readings_keys, spool))
+    originals = _originals(features, rows)
+    sizes = np.bincount(originals)[originals]
+    if sizes.max() == 1:
         return None
     sample = seeded_sample(rows, _SAMPLE_ROWS)
     values = [_codes(feature(sample)) for feature in features]
     counts = np.array([int(codes.max()) + 1 for codes in values])
-    readings = [True] * bool(spool.layout.readings)
-    fine = np.array(
-        [column in prose or is_detailed(column, sample) for column in columns] + readings
-    )
-    arrays = np.array(
-        [column in prose or isinstance(column, Arrays | Blobs) for column in columns] + readings
-    )
-    if (fine & arrays & (counts >= _LEAST_VALUES)).any():
+    # The readings, which come last, are both.
+    detailed = np.ones(len(features), bool)
+    long = np.ones(len(features), bool)
+    for at, column in enumerate(columns):
+        detailed[at] = column in prose or is_detailed(column, sample)
+        long[at] = column in prose or isinstance(column, Arrays | Blobs)
+    varied = detailed & (counts >= _FEWEST_VALUES)
+    if (varied & long).any():
         return originals
-    if (fine & (counts >= _LEAST_VALUES)).sum() < 3 and not (fine & (counts > _FEW_VALUES)).any():
-        pairs = (sizes[sets[copied]] - 1).sum() / (len(rows) * (len(rows) - 1))
-        if _expected(values, pairs):
+    if varied.sum() < 3 and not (detailed & (counts > _MANY_VALUES)).any():
+        equal_pairs = (sizes - 1).sum() / (len(rows) * (len(rows) - 1))
+        if _expected(values, equal_pairs):
             return None
-    exceptional = 2 * copied.sum() < len(rows)
+    exceptional = (sizes > 1).mean() < 0.5
     return originals if exceptional or _targets_agree(targets, originals) else None
 
 
+def _originals(features: list[_Keys], rows: np.ndarray) -> np.ndarray:
+    """Return, for each row, the place of the first that equals it, unless they are a crowd."""
+    originals = np.arange(len(rows))
+    tied = np.arange(len(rows))
+    keys = np.zeros(len(rows), np.uint64)
+    for done, feature in enumerate(features, start=1):
+        keys = _mixed(keys + feature(rows[tied]))
+        if done.bit_count() == 1 or done >= len(features) - 1:  # sorting costs more than hashing
+            _, sets, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+            tied = tied[sizes[sets] > 1]
+            keys = keys[sizes[sets] > 1]
+            if not len(tied):
+                return originals
+    _, firsts, sets, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    usual_size = np.median(sizes) if 2 * len(tied) > len(rows) else 1
+    copied = sizes[sets] <= max(_CROWD_SHARE * len(rows), _CROWD_FACTOR * usual_size)
+    originals[tied[copied]] = tied[firsts[sets[copied]]]
+    return originals
+
+
 def _expected(features: list[np.ndarray], pairs: float) -> bool:
-    """Whether this share of pairs of rows might be equal by chance, were features independent."""
+    """Say whether independent features could make this share of pairs of rows equal."""
     rows = len(features[0])
-    chance, cells = 1.0, np.zeros(rows, np.int16)
+    chance = 1.0
+    cells = np.zeros(rows, np.int16)
     coarse: list[np.ndarray] = []
     for codes in sorted(features, key=np.max, reverse=True):
         # One that merely restates others, as a name does its code, makes equal rows no rarer.
         if any(_crossed(other, codes).max() == other.max() for other in coarse):
             continue
-        sizes, cells = np.bincount(codes), _crossed(cells, codes)
+        sizes = np.bincount(codes)
+        cells = _crossed(cells, codes)
         chance *= int(sizes @ (sizes - 1)) / (rows * (rows - 1))
         if pairs >= _BEYOND_CHANCE * chance:
             return False
-        coarse += [known for known in (codes, cells) if known.max() < 2 * _FEW_VALUES]
+        coarse += [known for known in (codes, cells) if known.max() < 2 * _MANY_VALUES]
         del coarse[_COARSE_FEATURES:]
     return True
 
@@ -102,11 +124,11 @@ def _codes(keys: np.ndarray) -> np.ndarray:
 
 
 def is_detailed(column: Spooled, rows: np.ndarray) -> bool:
-    """Whether its values are so detailed that none repeats by chance."""
+    """Say whether its values are so detailed that none repeats by chance."""
     if isinstance(column, Arrays):
         values = column.disk.read(0, min(column.disk.size, _BLOCK_VALUES))
         binary_image = np.diff(column.offsets).mean() >= 256
-        return bool(binary_image or len(np.unique(values)) > _FEW_VALUES)
+        return bool(binary_image or len(np.unique(values)) > _MANY_VALUES)
     if not isinstance(column, Numbers):
         return isinstance(column, Blobs)
     numbers = np.unique(column.numbers()[rows])[:100].tolist()
@@ -115,7 +137,7 @@ def is_detailed(column: Spooled, rows: np.ndarray) -> bool:
 
 
 def _targets_agree(targets: np.ndarray, originals: np.ndarray) -> bool:
-    """Copies share their target too. Separate observations of the same features seldom do."""
+    """Say whether equal rows share their target too, as separate observations seldom do."""
     keys = functools.reduce(
         lambda keys, column: _mixed(keys + _bits(column)),
         targets.T,
@@ -142,7 +164,8 @@ def column_keys(column: Spooled, rows: np.ndarray) -> np.ndarray:
 
 
 def _array_keys(column: Arrays) -> Iterator[np.ndarray]:
-    start, offsets = 0, column.offsets
+    start = 0
+    offsets = column.offsets
     while start < len(offsets) - 1:
         stop = max(int(np.searchsorted(offsets, offsets[start] + _BLOCK_VALUES)) - 1, start + 1)
         bounds = offsets[start : stop + 1] - offsets[start]
@@ -160,12 +183,12 @@ def _readings_keys(spool: Spool, rows: np.ndarray) -> np.ndarray:
 
 
 def _bits(values: np.ndarray) -> np.ndarray:
-    """Adding zero makes -0.0 and 0.0 one value."""
+    """Return the bits of floats. Adding zero makes -0.0 and 0.0 one value."""
     return (values.astype(np.float64) + 0.0).view(np.uint64)
 
 
 def _mixed(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser: each bit of a key affects every bit of the result."""
+    """Apply SplitMix64's finaliser: each bit of a key affects every bit of the result."""
     keys = (keys ^ (keys >> 30)) * 0xBF58476D1CE4E5B9
     keys = (keys ^ (keys >> 27)) * 0x94D049BB133111EB
     return keys ^ (keys >> 31)

@@ -1,4 +1,8 @@
-"""Computing a fit's pretrained features: once for each row that counts, and within its budget."""
+"""Computing a fit's pretrained features: once for each row that counts, and within its budget.
+
+This and fine-tuning run in the service, which holds the backbones for prediction too. So segments
+need neither `transformers` nor the memory for it.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,9 @@ from pg_automl.models.pretrained.backbone import Backbone
 _LEAST_ROWS = 50
 """So many are computed whatever the budget."""
 _SAMPLE_ROWS = 100
+"""Their pixels show the range of an image that is an array."""
 _BLOCK_ROWS = 4096
+"""Read or copied at once."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,8 @@ class Extractor:
     def __init__(
         self, spool: Spool, how: Preparation, backbones: Backbones, rows: SelectedRows
     ) -> None:
-        self._spool, self._most_rows = spool, how.pretrained_rows
+        self._spool = spool
+        self._most_rows = how.pretrained_rows
         self.deadline = time.monotonic() + backbones.seconds
         self.kinds = _kinds(spool, how, backbones, rows.index)
         self.sources = {slot: spool.columns[slot] for slot in self.kinds}
@@ -57,8 +64,7 @@ class Extractor:
     def extract(
         self, rows: SelectedRows, strata: np.ndarray, seed: int, notices: list[Notice]
     ) -> SelectedRows:
-        """Returns the rows reached. If time runs out, those are a sample with each of the `strata`
-        in proportion."""
+        """Return the rows that there was time for: a sample, with the `strata` in proportion."""
         order = _in_proportion(strata, np.random.default_rng(seed))[: self._most_rows]
         started = time.monotonic()
         columns, done = self.columns(self.kinds, rows.index[order], self.deadline)
@@ -75,7 +81,7 @@ class Extractor:
     def columns(
         self, kinds: Mapping[str, Pretrained], index: np.ndarray, deadline: float = math.inf
     ) -> tuple[dict[str, Extracted], int]:
-        """By slot, the features of those rows; and how many of the rows there was time for."""
+        """Return those rows' features by slot, and how many of the rows there was time for."""
         stores = {s: _Store(self._spool, f"{s} {k.extraction.digest}") for s, k in kinds.items()}
         streams = [kind.features(values_of(self.sources[s], index)) for s, kind in kinds.items()]
         done = 0
@@ -83,7 +89,8 @@ class Extractor:
             self._spool.check()
             for store, features in zip(stores.values(), found, strict=True):
                 store.add(row, features)
-            if (done := done + 1) >= _LEAST_ROWS and time.monotonic() > deadline:
+            done += 1
+            if done >= _LEAST_ROWS and time.monotonic() > deadline:
                 break
         return {slot: store.in_order(kinds[slot]) for slot, store in stores.items()}, done
 
@@ -94,12 +101,14 @@ class _Store:
     def __init__(self, spool: Spool, name: str) -> None:
         self._path = spool.folder / name
         self._disk = DiskArray(self._path.with_suffix(".unordered"), np.float32)
-        self._places, self._count = np.full(spool.rows, -1), 0
+        self._places = np.full(spool.rows, -1)
+        self._count = 0
 
     def add(self, row: int, features: np.ndarray | None) -> None:
         if features is not None:
             self._disk.append(features)
-            self._places[row], self._count = self._count, self._count + 1
+            self._places[row] = self._count
+            self._count = self._count + 1
 
     def in_order(self, kind: Pretrained) -> Extracted:
         column = Extracted(kind, self._path)
@@ -116,7 +125,7 @@ class _Store:
 def _kinds(
     spool: Spool, how: Preparation, backbones: Backbones, index: np.ndarray
 ) -> dict[str, Pretrained]:
-    """By slot, for the columns that some backbone reads."""
+    """Return, by slot, the kind of each column that some backbone reads."""
     source = index[index < spool.rows - spool.validation_rows]
     mask = np.zeros(spool.rows, bool)
     mask[source] = True
@@ -125,9 +134,11 @@ def _kinds(
     features = {slot: c for slot, c in spool.columns.items() if slot.startswith("feature")}
     kinds: dict[str, Pretrained] = {}
     for name, backbone in backbones.by_name.items():
-        is_text, base = backbone.type.modality == "text", Extraction(name, backbone.digest)
+        is_text = backbone.type.modality == "text"
+        base = Extraction(name, backbone.digest)
         reader = _for_text if is_text else _for_image
-        found = {slot: item for slot, c in features.items() if (item := reader(base, c, rows))}
+        read = {slot: reader(base, column, rows) for slot, column in features.items()}
+        found = {slot: item for slot, item in read.items() if item}
         if not found:
             wanted = "free text" if is_text else "images"
             raise InvalidParameter(f"{name} reads {wanted}, and no feature holds any")
@@ -177,7 +188,7 @@ def _side(longest: Any) -> int:
 
 
 def values_of(column: Spooled, index: np.ndarray) -> Iterator[Any]:
-    """Arrays may be large, and texts are slow to find one at a time."""
+    """Yield some rows' values: arrays singly, since they may be large, and texts in blocks."""
     if isinstance(column, Arrays):
         yield from (column.values(row, row + 1)[0] for row in index.tolist())
         return
@@ -186,7 +197,7 @@ def values_of(column: Spooled, index: np.ndarray) -> Iterator[Any]:
 
 
 def _in_proportion(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A random order that starts with a row of each stratum, and goes on at each one's own rate."""
+    """Shuffle so that a row of each stratum comes first, and the rest at each one's own rate."""
     order = random.permutation(len(strata))
     _, members, sizes = np.unique(strata[order], return_inverse=True, return_counts=True)
     ranks = np.argsort(np.argsort(members, kind="stable")) - (np.cumsum(sizes) - sizes)[members]

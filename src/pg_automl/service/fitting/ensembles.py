@@ -40,19 +40,23 @@ def assemble(
 def gather(
     session: Session, runs: Sequence[RunWeights], temperature: float
 ) -> tuple[ModelCard, list[dict[str, torch.Tensor]]]:
-    plan, encoder = session.get(Training).plan, session.workload.manifest.encoder
+    plan = session.get(Training).plan
+    encoder = session.workload.manifest.encoder
     check_members(len(runs))
-    check_pretrained_size(size := sum(backbone.size for backbone in frozen.in_use(encoder)))
-    weights, size = [], size // 2
+    size = sum(backbone.size for backbone in frozen.in_use(encoder))
+    check_pretrained_size(size)
+    weights = []
+    size //= 2  # a backbone is stored in half precision
     for run in runs:
         kept = blobs.unpack("checkpoint", session.store.read(run.weights))
         weights.append(kept["weights"] if run.recent is None else kept["recent"][run.recent])
-        check_size(size := size + sum(tensor.numel() for tensor in weights[-1].values()))
+        size += sum(tensor.numel() for tensor in weights[-1].values())
+        check_size(size)
     return replace(_card(plan, encoder, runs), temperature=temperature), weights
 
 
 def weigh(session: Session, trials: Sequence[Sequence[RunWeights]]) -> Blend:
-    """Each trial is given as its runs, and the best comes first."""
+    """Blend some trials, each given as its runs. The best comes first."""
     plan = session.get(Training).plan
     listed = trials[0][0].config.settings()["metrics"] or ()
     metrics = list(dict.fromkeys([plan.objective, "loss", *map(metric_named, listed)]))
@@ -71,8 +75,9 @@ def weigh(session: Session, trials: Sequence[Sequence[RunWeights]]) -> Blend:
 def _select(
     context: Context, trials: Sequence[Sequence[RunWeights]], metrics: list[str]
 ) -> tuple[Blend, bool]:
-    """On a segment, where custom metrics can run. Also says whether it saw all held-out rows."""
-    plan, manifest = context.plan, context.dataset.manifest
+    """Blend on a segment, where custom metrics can run. Say too whether it saw all rows."""
+    plan = context.plan
+    manifest = context.dataset.manifest
     assert plan
     kept: dict[str | None, Any] = {}
     sizes = [0] * len(trials)
@@ -106,7 +111,7 @@ def common_places(runs: list[dict[str, Any]]) -> np.ndarray:
 
 
 def common_rows(trials: list[list[dict[str, Any]]]) -> FoldPredictions:
-    """One split's rows that every run has predicted. A trial's replicas are averaged."""
+    """Return a fold's rows that every run has predicted. A trial's replicas are averaged."""
     places = common_places([run for runs in trials for run in runs])
 
     def common(run: dict[str, Any], name: str) -> torch.Tensor:
@@ -122,11 +127,12 @@ def common_rows(trials: list[list[dict[str, Any]]]) -> FoldPredictions:
 def _score(
     session: Session, runs: Sequence[RunWeights], temperature: float, metrics: list[str]
 ) -> Evaluation:
-    """Each fold's models on its own rows."""
+    """Score each fold's models on its own rows."""
     evaluations = []
     for split in sorted({run.split or 0 for run in runs}):
         blob = assemble(session, [run for run in runs if run.split == split], temperature)
-        name, scorer = session.store.write(blob), Model.load(blob).scorer(metrics)
+        name = session.store.write(blob)
+        scorer = Model.load(blob).scorer(metrics)
         # Where nothing is held out, every row is in the fold that always trains.
         validates = session.workload.manifest.validates(split)
         sums = inference.score(session, name, split if validates else -1, metrics, weighted=True)
@@ -142,7 +148,8 @@ def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard
     bases = (replace(a, params=p) for a, p in zip(plan.architectures, ordered, strict=True))
     plan = replace(plan, architectures=tuple(bases))
     for run in runs:
-        settings, architecture = run.config.settings(), plan.architecture(run.config)
+        settings = run.config.settings()
+        architecture = plan.architecture(run.config)
         members.append(
             MemberCard(architecture, settings["loss"], settings["loss_weights"], run.weight)
         )

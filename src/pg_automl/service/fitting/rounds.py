@@ -19,16 +19,20 @@ from pg_automl.training.grouping import Grouper
 from pg_automl.training.learners import learner_of
 from pg_automl.training.loop import SliceResult, TimeSlice
 
-_GRACE_SHARE, _LEAST_GRACE_SECONDS, _MOST_GRACE_SECONDS = 0.1, 1.0, 5.0
+_GRACE_SHARE = 0.1
+_LEAST_GRACE_SECONDS = 1.0
+_MOST_GRACE_SECONDS = 5.0
 """The time that a halt leaves for scoring, as a share of the search's age."""
 _HALTED_SLICE_SECONDS = 0.2
+"""Short, so that the grace is not overrun by much."""
 
 
 class Training:
     """Turns one fit's jobs into work. Its workload's news are `Update`s."""
 
     def __init__(self, plan: Plan, workload: Workload) -> None:
-        self.plan, self.workload = plan, workload
+        self.plan = plan
+        self.workload = workload
         self.grouper = Grouper(plan, workload.manifest, workload.gpus)
         self.began = time.monotonic()
         self.halting = False
@@ -40,7 +44,9 @@ class Training:
         """What a halt has set aside, should the trial that it relies on fail."""
 
     def start(self, jobs: Sequence[Job], elapsed: float) -> list[Work]:
-        self.began, self.halting, self._waiting = time.monotonic() - elapsed, False, []
+        self.began = time.monotonic() - elapsed
+        self.halting = False
+        self._waiting = []
         (self.workload.store.folder / segment.HALT).unlink(missing_ok=True)
         trainable = []
         for job in jobs:
@@ -63,7 +69,8 @@ class Training:
     def halt(self) -> None:
         """Train no further. For a short grace, score what has been trained since its last score;
         and if no trial has a score, hurry one to it, however long that takes."""
-        now, self.halting = time.monotonic(), True
+        now = time.monotonic()
+        self.halting = True
         grace = min(
             max(_GRACE_SHARE * (now - self.began), _LEAST_GRACE_SECONDS), _MOST_GRACE_SECONDS
         )
@@ -72,7 +79,7 @@ class Training:
         self._review()
 
     def _review(self) -> None:
-        """Of a halted round's work, leave pending only what is still worth doing."""
+        """Leave pending only what is still worth doing in a halted round."""
         pending = self.workload.pending
         for work in pending:
             if isinstance(work, CohortWork):
@@ -80,7 +87,8 @@ class Training:
             elif isinstance(work, FinalScoring):
                 self._waiting.append(work)
         pending[:] = [work for work in pending if not isinstance(work, RunsWork)]
-        needed, late = self._last_resort(), time.monotonic() > self.deadline
+        needed = self._last_resort()
+        late = time.monotonic() > self.deadline
         for work in list(self._waiting):
             work.needed = any(job.key == needed and not job.state.kept for job in work.jobs)
             if work.needed or (work.worthwhile and not late):
@@ -90,7 +98,7 @@ class Training:
                 pending.append(work)
 
     def follow(self, work: Sequence[Work]) -> list[Work]:
-        """What a task's end gives the dispatcher."""
+        """Return the work that a task's end gives the dispatcher."""
         if not self.halting:
             return list(work)
         if any(isinstance(each, CohortWork) for each in work):  # another host ran out its slice
@@ -109,11 +117,11 @@ class Training:
             self.report(Update(job.key, job.run, state))
 
     def give_up(self, key: int) -> None:
-        """A halt cannot rely on this trial."""
+        """Note that a halt cannot rely on this trial."""
         self._states[key][-1] = RunState(outcome="failed")
 
     def _last_resort(self) -> int | None:
-        """Unless some trial has a score already, the one that is nearest to it."""
+        """Return the trial that is nearest to a score, unless some trial has one already."""
         ruined = ("failed", "diverged")
         sound = {
             key: runs.values()
@@ -134,12 +142,15 @@ class RunsWork(Work):
     """Slices of some runs that share a learner."""
 
     def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
-        self.training, self.jobs, self.name = training, tuple(jobs), uuid.uuid4().hex
+        self.training = training
+        self.jobs = tuple(jobs)
+        self.name = uuid.uuid4().hex
         self.learner = learner_of(training.plan, jobs[0])
         self.uses_gpu = self.learner.uses_gpu
 
     def _task(self, time_slice: TimeSlice) -> DaskTask:
-        training, jobs = self.training, self.jobs
+        training = self.training
+        jobs = self.jobs
         time_slice = replace(time_slice, elapsed=time.monotonic() - training.began, name=self.name)
         inputs = list(filter(None, (job.state.checkpoint or job.initial for job in jobs)))
 
@@ -159,11 +170,15 @@ class RunsWork(Work):
 class CohortWork(RunsWork):
     def __init__(self, training: Training, jobs: Sequence[Job]) -> None:
         super().__init__(training, jobs)
-        first, position = jobs[0], jobs[0].state.position
+        first = jobs[0]
+        position = jobs[0].state.position
         program = self.learner.iteration(
-            training.workload.manifest, first, first.config.settings(), position.clock + 1,
+            training.workload.manifest,
+            first,
+            first.config.settings(),
+            position.clock + 1,
             training.plan.frequency,
-        )  # fmt: skip
+        )
         self._seconds = 0.0
         self._sent = 0.0
         self.shard = next((phase.shard for phase in program[position.phase :]), None)
@@ -224,15 +239,19 @@ class FinalScoring(RunsWork):
 
     def __init__(self, halted: CohortWork) -> None:
         super().__init__(halted.training, halted.jobs)
-        self._halted, self._from = halted.jobs, 0
-        self.name, self.parked, self.segment = halted.name, halted.parked, halted.segment
+        self._halted = halted.jobs
+        self._from = 0
+        self.name = halted.name
+        self.parked = halted.parked
+        self.segment = halted.segment
         self.shard = 0 if self.jobs[0].state.checkpoint else halted.shard
 
     @property
     def worthwhile(self) -> bool:
         """Whether it has trained in this round, since its last score."""
         first = self._halted[0]
-        position, kept = first.state.position, first.state.kept
+        position = first.state.position
+        kept = first.state.kept
         scored = kept and Position(kept.clock) == position
         untrained = position == Position(max(first.start, first.created))
         return self.parked or self.jobs is not self._halted or not (scored or untrained)

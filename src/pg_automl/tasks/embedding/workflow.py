@@ -19,7 +19,9 @@ from pg_automl.tasks.workflow import FitInputs, OpenedModel, PredictedBlock
 class EmbeddingWorkflow(TableWorkflow):
     def prepare(self, inputs: FitInputs) -> Preparer:
         how = replace(inputs.how, embeds=True)
-        return Preparer(inputs.spool, how, inputs.seed, inputs.trained, inputs.backbones)
+        return Preparer(
+            inputs.spool, how, inputs.seed, inputs.segments, inputs.trained, inputs.backbones
+        )
 
     def outputs(
         self, opened: OpenedModel, manifest: Manifest, request: Predict

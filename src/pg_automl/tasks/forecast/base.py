@@ -18,13 +18,13 @@ import torch
 from pg_automl.common import serial
 from pg_automl.common.limits import MAX_WINDOW
 from pg_automl.common.time_steps import Stream
+from pg_automl.data.lessons import Segments
 from pg_automl.data.probe import seeded_sample
 from pg_automl.models.forecasters.linear_map import FEWEST_PAIRS, LinearMap, Pairs, tune
 from pg_automl.models.history import ROW, SeriesHistory
 from pg_automl.models.states import require_stored, stored_array
 from pg_automl.tasks.forecast.seasons import MOST_LAGS
 from pg_automl.tasks.forecast.series import Series
-from pg_automl.tasks.workflow import Segments
 
 _MOST_PAIRS = 60_000
 """Neighbouring windows overlap, so more would add little to the regression."""

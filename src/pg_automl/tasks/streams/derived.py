@@ -83,7 +83,7 @@ class DerivedPreparer(Preparer):
             raise NotSupported(f"a model for task '{inputs.how.task}' cannot be trained further")
         self.source = inputs.spool
         self.segments = inputs.segments
-        super().__init__(inputs.spool, inputs.how, inputs.seed)
+        super().__init__(inputs.spool, inputs.how, inputs.seed, inputs.segments)
 
     def adopt(
         self, derived: DerivedRows, target: Target, values: np.ndarray, held: np.ndarray

@@ -14,6 +14,7 @@ from pg_automl.data.columns import Spooled
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.kinds.history import Summaries, channel_of
 from pg_automl.data.kinds.window import WindowColumn
+from pg_automl.data.lessons import Segments
 from pg_automl.data.probe import out_of_fold
 from pg_automl.data.spool import Spool
 from pg_automl.data.values.windows import Channel, Totals, spans_of
@@ -51,6 +52,7 @@ def channel_columns(spool: Spool) -> dict[str, Spooled]:
 
 def choose_window(
     spool: Spool,
+    segments: Segments,
     timeline: Timeline,
     step: Step,
     channels: Mapping[str, Channel],
@@ -78,7 +80,9 @@ def choose_window(
     for index in range(len(windows)):
         spool.check()
         features = np.hstack([part[:, : 1 + _SUMMARIES_PER_SPAN * index] for part in parts])
-        predictions = out_of_fold(features, folds, targets, max_bin=31, feature_fraction=0.5)
+        predictions = out_of_fold(
+            segments, features, folds, targets, max_bin=31, feature_fraction=0.5
+        )
         errors = np.bincount(folds, np.square(predictions - targets).sum(0))
         gains = errors.sum() < (1 - _LEAST_GAIN) * least_errors.sum()
         if gains and (errors <= least_errors).all():

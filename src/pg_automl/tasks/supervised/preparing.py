@@ -150,7 +150,7 @@ class StreamPreparer(TimedPreparer):
         probed = seeded_sample(np.flatnonzero(split.never_held_out), PROBE_ROWS)
         targets = outcomes_of(self.selection, split, np.ones(len(index), bool)).values(probed)
         window = channels.choose_window(
-            self.spool, self._timeline, step, learnt, index[probed], targets
+            self.spool, self.segments, self._timeline, step, learnt, index[probed], targets
         )
         text = f"a window of {counted(window, 'step')} did best"
         if self.how.wants_signal and window < _SHORTEST_SIGNAL:

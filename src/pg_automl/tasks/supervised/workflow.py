@@ -31,7 +31,9 @@ class SupervisedWorkflow(TableWorkflow):
         if layout.time:
             preparer = StreamPreparer if self.task.is_stream(layout, inputs.how) else TimedPreparer
         how = replace(inputs.how, target_kind=self.task.target_kind)
-        return preparer(inputs.spool, how, inputs.seed, inputs.trained, inputs.backbones)
+        return preparer(
+            inputs.spool, how, inputs.seed, inputs.segments, inputs.trained, inputs.backbones
+        )
 
     def calibrate(self, card: ModelCard, profile: Profile, held_out: HeldOutRows) -> Calibrated:
         """Tune the threshold of a class, and score the model with it."""
