@@ -23,8 +23,9 @@ from pg_automl.common.errors import InUse, NotPermitted, WrongState, shown
 
 log = logging.getLogger(__name__)
 
-_MAPS_HAVE_GROUPS = 160000
-_MEMBERS = """
+_FIRST_VERSION_WITH_GROUP_MAPS = 160000
+"""From PostgreSQL 16, `+role` in pg_ident.conf means every member of that role."""
+_LOGIN_MEMBERS = """
 SELECT rolname FROM pg_catalog.pg_roles
 WHERE rolcanlogin AND NOT rolsuper AND pg_catalog.pg_has_role(oid, 'automl_user', 'USAGE')
 ORDER BY 1
@@ -67,6 +68,7 @@ class Host:
         [(sharedir, pid)] = db.execute(query)
         with contextlib.suppress(psutil.Error):
             backend = psutil.Process(pid)
+            # If the server is remote, this pid is missing here or is another program's.
             if " ".join(backend.cmdline()).startswith("postgres: "):
                 folder = Installation.at(pg_config).sharedir if pg_config else Path(sharedir)
                 return Host(system.Account.find(backend.uids().real), folder)
@@ -81,10 +83,14 @@ class Host:
 
     @property
     def libraries(self) -> Path:
-        """Beside the server's own files, so that it can read them and only their owner write."""
+        """Return the folder of the backend's Python libraries.
+
+        It is among the server's files, so the server can read it and only their owner can write.
+        """
         return self.sharedir / "pg_automl"
 
     def write(self, db: psycopg.Connection, release: Release, site: Site) -> Path:
+        """Write the release's files, and return the folder of its library."""
         with self.writing():
             library = release.write(self.libraries, site, self.extensions)
         if requirements.available_version(db) != release.version:
@@ -130,9 +136,10 @@ def install(
                 "Leave out --schema, or run `pg-automl uninstall` first.",
             )
     site = present.site if present else None
-    socket = (
-        socket.absolute() if socket else Path(site.socket if site else service.default_socket())
-    )
+    if socket:
+        socket = socket.absolute()
+    else:
+        socket = Path(site.socket if site else service.default_socket())
     if unit_file:
         site = _write_unit(unit_file, socket, host.user, allow_pretrained)
         runner_file = systemd.runner_file(unit_file, db.info.dbname)
@@ -160,12 +167,12 @@ def runner_dsn(db: psycopg.Connection) -> str:
 def runner_rules(db: psycopg.Connection, account: str) -> dict[str, list[str]]:
     """Return each file's lines that let a system account log in as members of automl_user."""
     roles = ["+automl_user"]
-    if db.info.server_version < _MAPS_HAVE_GROUPS:
-        roles = [_in_quotes(name) for (name,) in db.execute(_MEMBERS)]
+    if db.info.server_version < _FIRST_VERSION_WITH_GROUP_MAPS:
+        roles = [_in_quotes(name) for (name,) in db.execute(_LOGIN_MEMBERS)]
     return {
         "pg_hba.conf": [f"local {_in_quotes(db.info.dbname)} +automl_user peer map=pg_automl"],
         "pg_ident.conf": [
-            r"pg_automl /^(.*)$ \1",
+            r"pg_automl /^(.*)$ \1",  # keeps ordinary peer logins working
             *(f"pg_automl {_in_quotes(account)} {role}" for role in roles),
         ],
     }
@@ -229,7 +236,7 @@ def purge(db: psycopg.Connection, dsn: str, pg_config: Path | None = None) -> No
 
 
 def _mirror_library(host: Host, release: Release, library: Path, site: Site) -> None:
-    """The primary's functions name this folder, whatever the standby's own paths and socket."""
+    """Write a standby's library to `library` too, since the primary's functions name that path."""
     with host.writing():
         release.write_library(library, site)
     if Site.of(library).socket != site.socket:

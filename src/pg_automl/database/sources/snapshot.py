@@ -35,13 +35,15 @@ class _ChunkHeader:
 class Recording:
     """A source that writes each chunk to a new table as it passes. Chunk 0 holds the layout."""
 
-    def __init__(self, db: Database, source: Source, how: Preparation, table: Table) -> None:
+    def __init__(
+        self, db: Database, source: Source, preparation: Preparation, table: Table
+    ) -> None:
         self._db = db
         self._source = source
         self._table = table
         self.layout = source.layout
         db.create(table, _COLUMNS, "pg_automl: the packed data of a durable search")
-        header = {"layout": serial.dump(self.layout), "preparation": serial.dump(how)}
+        header = {"layout": serial.dump(self.layout), "preparation": serial.dump(preparation)}
         db.insert(table, [{"chunk": 0, "header": header | {"format_version": FORMAT_VERSION}}])
 
     def chunks(self) -> Iterator[Chunk]:
@@ -57,10 +59,12 @@ class Recording:
 
 
 class Snapshot:
+    """A source that replays the chunks of a `Recording`, and checks each one."""
+
     def __init__(self, db: Database, table: Table) -> None:
         self._db = db
         self._table = table
-        header = self._header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
+        header = self._parse_header(db.value(f"SELECT header FROM {table} WHERE chunk = 0"))
         check_format("packed snapshot", header.get("format_version"))
         self._version: int = header["format_version"]
         migrate_snapshot(header, self._version)
@@ -69,7 +73,10 @@ class Snapshot:
 
     @staticmethod
     def recognises(db: Database, relation: Relation) -> bool:
-        """Look at its first row too, since an ordinary table may have the same columns."""
+        """Return whether the relation is a snapshot.
+
+        Its first row is read too, since an ordinary table may have the same columns.
+        """
         columns = [(column.name, column.base) for column in relation.attributes.values()]
         if columns != list(zip(_COLUMNS, ("int4", "jsonb", "bytea"), strict=True)):
             return False
@@ -81,18 +88,18 @@ class Snapshot:
         for expected, row in enumerate(self._db.stream(query), start=1):
             if row["chunk"] != expected:
                 raise Corrupt(f'"{self._table.name}" has lost chunk {expected}')
-            header = self._header(row["header"])
+            header = self._parse_header(row["header"])
             content = row["content"]
             migrate_chunk(header, content, self._version)
             chunk = serial.load(_ChunkHeader, header)
-            # The service makes room for the rows that a chunk claims.
+            # The service makes room for the rows that a chunk claims, so each must have a byte.
             if not isinstance(content, bytes) or not 0 < chunk.rows <= len(content):
                 raise Corrupt(f'chunk {expected} of "{self._table.name}" does not hold its rows')
             if chunk.checksum != zlib.crc32(content):
                 raise Corrupt(f'chunk {expected} of "{self._table.name}" is damaged')
             yield Chunk(chunk.part, chunk.rows, chunk.encodings, wire.split(content, chunk.sizes))
 
-    def _header(self, text: object) -> Row:
+    def _parse_header(self, text: object) -> Row:
         header = serial.parse(f'"{self._table.name}"', text)
         if not isinstance(header, dict):
             raise Corrupt(f'"{self._table.name}" has lost a header')

@@ -15,10 +15,10 @@ from pg_automl.data.features.records import RawInputs
 from pg_automl.data.scaling import moments
 
 FIELDS: tuple[Field, ...] = ("scalars", "codes", "vectors", "image")
-"""In the order of `RawInputs`."""
+"""These are the first members of `RawInputs`, in its order. The signal's follow them."""
 
 _BATCH_VALUES = 1 << 19
-"""A batch of made-up rows stays within a few megabytes."""
+"""A batch of perturbed rows stays within a few megabytes."""
 _BATCH_ROWS = 2048
 """Larger batches predict no quicker."""
 
@@ -29,11 +29,12 @@ EncodedRows = np.ndarray | dict[str, np.ndarray]
 def encoded_rows(encoder: Encoder, inputs: RawInputs) -> dict[str, np.ndarray]:
     """Return rows that were read in memory as a shard would hold them."""
     rows: dict[str, np.ndarray] = {
-        field: part.numpy() for field, part in zip(FIELDS, inputs[:4], strict=True)
+        field: part.numpy() for field, part in zip(FIELDS, inputs[: len(FIELDS)], strict=True)
     }
     if encoder.signal and inputs.signal is not None and inputs.lengths is not None:
         padded = zip(inputs.signal.numpy(), inputs.lengths.tolist(), strict=True)
         found = np.array([moments(signal[:length].astype(float)) for signal, length in padded])
+        # As in a shard, the origin comes off first, so that float32 keeps the digits that vary.
         rows["mean"] = (found[:, 0] - (encoder.signal.origin or 0)).astype(np.float32)
         rows["spread"] = found[:, 1].astype(np.float32)
     return rows
@@ -63,10 +64,8 @@ class FeatureMap:
 
         Either may be a single row, and `other`'s signal repeats to the length of `own`'s.
         """
-        parts = [
-            torch.where(kept[:, owners], mine, theirs)
-            for owners, mine, theirs in zip(self._owners, own[:4], other[:4], strict=True)
-        ]
+        fields = zip(self._owners, own[: len(FIELDS)], other[: len(FIELDS)], strict=True)
+        parts = [torch.where(kept[:, owners], mine, theirs) for owners, mine, theirs in fields]
         if own.signal is not None and own.lengths is not None and other.signal is not None:
             channels = kept[:, None, len(self.places) :]
             repeated = repeated_signal(other.signal.to(own.signal.dtype), own.signal.shape[1])

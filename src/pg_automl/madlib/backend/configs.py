@@ -16,12 +16,14 @@ from pg_automl.hyperparameters.literals import parse_assignments
 from pg_automl.hyperparameters.parameters import checked
 from pg_automl.hyperparameters.space import Space
 
-_DEFAULT = Grids(compile={OPTIMIZER_LIST: [{"optimizer": "RMSprop"}]})
+_DEFAULT_GRIDS = Grids(compile={OPTIMIZER_LIST: [{"optimizer": "RMSprop"}]})
+"""RMSprop is the default of Keras's `compile`."""
 
 
 def parse_config(
     model_id: int | None, compile_params: str | None, fit_params: str | None, functions: Functions
 ) -> Config:
+    """Parse and check one model's parameter strings, marking the names of custom functions."""
     compile_keys = functions.mark(parse_assignments("compile_params", compile_params))
     config = Config(
         model_id,
@@ -29,7 +31,7 @@ def parse_config(
         checked("compile parameter", compile_keys, COMPILE),
         checked("fit parameter", parse_assignments("fit_params", fit_params), FIT),
     )
-    config.settings()
+    config.settings()  # raises if the keys contradict each other
     return config
 
 
@@ -46,10 +48,12 @@ def require_loss_and_optimizer(config: Config) -> Config:
 def parse_space(
     ids: Sequence[int], compile_grid: str | None, fit_grid: str | None, functions: Functions
 ) -> Space:
-    """Nothing is added but the optimizer, and a flat list of metrics is a choice among them."""
+    """Return the space that the grids span for each model id. Only the optimizer has a default."""
     listed = functions.mark(parse_grid("compile_params_grid", compile_grid))
-    choices = {key: _metrics(v) if key.lower() == "metrics" else v for key, v in listed.items()}
-    arms = grids.arms(Grids({}, choices, parse_grid("fit_params_grid", fit_grid)), _DEFAULT)
+    choices = {
+        key: _metric_choices(v) if key.lower() == "metrics" else v for key, v in listed.items()
+    }
+    arms = grids.arms(Grids({}, choices, parse_grid("fit_params_grid", fit_grid)), _DEFAULT_GRIDS)
     space = Space(tuple(replace(arm, model_id=model_id) for arm in arms for model_id in ids))
     if not any(space.choices("compile", "loss")):
         raise InvalidParameter(
@@ -59,7 +63,8 @@ def parse_space(
     return space
 
 
-def _metrics(value: Any) -> Any:
+def _metric_choices(value: Any) -> Any:
+    """Read a flat list of metrics as a choice among them, and not as one choice of them all."""
     if not isinstance(value, list):
         return value
     return [[choice] if isinstance(choice, str) else choice for choice in value]

@@ -21,8 +21,9 @@ _MODELS = {
     "__dist_key__": "integer",
     "is_best": "boolean",
 }
-_INFO = {name: kind for name, kind in definitions.INFO.items() if name not in ("s", "i", "sweep")}
-_ONE = {
+_HYPERBAND_COLUMNS = ("s", "i", "sweep")
+_INFO = {name: kind for name, kind in definitions.INFO.items() if name not in _HYPERBAND_COLUMNS}
+_FIT_MODEL_SUMMARY = {
     **dict.fromkeys(("source_table", "model"), "text"),
     **dict.fromkeys(("dependent_varname", "independent_varname"), "text[]"),
     "model_arch_table": "text",
@@ -42,18 +43,19 @@ _ONE = {
     **definitions.SCORES,
     "metrics_iters": "integer[]",
 }
-_SEVERAL = {
+_FIT_MULTIPLE_SUMMARY = {
     **definitions.SUMMARY_HEAD,
     "object_table": "text",
     **dict.fromkeys(("num_iterations", "metrics_compute_frequency"), "integer"),
     "warm_start": "boolean",
 }
-_OWN = {"random_state": "text", "format_version": "integer", "placement": "text"}
-_ONE_OWN = {"metrics": "jsonb", "extra_tables": "text[]"}
+_ADDED_SUMMARY = {"random_state": "text", "format_version": "integer", "placement": "text"}
+"""These columns are pg_automl's own, and follow MADlib's in both summaries."""
+_ADDED_FIT_MODEL_SUMMARY = {"metrics": "jsonb", "extra_tables": "text[]"}
 
 
 def names_as_typed(model: str | None) -> Row:
-    """MADlib's summaries name the output as the caller did, and scripts compare the two."""
+    """Return the output's names as the caller typed them, since MADlib scripts compare the two."""
     typed = str(model).strip()
     info = f'{typed[:-1]}_info"' if typed.endswith('"') else f"{typed}_info"
     return {"model": model, "model_info": info}
@@ -70,7 +72,10 @@ class Results:
         (info,) = self._info(choices)
         self.writer.create("", _MODEL, "a trained model")
         self._add_model(self.ledger.kept()[0], {})
-        self._summarise(_ONE | self._class_columns() | _OWN | _ONE_OWN, record | info)
+        self._summarise(
+            _FIT_MODEL_SUMMARY | self._class_columns() | _ADDED_SUMMARY | _ADDED_FIT_MODEL_SUMMARY,
+            record | info,
+        )
 
     def write_several(self, choices: list[Choice], record: Row) -> None:
         kept = self.ledger.kept()
@@ -82,18 +87,22 @@ class Results:
         self.writer.create("_info", _INFO, "one row for each model", info)
         longest = max((row["metrics_iters"] or [] for row in info), key=len)
         tail = definitions.summary_tail(self._class_columns()) | {"metrics_iters": "integer[]"}
-        self._summarise(_SEVERAL | tail | _OWN, record | {"metrics_iters": longest})
+        self._summarise(
+            _FIT_MULTIPLE_SUMMARY | tail | _ADDED_SUMMARY, record | {"metrics_iters": longest}
+        )
 
     def _info(self, choices: list[Choice]) -> list[Row]:
-        """The parameter strings stay as they were given. A stopped fit may lack some trials."""
+        """Return an info row for each choice that has a trial, which a stopped fit may lack.
+
+        The parameter strings stay as they were given.
+        """
         winner = self.ledger.winner()
         rows = []
         for choice in choices:
             trial = self.ledger.trials.get(choice.key)
             if trial:
-                row = definitions.info_row(
-                    self.ledger, trial, trial is winner, float(trial is winner)
-                )
+                is_best = trial is winner
+                row = definitions.info_row(self.ledger, trial, is_best, weight=float(is_best))
                 given = {"compile_params": choice.compile_params, "fit_params": choice.fit_params}
                 rows.append(row | given)
         return rows

@@ -13,11 +13,16 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.trees.tensors import Trees, require, require_finite, require_indices
 
 CATEGORY_PARAMETERS = {
+    # So many of a column's commonest categories also get a 0/1 column each.
     "max_cat_to_onehot": Parameter(int, 0, low=0, high=256),
+    # A category's mean target counts so many extra rows at the overall mean.
     "cat_smooth": Parameter(float, 10.0, low=1e-3),
 }
 MEAN_COLUMNS = 4
-"""The most columns that one categorical column's mean targets take."""
+"""The most columns that one categorical column's mean targets take.
+
+More targets than this are projected on the principal axes in which the categories differ most.
+"""
 
 
 class CategoryTables(NamedTuple):
@@ -46,7 +51,7 @@ class CategoryTables(NamedTuple):
         require_finite(self.tables)
 
     def encoder(self, counts: Sequence[int]) -> Callable[[Tensor], Tensor]:
-        """Maps (rows, categorical columns) of codes to (rows, encoded columns)."""
+        """Return a map from codes, (rows, categorical columns), to (rows, encoded columns)."""
         if not len(self.sources):
             return lambda codes: torch.zeros(codes.shape[0], 0)
         sizes = self._sizes(counts)
@@ -72,11 +77,13 @@ class CategoryTables(NamedTuple):
         features = trees.features[is_split].numpy()
         order = np.argsort(features)
         bounds = np.searchsorted(features[order], first + np.arange(len(self.sources)))
-        by_column = np.split(trees.thresholds[is_split].numpy()[order], bounds)[1:]
+        # The first piece holds the thresholds of the columns before `first`.
+        _, *by_column = np.split(trees.thresholds[is_split].numpy()[order], bounds)
         exact = self.tables.split(self._sizes(counts).tolist())
         tables = []
         for table, used in zip(exact, by_column, strict=True):
             thresholds = np.unique(used)
+            # A value beyond the last threshold needs a stand-in that is beyond it too.
             above_all = 2 * np.abs(thresholds).max(initial=0) + 1
             steps = np.append(thresholds, above_all).astype(np.float32)
             tables.append(torch.from_numpy(steps[np.searchsorted(thresholds, table.numpy())]))

@@ -47,17 +47,23 @@ class ForecastWorkflow(Workflow):
     _base: BaseForecast
 
     def prepare(self, inputs: FitInputs) -> Preparer:
-        """The stored map has learnt from the held-out steps too, unless they are another table."""
+        """Learn the base forecast, which the members correct.
+
+        The one that is stored has learnt from the held-out steps too, unless they are a table of
+        their own.
+        """
         preparer = ForecastPreparer(inputs)
         learnt = preparer.base
         self._base = learnt.searched if inputs.spool.layout.validation else learnt.refitted
-        self._naive = learnt.naive
+        self._repeats_last_value = learnt.naive
         self._facts = preparer.facts
         self.state = self._base.dump()
         return preparer
 
     def search_options(self, given: SearchOptions) -> SearchOptions:
-        return replace(given, model_grid={"method": ["last"]}) if self._naive else given
+        return (
+            replace(given, model_grid={"method": ["last"]}) if self._repeats_last_value else given
+        )
 
     def calibrate(self, card: ModelCard, profile: Profile, held_out: HeldOutRows) -> Calibrated:
         """Score the held-out forecasts in their own units, and learn the bands from them."""
@@ -107,7 +113,7 @@ class ForecastWorkflow(Workflow):
         source_rows = rows.series.grid.rows
         chunks = (
             (len(facts) // targets, columns(facts, corrections, source_rows))
-            for facts, corrections in _predicted(opened, rows, together=targets)
+            for facts, corrections in _predict_corrections(opened, rows, rows_per_step=targets)
         )
         return OutputTable(empty, chunks)
 
@@ -123,7 +129,7 @@ class ForecastWorkflow(Workflow):
         own = scoring.Errors(len(names))
         naive = scoring.Errors(len(names))
         loss = 0.0
-        for facts, corrections in _predicted(opened, rows):
+        for facts, corrections in _predict_corrections(opened, rows):
             values = scoring.forecasts(facts, corrections[:, 0], nonnegative)
             lower, upper = scoring.bands(facts, values, intervals, request.level, nonnegative)
             own.add(facts, values, (lower <= facts["actual"]) & (facts["actual"] <= upper))
@@ -144,7 +150,8 @@ class ForecastWorkflow(Workflow):
             found += [MetricValue(prefix + metric, None, value) for metric, value in scores.items()]
         return [*found, MetricValue("forecasts", None, float(count))]
 
-    def _rows(self, opened: OpenedModel) -> ForecastRows:
+    def _read_series(self, opened: OpenedModel) -> ForecastRows:
+        """Put the source's series on the grid of steps. The result has no origins yet."""
         spool = opened.spool
         timeline = Timeline(spool)
         opened.notices += timeline.spacing_warnings(self._stream.step)
@@ -156,11 +163,12 @@ class ForecastWorkflow(Workflow):
 
     @one_thread
     def _continuations(self, opened: OpenedModel, horizon: int) -> ForecastRows:
+        """Return the rows that forecast `horizon` steps from each series' last reading."""
         spool = opened.spool
-        rows = self._rows(opened)
+        rows = self._read_series(opened)
         grid = rows.series.grid
         timeline = grid.timeline
-        origins = grid.bounds(rows.series.known)[1]
+        _, origins = grid.bounds(rows.series.known)
         in_source = timeline.series[timeline.order < spool.rows - spool.validation_rows]
         unread = np.setdiff1d(in_source, grid.series[origins])
         if len(unread):
@@ -184,20 +192,25 @@ class ForecastWorkflow(Workflow):
         self, opened: OpenedModel, since: float | None, stride: int | None
     ) -> ForecastRows:
         """Forecast from origins `stride` apart: those that a whole horizon follows, if any."""
-        rows = self._rows(opened)
+        rows = self._read_series(opened)
         grid = rows.series.grid
         known = rows.series.known
         horizon = self._stream.horizon
         cells = np.flatnonzero(known)
         if since is None:
-            cells = cells[grid.ages(known)[cells] >= max(self._base.seasons[0], LEAST_HISTORY)]
+            readings_so_far = grid.ages(known)[cells]
+            cells = cells[readings_so_far >= max(self._base.seasons[0], LEAST_HISTORY)]
         else:
-            cells = cells[grid.steps[cells] + 1 >= grid.clock.steps(np.array(since)) - _SINCE_SLACK]
-        lasts = grid.bounds(known)[1]
-        after = grid.positions[lasts[np.searchsorted(lasts, cells)]] - grid.positions[cells]
-        cells = cells[after >= (horizon if (after >= horizon).any() else 1)]
-        firsts = cells[np.searchsorted(grid.series[cells], grid.series[cells])]
-        origins = cells[(grid.positions[cells] - grid.positions[firsts]) % (stride or horizon) == 0]
+            first_scored_step = grid.clock.steps(np.array(since)) - _SINCE_SLACK
+            cells = cells[grid.steps[cells] + 1 >= first_scored_step]
+        _, last_cells = grid.bounds(known)
+        series_ends = last_cells[np.searchsorted(last_cells, cells)]
+        steps_left = grid.positions[series_ends] - grid.positions[cells]
+        steps_needed = horizon if (steps_left >= horizon).any() else 1
+        cells = cells[steps_left >= steps_needed]
+        first_origins = cells[np.searchsorted(grid.series[cells], grid.series[cells])]
+        steps_since_first = grid.positions[cells] - grid.positions[first_origins]
+        origins = cells[steps_since_first % (stride or horizon) == 0]
         rows.add(origins, every_step(len(origins), horizon), lambda facts, _: is_scorable(facts))
         if not rows.derived.spool.rows:
             raise BadData(
@@ -216,18 +229,25 @@ def _intervals(model: Model) -> Intervals:
     return intervals
 
 
-def _predicted(
-    opened: OpenedModel, rows: ForecastRows, together: int = 1
+def _predict_corrections(
+    opened: OpenedModel, rows: ForecastRows, rows_per_step: int = 1
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Send `rows` to the segments, and return blocks of their `FACTS` and the members' corrections.
+
+    Each block holds a multiple of `rows_per_step` rows.
+    """
     opened.distribute(rows.with_history(rows.derived.write_shards(opened), opened.folder))
-    return rows.derived.predicted(opened, together)
+    return rows.derived.predicted(opened, rows_per_step)
 
 
 def _outputs(
     opened: OpenedModel, facts: np.ndarray, source_rows: np.ndarray, numbers: list[np.ndarray]
 ) -> list[Output]:
-    """`facts` has a row for each origin and step. `numbers` are the forecasts and the two ends of
-    their bands, with a value for each target of each row."""
+    """Return the columns of the forecast table.
+
+    `facts` has a row for each origin and step. `numbers` are the forecasts and the two ends of
+    their bands, with a value for each target of each row.
+    """
     layout = opened.spool.layout
     assert layout.time
     outputs = key_outputs(opened.spool, "series", source_rows[facts["origin"]])

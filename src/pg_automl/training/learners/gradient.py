@@ -46,8 +46,11 @@ _READ_SECONDS = 1e-9
 """For gathering one value of a batch."""
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12
 """A GPU is taken to be a hundred times as quick as a core."""
-_COPIES = 6
-"""Of its weights that a run needs: themselves, two gradients, two moments and the best."""
+_WEIGHT_COPIES = 6
+"""A run holds its weights, two gradients, two moments and its best weights."""
+_FLOAT32_BYTES = 4
+_UPDATE_MULTIPLY_ADDS = 10
+"""A step's work on each weight, whatever the batch's size, is taken to be this much."""
 _ACTIVATIONS_PER_ROOT = 4
 """A dense network of n weights keeps about this many times sqrt(n) values for each row."""
 _ROW_ALIGNMENT = 16
@@ -56,7 +59,8 @@ _ROW_ALIGNMENT = 16
 
 class Cohort(Learner):
     runs: Sequence[GradientRun]
-    uses_gpu = data_parallel = True
+    uses_gpu = True
+    data_parallel = True
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         self._plan = plan
@@ -79,10 +83,12 @@ class Cohort(Learner):
         self._stack = (stacked if stacked and weights else Stack)(networks, weights)
         if self._stack.batched:
             self._leaves = [weight.requires_grad_() for weight in weights.values()]
-            self._gradients = list(gradients.values())
+            self._leaf_gradients = list(gradients.values())
         else:
-            self._leaves = [n.get_parameter(name) for n in networks for name in weights]
-            self._gradients = [g[m] for m in range(len(jobs)) for g in gradients.values()]
+            self._leaves = [net.get_parameter(name) for net in networks for name in weights]
+            self._leaf_gradients = [
+                by_run[run] for run in range(len(jobs)) for by_run in gradients.values()
+            ]
         postprocessor = Postprocessor(
             dataset.manifest.encoder, first.network, self.settings["loss"]
         ).to(self._device, torch.float32)
@@ -90,15 +96,22 @@ class Cohort(Learner):
         self._criterion = Criterion(postprocessor, settings, dataset.manifest, self._device)
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
-        exact = self.settings["amp"] == "off" and not self._penalised and self._criterion.has_slopes
         self._wants_losses = searches_lines(self.settings["optimizer"])
-        exact = exact and not self._wants_losses
-        self._direct = self._stack if exact and isinstance(self._stack, Differentiable) else None
+        analytic = (
+            self.settings["amp"] == "off"
+            and not self._penalised
+            and self._criterion.has_slopes
+            and not self._wants_losses
+        )
+        self._analytic_stack = (
+            self._stack if analytic and isinstance(self._stack, Differentiable) else None
+        )
+        """The stack, where its hand-written gradients can take the place of autograd."""
         self._named_gradients = gradients
         self._on_gradient = [hook for run in self.runs for hook in run.on_gradient]
         self._adam: CohortAdam | None = None
         self.graphs: dict[int, StepGraph] = {}
-        """By the number of rows."""
+        """The captured CUDA graph of a step, by the number of rows in its batch."""
 
     @classmethod
     def cost(cls, plan: Plan, job: Job, manifest: Manifest, gpus: bool) -> Cost:
@@ -111,11 +124,12 @@ class Cohort(Learner):
         check_size(size)
         phases.check_length(manifest, job.split, settings)
         rows = min(phases.batch_size(settings), schema.rows)
-        run_bytes = 4 * (_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)) + 1
+        run_values = _WEIGHT_COPIES * size + _ACTIVATIONS_PER_ROOT * rows * math.sqrt(size)
+        run_bytes = _FLOAT32_BYTES * run_values + 1  # never zero, since it is a divisor
         stacks = family.stack_type(params, schema) is not None
         stacks = stacks and not searches_lines(settings["optimizer"])
         steps = phases.epoch_steps(manifest, job.split, settings) * settings["epochs"]
-        work = rows * (family.cost(params, schema) or size) + 10 * size
+        work = rows * (family.cost(params, schema) or size) + _UPDATE_MULTIPLY_ADDS * size
         work *= _GPU_MULTIPLY_ADD_SECONDS if gpus else MULTIPLY_ADD_SECONDS
         return Cost(
             max(int(plan.cohort_bytes // run_bytes), 1) if stacks else 1,
@@ -136,6 +150,7 @@ class Cohort(Learner):
 
     @classmethod
     def reads(cls, manifest: Manifest, job: Job) -> range:
+        """Return the first shard if the run is new, since `start` initialises from it."""
         return range(0 if job.state.checkpoint else 1)
 
     @torch.no_grad()
@@ -147,6 +162,7 @@ class Cohort(Learner):
             stored = blobs.unpack("set of weights", (dataset.folder / job.initial).read_bytes())
             run.network.inherit(stored["weights"])
             return
+        # A part that follows from the rows alone, such as bins, is worked out once for all runs.
         key, part = run.network.initialised() or (None, None)
         known = self._memo.get((key, job.split))
         if part is not None and known:
@@ -199,7 +215,7 @@ class Cohort(Learner):
         return self._stack(batch)
 
     def step(self, batch: Batch, seed: int) -> None:
-        """`seed` fixes this step's noise, which all runs share."""
+        """Take one optimizer step. `seed` fixes its noise, which all runs share."""
         adam = None if self._device.type == "cpu" else self._cohort_adam()
         if adam:
             self._step_together(adam, batch, seed)
@@ -240,8 +256,11 @@ class Cohort(Learner):
         self.graphs[len(batch)](batch, seed)
 
     def _capturable(self) -> bool:
-        """A stack of ours is the same kernels at every step. A network's own Python, a signal's
-        length or a custom loss may choose others."""
+        """Return whether a step can be replayed as a CUDA graph.
+
+        A batched stack runs the same kernels at every step. A network's own Python, a signal's
+        length or a custom loss may choose others.
+        """
         custom = custom_function(self.settings["loss"] or "") is not None
         return self._stack.batched and not custom and can_capture(self._device)
 
@@ -261,11 +280,11 @@ class Cohort(Learner):
         return losses
 
     def _differentiate(self, batch: Batch, seed: int | None) -> Tensor:
-        if self._direct is not None:
+        if self._analytic_stack is not None:
             slopes = functools.partial(self._criterion.slopes, batch=batch)
             with torch.inference_mode():
-                self._direct.differentiate(batch, slopes, self._named_gradients)
-            return self._ones
+                self._analytic_stack.differentiate(batch, slopes, self._named_gradients)
+            return self._ones  # no loss was computed, and no optimizer will read one
         with self._precision():
             losses = self._losses(batch)
         rows = whole_batch.rows(len(batch))
@@ -274,7 +293,7 @@ class Cohort(Learner):
         scales = self._ones
         if self.runs[0].loss_scale is not None:
             scales = torch.stack([run.loss_scale for run in self.runs])  # type: ignore[misc]
-        torch._foreach_copy_(self._gradients, _autograd(losses, self._leaves, scales))
+        torch._foreach_copy_(self._leaf_gradients, _autograd(losses, self._leaves, scales))
         return losses
 
     def _losses(self, batch: Batch) -> Tensor:
@@ -295,12 +314,15 @@ class Cohort(Learner):
         )
 
     def _flatten(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Move all trainable weights into one buffer with a row per run, so that an optimizer
-        step is one kernel. Returns views of it and of its gradient, run first, by name."""
+        """Move all trainable weights into one buffer, so that an optimizer step is one kernel.
+
+        Each run is given its row of the buffer, and then its recipes. Return views of the buffer
+        and of its gradient by parameter name, each with the runs as its first dimension.
+        """
         named = self.runs[0].network.named_parameters()
         shapes = {name: parameter.shape for name, parameter in named if parameter.requires_grad}
         size = sum(shape.numel() for shape in shapes.values())
-        padded = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+        padded = math.ceil(size / _ROW_ALIGNMENT) * _ROW_ALIGNMENT
         self._flat = torch.zeros(len(self.runs), padded, device=self._device)
         self._gradient = gradient = torch.zeros_like(self._flat)
         weights = {}
@@ -323,7 +345,13 @@ class Cohort(Learner):
 def _autograd(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
     """Do `torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
     found = torch.autograd.Variable._execution_engine.run_backward(
-        (losses,), (scales,), False, False, tuple(leaves), True, False
+        (losses,),
+        (scales,),
+        False,  # keep_graph
+        False,  # create_graph
+        tuple(leaves),
+        True,  # allow_unreachable
+        False,  # accumulate_grad
     )
     pairs = zip(found, leaves, strict=True)
     return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]

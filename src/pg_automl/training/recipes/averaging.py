@@ -9,8 +9,11 @@ from pg_automl.training.gradient_run import GradientRun, StepRecipe
 
 
 class Averaging(StepRecipe):
-    """As in torch's `AveragedModel`, it starts from the weights after the first step, and leaves
-    running statistics as they are."""
+    """Keeps the average, and swaps it for the live weights while the run is scored.
+
+    As in torch's `AveragedModel`, it starts from the weights after the first step, and does not
+    average buffers such as batch normalisation's statistics.
+    """
 
     def __init__(self, run: GradientRun) -> None:
         super().__init__(run)

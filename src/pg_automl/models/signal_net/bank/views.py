@@ -21,7 +21,11 @@ _BANKS = {
     "scaled": ("share", "drift", "bend", "size", "peak"),
     "envelope": ("share", "size"),
 }
-"""What is kept of each bank's responses. Only the filters of `level` feel a constant."""
+"""The statistics that are kept of each bank's responses. `Filters.forward` defines them.
+
+`_sources` says what each bank reads. The weights of a filter sum to zero, so that it ignores a
+constant offset, in every bank but `level`.
+"""
 FILTER_VIEWS = sum(map(len, _BANKS.values()))
 _THRESHOLD_SAMPLES = 512
 """The responses among which each filter's threshold is drawn."""
@@ -33,13 +37,21 @@ _OUTLINE_POINTS = 64
 """Enough for a signal's overall shape. The filters see its detail."""
 _OUTLINE_FEATURES = 512
 """The most for all channels together."""
+_SHORTEST_WINDOW = 4
+"""A window of two readings would have no frequency between zero and the highest."""
+_POWER_FLOOR = 1e-6
+"""It is added to a spectrum, so that the logarithm of no power is finite."""
+_ENVELOPE_FLOOR = 0.1
+"""This share of the mean change is added to each change, so that a flat stretch is no outlier."""
 
 
 class Views(nn.Module):
     """Maps signals to (rows, features): the views of `widths` in turn, the filters' first."""
 
     places: Tensor
+    """(places,): where the filters are centred, as fractions of a signal's length."""
     reach: Tensor
+    """(dilations, 1, taps): each tap's offset from the centre, in readings."""
 
     def __init__(self, params: Params, shape: SignalShape) -> None:
         super().__init__()
@@ -60,8 +72,8 @@ class Views(nn.Module):
         self.register_buffer("places", (torch.arange(places) + offsets) / places)
         self.points = max(1, min(places, _OUTLINE_POINTS, _OUTLINE_FEATURES // channels))
         window = min(shape.median / 4, _LONGEST_WINDOW, 2 * _SPECTRUM_FEATURES / channels)
-        self.window = 2 ** round(math.log2(max(4, window)))
-        self.short_window = max(4, self.window // 4)
+        self.window = 2 ** round(math.log2(max(_SHORTEST_WINDOW, window)))
+        self.short_window = max(_SHORTEST_WINDOW, self.window // 4)
 
         self.widths = {f"{bank} {kept}": self.filters for bank in _BANKS for kept in _BANKS[bank]}
         self.widths["spectrum"] = channels * (self.window // 2 + 1)
@@ -72,11 +84,14 @@ class Views(nn.Module):
         self.widths["summary"] = inputs.summary_width(shape)
 
     def calibrate(self, samples: Iterable[Signals], rows: int) -> Iterator[None]:
-        """Place the thresholds, from `samples` that hold `rows` signals in all."""
+        """Place the thresholds, from `samples` that hold `rows` signals in all.
+
+        It yields after each sample, so that the training loop can pause.
+        """
         windows: dict[str, list[Tensor]] = {name: [] for name in _BANKS}
         for signals in samples:
             places = torch.rand(math.ceil(_THRESHOLD_SAMPLES / rows)).to(self.places)
-            reads = _reads(signals, places, self.reach)
+            reads = _tap_indices(signals, places, self.reach)
             for name, source in _sources(signals).items():
                 windows[name].extend(_windows(source, reads))
             yield
@@ -87,8 +102,9 @@ class Views(nn.Module):
     def forward(self, signals: Signals) -> Tensor:
         sources = _sources(signals)
         time = 2 * self.places - 1
+        # The first three Legendre polynomials weigh the places for share, drift and bend.
         moments = torch.stack([torch.ones_like(time), time, 1.5 * time**2 - 0.5]) / len(time)
-        reads = _reads(signals, self.places, self.reach)
+        reads = _tap_indices(signals, self.places, self.reach)
         views = []
         for name, bank in self.banks.items():
             if name != "level":  # which reads what `plain` has just read
@@ -100,30 +116,31 @@ class Views(nn.Module):
 
     def _outline(self, signals: Signals) -> Tensor:
         """Return the signal itself, stretched to a fixed length."""
-        reads = _reads(signals, self.places, self.reach.new_zeros(1, 1, 1))
+        reads = _tap_indices(signals, self.places, self.reach.new_zeros(1, 1, 1))
         centres = torch.arange(self.points, device=reads.device) + 0.5
         weights = (1 - (self.places * self.points - centres[:, None]).abs()).relu()
         weights = weights / weights.sum(1, keepdim=True)
         return inputs.squashed(weights @ _windows(signals.padded(), reads))
 
     def _spectra(self, scaled: Tensor, signals: Signals) -> list[Tensor]:
-        """Welch's estimates, which unlike the filters take in every reading."""
+        """Return Welch's spectra, which unlike the filters take in every reading."""
 
         def mean(x: Tensor) -> Tensor:  # Windows past a row's end hold zeros, and add nothing.
             return x.sum(1) / signals.lengths[:, None, None]
 
-        real, imag = _transform(scaled, self.window)
-        fine = mean(real.square() + imag.square()) + 1e-6
-        real, imag = _transform(scaled, self.short_window)
-        coarse = mean(real.square() + imag.square()) + 1e-6
+        real, imag = _short_time_fft(scaled, self.window)
+        fine = mean(real.square() + imag.square()) + _POWER_FLOOR
+        real, imag = _short_time_fft(scaled, self.short_window)
+        coarse = mean(real.square() + imag.square()) + _POWER_FLOOR
+        # The coarse spectrum is put back in the signal's own scale.
         views = [fine.log(), coarse.log() + 2 * inputs.divisor(signals.spread).log()[..., None]]
         if self.shape.channels > 1:
             # The coherence of each channel with the one before it.
-            real_2 = real.roll(1, 2)
-            imag_2 = imag.roll(1, 2)
+            previous_real = real.roll(1, 2)
+            previous_imag = imag.roll(1, 2)
             scale = (coarse * coarse.roll(1, 1)).rsqrt()
-            views.append(mean(real * real_2 + imag * imag_2) * scale)
-            views.append(mean(imag * real_2 - real * imag_2) * scale)
+            views.append(mean(real * previous_real + imag * previous_imag) * scale)
+            views.append(mean(imag * previous_real - real * previous_imag) * scale)
         return views
 
 
@@ -133,23 +150,25 @@ def _sources(signals: Signals) -> dict[str, Tensor]:
     scaled = inputs.standardised(signals)
     mask = inputs.inside(signals.lengths, values.shape[1])[..., None]
     change = (scaled - torch.cat([scaled[:, :1], scaled], dim=1)[:, :-1]).abs() * mask
-    floor = 0.1 * change.sum(1, keepdim=True) / signals.lengths[:, None, None] + inputs.ROUNDING
+    total_change = change.sum(1, keepdim=True)
+    floor = _ENVELOPE_FLOOR * total_change / signals.lengths[:, None, None] + inputs.ROUNDING
     return {"plain": values, "level": values, "scaled": scaled, "envelope": (change + floor).log()}
 
 
-def _reads(signals: Signals, places: Tensor, reach: Tensor) -> Tensor:
+def _tap_indices(signals: Signals, places: Tensor, reach: Tensor) -> Tensor:
     """Return (rows, dilations, places, taps): indices into the readings of all rows.
 
-    The ends repeat.
+    A tap beyond either end of a signal reads that end.
     """
     lengths = signals.lengths[:, None, None, None]
-    (rows, longest, _) = signals.padded().shape
+    rows, longest, _ = signals.padded().shape
     first = torch.arange(rows, device=places.device)[:, None, None, None] * longest
     centres = first + (places[:, None] * lengths).long()
     return (centres + reach).maximum(first).minimum(first + lengths - 1)
 
 
 def _windows(values: Tensor, reads: Tensor) -> Tensor:
+    """Gather the readings at `_tap_indices`: (rows, dilations, places, taps × channels)."""
     channels = values.shape[2]
     # Torch has a quicker path for selecting from a vector.
     readings = values.flatten() if channels == 1 else values.flatten(0, 1)
@@ -157,10 +176,10 @@ def _windows(values: Tensor, reads: Tensor) -> Tensor:
     return chosen.reshape(*reads.shape[:-1], reads.shape[-1] * channels)
 
 
-def _transform(values: Tensor, window: int) -> tuple[Tensor, ...]:
-    """Real and imaginary parts, (rows, windows, channels, frequencies), at half overlap."""
+def _short_time_fft(values: Tensor, window: int) -> tuple[Tensor, ...]:
+    """Return real and imaginary parts, (rows, windows, channels, frequencies), at half overlap."""
     halves = inputs.grouped(values, window // 2).transpose(2, 3)
     halves = functional.pad(halves, (0, 0, 0, 0, 1, 1))
-    taper = (torch.arange(window, device=values.device) + 0.5).mul(math.pi / window).sin().square()
-    frames = torch.cat([halves[:, :-1], halves[:, 1:]], dim=3) * taper
+    hann = (torch.arange(window, device=values.device) + 0.5).mul(math.pi / window).sin().square()
+    frames = torch.cat([halves[:, :-1], halves[:, 1:]], dim=3) * hann
     return torch.view_as_real(torch.fft.rfft(frames)).unbind(4)
