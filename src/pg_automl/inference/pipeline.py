@@ -11,6 +11,7 @@ from pg_automl.common.errors import NotSupported
 from pg_automl.common.signature import Feature, Signature
 from pg_automl.data.features.records import RawInputs, RecordReader
 from pg_automl.data.preprocessor import Preprocessor
+from pg_automl.data.values.windows import RESOLUTION
 from pg_automl.inference.model import Model
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.family import Embedder
@@ -24,6 +25,7 @@ class Pipeline(nn.Module):
         self.model = model
         self.encoder = model.encoder
         self.preprocessor = Preprocessor(model.encoder)
+        self._has_windows = any(item.kind == "window" for item in model.encoder.inputs)
         self.reader = RecordReader(model.encoder, model.card.layout)
         outputs = tuple(part for target in self.encoder.targets for part in target.parts)
         single = self.encoder.classifies and len(self.encoder.targets) == 1
@@ -57,7 +59,7 @@ class Pipeline(nn.Module):
             tensors=scaling.tensors(inputs.vectors),
         )
         if inputs.signal is not None and inputs.lengths is not None:
-            batch.signal = _RawSignals(inputs.signal, inputs.lengths, scaling)
+            batch.signal = _RawSignals(inputs.signal, inputs.lengths, scaling, self._has_windows)
         predictions: Tensor = self.model(batch)
         return predictions
 
@@ -87,15 +89,24 @@ class Pipeline(nn.Module):
 class _RawSignals(PaddedSignals):
     """Filled, measured and scaled by a shard's arithmetic, so that even rounding agrees."""
 
-    def __init__(self, values: Tensor, lengths: Tensor, scaling: Preprocessor) -> None:
+    def __init__(
+        self, values: Tensor, lengths: Tensor, scaling: Preprocessor, windows: bool
+    ) -> None:
         values = scaling.readings(values)
         scaler = scaling.signal
         inside = (torch.arange(values.shape[1], device=values.device) < lengths[:, None])[..., None]
         if torch.compiler.is_exporting() or values.isnan().any():
             values = _without_gaps(values, inside)
         wide = values.double() * inside
-        mean = wide.sum(1) / lengths[:, None]
-        variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]
+        if windows:
+            # A network divides by the spread, and that of a flat window is all rounding.
+            divisor = lengths[:, None].double() * RESOLUTION
+            mean = (wide * RESOLUTION).round().sum(1) / divisor
+            squares = (wide * wide * RESOLUTION).round().sum(1) / divisor
+            variance = (squares - mean * mean).clamp_min(0)
+        else:
+            mean = wide.sum(1) / lengths[:, None]
+            variance = ((wide - mean[:, None]) * inside).square().sum(1) / lengths[:, None]
         self.mean = scaler.multiplying(mean.float())
         self.spread = variance.sqrt().float() / scaler.scale
         self._values = scaler.multiplying(values) * inside

@@ -23,7 +23,9 @@ def learnt(folder, texts):
     fields = RowEncoder(encoder, spool.layout).encode(
         len(texts), lambda _: column.values(0, len(texts))
     )
-    said = [f"{'WARNING' if n.warning else 'NOTICE'}: {n.text}" for n in preparer.notices]
+    said = [
+        f"{'WARNING' if n.warning else 'NOTICE'}: {n.text}" for n in preparer.description.notices
+    ]
     return encoder.inputs[0].kind, fields["scalars"].ravel(), said
 
 

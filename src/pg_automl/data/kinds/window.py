@@ -53,19 +53,10 @@ class WindowSignals:
         values = [column.disk.read(first, first + size)[kept] for column in self._columns]
         file.write(np.stack(values, 1).data)
         at = np.searchsorted(kept, starts - first)
-        moments = np.array([_moments(readings, at, at + stops - starts) for readings in values])
-        return at, moments[:, 0].T, moments[:, 1].T
-
-
-def _moments(readings: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
-    """Return each window's mean and spread.
-
-    A network divides by the spread, so that of a flat window must owe nothing to rounding.
-    """
-    _, means, spreads = Totals(readings.astype(float)).moments(starts, stops)
-    changes = np.cumsum(np.diff(readings, prepend=readings[0]) != 0)
-    flat = changes[stops - 1] == changes[starts]
-    return [np.where(flat, readings[starts], means), np.where(flat, 0, spreads)]
+        moments = np.stack(
+            [Totals(v.astype(float)).moments(at, at + stops - starts) for v in values]
+        )
+        return at, moments[:, 1].T, moments[:, 2].T
 
 
 class Window(Signal):

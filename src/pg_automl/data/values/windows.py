@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_RESOLUTION = 2.0**26
+RESOLUTION = 2.0**26
 """Whole numbers to a standard deviation, which is finer than the float32 of a summary."""
 _FURTHEST = 2.0**9
 """In standard deviations. A window of half a million such squares still fits in int64."""
@@ -61,13 +61,13 @@ class Totals:
         self._known = np.flatnonzero(known)
         bounded = np.nan_to_num(values).clip(-_FURTHEST, _FURTHEST)
         self._counts = _running(known)
-        self._sums = _running(np.rint(bounded * _RESOLUTION))
-        self._squares = _running(np.rint(bounded * bounded * _RESOLUTION))
+        self._sums = _running(np.rint(bounded * RESOLUTION))
+        self._squares = _running(np.rint(bounded * bounded * RESOLUTION))
 
     def moments(self, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the count of known readings, their mean and their standard deviation."""
         count = self._counts[stops] - self._counts[starts]
-        divisor = np.where(count, count * _RESOLUTION, math.nan)
+        divisor = np.where(count, count * RESOLUTION, math.nan)
         mean = (self._sums[stops] - self._sums[starts]) / divisor
         variance = (self._squares[stops] - self._squares[starts]) / divisor - mean * mean
         return count, mean, np.sqrt(np.maximum(variance, 0))
