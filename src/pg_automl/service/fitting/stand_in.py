@@ -46,6 +46,8 @@ _END_ROWS = 10
 """The end of the training rows is the mean of so many dates, and so is no row's own."""
 _SURE = 3.5
 """Standard errors. The trials share rows, so this is about two of independent ones."""
+_LEAST_GROWTH = 1.1
+"""Trees err nearly so much more past the end of a date that means nothing, by fitting its edge."""
 _LEAST_ERROR = 0.1
 """Of the mean error ahead. It bounds the growth where rows in the range have no error at all."""
 _ROUNDS = 50
@@ -121,7 +123,8 @@ def learn_growth(
         if known.sum() < _FEWEST_ROWS:
             continue
         trials = _later_errors(stand_in, targets, np.where(known, seconds, np.nan), scored)
-        if _is_worse(*trials[2:]):
+        origins, _, ahead, among = trials
+        if _is_worse(origins, ahead, among):
             horizons, factors = _growth_by_horizon(*trials)
             if held_out_later:
                 factors /= factors[0]
@@ -172,12 +175,15 @@ def _later_errors(
     return np.hstack(trials)
 
 
-def _is_worse(ahead: np.ndarray, among: np.ndarray) -> bool:
-    """Return whether chance does not explain the larger errors, by a paired test."""
+def _is_worse(origins: np.ndarray, ahead: np.ndarray, among: np.ndarray) -> bool:
+    """Return whether most origins err more ahead, and a paired test rules out chance."""
     gaps = ahead - among
     if len(gaps) < _FEWEST_TRIALS:
         return False
-    return bool(gaps.mean() > _SURE * gaps.std() / np.sqrt(len(gaps)))
+    by_origin = [origins == origin for origin in np.unique(origins)]
+    worse = [ahead[rows].sum() > _LEAST_GROWTH * among[rows].sum() for rows in by_origin]
+    sure = gaps.mean() > _SURE * gaps.std() / np.sqrt(len(gaps))
+    return bool(np.mean(worse) >= 0.5 and sure)
 
 
 def _growth_by_horizon(
