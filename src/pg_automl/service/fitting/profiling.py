@@ -209,13 +209,15 @@ def _held_out(session: Session, request: Assemble) -> HeldOutRows | None:
             blobs.unpack("checkpoint", session.store.read(run.weights)).get("held_out")
             for run in runs
         ]
-        if None in kept:  # a hurried run may have no predictions
-            return None
+        if None in kept:  # a hurried run may have no predictions, and the other folds serve
+            continue
         fold = ensembles.common_rows([[own] for own in kept])
         shares = torch.tensor([run.weight for run in runs], dtype=torch.float64)
         blended = torch.tensordot(shares / shares.sum(), fold.predictions, 1)
         places = torch.from_numpy(ensembles.common_places(kept))
         folds.append((places, tempered(blended, request.temperature), fold.targets, fold.weights))
+    if not folds:
+        return None
     places, predictions, targets, weights = map(torch.cat, zip(*folds, strict=True))
     if not len(targets) or not predictions.isfinite().all():
         return None
