@@ -96,6 +96,7 @@ def dimension(group: Group, name: str, parameter: Parameter, value: Any) -> Dime
     if not isinstance(value, list):
         value = [value]
     elif parameter.kind is list and not any(isinstance(item, list) for item in value):
+        # A flat list is one choice if the parameter accepts it whole, and otherwise several.
         with contextlib.suppress(InvalidParameter):
             value = [parameter.check(name, value)]
     elif parameter.kind is not str and _is_range(value):
@@ -108,6 +109,7 @@ def dimension(group: Group, name: str, parameter: Parameter, value: Any) -> Dime
 
 
 def _is_range(value: list[Any]) -> bool:
+    """Return whether a list has the form `[low, high, scale]`."""
     return [type(item) is str for item in value] == [False, False, True]
 
 

@@ -51,7 +51,7 @@ def _shuffle(value: Any) -> bool:
 
 
 def _verbose(value: Any) -> int:
-    """Accepted for Keras's sake: progress is in `automl_progress`."""
+    """Check a key that is accepted only for Keras's sake. Progress is in `automl_progress`."""
     return int(value if isinstance(value, bool) else Parameter(int, low=0).check("verbose", value))
 
 
@@ -65,8 +65,7 @@ def refuse_single_model_keys(fit: Mapping[str, Any]) -> None:
 
 
 def monitored(monitor: str) -> tuple[bool, str]:
-    """Return whether `monitor` means the training rows and not the held-out ones, and its
-    metric."""
+    """Return whether `monitor` watches the training rows, and which metric it watches."""
     side, _, rest = monitor.partition("_")
     if side.lower() in ("val", "validation", "train", "training"):
         return side.lower().startswith("train"), metric_named(rest)
@@ -90,7 +89,7 @@ def _class_weight(value: Any) -> str | dict[str, float]:
     )
 
 
-def _own(kind: type, default: Any = None, **limits: Any) -> Parameter:
+def _per_member(kind: type, default: Any = None, **limits: Any) -> Parameter:
     """Declare a key in which the members of a cohort may differ."""
     return Parameter(kind, default, per_member=True, **limits)
 
@@ -100,23 +99,23 @@ _TINY = 1e-9
 """The least value of a key that must be above zero."""
 
 COMPILE: dict[str, Parameter] = {
-    "optimizer": _own(dict, {"name": "AdamW"}, convert=parse_optimizer),
+    "optimizer": _per_member(dict, {"name": "AdamW"}, convert=parse_optimizer),
     "loss": Parameter(str, convert=_loss),
     "loss_weights": Parameter(list, convert=_loss_weights),
-    "label_smoothing": _own(float, 0.0, low=0, high=1),
+    "label_smoothing": _per_member(float, 0.0, low=0, high=1),
     "metrics": Parameter(list, convert=_metrics),
     "weighted_metrics": Parameter(list, convert=_metrics),
     "sample_weight_mode": Parameter(str, convert=_sample_weight_mode),
-    "lr_schedule": _own(str, "constant", choices=_SCHEDULES),
-    "warmup_epochs": _own(float, low=0),
-    "decay_rate": _own(float, low=_TINY, high=1),
-    "decay_epochs": _own(float, low=_TINY),
-    "staircase": _own(bool, False),
-    "l1": _own(float, 0.0, low=0),
-    "l2": _own(float, 0.0, low=0),
-    "clip_norm": _own(float, low=_TINY),
-    "clip_value": _own(float, low=_TINY),
-    "ema_decay": _own(float, 0.0, low=0, high=0.999999),
+    "lr_schedule": _per_member(str, "constant", choices=_SCHEDULES),
+    "warmup_epochs": _per_member(float, low=0),
+    "decay_rate": _per_member(float, low=_TINY, high=1),
+    "decay_epochs": _per_member(float, low=_TINY),
+    "staircase": _per_member(bool, False),
+    "l1": _per_member(float, 0.0, low=0),
+    "l2": _per_member(float, 0.0, low=0),
+    "clip_norm": _per_member(float, low=_TINY),
+    "clip_value": _per_member(float, low=_TINY),
+    "ema_decay": _per_member(float, 0.0, low=0, high=0.999999),
     "amp": Parameter(str, "off", convert=_amp),
 }
 
@@ -126,20 +125,20 @@ FIT: dict[str, Parameter] = {
     "initial_epoch": Parameter(int, 0, low=0),
     "steps_per_epoch": Parameter(int, low=1),
     "shuffle": Parameter(bool, True, convert=_shuffle),
-    "class_weight": _own(str, convert=_class_weight),
+    "class_weight": _per_member(str, convert=_class_weight),
     "balanced_sampling": Parameter(bool, False),
     "mini_epochs": Parameter(int, low=1, high=1000),
     "max_validation_rows": Parameter(int, low=1),
-    "monitor": _own(str, convert=_monitor),
-    "patience": _own(int, low=0),
-    "min_delta": _own(float, 0.0, low=0),
-    "min_movement": _own(float, low=0),
-    "start_epoch": _own(float, 0.0, low=0),
-    "restore_best": _own(bool, False),
-    "restart_on_nan": _own(bool, False),
-    "verbose": _own(int, 0, convert=_verbose),
-    "callbacks": _own(str, convert=written_callbacks),
-    "keep_checkpoints": _own(int, low=1, high=100),
+    "monitor": _per_member(str, convert=_monitor),
+    "patience": _per_member(int, low=0),
+    "min_delta": _per_member(float, 0.0, low=0),
+    "min_movement": _per_member(float, low=0),
+    "start_epoch": _per_member(float, 0.0, low=0),
+    "restore_best": _per_member(bool, False),
+    "restart_on_nan": _per_member(bool, False),
+    "verbose": _per_member(int, 0, convert=_verbose),
+    "callbacks": _per_member(str, convert=written_callbacks),
+    "keep_checkpoints": _per_member(int, low=1, high=100),
     "freeze": Parameter(list, convert=part_names),
     "data_parallel": Parameter(int, 1, low=1, high=256),
     "stages": Parameter(list, convert=lambda value: parse_stages(value, COMPILE | FIT)),

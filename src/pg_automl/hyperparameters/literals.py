@@ -40,7 +40,7 @@ class Call:
 
 
 def parse_literal(what: str, text: str) -> Any:
-    """JSON or a Python literal. Tuples become lists."""
+    """Parse JSON or a Python literal. Tuples become lists."""
     parser = _Parser(what, text, bare_words=False)
     value = parser.value(0)
     parser.expect("")
@@ -48,7 +48,7 @@ def parse_literal(what: str, text: str) -> Any:
 
 
 def parse_assignments(what: str, text: str | None) -> dict[str, Any]:
-    """`a=1, b=word, c=Name(d=2)`. The last of a repeated key wins."""
+    """Parse `a=1, b=word, c=Name(d=2)`. The last of a repeated key wins."""
     return _Parser(what, text or "", bare_words=True).assignments("", 0)
 
 
@@ -131,6 +131,7 @@ class _Parser:
         return key if isinstance(key, str) else json.dumps(key), self.value(depth)
 
     def _items(self, closer: str) -> Iterator[None]:
+        """Yield once for each item before `closer`, which the caller reads. "" is the end."""
         while not self._skip(closer):
             yield
             if not self._skip(",") and self._token != closer:

@@ -71,14 +71,13 @@ _LOWER_IS_BETTER |= {*_KERAS_LOWER_IS_BETTER}
 
 
 def custom_function(name: str) -> str | None:
-    """Return the custom function that computes the loss or metric of this canonical name, if one
-    does."""
+    """Return the name of the custom function behind a canonical loss or metric, if it has one."""
     marks = (mark for mark in (CUSTOM, *_DIRECTIONS) if name.startswith(mark))
     return next(map(name.removeprefix, marks), None)
 
 
 def is_row_function(name: str) -> bool:
-    """Return whether `training.functions` computes the loss or metric of this canonical name."""
+    """Return whether `scoring.functions` computes the loss or metric of this canonical name."""
     keras = name in _KERAS_HIGHER_IS_BETTER + _KERAS_LOWER_IS_BETTER
     return keras or custom_function(name) is not None
 
@@ -91,8 +90,7 @@ def spelt(names: Any) -> Any:
 
 
 def metric_named(name: str) -> str:
-    """Return the canonical name of a metric: `accuracy`, or `f1:<class>` for one class or
-    target."""
+    """Return a metric's canonical name: `accuracy`, or `f1:<class>` for one class or target."""
     if name.startswith(CUSTOM):
         return name
     measure, colon, part = name.partition(":")
@@ -113,7 +111,7 @@ def metric_named(name: str) -> str:
 
 
 def rankable(metric: str) -> str:
-    """`metric`, unless it is a custom one that does not say which way it is better."""
+    """Return `metric`, or raise if it is custom and does not say which way it is better."""
     if metric.startswith(CUSTOM):
         name = spelt(metric)
         raise InvalidParameter(
@@ -124,7 +122,7 @@ def rankable(metric: str) -> str:
 
 
 def direction(metric: str) -> int:
-    """1 where lower is better, else -1: multiply by it, and sort ascending.
+    """Return 1 where lower is better, else -1: multiply by it, and sort ascending.
 
     A plan of format 1 may have a custom metric with no direction, which it maximises.
     """

@@ -79,7 +79,10 @@ OPTIMIZERS: dict[str, Registry] = {
 
 
 def searches_lines(optimizer: dict[str, Any]) -> bool:
-    """It takes the loss many times in a step, so it trains alone, and by default on all rows."""
+    """Return whether the optimizer does a line search, which takes the loss many times a step.
+
+    Such a run trains alone, and by default on all rows at once.
+    """
     return bool(optimizer["name"] == "LBFGS")
 
 
@@ -88,7 +91,7 @@ def optimizer_named(name: Any) -> str:
 
 
 def parse_optimizer(value: Any) -> dict[str, Any]:
-    """`{"name": ..., argument: value}` from `adam`, `'Adam(lr=0.1)'` or that same form."""
+    """Return `{"name": ..., argument: value}` from `adam`, `'Adam(lr=0.1)'` or that same form."""
     if isinstance(value, str) and "(" in value:
         value = parse_assignments("optimizer", f"optimizer={value}")["optimizer"]
     if isinstance(value, Call):
@@ -112,6 +115,6 @@ def torch_arguments(optimizer: dict[str, Any]) -> dict[str, Any]:
         if value is not None and name not in ("name", "decay")
     }
     if arguments.keys() & {"betas", "beta_1", "beta_2"}:
-        first, second = arguments.get("betas", (0.9, 0.999))
+        first, second = arguments.get("betas", (0.9, 0.999))  # torch's defaults
         arguments["betas"] = (arguments.pop("beta_1", first), arguments.pop("beta_2", second))
     return arguments

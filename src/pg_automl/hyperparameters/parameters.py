@@ -66,7 +66,7 @@ Registry = Mapping[str, Parameter]
 
 
 def checked(what: str, values: Mapping[str, Any], registry: Registry) -> dict[str, Any]:
-    """`values` with names and values in canonical form, in the order given."""
+    """Return `values` with names and values in canonical form, in the order given."""
     named = {k if k in registry else choose(what, k, registry): v for k, v in values.items()}
     return {name: registry[name].check(name, value) for name, value in named.items()}
 

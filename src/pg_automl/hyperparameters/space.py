@@ -34,7 +34,7 @@ class Dimension:
     whole: bool = False
 
     def values(self) -> Sequence[Any] | None:
-        """Every value, or None for a continuous range."""
+        """Return every value, or None for a continuous range."""
         if self.scale is None:
             return self.choices
         return range(int(self.low), int(self.high) + 1) if self.whole else None
@@ -44,7 +44,7 @@ class Dimension:
         if self.scale is None:
             return self.choices[int(u * len(self.choices))]
         low = self.low
-        high = self.high + self.whole
+        high = self.high + 1 if self.whole else self.high  # a whole number is rounded down
         if self.scale == "linear":
             value = low + u * (high - low)
         elif self.scale == "log":
@@ -55,7 +55,8 @@ class Dimension:
         # A narrow range needs more, or it would run out of values.
         digits = max(6, 5 + int(math.log10(max(abs(low), abs(high)) / (high - low))))
         value = math.floor(value) if self.whole else float(f"{value:.{digits}g}")
-        return (int if self.whole else float)(min(max(value, self.low), self.high))
+        value = min(max(value, self.low), self.high)
+        return int(value) if self.whole else float(value)
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class Arm:
         return math.prod(len(values or ()) for values in listed)
 
     def configs(self) -> Iterator[Config]:
-        """Every configuration of a finite arm, with the last dimension varying fastest."""
+        """Yield every configuration of a finite arm, with the last dimension varying fastest."""
         listed = [dimension.values() or () for dimension in self.dimensions]
         return map(self.config, itertools.product(*listed))
 
@@ -110,8 +111,7 @@ class Space:
     arms: tuple[Arm, ...] = ()
 
     def distinct(self, at_most: int) -> int:
-        """Return how many different configurations there are, counting no further than
-        `at_most`."""
+        """Count the different configurations, but no further than `at_most`."""
         if any(arm.size() >= at_most for arm in self.arms):
             return at_most
         seen: set[str] = set()
@@ -131,7 +131,7 @@ class Space:
         return found
 
     def sample(self, count: int, seed: int, tried: Iterable[Config] = ()) -> list[Config]:
-        """`count` random configurations, none a repeat; fewer if the space runs out."""
+        """Draw `count` configurations, none a repeat; fewer if the space runs out."""
         draw = random.Random(seed).random  # the one method that Python keeps stable
         seen = {config.identity() for config in tried}
         bounds = list(itertools.accumulate(arm.share for arm in self.arms))

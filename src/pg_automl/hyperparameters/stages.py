@@ -48,7 +48,7 @@ STAGE: Registry = {
 
 
 def parse_stages(value: Any, training_keys: Registry) -> list[dict[str, Any]]:
-    """Each stage has keys of its own, and may override most of `training_keys`."""
+    """Check the stages. Each has keys of its own, and may override most of `training_keys`."""
     if not isinstance(value, list) or not value or not all(isinstance(s, dict) for s in value):
         raise InvalidParameter(
             f"stages must be a list of dicts, not {shown(value)}",
@@ -62,8 +62,9 @@ def parse_stages(value: Any, training_keys: Registry) -> list[dict[str, Any]]:
             raise InvalidParameter(
                 f"{min(fixed)} cannot differ between stages", "Give it outside stages."
             )
-        if not stage.get("grow") and (idle := stage.keys() & {"min_gain", "max_growth"}):
-            raise InvalidParameter(f"{min(idle)} is for a stage that has grow")
+        growth_keys = stage.keys() & {"min_gain", "max_growth"}
+        if growth_keys and not stage.get("grow"):
+            raise InvalidParameter(f"{min(growth_keys)} is for a stage that has grow")
     if stages[0].get("grow"):
         raise InvalidParameter(
             "the first stage cannot grow, since there is no trained model to compare it with",

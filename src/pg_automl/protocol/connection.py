@@ -22,6 +22,8 @@ _SLICE_SECONDS = 0.1
 """A backend cannot see a cancel while it waits, so it waits no longer at a time."""
 _GREETING_SECONDS = 10.0
 """A live service greets at once, even on a busy machine."""
+_LONGEST_ADDRESS = 100
+"""A Unix socket's address holds 108 bytes on Linux, and 104 on macOS."""
 
 TimeLeft = Callable[[], float]
 """Gives the seconds for which a wait may go on."""
@@ -137,12 +139,15 @@ class Connection:
         return data
 
     def _when_ready(self, move: Callable[[memoryview], int], view: memoryview) -> int:
-        while (left := self.time_left()) > 0:
+        """Send or receive some of `view`, waiting in slices. Return how many bytes moved."""
+        left = self.time_left()
+        while left > 0:
             self._socket.settimeout(min(left, _SLICE_SECONDS))
             try:
                 moved = move(view)
             except TimeoutError:
                 self._check_interrupts()
+                left = self.time_left()
                 continue
             except OSError:
                 moved = 0
@@ -154,9 +159,8 @@ class Connection:
 
 @contextlib.contextmanager
 def short_path(path: str) -> Iterator[str]:
-    """Return an address for the socket at `path` that fits the 100 or so bytes a socket's may
-    have."""
-    if len(os.fsencode(path)) < 100 or not hasattr(os, "O_PATH"):
+    """Yield an address for the socket at `path` that is short enough to bind or connect to."""
+    if len(os.fsencode(path)) < _LONGEST_ADDRESS or not hasattr(os, "O_PATH"):
         yield path
         return
     folder = os.open(os.path.dirname(path), os.O_PATH)

@@ -10,7 +10,7 @@ from pg_automl.protocol.request import Request
 
 @dataclass(frozen=True)
 class Hello(Request[None]):
-    """The first on every connection. Its form never changes, so any release can be told no."""
+    """Opens every connection. Its form never changes, so any release can be refused clearly."""
 
     version: str
 

@@ -51,7 +51,7 @@ class Prepare(Request[Planned]):
 @dataclass(frozen=True)
 class LoadedWeights:
     name: str
-    """Of a blob that a job can start from."""
+    """The name of a blob that a job can start from."""
     differences: list[str]
     """How this fit's encoding differs from the one that they were trained under."""
 
@@ -122,7 +122,7 @@ class Assemble(Request[bytes]):
     whole: bool = True
     """It has the weights of any pretrained networks. A table keeps those once, in the winner."""
     searched: tuple[RunWeights, ...] = ()
-    """The same with each refit's parent in its place. With them, its errors are stored too."""
+    """`runs`, with each refit replaced by its parent. If given, held-out errors are stored too."""
     effort: int = 0
     """The iterations of all the search's runs. With it, the features' importance is measured."""
 

@@ -44,7 +44,7 @@ class Predict(Request[list[OutputColumn]]):
     """Start on the rows received."""
 
     level: float | None = None
-    """Of the intervals to add, of a forecast's bands, or of a detector's threshold."""
+    """The level of the intervals to add, of a forecast's bands, or of a detector's threshold."""
     horizon: int | None = None
 
 
@@ -83,11 +83,11 @@ class Evaluate(Request[Evaluated]):
     positive: str | None = None
     """The class that `threshold` is about."""
     since: float | None = None
-    """Of a stream, the first time to score."""
+    """The first time of a stream that is scored."""
     stride: int | None = None
     """The steps between the origins of a backtest."""
     level: float | None = None
-    """Of the bands whose coverage it measures."""
+    """The level of the bands whose coverage it measures."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class PredictRow(Request[RowPrediction | None]):
     """When the SQL statement began, which tells it from the next."""
     values: dict[str, Any]
     shapes: dict[str, list[int]]
-    """Of the features that are arrays. Each has the next of `arrays`, as float64."""
+    """The shapes of the features that are arrays. Each has the next of `arrays`, as float64."""
     arrays: list[bytes]
     blob: bytes | None = None
     level: float | None = None

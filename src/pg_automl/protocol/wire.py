@@ -20,6 +20,7 @@ from pg_automl.common.limits import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, check_l
 PROTOCOL_VERSION = 1
 _MAGIC = b"PGAM"
 _PREFIX = struct.Struct("!4sHIQ")
+"""It holds the magic, the protocol's version, and the sizes of the header and the payload."""
 
 T = TypeVar("T")
 Buffer = bytes | bytearray | memoryview

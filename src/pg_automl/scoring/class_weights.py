@@ -16,7 +16,7 @@ from pg_automl.data.encoder import Encoder
 
 
 def class_names(key: str, encoder: Encoder) -> list[str]:
-    """Raises, in the name of `key`, unless there are classes."""
+    """Return the target's classes, or raise an error that names `key` if there are none."""
     if not encoder.classifies or len(encoder.targets) != 1:
         raise InvalidParameter(
             f"{key} is for a classification with one target, and this is {encoder.task}",
@@ -39,9 +39,9 @@ def class_weights(given: Any, encoder: Encoder, counts: Sequence[float] = ()) ->
     given = given or {}
     # Keras names a class by its place, which is plain enough where no label is a number.
     places = [str(place) for place in range(len(names))]
-    wordy = not any(name.lstrip("-").isdigit() for name in names)
+    no_numeric_label = not any(name.lstrip("-").isdigit() for name in names)
     if given.keys() - set(names) and given.keys() <= set(places):
-        names = places if wordy or len(given) == len(places) else names
+        names = places if no_numeric_label or len(given) == len(places) else names
     unknown = [name for name in given if name not in names]
     if unknown:
         raise InvalidParameter(
@@ -52,7 +52,7 @@ def class_weights(given: Any, encoder: Encoder, counts: Sequence[float] = ()) ->
 
 
 def balanced_draw(random: np.random.Generator, units: np.ndarray, targets: Tensor) -> np.ndarray:
-    """As many of `units` again, drawn with replacement so that each class is as likely."""
+    """Resample `units` with replacement, so that every class is equally likely."""
     if not len(units):
         return units
     classes = class_indices(targets).cpu().numpy()

@@ -19,10 +19,12 @@ from pg_automl.hyperparameters.metrics import custom_function
 Function = Callable[[Tensor, Tensor], Any]
 _EPSILON = 1e-7
 """Keras's own, so that the losses agree with it."""
+_TOP_K = 5
+"""This is the default of Keras's `top_k_categorical_accuracy`."""
 
 
 def _margin(y: Tensor, p: Tensor) -> Tensor:
-    """Keras reads a target of 0 as -1."""
+    """Return the hinge loss. Keras reads a target of 0 as -1."""
     return (1 - y.where(y != 0, -1.0) * p).relu()
 
 
@@ -37,6 +39,11 @@ def _binary_crossentropy(y: Tensor, p: Tensor) -> Tensor:
     return -y * p.log() - (1 - y) * (-p).log1p()
 
 
+def _in_top_k(y: Tensor, p: Tensor) -> Tensor:
+    of_true_class = p.gather(1, y.argmax(1)[:, None])
+    return (p > of_true_class).sum(1) < _TOP_K
+
+
 _KERAS: dict[str, Function] = {
     "mape": lambda y, p: 100 * (y - p).abs() / y.abs().clamp_min(_EPSILON),
     "msle": lambda y, p: (y.clamp_min(_EPSILON).log1p() - p.clamp_min(_EPSILON).log1p()).square(),
@@ -49,7 +56,7 @@ _KERAS: dict[str, Function] = {
     "binary_crossentropy": _binary_crossentropy,
     "binary_accuracy": lambda y, p: (p > 0.5) == y,
     "cosine_similarity": lambda y, p: functional.cosine_similarity(y, p, -1),
-    "top_k_categorical_accuracy": lambda y, p: (p > p.gather(1, y.argmax(1)[:, None])).sum(1) < 5,
+    "top_k_categorical_accuracy": _in_top_k,
 }
 
 

@@ -21,6 +21,7 @@ from pg_automl.scoring.class_weights import class_indices, class_weights
 from pg_automl.scoring.postprocessor import HeadPostprocessor, Postprocessor, apply_link
 
 _LEAST_PROBABILITY = {torch.float32: 1e-7, torch.float64: 1e-15}
+"""Probabilities are clipped so that their logarithm is finite. 1 minus each is still below 1."""
 
 
 def head_weights(given: Any, heads: Sequence[Head]) -> list[float]:
@@ -110,7 +111,7 @@ def _log_probabilities(values: Tensor, link: Link) -> Tensor:
 def _entropy(
     loss: str, values: Tensor, link: Link, targets: Tensor, smoothing: Tensor | None
 ) -> Tensor:
-    """Per element, such that the mean over a row is its loss."""
+    """Return the cross-entropy of each element, scaled so that the mean over a row is its loss."""
     width = values.shape[-1]
     if smoothing is not None:
         uniform = 1 / width if loss == "cross_entropy" else 0.5
@@ -159,7 +160,7 @@ class Criterion:
             self._classes = torch.arange(head.head.width, device=device)[:, None].float()
         squares = head is not None and head.loss == "mse" and head.standardised
         self.has_slopes = self._classes is not None or (squares and postprocessor.widths == [1])
-        """Whether `slopes` knows this loss."""
+        """Whether `slopes` has a formula for the gradient of this loss."""
 
     def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
         """Return the slope of each member's loss in its outputs, as (members, outputs, rows)."""
@@ -190,7 +191,7 @@ class Criterion:
                 losses = losses * self._class_weights[:, class_indices(target)]
             term = (losses if batch.weights is None else losses * batch.weights).mean(1)
             if present is not None and len(self._columns) + head.head.width > 2:
-                there = whole_batch.summed(present.sum()) / whole_batch.rows(len(batch))
-                term = term / there.clamp_min(1e-9)  # a mean over what is there
+                known_share = whole_batch.summed(present.sum()) / whole_batch.rows(len(batch))
+                term = term / known_share.clamp_min(1e-9)  # a mean over the known targets
             terms.append(term if weight == 1 else weight * term)
         return terms[0] if len(terms) == 1 else torch.stack(terms).sum(0)

@@ -25,9 +25,9 @@ _RANKING_VALUES = 1 << 20
 _RANKING_PARTS = 64
 """More batches of scores are joined, to keep a checkpoint simple."""
 _HISTOGRAM_CELLS = 1 << 17
-"""Shared among the classes. So fine, ties barely move an AUC."""
+"""The classes share these. With cells so fine, ties barely move an AUC."""
 _FEWEST_CELLS = 256
-"""For one class, however many there are."""
+"""Each class gets at least so many cells, however many classes there are."""
 _LARGEST_LOGIT = 20.0
 """Beyond it a probability is within 2e-9 of 0 or 1."""
 
@@ -83,10 +83,11 @@ class Scorer:
         weights = weights.double()
         if not self._heads:
             return {"loss": [torch.stack([predictions[:, 0] @ weights, weights.sum()])[None]]}
-        parts = predictions.split(self._widths, -1), targets.split(self._columns, -1)
+        by_head = predictions.split(self._widths, -1)
+        by_target = targets.split(self._columns, -1)
         losses = []
         errors = []
-        for postprocessor, predicted, actual in zip(self._heads, *parts, strict=True):
+        for postprocessor, predicted, actual in zip(self._heads, by_head, by_target, strict=True):
             counted = weights
             classes = postprocessor.head.kind == "class"
             if classes:  # a class that the model lacks has no finite loss
@@ -107,11 +108,11 @@ class Scorer:
                 )
         sums = {"loss": [torch.stack(losses)]}
         if self._functions:
-            sums["functions"] = [self._function_sums(parts[0][0], parts[1][0], weights)]
+            sums["functions"] = [self._function_sums(by_head[0], by_target[0], weights)]
         if errors:
             sums["errors"] = [torch.cat(errors, 1)]
         if self._classes:
-            sums |= self._class_sums(parts[0][0], parts[1][0], weights, guesses)
+            sums |= self._class_sums(by_head[0], by_target[0], weights, guesses)
         return sums
 
     def measures(self, sums: Sums) -> dict[str, float]:
@@ -140,7 +141,7 @@ class Scorer:
         return sums["confusion"][0][:-1].tolist() if "confusion" in sums else None
 
     def _function_sums(self, predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
-        """Return the confusion matrix of the first target, like the metrics of classes."""
+        """Return (functions, 2): each one's weighted sum on the first target, and its weight."""
         if self._heads[0].head.kind == "class":
             weights = weights * (actual[:, 0] >= 0)
             actual = actual.nan_to_num().clamp_min(0)
@@ -180,6 +181,7 @@ class Scorer:
 
 
 def _error_sums(predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
+    """Return (5, targets): the weighted sums of 1, error², |error|, actual and actual²."""
     present = ~actual.isnan()
     actual = actual.nan_to_num(0.0)
     errors = predicted - actual
@@ -188,9 +190,10 @@ def _error_sums(predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
 
 
 def _number_measures(sums: np.ndarray, names: list[str]) -> dict[str, float]:
-    """Over several targets, the plain mean of each one's figure."""
+    """Return each target's metrics from `_error_sums`, and their plain means over the targets."""
     mse, mae, mean, square = sums[1:] / sums[0]
     variance = square - mean**2
+    # R² is undefined for a constant target, whose computed variance is only rounding.
     r2 = np.where(variance > 1e-12 * square, 1 - mse / variance, np.nan)
     found = {}
     for measure, values in {"mse": mse, "rmse": np.sqrt(mse), "mae": mae, "r2": r2}.items():
@@ -203,7 +206,7 @@ def _number_measures(sums: np.ndarray, names: list[str]) -> dict[str, float]:
 def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     hits, actual, guessed = sums["classes"][0].numpy()
     total = actual.sum()
-    (log_loss, known) = sums["log_loss"][0].numpy()
+    log_loss, known = sums["log_loss"][0].numpy()
     recall = np.nan_to_num(hits / actual)
     f1 = np.nan_to_num(2 * hits / (actual + guessed))
     found = {
@@ -258,7 +261,7 @@ def _rankings(sums: Sums, classes: list[int]) -> list[tuple[np.ndarray, np.ndarr
 
 
 def _areas(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Under the ROC curve, and under the steps of the precision-recall curve."""
+    """Return the area under the ROC curve, and the average precision."""
     order = np.argsort(-scores)
     thresholds = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
     true = np.append(0, np.cumsum((weights * positive)[order])[thresholds])

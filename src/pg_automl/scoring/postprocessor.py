@@ -11,7 +11,7 @@ from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import LOSSES
 from pg_automl.models.family import BatchMember, Link
 
-_OF_LOGARITHMS = ("poisson", "msle")
+_LOGARITHMIC_LOSSES = ("poisson", "msle")
 """Losses that need a positive prediction."""
 
 
@@ -42,19 +42,21 @@ class HeadPostprocessor(nn.Module):
         """The outputs are in the units of `Batch.targets`, not the target's own."""
         self.scaler = TargetScaler(target)
         self._nonnegative = target.nonnegative and self.standardised
-        self._bends = self._nonnegative and self.loss in _OF_LOGARITHMS and not target.log
+        self._uses_softplus = (
+            self._nonnegative and self.loss in _LOGARITHMIC_LOSSES and not target.log
+        )
 
     def forward(self, values: Tensor) -> Tensor:
         values = self.own_units(values)
         return values.clamp_min(0.0) if self._nonnegative else values
 
     def own_units(self, values: Tensor) -> Tensor:
-        """As `forward`, but not cut off at zero, where a loss would then have no slope."""
+        """Do `forward` without its cut at zero, below which a loss would have no gradient."""
         values = apply_link(self.link, values)
         if not self.standardised:
             return values
         values = self.scaler.prediction(values)
-        if not self._bends:
+        if not self._uses_softplus:
             return values
         # A softplus, spelt out since onnxruntime has none for float64.
         width = self.scaler.center.minimum(self.scaler.scale).clamp_min(1e-30).to(values)

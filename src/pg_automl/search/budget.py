@@ -8,20 +8,23 @@ import time
 from pg_automl.search.ledger import Ledger
 
 _ENDING_SHARE = 0.08
+"""This share of `max_seconds` is kept for halting, weighing and storing the models."""
 _LONGEST_ENDING = 20.0
-"""This share, up to so many seconds, is kept for halting, weighing and storing the models."""
+"""That share is cut to so many seconds."""
 _FIXED_ENDING = 1.0
+"""So many seconds more are kept for the ending, within `_LARGEST_EXTRA_SHARE`."""
 _ENDING_PER_PACKING = 0.9
+"""So many more are kept for each second that passed before training, within that share too."""
 _LARGEST_EXTRA_SHARE = 0.15
 """Rows that took long to pack take long to score, so up to this share more is kept for them."""
 _LEAST_TRAINING_SHARE = 0.15
 """Training gets this much however long packing took, so that every call makes progress."""
 _LARGEST_REFIT_SHARE = 0.5
-"""Of the training time. A refit repeats only part of the search, on somewhat more rows."""
+"""A refit gets at most this share of training, since it repeats only part of the search."""
 _REFIT_SLOWDOWN = 1.5
 """A refit has a quarter more rows than a run with the usual hold-out. The rest is a margin."""
 _OVERRUN_SHARE = 0.5
-"""Of `max_seconds`. A model that is somewhat late is better than one without its latest rows."""
+"""A refit may overrun by this share of `max_seconds`: being late beats losing the last rows."""
 _LEAST_OVERRUN = 5.0
 """Seconds. Under a tiny budget, starting the refit alone would take the whole share."""
 

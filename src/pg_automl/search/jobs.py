@@ -55,7 +55,7 @@ class RunState:
     error: str | None = None
     kibibytes: float | None = None
     seconds: float = field(default=0.0, compare=False)
-    """That its cohorts have spent on segments. A refit's time is planned from them."""
+    """The seconds that its cohorts have spent on segments. A refit's time is planned from them."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Ledger:
         self.changed.add(trial.key)
 
     def send(self, trial: Trial, until: int, i: int | None) -> None:
+        """Have an open trial train until the clock reads `until`, as Hyperband's round `i`."""
         if trial.open and trial.until < until:
             trial.status = "running"
             trial.until = until
@@ -64,7 +65,7 @@ class Ledger:
     def close(self, trial: Trial, status: Status) -> None:
         trial.status = status
         self.changed.add(trial.key)
-        if trial.kind == "refit":  # it takes its parent's place in them
+        if trial.kind == "refit":  # it takes its parent's place in the ensembles
             self.changed.update(ensemble.key for ensemble in self.of_kind("ensemble"))
 
     def remove(self, trial: Trial) -> None:

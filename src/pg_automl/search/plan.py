@@ -14,7 +14,7 @@ from pg_automl.hyperparameters.space import Space
 from pg_automl.migrations.plan import migrate_plan
 
 PORTFOLIO_ITERATIONS = 9
-"""For each configuration of a portfolio. The families size their iterations to suit it."""
+"""Each configuration of a portfolio gets so many. The families size their iterations to suit."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Plan:
     forward: bool = False
     """Its latest rows are held out, and each run learns only from the rows before its own."""
     first_key: int = 1
-    """Of its trials. Any with a lower key are left from before the search was restarted."""
+    """The key of its first trial. Lower keys are left from before the search was restarted."""
 
     def architecture(self, config: Config) -> Architecture:
         """Return the family and all the model parameters that `config` stands for."""

@@ -28,10 +28,10 @@ def restore_plan(stored: Any) -> Plan:
     if any(count is not None and count < 1 for count in counts):
         raise Corrupt("the plan of this search has a count below 1")
     searched = bool(arms) or plan.method == "fixed"
-    if not searched or not all(a.share > 0 and all(map(_drawable, a.dimensions)) for a in arms):
+    if not searched or not all(a.share > 0 and all(map(_is_drawable, a.dimensions)) for a in arms):
         raise Corrupt("the plan of this search has a damaged space")
     for config in (config for group in plan.portfolio for config in group):
-        config.settings()
+        config.settings()  # raises if a key is invalid
     return replace(plan, search=policy_type(plan.method).resolve(plan.search))
 
 
@@ -42,14 +42,19 @@ def restore_ledger(plan: Plan, records: Iterable[Any]) -> Ledger:
         trials.append(serial.load(Trial, record))
     ledger = Ledger(plan, trials)
     for trial in ledger.trials.values():
+        # These two raise if the configuration is invalid, or has no architecture in the plan.
         trial.config.settings()
         plan.architecture(trial.config)
-        if not (_has_its_runs(plan, trial) and _has_its_parents(ledger, trial) and _blends(trial)):
+        if not (
+            _has_its_runs(plan, trial)
+            and _has_its_parents(ledger, trial)
+            and _has_valid_weights(trial)
+        ):
             raise Corrupt(f"the record of trial {trial.key} is damaged")
     return ledger
 
 
-def _drawable(dimension: Dimension) -> bool:
+def _is_drawable(dimension: Dimension) -> bool:
     if dimension.scale is None:
         return bool(dimension.choices)
     low = dimension.low
@@ -77,6 +82,6 @@ def _has_its_parents(ledger: Ledger, trial: Trial) -> bool:
     )
 
 
-def _blends(trial: Trial) -> bool:
+def _has_valid_weights(trial: Trial) -> bool:
     positive = all(0 < value < math.inf for value in (*trial.weights, trial.temperature))
     return positive and len(trial.weights) in (0, len(trial.parents))

@@ -31,7 +31,9 @@ class Trial:
     max_iterations: int
     sweep: int = 0
     s: int | None = None
+    """Its Hyperband bracket."""
     i: int | None = None
+    """The round of that bracket that it was last sent to."""
     kind: TrialKind = "trial"
     parents: tuple[int, ...] = ()
     initial: str | None = None
@@ -44,13 +46,13 @@ class Trial:
     borrowed: Evaluation | None = None
     """The scores of a trial that has no held-out runs of its own: a refit or an ensemble."""
     weights: tuple[float, ...] = ()
-    """Of an ensemble's parents. Without them, all count alike."""
+    """The weights of an ensemble's parents. Without them, all count alike."""
     temperature: float = 1.0
     """An ensemble's class probabilities are raised to the power of 1 over this."""
     finalists: tuple[int, ...] = ()
     """The trials that an ensemble's parents were chosen from."""
     provisional: bool = False
-    """An ensemble or a refit made when a durable search was stopped. It goes on resuming."""
+    """It is an ensemble or a refit made when a durable search was stopped. Resuming removes it."""
     tied: bool = False
     """The rows cannot tell this ensemble from the best trial, so it wins whatever its score."""
 
@@ -68,7 +70,7 @@ class Trial:
 
     @property
     def waiting(self) -> bool:
-        """Some run has yet to finish the round."""
+        """Return whether some run has yet to finish the round."""
         states = (run.state for run in self.runs)
         return self.open and any(not s.outcome and s.position.clock < self.until for s in states)
 
