@@ -26,6 +26,7 @@ from pg_automl.service.session import SharedState
 from pg_automl.service.store import claim_scratch
 
 _START_SECONDS = 600
+"""Segments that have not started in this time are given up."""
 
 log = logging.getLogger("pg_automl.service")
 

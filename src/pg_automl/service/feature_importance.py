@@ -27,7 +27,10 @@ _SAMPLE_VALUES = 20_000_000
 
 
 def default_metric(encoder: Encoder, objective: str = "loss") -> str:
-    """A loss is in units that mean little, and a custom metric cannot run everywhere."""
+    """Return the objective, or a standard metric in place of the loss or a row function.
+
+    A loss is in units that mean little, and a custom metric cannot run everywhere.
+    """
     if objective != "loss" and not is_row_function(objective):
         return objective
     return "log_loss" if encoder.classifies else "rmse"
@@ -46,12 +49,12 @@ def store_rows(session: Session, encoder: Encoder, sample: SampledRows) -> str:
 def shuffling(
     model: str, rows: str, metric: str, features: Sequence[int], repeats: int
 ) -> DaskTask:
-    """Its result is (features, repeats): how much worse `metric` is."""
+    """Return a task whose result is (features, repeats): how much worse `metric` is."""
     return DaskTask(_shuffle, (model, rows, metric, list(features), repeats), [model, rows])
 
 
 def predicting(model: str, rows: str) -> DaskTask:
-    """Its result is (rows, outputs) of predictions."""
+    """Return a task whose result is (rows, outputs) of predictions."""
     return DaskTask(_predict, (model, rows), [model, rows])
 
 

@@ -65,7 +65,10 @@ def score(
     decision: Decision | None = None,
     constant: Sequence[float] = (),
 ) -> metrics.Sums:
-    """`decision` takes the place of the model's own, and `constant` of its predictions."""
+    """Return the model's sums over the rows that `split` holds out.
+
+    `decision` takes the place of the model's own, and `constant` of its predictions.
+    """
     sums: metrics.Sums = {}
     arguments = split, list(wanted), weighted, decision, list(constant)
     task = DaskTask(predicting.score, arguments, [model])
@@ -75,20 +78,20 @@ def score(
 
 
 def predict(session: Session, model: str) -> Iterator[str]:
-    """The names of the blobs of predictions, in the shards' order."""
+    """Return the names of the blobs of predictions, in the shards' order."""
     task = DaskTask(predicting.predict, (), [model], lambda progress: progress.blobs[-1:])
     return (name for shard in _over_shards(session, task) for name in shard.blobs)
 
 
 def once(session: Session, task: DaskTask) -> Any:
-    """The result of one task that reads no shard."""
+    """Run one task that reads no shard, and return its result."""
     return next(each(session, [task]))
 
 
 def each(
     session: Session, tasks: Sequence[DaskTask], workload: Workload | None = None
 ) -> Iterator[Any]:
-    """Likewise of several, which run side by side."""
+    """Run such tasks side by side, and return their results in order."""
     workload = workload or session.workload
     return _results(session, workload, [SingleTask(workload, task) for task in tasks])
 
@@ -100,7 +103,7 @@ def _over_shards(session: Session, task: DaskTask) -> Iterator[ShardProgress]:
 
 
 def _results(session: Session, workload: Workload, work: Sequence[Work]) -> Iterator[Any]:
-    """In order, each as soon as it and those before it are there."""
+    """Yield the results in order, each as soon as it and those before it are there."""
     dispatcher = session.service.dispatcher
     dispatcher.submit(workload, work)
     results: dict[Work, Any] = {}

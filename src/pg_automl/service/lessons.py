@@ -30,7 +30,10 @@ class SessionSegments:
     def learn(
         self, save: Callable[[Path], None], lessons: Sequence[Lesson[Result]]
     ) -> list[Result]:
-        """They get a folder of their own, since a segment reads a folder's manifest only once."""
+        """Run each lesson on a segment, on the file that `save` writes.
+
+        They get a folder of their own, since a segment reads a folder's manifest only once.
+        """
         session = self._session
         dispatcher = session.service.dispatcher
         proxies, _ = dispatcher.segments_for(False, session.check)

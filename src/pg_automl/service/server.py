@@ -22,6 +22,11 @@ from pg_automl.service.cluster.memory import return_memory
 from pg_automl.service.session import HANDLERS, Hangup, Session, SharedState
 from pg_automl.service.store import disk_full
 
+_UCRED_BYTES = 12
+"""This is the size of Linux's `struct ucred`: a pid, a uid and a gid."""
+_XUCRED_BYTES = 76
+"""This is the size of macOS's `struct xucred`: a version, a uid and up to 16 groups."""
+
 log = logging.getLogger(__name__)
 
 
@@ -64,9 +69,9 @@ class _Handler(socketserver.BaseRequestHandler):
                 self._send(Message({"error": _explained(error).to_json()}))
                 self.request.shutdown(socket.SHUT_RDWR)
         finally:
-            busy = "store" in vars(session)
+            made_store = "store" in vars(session)  # reading the cached property would make one
             session.close()
-            if busy:
+            if made_store:
                 return_memory()
 
     def _answer(self, session: Session, message: Message) -> None:
@@ -105,8 +110,9 @@ def _explained(error: Exception) -> AutomlError:
 
 
 def _peer_uid(connection: socket.socket) -> int:
+    """Return the peer's user id, the second field of both systems' credentials."""
     if sys.platform == "linux":
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _UCRED_BYTES)
     else:
-        credentials = connection.getsockopt(0, socket.LOCAL_PEERCRED, 76)
+        credentials = connection.getsockopt(0, socket.LOCAL_PEERCRED, _XUCRED_BYTES)
     return int(struct.unpack_from("II", credentials)[1])

@@ -35,7 +35,7 @@ class SharedState:
     """Returns the scheduler's address, and a bundle for joining it."""
     hub: Hub = field(default_factory=Hub)
     device: str = "cpu"
-    """On which the service itself fine-tunes a backbone."""
+    """The device on which the service itself fine-tunes a backbone."""
     fits: RunningFits = field(default_factory=RunningFits)
     models: ModelCache = field(default_factory=ModelCache)
 

@@ -67,7 +67,7 @@ class Store:
         """The source of the custom functions that the backend vouched for in this call."""
 
     def path(self, name: object) -> Path:
-        """Names come back from tables that their owners can edit."""
+        """Return a blob's path. The name is checked, since it may come from a user's table."""
         if not isinstance(name, str) or not _BLOB_NAME.fullmatch(name):
             raise Corrupt(f"{shown(name)} is not the name of a checkpoint")
         return self.folder / name
@@ -92,6 +92,6 @@ class Store:
 
 
 def remove_folder(folder: Path) -> None:
-    """Renamed first, so that a task still running can add nothing, and sees that it is over."""
+    """Rename and then delete it, so that a running task can add nothing and sees it is over."""
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(folder.rename(folder.with_suffix(".gone")), ignore_errors=True)

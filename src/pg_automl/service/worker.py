@@ -20,6 +20,7 @@ from pg_automl.service.cluster.devices import Hardware
 from pg_automl.service.store import claim_scratch
 
 _START_SECONDS = 600
+"""Segments that have not started in this time are given up."""
 
 
 def main() -> None:

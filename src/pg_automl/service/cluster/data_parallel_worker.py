@@ -19,6 +19,7 @@ from pg_automl.training.learners.data_parallel import SharedCohort
 from pg_automl.training.loop import Loop, SliceResult, TimeSlice
 
 MEETING_SECONDS = 20.0
+"""The members of a team wait so long for each other to connect."""
 LOOPBACK = "127.0.0.1"
 _listener: socket.socket | None = None
 
@@ -43,7 +44,8 @@ def listen(towards: str) -> tuple[str, int]:
 
 
 def train(context: Context, time_slice: TimeSlice, seat: Seat) -> SliceResult:
-    plan, dataset = context.plan, context.dataset
+    plan = context.plan
+    dataset = context.dataset
     assert plan
     result = SliceResult()
     with _group(seat, "nccl" if dataset.device.type == "cuda" else "gloo"):
@@ -69,11 +71,13 @@ def _group(seat: Seat, backend: str) -> Iterator[None]:
     if not seat.across_hosts:  # NCCL chooses once for a process, and not for each team
         os.environ["NCCL_SOCKET_IFNAME"] = f"={name}"
     listener = _listener.detach() if _listener and not seat.rank else None
+    is_leader = not seat.rank
+    meeting = datetime.timedelta(seconds=MEETING_SECONDS)
     store = distributed.TCPStore(
-        *seat.leader, seat.size, not seat.rank, datetime.timedelta(seconds=MEETING_SECONDS),
-        master_listen_fd=listener,
-    )  # fmt: skip
-    hook, timeout = sys.excepthook, datetime.timedelta(seconds=seat.timeout)
+        *seat.leader, seat.size, is_leader, meeting, master_listen_fd=listener
+    )
+    hook = sys.excepthook
+    timeout = datetime.timedelta(seconds=seat.timeout)
     distributed.distributed_c10d._world.group_count = 0  # a failed start leaves it out of step
     distributed.init_process_group(
         backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
@@ -82,7 +86,8 @@ def _group(seat: Seat, backend: str) -> Iterator[None]:
     try:
         yield
     except Exception:
-        if backend == "nccl" and (group := distributed.group.WORLD):
+        group = distributed.group.WORLD
+        if backend == "nccl" and group:
             group.abort()  # or it would wait for a step that the others will never finish
         raise
     finally:

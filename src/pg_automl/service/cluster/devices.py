@@ -20,7 +20,7 @@ _SEGMENTS_PER_GPU = 2
 _SEGMENTS_MEMORY = int(0.75 * MEMORY_LIMIT)
 """The rest of the host's memory is for PostgreSQL and the service."""
 _GPU_SHARES = 4
-"""Of that memory, to a CPU segment's one: CUDA's libraries take gigabytes."""
+"""A GPU segment gets so many times a CPU segment's memory: CUDA's libraries take gigabytes."""
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,13 @@ from pg_automl.service.cluster.workload import Work, Workload
 from pg_automl.service.store import disk_full
 
 _WATCH_SECONDS = 0.25
-_SLICE_SECONDS, _SHARED_SLICE_SECONDS = 1.0, 0.25
+"""The scheduler is asked this often which segments there are."""
+_SLICE_SECONDS = 1.0
+"""A task runs about this long, so that its round trip of about 10 ms costs little."""
+_SHARED_SLICE_SECONDS = 0.25
+"""Tasks are shorter while several workloads compete, since none can pre-empt another."""
 _HEAD_START_SECONDS = 2.0
+"""A new workload starts at most so much segment time behind the least served of the others."""
 _PATIENCE_SECONDS = 120.0
 """How long work waits when it has no segment: one that is being replaced comes back in this."""
 _SILENCE_SECONDS = 30.0
@@ -56,11 +61,13 @@ class Dispatcher:
     def segments_for(
         self, use_gpus: bool | None, check: Callable[[], None]
     ) -> tuple[list[SegmentProxy], bool]:
-        """The segments for new work, and whether it runs on their GPUs."""
-        while not (proxies := self._usable()):
+        """Return the segments for new work, and whether it runs on their GPUs."""
+        proxies = self._usable()
+        while not proxies:
             self._require_segments()
             check()
             time.sleep(_WATCH_SECONDS)
+            proxies = self._usable()
         with_gpus = [proxy for proxy in proxies if proxy.has_gpu]
         if use_gpus and not with_gpus:
             raise InvalidParameter(
@@ -80,7 +87,7 @@ class Dispatcher:
             self.changed.notify_all()
 
     def collect(self, workload: Workload, seconds: float) -> tuple[list[Any], bool]:
-        """What is new, waiting up to `seconds` for something; and whether work is outstanding."""
+        """Wait up to `seconds` for news. Return it, and whether work is outstanding."""
         with self.changed:
             self.changed.wait_for(
                 lambda: workload.news or workload.error or not workload.busy, seconds
@@ -88,15 +95,17 @@ class Dispatcher:
             if workload.error:
                 raise workload.error
             if workload.busy and not any(
-                proxy.has_gpu >= workload.gpus for proxy in self._usable()
+                proxy.has_gpu or not workload.gpus for proxy in self._usable()
             ):
                 self._require_segments()
-            news, workload.news = workload.news, []
+            news = workload.news
+            workload.news = []
             return news, workload.busy
 
     def withdraw(self, workload: Workload) -> None:
         with self.changed:
-            workload.closed, workload.pending = True, []
+            workload.closed = True
+            workload.pending = []
             if workload in self._workloads:
                 self._workloads.remove(workload)
         for proxy in self._usable():
@@ -111,8 +120,9 @@ class Dispatcher:
         starting = any(proxy.state == "starting" for proxy in proxies)
         if not starting and time.monotonic() > self._last_lost + _PATIENCE_SECONDS:
             reasons = "; ".join(f"segment {proxy.name}: {proxy.state}" for proxy in proxies)
+            because = f": {reasons}" if reasons else ""
             raise Unavailable(
-                f"no segment can do the work{': ' * bool(reasons)}{reasons}",
+                f"no segment can do the work{because}",
                 "See automl_segments. Join one with `pg-automl worker`, or restart the service.",
             )
 
@@ -149,13 +159,17 @@ class Dispatcher:
         log.info("segment %s: %s", proxy.name, proxy.state)
         while proxy.usable:
             with self.changed:
-                proxy.state, taken = "idle", None
-                if (team := self._gathering) and team.wants(proxy):
+                proxy.state = "idle"
+                taken = None
+                team = self._gathering
+                if team and team.wants(proxy):
                     self._help(proxy, team)
-                elif taken := self._take(proxy):
-                    proxy.state = "busy"
                 else:
-                    self.changed.wait(1)
+                    taken = self._take(proxy)
+                    if taken:
+                        proxy.state = "busy"
+                    else:
+                        self.changed.wait(1)
             if taken:
                 self._run(proxy, *taken)
             if proxy.state == "lost":
@@ -164,14 +178,14 @@ class Dispatcher:
                     proxy.greet(self._scratch)
 
     def _help(self, proxy: SegmentProxy, team: Team) -> None:
-        """The leader's thread runs every member's task."""
+        """Join the team until it disbands. The leader's thread runs every member's task."""
         proxy.state = "busy"
         team.members.append(proxy)
         self.changed.notify_all()
         self.changed.wait_for(lambda: team.disbanded)
 
     def _take(self, proxy: SegmentProxy) -> tuple[Workload, Work, range, DaskTask] | None:
-        """The longest work that can run here, of the workload that has had the least."""
+        """Take the longest work that can run here, from the workload that has had least time."""
         proxies = self._usable()
         seconds = _SLICE_SECONDS if len(self._workloads) < 2 else _SHARED_SLICE_SECONDS
         for workload in sorted(self._workloads, key=lambda workload: workload.served):
@@ -182,7 +196,8 @@ class Dispatcher:
             ready = [work for work in ready if self._can_start(work, proxy, workload)]
             if ready:
                 work = max(ready, key=lambda work: (work.parked, work.remaining))
-                work.segment, shards = proxy, held[work.uses_gpu] or range(0)
+                work.segment = proxy
+                shards = held[work.uses_gpu] or range(0)
                 workload.pending.remove(work)
                 workload.running += 1
                 if work.team > 1:
@@ -247,6 +262,7 @@ class Dispatcher:
 
 
 def _follow(work: Work, outcome: Any) -> list[Work]:
+    """Return the work that follows from a task's result, its failure, or its segment's loss."""
     work.parked = False
     if isinstance(outcome, Lost):
         return work.crashed(str(outcome)) if outcome.during_task else [work]

@@ -22,6 +22,7 @@ from pg_automl.service.cluster.memory import LEAST_BYTES
 from pg_automl.service.cluster.segment import DEVICE_VARIABLE, SHARERS_VARIABLE
 
 DEFAULT_PORT = 8786
+"""This is Dask's own default for a scheduler."""
 _PRELOADED = ["pg_automl.service.cluster.segment", "torch._dynamo", "lightgbm", "sklearn.tree"]
 """A segment imports these before it connects, since a slow import would outlast `worker-ttl`.
 Optimizers import torch._dynamo, which takes as long as torch."""
@@ -62,7 +63,7 @@ def configure() -> None:
 def nannies(
     prefix: str, hardware: Hardware, memory_limit: str | None, scratch: Path, security: Security
 ) -> dict[str, dict[str, Any]]:
-    """The options of each local segment's `Nanny`, by the segment's name."""
+    """Return the options of each local segment's `Nanny`, by the segment's name."""
     devices = hardware.devices()
     if sys.platform == "linux":
         _fork_segments(scratch)
@@ -98,7 +99,7 @@ def _fork_segments(scratch: Path) -> None:
 
 
 def start(workers: dict[str, dict[str, Any]], listen: str | None, security: Security) -> Client:
-    """Without `listen`, nothing is reachable but from this host."""
+    """Start the cluster. Without `listen`, nothing is reachable but from this host."""
     host, port = split_address(listen) if listen else ("127.0.0.1", 0)
     scheduler = {
         "host": host,

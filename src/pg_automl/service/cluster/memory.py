@@ -18,7 +18,7 @@ USUAL_BYTES = TORCH_BYTES + 550_000_000
 
 
 def return_memory() -> None:
-    """Each thread has a heap of its own, which glibc would otherwise keep at its largest."""
+    """Give freed memory back, since glibc would keep each thread's heap at its largest."""
     gc.collect()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

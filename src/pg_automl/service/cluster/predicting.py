@@ -33,15 +33,26 @@ class ShardProgress:
 
 @torch.no_grad()
 def score(
-    context: Context, index: int, name: str, before: ShardProgress, seconds: float, split: int,
-    wanted: list[str], weighted: bool, decision: Decision | None = None,
+    context: Context,
+    index: int,
+    name: str,
+    before: ShardProgress,
+    seconds: float,
+    split: int,
+    wanted: list[str],
+    weighted: bool,
+    decision: Decision | None = None,
     constant: Sequence[float] = (),
-) -> ShardProgress:  # fmt: skip
+) -> ShardProgress:
     """Add to the sums over the rows that `split` holds out."""
-    model, shard = context.model(name), context.dataset.shard(index)
-    scorer, units, done = model.scorer(wanted), shard.held_out(split), before.units
+    model = context.model(name)
+    shard = context.dataset.shard(index)
+    scorer = model.scorer(wanted)
+    units = shard.held_out(split)
+    done = before.units
     sums = {key: list(map(torch.tensor, parts)) for key, parts in before.sums.items()}
-    decision, guess = decision or model.card.decision, torch.tensor(constant, dtype=torch.float64)
+    decision = decision or model.card.decision
+    guess = torch.tensor(constant, dtype=torch.float64)
     for batch in _batches(context, model, shard, units[done:], seconds):
         assert batch.targets is not None
         weights = batch.weights if weighted else None
@@ -58,11 +69,15 @@ def predict(
     context: Context, index: int, name: str, before: ShardProgress, seconds: float
 ) -> ShardProgress:
     """Add a blob of float64 rows: the source's row, the window's start, the predictions."""
-    model, shard = context.model(name), context.dataset.shard(index)
-    output, units, done = uuid.uuid4().hex, shard.training(None), before.units
+    model = context.model(name)
+    shard = context.dataset.shard(index)
+    output = uuid.uuid4().hex
+    units = shard.training(None)
+    done = before.units
     with (context.dataset.folder / output).open("wb") as file:
         for batch in _batches(context, model, shard, units[done:], seconds):
-            span = slice(done, done := done + len(batch))
+            span = slice(done, done + len(batch))
+            done = span.stop
             file.write(
                 np.column_stack([shard.places[span], shard.offsets[span], model(batch)]).data
             )
@@ -72,7 +87,7 @@ def predict(
 def _batches(
     context: Context, model: Model, shard: Shard, units: np.ndarray, seconds: float
 ) -> Iterator[Batch]:
-    """At least one, and more until the time is up."""
+    """Yield at least one batch, and more until the time is up."""
     cost = sum(member.cost() for member in model.networks)
     size = context.dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
     deadline = time.monotonic() + seconds

@@ -20,7 +20,11 @@ from pg_automl.service.cluster.segment import Failure
 from pg_automl.service.store import Store
 
 _PIECE_BYTES = 8 << 20
+"""A file travels in pieces of this size, so that neither side holds all of it in memory."""
+_BLOB_NAME_LENGTH = 32
+"""A blob is named by a UUID in hexadecimal."""
 _POLL_SECONDS = 0.25
+"""A wait for a task checks this often that the segment is still there."""
 
 log = logging.getLogger(__name__)
 
@@ -98,18 +102,24 @@ class SegmentProxy:
         if not self.remote:
             return None
         held = self._held.setdefault(store.name, set())
-        if stale := [name for name in held if len(name) == 32 and name not in task.inputs]:
+        stale = [
+            name for name in held if len(name) == _BLOB_NAME_LENGTH and name not in task.inputs
+        ]
+        if stale:
             self.call(segment.release, self._folder(store), stale)
             held.difference_update(stale)
         for name in [segment.DESCRIPTION, *shard_files, *task.inputs]:
-            if name not in held and (failure := self._push(store, name, name in shard_files)):
-                return failure
+            if name not in held:
+                failure = self._push(store, name, is_shard=name in shard_files)
+                if failure:
+                    return failure
             held.add(name)
         return None
 
     def run(self, store: Store, device: str, shard_files: list[str], task: DaskTask) -> Any:
-        """The task's result or its `Failure`. New blobs are in `store` when this returns."""
-        if failure := self.ship(store, shard_files, task):
+        """Return the task's result or `Failure`. New blobs are in `store` when this returns."""
+        failure = self.ship(store, shard_files, task)
+        if failure:
             return failure
         held = self._held.get(store.name, set())
         result = self._await(
@@ -117,10 +127,11 @@ class SegmentProxy:
         )
         if isinstance(result, Failure) and result.spoilt:
             raise Spoilt(result.text)
-        for name in task.outputs(result) if self.remote and not isinstance(result, Failure) else ():
-            if name not in held:
-                self._pull(store, name)
-                held.add(name)
+        if self.remote and not isinstance(result, Failure):
+            for name in task.outputs(result):
+                if name not in held:
+                    self._pull(store, name)
+                    held.add(name)
         return result
 
     def forget(self, store: Store) -> None:
@@ -132,14 +143,19 @@ class SegmentProxy:
     def _folder(self, store: Store) -> str:
         return f"{self.facts['root']}/{store.name}"
 
-    def _push(self, store: Store, name: str, counted: bool) -> Failure | None:
-        folder, offset = self._folder(store), 0
+    def _push(self, store: Store, name: str, is_shard: bool) -> Failure | None:
+        folder = self._folder(store)
+        offset = 0
         with (store.folder / name).open("rb") as file:
-            while (piece := file.read(_PIECE_BYTES)) or not offset:
-                if failure := self.call(segment.put_piece, folder, name, offset, piece):
+            piece = file.read(_PIECE_BYTES)
+            while piece or not offset:  # an empty file is sent as one empty piece
+                failure = self.call(segment.put_piece, folder, name, offset, piece)
+                if failure:
                     return failure  # type: ignore[no-any-return]
                 offset += len(piece) or 1
-                self.received += len(piece) * counted
+                if is_shard:
+                    self.received += len(piece)
+                piece = file.read(_PIECE_BYTES)
         return None
 
     def _pull(self, store: Store, name: str) -> None:

@@ -46,8 +46,11 @@ HALT = "halt"
 EAGER = "eager"
 """A file that says that the fit has spoilt a segment's GPU, and now trains without CUDA graphs."""
 _COLLECTED_KIBIBYTES = 1024
+"""After a slice whose models are larger than this in all, garbage is collected at once."""
 _CROWDED_SHARE = 0.5
+"""Above this share of its memory limit, a segment gives freed memory back after each slice."""
 _NICENESS = 5
+"""Training yields the CPU to the server and to predictions."""
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +82,7 @@ class Context:
     parked: Loop | None = None
 
     def check(self) -> bool:
-        """Whether the round is halted."""
+        """Return whether the round is halted, or raise if the fit has gone."""
         if not self.dataset.folder.exists():
             raise Abandoned
         return (self.dataset.folder / HALT).exists()
@@ -101,7 +104,8 @@ _working = threading.Lock()
 def greet(service_scratch: str) -> dict[str, Any]:
     """Get ready, and say what this segment is. Plain values, since versions may differ."""
     global _crowded_bytes
-    worker, shared = get_worker(), Path(service_scratch)
+    worker = get_worker()
+    shared = Path(service_scratch)
     device = os.environ.get(DEVICE_VARIABLE) or _own_device()
     if DEVICE_VARIABLE in os.environ and not _caches:
         os.nice(_NICENESS)  # our own process: let the server and predictions go first
@@ -114,8 +118,9 @@ def greet(service_scratch: str) -> dict[str, Any]:
     warm_up(worker.state.nthreads)
     # The scratch folder's name is random, so whoever sees it shares the service's files.
     root = shared if os.access(shared, os.W_OK) else Path(worker.local_directory) / "pg_automl"
-    for stale in root.glob("fit-*") if root != shared else ():
-        remove_folder(stale)
+    if root != shared:
+        for stale in root.glob("fit-*"):
+            remove_folder(stale)
     return {
         "version": __version__,
         "host": socket.gethostname(),
@@ -202,7 +207,8 @@ def _free_gpu() -> None:
 
 def train(context: Context, time_slice: TimeSlice) -> SliceResult:
     assert context.plan
-    loop, context.parked = context.parked, None
+    loop = context.parked
+    context.parked = None
     if loop and loop.slice.name == time_slice.name:
         result = loop.resume(time_slice)
     else:
@@ -277,6 +283,6 @@ def _cache(device: str) -> ShardCache:
 
 
 def _cache_budget(memory: int) -> int:
-    """Half of what is free: the rest is for weights, activations and the shard being read."""
+    """Return half of what is free, leaving the rest to weights, activations and reading."""
     given = os.environ.get(CACHE_VARIABLE)
     return parse_bytes(given) if given else memory // 2

@@ -35,14 +35,16 @@ def check_size(wanted: int, proxies: Sequence[SegmentProxy], gpus: bool) -> None
 
 
 def can_lead(proxy: SegmentProxy, size: int, proxies: Sequence[SegmentProxy], gpus: bool) -> bool:
-    """Whether it can gather the whole team, or else as many as any other segment could."""
+    """Return whether it can gather the whole team, or else as many as any other segment could."""
     largest = max(_largest_team(leader, proxies, gpus) for leader in proxies)
     return _largest_team(proxy, proxies, gpus) >= min(size, largest)
 
 
 class Team:
     def __init__(self, leader: SegmentProxy, size: int, workload: Workload) -> None:
-        self.members, self._size, self._workload = [leader], size, workload
+        self.members = [leader]
+        self._size = size
+        self._workload = workload
         self.disbanded = False
 
     def wants(self, proxy: SegmentProxy) -> bool:
@@ -53,11 +55,16 @@ class Team:
         return vacant and suits and _seat_of(proxy, gpus) not in taken
 
     def run(self, files: list[str], task: DaskTask, timeout: float) -> Any:
-        """The leader's result, or the `Failure` that caused the others. Marks who was lost."""
-        store, members, leader = self._workload.store, self.members, self.members[0]
+        """Return the leader's result, or the `Failure` that caused the rest. Mark who was lost."""
+        store = self._workload.store
+        members = self.members
+        leader = self.members[0]
         helping = replace(task, inputs=[], outputs=lambda _: ())
         tasks = {member: task if member is leader else helping for member in members}
-        if failure := self._all(lambda proxy: proxy.ship(store, files, tasks[proxy]), None)[1]:
+        _, failure = self._on_every_member(
+            lambda proxy: proxy.ship(store, files, tasks[proxy]), None
+        )
+        if failure:
             return failure
         try:
             place = leader.call(worker.listen, self._towards(leader))
@@ -66,16 +73,19 @@ class Team:
             raise
 
         def run(proxy: SegmentProxy) -> Any:
-            rank, towards = members.index(proxy), self._towards(proxy)
+            rank = members.index(proxy)
+            towards = self._towards(proxy)
             seat = worker.Seat(rank, len(members), towards, place, timeout, proxy.across_hosts)
             own = replace(tasks[proxy], arguments=(*task.arguments, seat))
             return proxy.run(store, self._workload.device_of(proxy), files, own)
 
-        result, failure = self._all(run, _GRACE_SECONDS)
+        result, failure = self._on_every_member(run, _GRACE_SECONDS)
         return failure or result
 
-    def _all(self, act: Callable[[SegmentProxy], Any], grace: float | None) -> tuple[Any, Any]:
-        """The leader's result, and any failure."""
+    def _on_every_member(
+        self, act: Callable[[SegmentProxy], Any], grace: float | None
+    ) -> tuple[Any, Any]:
+        """Call `act` for all members at once. Return the leader's result, and any failure."""
         failures: list[Failure] = []
 
         def attempt(proxy: SegmentProxy) -> Any:
@@ -103,7 +113,10 @@ class Team:
         return next(iter(futures)).result(), None
 
     def _towards(self, proxy: SegmentProxy) -> str:
-        """The service's own segments listen on loopback, so go by their route to another host."""
+        """Return the address whose route tells this member which interface to use.
+
+        The service's own segments listen on loopback, so they go by their route to another host.
+        """
         hosts = {member.host for member in self.members}
         if len(hosts) == 1:
             return worker.LOOPBACK
@@ -116,7 +129,10 @@ class _Failed(Exception):
 
 
 def _can_join(proxy: SegmentProxy, leader: SegmentProxy, gpus: bool) -> bool:
-    """A team's traffic is not encrypted, so it leaves a host only by the administrator's leave."""
+    """Return whether the segment may join this leader's team.
+
+    A team's traffic is not encrypted, so it leaves a host only if the administrator allows it.
+    """
     near = leader.across_hosts or proxy.host == leader.host
     return near and (proxy.has_gpu or not gpus)
 
@@ -126,5 +142,5 @@ def _largest_team(leader: SegmentProxy, proxies: Sequence[SegmentProxy], gpus: b
 
 
 def _seat_of(proxy: SegmentProxy, gpus: bool) -> object:
-    """NCCL refuses two ranks on one GPU."""
+    """Return what no two members may share: a segment, or a GPU, which NCCL gives one rank."""
     return (proxy.facts["host"], proxy.facts["device"]) if gpus else proxy

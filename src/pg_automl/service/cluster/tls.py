@@ -33,7 +33,8 @@ class Authority:
             draft.rename(path)
         key = serialization.load_pem_private_key(path.read_bytes(), None)
         assert isinstance(key, ec.EllipticCurvePrivateKey)
-        self.key, self.certificate = key, x509.load_pem_x509_certificate(path.read_bytes())
+        self.key = key
+        self.certificate = x509.load_pem_x509_certificate(path.read_bytes())
 
     def issue(self) -> str:
         own = self.certificate.public_bytes(serialization.Encoding.PEM)
@@ -55,12 +56,23 @@ def security(bundle: str) -> Security:
 
 
 def _certify(name: str, issuer: Authority | None) -> bytes:
-    """A new key and its certificate; an authority's own when there is no issuer."""
+    """Return a new key and its certificate, which is an authority's if there is no issuer."""
     key = ec.generate_private_key(ec.SECP256R1())
-    signer, root = issuer.key if issuer else key, issuer is None
+    signer = issuer.key if issuer else key
+    root = issuer is None
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     now = datetime.datetime.now(datetime.timezone.utc)
-    usage = x509.KeyUsage(True, False, False, False, False, root, root, False, False)
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=root,
+        crl_sign=root,
+        encipher_only=False,
+        decipher_only=False,
+    )
     certificate = (
         x509.CertificateBuilder()
         .subject_name(subject)

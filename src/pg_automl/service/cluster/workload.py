@@ -16,13 +16,14 @@ from pg_automl.service.cluster.segment import DESCRIPTION, EAGER
 from pg_automl.service.store import Store
 
 CRASHES_BEFORE_BLAME = 3
+"""A segment can be lost by chance, so work fails only after losing so many in a row."""
 
 
 class Work(ABC):
     """Something to be done next on a segment. Its methods run under the dispatcher's lock."""
 
     shard: int | None
-    """That the segment must hold; None if any segment will do."""
+    """The shard that the segment must hold; None if any segment will do."""
     parked: bool = False
     """Its last task stopped half way, in the memory of `segment`, where it goes first."""
     segment: SegmentProxy | None = None
@@ -37,7 +38,7 @@ class Work(ABC):
     """Segments lost in a row while running it."""
 
     def can_run(self, proxy: SegmentProxy, shards: range | None) -> bool:
-        """`shards` is None for a segment that does not suit it."""
+        """Return whether it can run there. `shards` is None for a segment that does not suit it."""
         if self.parked and self.segment and self.segment.usable:
             return proxy is self.segment
         return shards is not None and (self.shard is None or self.shard in shards)
@@ -51,7 +52,7 @@ class Work(ABC):
 
     @abstractmethod
     def failed(self, reason: str) -> list[Work]:
-        """The task raised, or kept killing its segment."""
+        """Return what follows when the task has raised, or has kept killing its segment."""
 
     def crashed(self, reason: str) -> list[Work]:
         self.crashes += 1
@@ -69,7 +70,9 @@ class Workload:
         gpus: bool,
         proxies: Sequence[SegmentProxy],
     ) -> None:
-        self.store, self.manifest, self.gpus = store, manifest, gpus
+        self.store = store
+        self.manifest = manifest
+        self.gpus = gpus
         fits = all(manifest.bytes <= proxy.facts["cache"] for proxy in proxies)
         self.placement = "replicated" if fits else "hopping"
         self.pending: list[Work] = []
@@ -106,8 +109,10 @@ class Workload:
     def shards_of(
         self, proxy: SegmentProxy, proxies: Sequence[SegmentProxy], uses_gpu: bool
     ) -> range | None:
-        """None where such work is for other segments. Every shard where the data fits. Otherwise
-        each segment has one stretch of the cycle, so that a cohort hops once per segment and epoch.
+        """Return the shards that a segment holds, or None where such work is for other segments.
+
+        It holds every shard where the data fits. Otherwise each segment has one stretch of the
+        cycle, so that a cohort hops once per segment and epoch.
         """
         suited = [other for other in proxies if other.has_gpu == uses_gpu or not self.gpus]
         suited = suited or ([] if uses_gpu else list(proxies))

@@ -63,7 +63,8 @@ def list_fits(session: Session, request: ListFits) -> list[FitProgress]:
 
 @handles(StopFit)
 def stop_fit(session: Session, request: StopFit) -> bool:
-    visible, table = session.service.fits.visible(request.scope), (request.schema, request.name)
+    visible = session.service.fits.visible(request.scope)
+    table = (request.schema, request.name)
     chosen = [fit for fit in visible if (fit.state.schema, fit.state.name) == table]
     for fit in chosen:
         fit.stop_requested = True

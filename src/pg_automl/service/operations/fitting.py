@@ -30,7 +30,9 @@ from pg_automl.tasks import task_named
 from pg_automl.tasks.workflow import FitInputs, Workflow, workflow_of
 
 _POLL_SECONDS = 0.25
+"""A poll waits so long for news, and then lets the backend see to its budget and progress."""
 _COHORT_BYTES_ON_CPU = 48 << 20
+"""It is `Plan.cohort_bytes` on CPUs. On GPUs, that is half of the smallest cache of shards."""
 
 
 @handles(Prepare)
@@ -56,8 +58,8 @@ def prepare(session: Session, request: Prepare) -> Planned:
         if request.options is None:
             preparer.describe(plan.search.get("folds", 1), plan.search.get("refit", False))
         else:
-            room = min(proxy.facts["cache"] for proxy in proxies) // 2
-            room = room if gpus else _COHORT_BYTES_ON_CPU
+            smallest_cache = min(proxy.facts["cache"] for proxy in proxies)
+            room = smallest_cache // 2 if gpus else _COHORT_BYTES_ON_CPU
             draft = replace(plan, parallelism=len(proxies), cohort_bytes=room)
             options = workflow.search_options(request.options)
             plan, notices = planning.complete(draft, options, preparer)
@@ -87,7 +89,7 @@ def start_round(session: Session, request: StartRound) -> None:
     jobs = request.jobs
     for job in jobs:
         for name in filter(None, (job.state.checkpoint, job.state.weights, job.initial)):
-            session.store.path(name)
+            session.store.path(name)  # raises unless it is a blob's name
     logs = session.find(TensorBoardLogs)
     if logs:
         logs.follow(jobs)

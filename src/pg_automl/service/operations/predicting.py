@@ -47,7 +47,7 @@ class Opened:
         self.model = Model.load(blob)
         self.workflow = open_workflow(self.model)
         self.name = session.store.write(blob)
-        """Of its blob."""
+        """The name of the model's blob."""
         self.notices: list[Notice] = []
 
     @property
@@ -70,7 +70,7 @@ class Opened:
         for name in inference.predict(self._session, self.name):
             path = store.path(name)
             with path.open("rb") as file:
-                for _ in range(0, path.stat().st_size, 8 * count):
+                for _ in range(0, path.stat().st_size, np.dtype(np.float64).itemsize * count):
                     flat = np.fromfile(file, np.float64, count)
                     yield _checked_block(flat.reshape(-1, width), spool)
             store.release([name])

@@ -91,7 +91,8 @@ def finite(outputs: list[float]) -> list[float]:
 
 
 def class_of(model: RowModel, request: PredictRow, outputs: list[float]) -> int:
-    decision, classes = model.pipeline.model.card.decision, model.signature.outputs
+    decision = model.pipeline.model.card.decision
+    classes = model.signature.outputs
     decision = decision.overridden(classes, request.threshold, request.positive)
     return decision.choose_one(outputs)
 

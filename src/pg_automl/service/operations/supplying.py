@@ -31,7 +31,8 @@ def keep_logs(session: Session, request: KeepLogs) -> None:
 
 @handles(AdoptEncoder)
 def adopt_encoder(session: Session, request: AdoptEncoder) -> Layout | None:
-    if (card := model_card(request.weights)) is None:
+    card = model_card(request.weights)
+    if card is None:
         return None
     session.put(card.encoder)
     session.put(EarlierProfile(Model.load(request.weights).profile))
@@ -40,7 +41,8 @@ def adopt_encoder(session: Session, request: AdoptEncoder) -> Layout | None:
 
 @handles(LoadWeights)
 def load_weights(session: Session, request: LoadWeights) -> LoadedWeights:
-    encoder, card = session.workload.manifest.encoder, model_card(request.weights)
+    encoder = session.workload.manifest.encoder
+    card = model_card(request.weights)
     weights = member_with(request.architecture, encoder.schema, request.weights).state()
     name = session.store.write(blobs.pack({"weights": weights}))
     return LoadedWeights(name, differences(card.encoder, encoder) if card else [])

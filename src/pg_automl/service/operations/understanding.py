@@ -51,7 +51,7 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
     features = FeatureMap(pipeline.encoder)
     count = shapley.background_size(len(features.names), cached.seconds)
     if request.background_rows:
-        count = 1 << (request.background_rows - 1).bit_length()
+        count = 1 << (request.background_rows - 1).bit_length()  # rounded up to a power of two
 
     def predict(inputs: RawInputs) -> Tensor:
         session.check()
