@@ -110,11 +110,7 @@ class StreamPreparer(TimedPreparer):
         split = splitter.split(1)
         index = self.selection.rows.index
         step = self._timeline.step(self.how.time_step, self.notices)
-        sample = index[seeded_sample(np.flatnonzero(split.learnt), _SCALED_READINGS)]
-        learnt = {
-            slot: learn_channel(column.name, column.numbers()[sample], self.notices)
-            for slot, column in channels.channel_columns(self.spool).items()
-        }
+        learnt = self._learn_channels(split)
         window = self.how.window_size or self._choose_window(split, step, learnt)
         self.resolved["window_size"] = window
         self._stream = Stream(step, window)
@@ -144,6 +140,19 @@ class StreamPreparer(TimedPreparer):
             inputs = (*others, *cycles_only(times))
         encoder = replace(description.encoder, inputs=inputs, stream=self._stream)
         return replace(description, encoder=encoder)
+
+    def _learn_channels(self, split: Split) -> dict[str, Channel]:
+        """Scale by the training rows, but take the edges from all that a refit will learn from."""
+        index = self.selection.rows.index
+        training = index[seeded_sample(np.flatnonzero(split.never_held_out), _SCALED_READINGS)]
+        refitted = index[seeded_sample(np.flatnonzero(split.learnt), _SCALED_READINGS)]
+        learnt = {}
+        for slot, column in channels.channel_columns(self.spool).items():
+            values = column.numbers()
+            scaled = learn_channel(column.name, values[training], [])
+            edged = learn_channel(column.name, values[refitted], self.notices)
+            learnt[slot] = replace(scaled, low=edged.low, high=edged.high)
+        return learnt
 
     def _choose_window(self, split: Split, step: Step, learnt: dict[str, Channel]) -> int:
         index = self.selection.rows.index
