@@ -97,15 +97,15 @@ def test_others_see_the_leaderboard_grow_and_predict_from_it(db, connect):
 def test_a_long_round_is_committed_as_it_goes(db, connect):
     plan(db, **LONG_ROUND)
     reached = (
-        "SELECT max((ledger #>> '{runs,0,state,position,visit}')::int) FROM m_info"
+        "SELECT max((ledger #>> '{runs,0,state,position,phase}')::int) FROM m_info"
         " WHERE iterations = 0"
     )
     with meanwhile(connect(), run):
-        visits = until(lambda: value(db, reached))
+        phases = until(lambda: value(db, reached))
         assert value(db, "SELECT count(*) FROM m_checkpoint")
     assert state(db) == "interrupted"
     run(db, max_seconds=0.5)
-    assert value(db, reached) >= visits
+    assert value(db, reached) >= phases
     assert state(db) == "stopped"
 
 
