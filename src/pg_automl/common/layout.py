@@ -42,9 +42,10 @@ DATE_TYPES = ("date", "timestamp", "timestamptz")
 DURATION_TYPES = ("time", "timetz", "interval")
 _KEY_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uuid|guid|key)$)|[a-z]I[dD]$"
-    r"|(?i:^(?:account|client|customer|device|machine|patient|person|subject|user)(?:id)?$)"
+    r"|(?i:^(?:account|client|customer|device|employee|machine|member|participant|patient|person"
+    r"|student|subject|user)[\W_]?(?:id|no|number|code|name)?$)"
 )
-"""Such as `customer_id`, `customerId` and `customer`; but not `paid`."""
+"""Such as `customer_id`, `customerId`, `customer_no` and `customer`; but not `paid`."""
 
 
 @dataclass(frozen=True)

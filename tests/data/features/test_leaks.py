@@ -52,6 +52,28 @@ def test_arrays_and_documents_leak_by_being_null_too(db):
     assert named == ["survey", "reasons", "extra.fee"]
 
 
+@pytest.mark.parametrize(
+    ("leak", "y"),
+    [
+        (5 * NOISE, np.exp(5 * NOISE)),
+        (np.where(NOISE > 0.7, np.arange(ROWS), np.nan), NOISE),
+        (np.where(LEFT, NOISE, np.inf), LEFT.astype(str).tolist()),
+        ((LEFT ^ (np.arange(ROWS) < 3)).astype(str).tolist(), LEFT.astype(str).tolist()),
+        (1.0 * (LEFT ^ (np.arange(ROWS) < 3)), LEFT.astype(str).tolist()),
+    ],
+    ids=["logarithm", "filled if large", "infinite if not", "label with slips", "flag with slips"],
+)
+def test_a_disguised_copy_of_the_target_is_named(leak, y):
+    features = {"x": RANDOM.random(ROWS), "leak": leak}
+    assert 'column "leak" alone gives away "y"' in prepare(features, {"y": y}).warnings
+
+
+def test_a_strong_category_is_no_leak():
+    status = (LEFT ^ (NOISE < 0.05)).astype(str).tolist()
+    features = {"x": RANDOM.random(ROWS), "status": status}
+    assert not prepare(features, {"y": LEFT.astype(str).tolist()}).warnings
+
+
 def test_each_of_several_targets_is_checked():
     targets = {"y": RANDOM.random(ROWS), "z": 3 * NOISE}
     assert 'column "x" alone gives away "z"' in prepare({"x": NOISE}, targets).warnings

@@ -117,7 +117,8 @@ def test_arrays_of_numbers_are_vectors_and_no_common_key_is_dropped(shared):
         SELECT id, (SELECT jsonb_object_agg('k' || k, random() + 0 * id)
                     FROM generate_series(1, 105) k)
                || jsonb_build_object(
-                   'probe', ARRAY[a, b], 'ragged', (ARRAY[c, 0.5])[:1 + id % 2],
+                   'probe', ARRAY[a, 0.5], 'ragged', (ARRAY[c, 0.5])[:1 + id % 2],
+                   'matrix', ARRAY[[0, b], [1, 1]],
                    'ids', (ARRAY[id % 3, 7])[:1 + id % 2], 'eighths', 1 + id % 2 * 0.125,
                    'a', '{"b": {"c": {"d": {}}}}'::jsonb, 'weight', d) AS j,
                a - b + c + d AS y
@@ -127,7 +128,8 @@ def test_arrays_of_numbers_are_vectors_and_no_common_key_is_dropped(shared):
         CREATE VIEW first_rows AS SELECT * FROM wide WHERE id <= 10""")
     fit(shared, "wide", "keys", family="linear")
     kinds = {item.label: item.kind for item in load(shared, "keys").encoder.inputs}
-    assert len(kinds) == 111
+    assert len(kinds) == 112
+    assert kinds["j.matrix"] == "vector"
     assert [kinds[f"j.{key}"] for key in ("probe", "ragged", "ids")] == ["vector", "vector", "tags"]
     expected = column(shared, "SELECT y FROM first_rows ORDER BY id")
     for route in ROUTES:

@@ -97,6 +97,7 @@ def test_with_a_time_the_latest_rows_are_held_out_whoever_they_are_about():
 
 def test_which_names_are_those_of_keys():
     keys = ["customer_id", "customerId", "CustomerID", "Order ID", "patient", "userid", "cust_key"]
+    keys += ["customer_no", "AccountNumber", "username", "participant"]
     others = ["paid", "PAID", "humid", "turkey", "customer_age", "users"]
     assert [name for name in keys + others if Column(name, "integer").is_key] == keys
 

@@ -33,6 +33,11 @@ def test_a_value_is_found_only_where_its_meaning_is_plain(known, value, place):
     [
         ("text", "Yes|yes |YES|Yes|no", "Yes|no"),
         ("text", "Y|y|Y|n|N|N", "Y|N"),
+        ("text", "Y|y|Y|n|N|N|?", "Y|N|?"),
+        ("text", "Yes|Yes|\ufeffYes|No|No|No\u200b", "Yes|No"),
+        ("text", "1|1|1.0|0.0|0.0|0|n/a", "1|0.0|n/a"),
+        ("text", "250|250.0|250.1", "250|250.0|250.1"),
+        ("text", "1|01", "1|01"),
         ("text", "m|M|M|F", "M|F"),
         ("text", "PayPal|PayPal|paypal|card", "PayPal|card"),
         ("text", "New York|New York|new  york|NY|ny|NY", "New York|NY"),

@@ -10,6 +10,7 @@ from pg_automl.client.database import ClientConnection, identifier, quote, tempo
 from pg_automl.client.report.sources import NUMBER, StreamLayout, located, names_in
 from pg_automl.client.search import Search
 from pg_automl.common.layout import distinct_names
+from pg_automl.common.spelling import folded, whole_number
 
 MOST_ROWS = 1000
 """More dots would only cover each other, and make the page large."""
@@ -39,7 +40,7 @@ def sample(
     db: ClientConnection, search: Search, model: str, table: str, classes: bool, labels: list[str]
 ) -> Comparison:
     """`labels` are the first target's classes, which the table may spell in other ways."""
-    by_spelling = {_folded(label): label for label in labels}
+    by_spelling = {_label_key(label): label for label in labels}
     whole = located(db, table)
     layout = search.summary["plan"]["layout"]
     targets = [identifier(target["name"]) for target in layout["targets"]]
@@ -78,7 +79,7 @@ def sample(
     for id_, confidence, *row in rows:
         spelling = row[0][0]
         if isinstance(spelling, str) and spelling not in labels:
-            row[0][0] = by_spelling.get(_folded(spelling), spelling)
+            row[0][0] = by_spelling.get(_label_key(spelling), spelling)
         for target, (actual, predicted) in zip(layout["targets"], row, strict=True):
             for name, pair in _elements(target["name"], actual, predicted):
                 if classes or (isinstance(pair[0], int | float) and math.isfinite(pair[0])):
@@ -90,8 +91,8 @@ def sample(
     return Comparison(len(rows), db.query(count)[0][0], pairs, ids, mistakes)
 
 
-def _folded(label: str) -> str:
-    return " ".join(label.split()).casefold()
+def _label_key(label: str) -> str:
+    return whole_number(label) or folded(label)
 
 
 def _confidence(key: list[str], layout: dict[str, Any]) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.stats import rankdata
+from scipy.stats.contingency import crosstab
 
 from pg_automl.common.layout import DATE_TYPES, Notice
 from pg_automl.common.time_steps import DAY, SECOND
@@ -18,11 +20,13 @@ _FEWEST_ROWS = 20
 _REPEATED_SHARE = 0.8
 """A column determines any target where its values do not repeat, so most of them must."""
 _COPY_CORRELATION = 0.9999
-"""A number that follows the target this closely is the target in other units."""
+"""A number that follows the target this closely, in value or in rank, is the target rescaled."""
+_STRAY_SHARE = 0.05
+"""Of the mistakes of always guessing the commonest class. A copy with a few slips makes fewer."""
 _NULL_CORRELATION = 0.7
 """About what a column reaches that is filled for half of one class, and for no other row."""
 _COMMON_VALUES = 20
-"""Of the target: those that a column's NULLs are compared with."""
+"""Of the target: those that a column's NULLs are compared with. It gets as many quantiles."""
 _LATE_SHARE = 0.01
 """Of the dates. Fewer that lie in the future are typing errors."""
 _POSTGRES_EPOCH = 10_957 * DAY
@@ -38,17 +42,15 @@ def warn_of_leaks(
     values = values[~np.isnan(values)]
     if len(rows) < _FEWEST_ROWS:
         return []
-    distinct, counts = np.unique(values, return_counts=True)
-    common = distinct[np.argsort(-counts, kind="stable")[:_COMMON_VALUES]]
-    flags = values == common[:, None]
+    flags = _outcome_flags(target, values)
     notices = []
     for item in inputs:
         column = column_of(spool, item)
-        may_be_absent = item.missing or item.categories
+        may_be_absent = item.missing or item.categories or not item.shape
         text = f'column "{item.label}" alone gives away "{target.name}"'
         if not item.shape and _gives_away(item, column, rows, target, values):
             notices.append(Notice(f"{text}; {_ADVICE}", warning=True))
-        elif may_be_absent and _nulls_give_away(null_mask(column, rows), flags):
+        elif may_be_absent and _nulls_give_away(_unfilled(item, column, rows), flags):
             notices.append(Notice(f"{text}, by where it is NULL; {_ADVICE}", warning=True))
     return notices
 
@@ -89,6 +91,13 @@ def null_mask(column: Spooled, rows: np.ndarray) -> np.ndarray:
     return np.array([_is_absent(value) for value in column.at(rows)])
 
 
+def _unfilled(item: Input, column: Spooled, rows: np.ndarray) -> np.ndarray:
+    """As `null_mask`, and where a date or a number has 'infinity' or a word for "not yet"."""
+    if item.kind in ("number", "time"):
+        return ~np.isfinite(_encoded(item, column, rows))
+    return null_mask(column, rows)
+
+
 def _is_absent(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return bool(np.isnan(value).all())
@@ -119,15 +128,36 @@ def _gives_away(
     is_function = not (changes & repeats).any()
     if is_function and repeats.mean() > _REPEATED_SHARE:
         return True
+    is_label = item.field == "codes" or (~repeats).sum() == 1
+    if is_label and target.kind == "class" and repeats.mean() > _REPEATED_SHARE:
+        return _mistakes(x, y) < _STRAY_SHARE * _mistakes(np.zeros(len(y)), y)
     if item.field == "codes":
         return False
     if target.kind == "class":  # each class is one range of the number, with several rows in it
         return bool(is_function and changes.sum() < len(target.labels) < len(x) / 5)
-    return bool(abs(np.corrcoef(x, y)[0, 1]) > _COPY_CORRELATION)
+    by_value = np.corrcoef(x, y)[0, 1]
+    by_rank = np.corrcoef(rankdata(x), rankdata(y))[0, 1]
+    return bool(max(abs(by_value), abs(by_rank)) > _COPY_CORRELATION)
+
+
+def _mistakes(feature: np.ndarray, classes: np.ndarray) -> int:
+    """Count the rows that lack the commonest class of their value of the feature."""
+    return len(classes) - int(crosstab(feature, classes, sparse=True).count.max(axis=1).sum())
+
+
+def _outcome_flags(target: Target, values: np.ndarray) -> np.ndarray:
+    """Mask the rows of each common value of the target, and those above each of its quantiles."""
+    distinct, counts = np.unique(values, return_counts=True)
+    common = distinct[np.argsort(-counts, kind="stable")[:_COMMON_VALUES]]
+    flags = values == common[:, None]
+    if target.kind == "class":
+        return np.asarray(flags)
+    cuts = np.unique(np.quantile(values, np.arange(1, _COMMON_VALUES) / _COMMON_VALUES))
+    return np.vstack([flags, values > cuts[cuts < values.max(), None]])
 
 
 def _nulls_give_away(nulls: np.ndarray, flags: np.ndarray) -> bool:
-    """`flags` has a mask of the rows for each common value of the target."""
+    """`flags` are those of `_outcome_flags`."""
     if min(nulls.sum(), (~nulls).sum()) < _FEWEST_ROWS / 2 or len(flags) < 2:
         return False
     return bool(np.abs(np.corrcoef(nulls, flags)[0, 1:]).max() >= _NULL_CORRELATION)

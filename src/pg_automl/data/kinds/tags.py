@@ -13,13 +13,13 @@ import numpy as np
 from pg_automl.common.errors import WrongType, shown
 from pg_automl.common.kinds import KINDS
 from pg_automl.common.layout import CATEGORY_CHARACTERS
+from pg_automl.common.spelling import folded
 from pg_automl.data.columns import Spooled
 from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.bagged import Bagged
 from pg_automl.data.kinds.base import Learnt, TrainingRows
 from pg_automl.data.probe import seeded_sample
 from pg_automl.data.values.documents import scalar_text
-from pg_automl.data.values.matching import folded
 from pg_automl.data.values.scalars import is_null
 from pg_automl.data.words.terms import tag_terms
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from pg_automl.common.errors import BadData, shown, suggest
 from pg_automl.common.layout import Notice
+from pg_automl.common.spelling import folded
 from pg_automl.data.columns import Arrays, PackedClasses, Spooled, Texts
 from pg_automl.data.encoder import Target
-from pg_automl.data.values.matching import Vocabulary, folded
+from pg_automl.data.values.matching import Vocabulary
 from pg_automl.data.values.parsing import is_word, number_readings
 from pg_automl.data.values.scalars import as_number
 

@@ -59,7 +59,7 @@ def value_at(document: Any, path: KeyPath, many: bool) -> Any:
         document = document.get(key) if isinstance(document, Mapping) else None
     if isinstance(document, list | tuple | np.ndarray):
         if many:
-            return document
+            return _flattened(document)
         if len(document) > 1:  # it may be a category, and a number's kind will refuse it
             return scalar_text(json.dumps(list(document), default=str))
         document = document[0] if len(document) else None
@@ -68,6 +68,19 @@ def value_at(document: Any, path: KeyPath, many: bool) -> Any:
     if text and not many and not isinstance(document, str) and text[-4:-3] == ".":
         return text + "0" if text[-3:].isdigit() else text
     return text
+
+
+def _flattened(array: Any) -> list[Any]:
+    """Return the elements of nested arrays in their order, so that a matrix is a vector."""
+    elements = []
+    waiting = [array]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, list | tuple | np.ndarray):
+            waiting.extend(reversed(value))
+        else:
+            elements.append(value)
+    return elements
 
 
 def scalar_text(value: Any) -> str | None:

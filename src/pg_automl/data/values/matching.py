@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import functools
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
@@ -15,6 +14,7 @@ import numpy as np
 
 from pg_automl.common.errors import BadData, WrongType, shown
 from pg_automl.common.layout import Column, Notice
+from pg_automl.common.spelling import folded, trimmed, whole_number
 from pg_automl.data.values.parsing import TRUTHS, is_blank, is_code, parse_boolean, parse_date
 
 _NUMERAL = re.compile(r"[-+]?\d+(?:\.\d+)?", re.ASCII)
@@ -26,18 +26,9 @@ Key = Callable[[str], Hashable]
 """What texts have in common that are the same in some sense; None where it does not apply."""
 
 
-def trimmed(text: str) -> str:
-    """Return the one spelling of all texts that differ only in blanks or in Unicode's forms."""
-    return unicodedata.normalize("NFC", " ".join(text.split()))
-
-
-def folded(text: str) -> str:
-    """As `trimmed`, and without regard to case."""
-    return trimmed(text.casefold())
-
-
 def _numeral(text: str) -> Decimal | None:
-    return Decimal(text) if _NUMERAL.fullmatch(text.strip()) else None
+    text = trimmed(text)
+    return Decimal(text) if _NUMERAL.fullmatch(text) else None
 
 
 class Vocabulary:
@@ -87,7 +78,7 @@ class Vocabulary:
         if self._all_truths:
             keys.append(parse_boolean)
         if not is_code(text):
-            keys.append(_numeral)
+            keys += [whole_number, _numeral]
         for key in keys:
             places = self._index(key).get(key(text), [])
             if len(places) == 1:
@@ -131,11 +122,20 @@ def merge_spellings(column: Column, counts: Mapping[str, int]) -> dict[str, int]
     """Count the rows of each label under its commonest spelling.
 
     Texts that differ only in blanks or case are one label, except that codes keep their case.
-    An enum's labels differ by declaration.
+    Among whole numbers, so are '1' and '1.0'. An enum's labels differ by declaration.
     """
     if not column.is_string:
         return dict(counts)
-    groups = _grouped(counts, folded)
+    return {
+        min(spellings, key=lambda text: (-counts[text], text)): sum(counts[t] for t in spellings)
+        for spellings in _spellings_by_label(column, counts)
+    }
+
+
+def _spellings_by_label(column: Column, texts: Collection[str]) -> list[list[str]]:
+    if all(whole_number(text) or is_blank(text) for text in texts):
+        return list(_grouped(texts, lambda text: whole_number(text) or folded(text)).values())
+    groups = _grouped(texts, folded)
     labels: list[list[str]] = []
     for spellings in groups.values():
         variants = _grouped(spellings, trimmed)
@@ -143,10 +143,7 @@ def merge_spellings(column: Column, counts: Mapping[str, int]) -> dict[str, int]
             labels += variants.values()
         else:
             labels.append(spellings)
-    return {
-        min(spellings, key=lambda text: (-counts[text], text)): sum(counts[t] for t in spellings)
-        for spellings in labels
-    }
+    return labels
 
 
 def case_warning(column: Column, labels: Iterable[str]) -> list[Notice]:
@@ -167,7 +164,8 @@ def _is_cased_code(variants: Collection[str], all_labels: Collection[str]) -> bo
     if " " in text:
         return False
     if len(text) == 1:
-        return not all(label in _INITIALS or len(label) != 1 for label in all_labels)
+        letters = {label for label in all_labels if len(label) == 1 and label.isalpha()}
+        return not letters <= _INITIALS
     mixed = [each for each in variants if each not in (text.lower(), text.upper(), text.title())]
     has_digit = any(map(str.isdigit, text))
     # One mixed spelling of a longer word is a name, such as 'PayPal'.
