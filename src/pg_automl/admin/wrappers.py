@@ -14,6 +14,17 @@ BEGIN
         PERFORM @extschema@._automl_raise(error);
     END IF;
 END"""
+_GRANTING_ONCE = """DO $granting$
+DECLARE
+    is_new boolean := pg_catalog.{finder}('@extschema@.{name}') IS NULL;
+BEGIN
+{creation};
+IF is_new THEN
+    {grants};
+END IF;
+END
+$granting$"""
+"""An update leaves the rights on an existing object as its administrator has set them."""
 
 
 def script() -> str:
@@ -24,15 +35,17 @@ def script() -> str:
 def _routine(routine: Routine) -> str:
     kind = "PROCEDURE" if routine.commits else "FUNCTION"
     declared = ", ".join(map(_declared, routine.arguments))
-    signature = f"{kind} {routine.name}({', '.join(a.type for a in routine.arguments)})"
-    statements = [
-        f"CREATE OR REPLACE {kind} {routine.name}({declared})\n{_definition(routine)}",
-        f"COMMENT ON {signature} IS $help${routine.comment}$help$",
-    ]
+    name = f"{routine.name}({', '.join(a.type for a in routine.arguments)})"
+    creation = f"CREATE OR REPLACE {kind} {routine.name}({declared})\n{_definition(routine)}"
     if routine.restricted:
-        statements.append(f"REVOKE ALL ON {signature} FROM PUBLIC")
-        statements.append(f"GRANT EXECUTE ON {signature} TO automl_user")
-    return "".join(f"{statement};\n" for statement in statements)
+        grants = (
+            f"REVOKE ALL ON {kind} {name} FROM PUBLIC;"
+            f" GRANT EXECUTE ON {kind} {name} TO automl_user"
+        )
+        creation = _GRANTING_ONCE.format(
+            finder="to_regprocedure", name=name, creation=creation, grants=grants
+        )
+    return f"{creation};\nCOMMENT ON {kind} {name} IS $help${routine.comment}$help$;\n"
 
 
 def _declared(argument: Argument) -> str:
@@ -80,8 +93,10 @@ def _row_query(routine: Routine) -> str:
 
 def _view(view: View) -> str:
     query = view.query(f"@extschema@.{view.routine.name}()")
-    return (
-        f"CREATE OR REPLACE VIEW {view.name} AS\n{query};\n"
-        f"COMMENT ON VIEW {view.name} IS $help${view.comment}$help$;\n"
-        f"GRANT SELECT ON {view.name} TO {'automl_user' if view.restricted else 'PUBLIC'};\n"
+    creation = _GRANTING_ONCE.format(
+        finder="to_regclass",
+        name=view.name,
+        creation=f"CREATE OR REPLACE VIEW {view.name} AS\n{query}",
+        grants=f"GRANT SELECT ON {view.name} TO {'automl_user' if view.restricted else 'PUBLIC'}",
     )
+    return f"{creation};\nCOMMENT ON VIEW {view.name} IS $help${view.comment}$help$;\n"

@@ -30,6 +30,11 @@ CREATE VIEW scored AS SELECT id, automl_predict_label('serving', s) AS y FROM sa
 CREATE VIEW figures AS SELECT * FROM automl_evaluate('classes', 'samples');
 CREATE VIEW watched AS SELECT * FROM automl_progress;
 """
+OWN_RIGHTS = """
+REVOKE SELECT ON automl_progress FROM automl_user;
+REVOKE EXECUTE ON FUNCTION automl_drop FROM automl_user;
+GRANT EXECUTE ON FUNCTION automl_stop TO PUBLIC;
+"""
 
 
 @contextlib.contextmanager
@@ -45,7 +50,7 @@ def upgraded_from(version, sandbox, new_database):
             db.execute(f"CREATE EXTENSION pg_automl VERSION '{version}' CASCADE")
             db.execute((folder / "tables.sql").read_text())
             db.execute("SET search_path = stored, public")
-            db.execute(VIEWS)
+            db.execute(VIEWS + OWN_RIGHTS)
             db.execute("ALTER EXTENSION pg_automl UPDATE")
         yield db
 
@@ -100,6 +105,16 @@ def routines(db):
 
 def test_the_updated_extension_is_like_a_new_one(upgraded, db):
     assert routines(upgraded) == routines(db)
+
+
+def test_it_has_a_new_ones_rights_and_the_administrators_changes(upgraded, db):
+    query = """
+        SELECT pg_describe_object(classid, objid, 0), grantee, privilege_type
+        FROM (SELECT tableoid, oid, COALESCE(proacl, acldefault('f', proowner)) FROM pg_proc
+              UNION ALL SELECT tableoid, oid, relacl FROM pg_class) o(catalog, oid, acl)
+        JOIN pg_depend ON classid = catalog AND objid = oid AND deptype = 'e', aclexplode(acl)"""
+    db.execute(OWN_RIGHTS)
+    assert set(rows(upgraded, query)) == set(rows(db, query))
 
 
 @pytest.mark.parametrize("model", MODELS)
