@@ -103,6 +103,9 @@ def test_what_may_be_replaced(db):
         assert rows(db, query.format(table)) == rows(db, query.format("ours"))
     with refused(db, "42804", '"notes" is no output of pg_automl', "id, y"):
         call(db, "automl_predict", "m", "fresh", "notes", if_exists="replace")
+    quick_fit(db, "fresh", "planned", run=False)
+    with refused(db, "42804", "holds a model or its search"):  # though it is empty
+        call(db, "automl_predict", "m", "fresh", "planned_checkpoint", if_exists="replace")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from pg_automl.protocol.predicting import OutputColumn
 _MODES = ("error", "replace", "append")
 _COMMENT = "pg_automl: predictions"
 """It marks a table that may be replaced whatever its columns are."""
+_OWN = "pg_automl: "
+"""The comments of all our tables begin so."""
 _OTHER_TABLE = "Choose another output table."
 _PROPERTIES = """
 SELECT relkind IN ('r', 'p') AS is_table, pg_catalog.obj_description(oid, 'pg_class') AS comment,
@@ -58,9 +60,12 @@ class Destination:
         if existing.table in read:
             message = f'"{name}" is the source, so it cannot be the output too'
             raise InvalidParameter(message, _OTHER_TABLE)
-        if not db.query(_PROPERTIES, existing.oid)[0]["is_table"]:
+        properties = db.query(_PROPERTIES, existing.oid)[0]
+        if not properties["is_table"]:
             raise WrongType(f'"{name}" exists, and is not a table', _OTHER_TABLE)
-        if existing.has("model_weights") or existing.has("bookkeeping") or existing.has("ledger"):
+        comment = properties["comment"] or ""
+        is_part_of_fit = comment.startswith(_OWN) and comment != _COMMENT
+        if is_part_of_fit or any(map(existing.has, ("model_weights", "bookkeeping", "ledger"))):
             raise WrongType(f'"{name}" holds a model or its search', _OTHER_TABLE)
         changed = tables_read(db, [existing.table])
         self._is_read = not changed.isdisjoint(tables_read(db, read))
