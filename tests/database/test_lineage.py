@@ -52,6 +52,7 @@ def test_views_keep_keys_and_formulas(shop):
         "SELECT order_no, buyer, qty, price, ln(total) AS a, price AS b FROM orders": plain,
         "SELECT order_no, buyer, qty, price, a FROM orders, LATERAL (SELECT -price AS a) l": plain,
         "SELECT order_no, buyer, qty, price FROM orders GROUP BY order_no": plain,
+        "SELECT order_no::bigint, buyer::text, qty, price::numeric(9, 2), total FROM orders": plain,
         "SELECT age, customer_no, order_no, qty, price FROM customers"
         " JOIN orders ON buyer = customer_no": joined,
         'SELECT order_no AS ":a {b}", qty, price FROM orders': (":a {b}", ["qty"], []),
@@ -90,6 +91,24 @@ def test_a_target_that_is_generated(shop):
     with notices(shop) as said:
         assert roles(shop, "orders", target="total")[1] == ["buyer", "qty", "price", "dear"]
     assert 'generated from the features "price", "qty"' in warned(said)[0]
+
+
+def test_the_other_fields_of_the_targets_document_are_features(db):
+    db.execute("""
+        CREATE TABLE flats (
+            listing jsonb, price float8 GENERATED ALWAYS AS ((listing ->> 'price')::float8) STORED,
+            area float8 GENERATED ALWAYS AS ((listing -> 'area')::float8) STORED);
+        INSERT INTO flats SELECT jsonb_build_object('price', sin(n), 'area', cos(n))
+            FROM generate_series(1, 60) n""")
+    assert roles(db, "flats", target="price")[1] == ["area"]
+
+
+def test_a_serial_that_repeats_names_a_parent(shop):
+    shop.execute("""
+        ALTER TABLE customers DROP CONSTRAINT customers_pkey CASCADE;
+        CREATE VIEW v AS
+            SELECT customer_no, age, price FROM customers JOIN orders ON buyer = customer_no""")
+    assert roles(shop, "v", target="price") == (None, ["customer_no", "age"], ["customer_no"])
 
 
 @pytest.mark.parametrize(

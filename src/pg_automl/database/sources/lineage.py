@@ -22,6 +22,11 @@ _SAMPLE_ROWS = 10_000
 _OF_OTHER_ROWS = ("AGGREF", "WINDOWFUNC", "SUBLINK")
 """What these read belongs to other rows, as the target of the day before does."""
 _RTE_RELATION = "0"
+_CASTS = ("RELABELTYPE", "COERCEVIAIO", "COERCETODOMAIN")
+_CAST_FORMATS = ("1", "2")
+"""Those of a function call that was written as a cast, or that the parser added as one."""
+_NUMBER_TYPES = ("20", "21", "23", "700", "701", "1700")
+"""A cast to another type, as of a timestamp to a date, may leave only a part of the value."""
 
 _VIEW_QUERY = """
 SELECT ev_action::pg_catalog.text FROM pg_catalog.pg_rewrite
@@ -55,7 +60,7 @@ WHERE a.attrelid = $1::pg_catalog.oid AND a.attnum > 0 AND NOT a.attisdropped
 
 @dataclass(eq=False)
 class _Origin:
-    """Where a column's values come from. Columns that only rename one another share theirs."""
+    """Where a column's values come from. Columns that rename or cast one another share theirs."""
 
     inputs: set[_Origin] = field(default_factory=set)
     """All in the same row that it is computed from, directly or not."""
@@ -84,6 +89,10 @@ class Lineage:
         """That of a view is a primary key of one of its tables, whole and not repeated."""
         self._row_ids = {o for o in origins.values() if o.serial and not o.foreign_key}
         self._foreign_keys = {origin for origin in origins.values() if origin.foreign_key}
+        for origin in list(self._row_ids):
+            columns = self._columns_of([origin])
+            if columns and tracer.joins and self._repeats(columns):
+                self._refer_to_parent(origin)
         for key in tracer.primary_keys:
             self._add_key(key, tracer)
 
@@ -109,9 +118,8 @@ class Lineage:
         if not columns:
             return
         if (tracer.joins or tracer.unions) and self._repeats(columns):
-            if len(key) == 1 and tracer.joins:  # of a parent, which many rows share
-                self._row_ids.discard(key[0])
-                self._foreign_keys.add(key[0])
+            if len(key) == 1 and tracer.joins:
+                self._refer_to_parent(key[0])
             return
         self.primary_key = self.primary_key or columns
         if len(key) == 1:
@@ -121,6 +129,11 @@ class Lineage:
         rest = [column for column in columns if not self._origins[column].partitions]
         if len(rest) == 1 and rest[0].kind != "time" and not self._repeats(rest):
             self._row_ids.add(self._origins[rest[0]])
+
+    def _refer_to_parent(self, key: _Origin) -> None:
+        """Take a key that many rows share for that of their parent, such as a customer."""
+        self._row_ids.discard(key)
+        self._foreign_keys.add(key)
 
     def _columns_of(self, origins: Sequence[_Origin] | set[_Origin]) -> list[Attribute]:
         """Return a readable column for each, or nothing if one has none."""
@@ -193,7 +206,7 @@ class _Tracer:
         origins: _Origins = defaultdict(_Origin)
         for number, expression in enumerate(expressions, start=1):
             read = [self._of_variable(variable, scopes) for variable in _variables(expression)]
-            if expression and expression[TYPE] == "VAR":
+            if expression and _is_plain_column(expression):
                 origins[number] = read[0]
             else:
                 origins[number] = _Origin(set(read).union(*(origin.inputs for origin in read)))
@@ -219,6 +232,16 @@ class _Tracer:
             return self._of_query(definitions[entry["ctename"]], scopes)
         expressions = entry.get("joinaliasvars") or entry.get("groupexprs") or []
         return self._of_expressions(expressions, scopes)
+
+
+def _is_plain_column(expression: Node) -> bool:
+    """Tell whether it is a column, perhaps cast."""
+    if expression[TYPE] in _CASTS:
+        return _is_plain_column(expression["arg"])
+    if expression.get("funcformat") in _CAST_FORMATS:
+        is_number = expression["funcresulttype"] in _NUMBER_TYPES
+        return is_number and _is_plain_column(expression["args"][0])
+    return bool(expression[TYPE] == "VAR")
 
 
 def _variables(expression: Any) -> list[Node]:

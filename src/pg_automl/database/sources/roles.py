@@ -220,7 +220,10 @@ def _why_unfair(lineage: Lineage, attribute: Attribute, targets: list[Attribute]
         if lineage.is_computed_from(attribute, target):
             return f"computed from {target.name}"
         inputs = lineage.generated_from(target)
-        if len(inputs) == 1 and lineage.is_computed_from(attribute, inputs[0]):
+        if len(inputs) != 1 or not lineage.is_computed_from(attribute, inputs[0]):
+            continue
+        has_other_parts = inputs[0].kind in ("document", "array")  # and those are fair to learn
+        if not has_other_parts or lineage.is_computed_from(inputs[0], attribute):
             return f"{target.name} is generated from {inputs[0].name}"
     return None
 
