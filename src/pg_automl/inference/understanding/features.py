@@ -15,7 +15,7 @@ from pg_automl.data.features.records import RawInputs
 from pg_automl.data.scaling import moments
 
 FIELDS: tuple[Field, ...] = ("scalars", "codes", "vectors", "image")
-"""These are the first members of `RawInputs`, in its order. The signal's follow them."""
+"""These are the first four members of `RawInputs`, in its order. The signal's follow them."""
 
 _BATCH_VALUES = 1 << 19
 """A batch of perturbed rows stays within a few megabytes."""
@@ -29,7 +29,7 @@ EncodedRows = np.ndarray | dict[str, np.ndarray]
 def encoded_rows(encoder: Encoder, inputs: RawInputs) -> dict[str, np.ndarray]:
     """Return rows that were read in memory as a shard would hold them."""
     rows: dict[str, np.ndarray] = {
-        field: part.numpy() for field, part in zip(FIELDS, inputs[: len(FIELDS)], strict=True)
+        field: part.numpy() for field, part in zip(FIELDS, inputs[:4], strict=True)
     }
     if encoder.signal and inputs.signal is not None and inputs.lengths is not None:
         padded = zip(inputs.signal.numpy(), inputs.lengths.tolist(), strict=True)
@@ -64,7 +64,7 @@ class FeatureMap:
 
         Either may be a single row, and `other`'s signal repeats to the length of `own`'s.
         """
-        fields = zip(self._owners, own[: len(FIELDS)], other[: len(FIELDS)], strict=True)
+        fields = zip(self._owners, own[:4], other[:4], strict=True)
         parts = [torch.where(kept[:, owners], mine, theirs) for owners, mine, theirs in fields]
         if own.signal is not None and own.lengths is not None and other.signal is not None:
             channels = kept[:, None, len(self.places) :]
