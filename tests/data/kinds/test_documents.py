@@ -136,6 +136,21 @@ def test_arrays_of_numbers_are_vectors_and_no_common_key_is_dropped(shared):
         np.testing.assert_allclose(route(shared, "keys", "first_rows"), expected, atol=0.15)
 
 
+def test_arrays_of_objects_and_of_quoted_decimals_are_learnt_from(shared):
+    shared.execute("""
+        CREATE TABLE baskets AS
+        SELECT id, jsonb_build_object(
+                   'lines', jsonb_build_array(jsonb_build_object('sku', 'a' || id % 2)),
+                   'prices', ARRAY[round(sin(id)::numeric, 2)::text, '0.50']) AS j,
+               id % 2 + sin(id) AS y
+        FROM generate_series(1, 100) id;
+        CREATE VIEW some_baskets AS SELECT * FROM baskets WHERE id <= 10""")
+    fit(shared, "baskets", "basket", family="linear")
+    expected = column(shared, "SELECT y FROM some_baskets ORDER BY id")
+    for route in ROUTES:
+        np.testing.assert_allclose(route(shared, "basket", "some_baskets"), expected, atol=0.1)
+
+
 @pytest.mark.parametrize("family", ["trees", "linear", "mlp"])
 def test_many_categories_are_learnt_and_flatter_no_score(shared, family):
     """Half of the target is the shop's. The customer, with three rows each, says nothing."""

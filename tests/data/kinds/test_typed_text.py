@@ -1,5 +1,6 @@
 """Numbers and dates that people typed into a text column."""
 
+import contextlib
 import time
 
 import numpy as np
@@ -9,6 +10,7 @@ from pg_automl.common.errors import AutomlError
 from pg_automl.common.layout import Preparation
 from pg_automl.data import spool as spool_module
 from pg_automl.data.features.encoding import RowEncoder
+from tests.support.preparing import prepare
 from tests.support.training import preparer_of, spool_of
 
 NUMBERS = np.arange(1, 201) * 37.25
@@ -117,3 +119,20 @@ def test_a_doubt_is_named(tmp_path, texts, kind, said):
     found = learnt(tmp_path, texts)
     assert found[0] == kind
     assert said in found[2][-1]
+
+
+@pytest.mark.parametrize(
+    ("texts", "later", "said"),
+    [
+        (["12,5", "7,25"], "12.5", None),
+        (["12,5", "1.200,5"], "1.250", None),
+        (["12,5", "7,25"], "1.250", "must be a number, not '1.250'"),
+        (["12.5", "7"], "1,250", "must be a number, not '1,250'"),
+        (["25/03/2024", "03/04/2024"], "2024-03-25", None),
+        (["25/03/2024", "03/04/2024"], "03/25/2024", "have the day first"),
+    ],
+)
+def test_a_later_value_under_another_convention(texts, later, said):
+    with pytest.raises(AutomlError, match=said) if said else contextlib.nullcontext():
+        prepared = prepare({"x": [*texts * 9, later]}, {"y": np.arange(19.0)}, validation=1)
+        assert np.isfinite(prepared.records["scalars"][-1]).all()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from types import NoneType
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +38,7 @@ _LISTED = 20
 """A notice names so many of the keys that are left out."""
 _ONE_LENGTH = 0.95
 """Whole numbers are a vector if this share of the arrays have one length, and else a set of ids."""
+_DECIMAL = re.compile(r"-?\d+\.\d+", re.ASCII)
 
 
 def key_columns(column: Spooled, rows: TrainingRows) -> dict[KeyPath, Spooled]:
@@ -123,15 +126,22 @@ def _vector_length(arrays: Spooled, rows: int) -> int | None:
     has_fraction = False
     for block in _blocks(arrays, rows):
         for array in filter(None, block):
-            if isinstance(array, list) and all(type(x) in (int, float, NoneType) for x in array):
-                lengths[len(array)] += 1
-                has_fraction = has_fraction or any(type(x) is float and x % 1 for x in array)
+            numbers = list(map(_unquoted, array)) if isinstance(array, list) else [""]
+            if all(type(x) in (int, float, NoneType) for x in numbers):
+                lengths[len(numbers)] += 1
+                has_fraction = has_fraction or any(type(x) is float and x % 1 for x in numbers)
             else:
                 others += 1
     if lengths.total() <= others:
         return None
     one_length = not others and max(lengths.values()) >= _ONE_LENGTH * lengths.total()
     return max(lengths) if has_fraction or one_length else None
+
+
+def _unquoted(element: Any) -> Any:
+    """Read "1.5" as a number. Whole numbers in quotes are likelier ids, and stay text."""
+    is_decimal = isinstance(element, str) and _DECIMAL.fullmatch(element)
+    return float(element) if is_decimal else element
 
 
 def _as_vectors(arrays: Spooled, length: int, spool: Spool) -> Arrays:

@@ -14,11 +14,14 @@ from pg_automl.data.encoder import Input
 from pg_automl.data.kinds.base import Kind, Learnt, TrainingRows, each_distinct
 from pg_automl.data.values.conventions import decimal_mark, holds_numbers
 from pg_automl.data.values.parsing import is_word
-from pg_automl.data.values.scalars import as_number
+from pg_automl.data.values.scalars import as_number, only_reading
 
 
 class Number(Kind):
-    """If it was text, its state has its `decimal` mark, and whether it had `words` for NULL."""
+    """If it was text, its state has its `decimal` mark, and whether it had `words` for NULL.
+
+    It is `ungrouped` if no value had a point or a comma between thousands.
+    """
 
     @classmethod
     def recognises(cls, column: Spooled, rows: TrainingRows) -> bool:
@@ -32,6 +35,9 @@ class Number(Kind):
         state: dict[str, Any] = {}
         if isinstance(column, Texts):
             state["decimal"] = decimal_mark(column.name, rows.spellings(column), units_matter=False)
+            state["ungrouped"] = not any(
+                _thousands_mark(state["decimal"]) in text for text in rows.spellings(column)
+            )
             state["words"] = rows.has_words(column)
         return cls.learn_scalars(Input(column.name, "number", state=state), column, rows)
 
@@ -44,8 +50,19 @@ class Number(Kind):
         is_text = isinstance(value, str)
         if is_text and self.item.state.get("words") and is_word(value):
             return math.nan
+        if is_text and self.item.state.get("ungrouped"):
+            self._check_mark(value)
         number = as_number(self.item.label, value, self.item.state.get("decimal"))
         if is_text and self.column.base == "float4":
             # A `real` prints only the digits that tell it from the next.
             return float(as_float32(np.array(number)))
         return number
+
+    def _check_mark(self, text: str) -> None:
+        """After '12,5', the point of '1.250' may be a new decimal mark or a new separator."""
+        if _thousands_mark(self.item.state["decimal"]) in text:
+            only_reading(self.item.label, text)
+
+
+def _thousands_mark(decimal: str) -> str:
+    return "," if decimal == "." else "."

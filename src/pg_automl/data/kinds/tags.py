@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,10 +87,13 @@ class Tags(Bagged):
 
 
 def _texts(value: Any) -> Iterator[str]:
-    waiting = [value]
+    """Yield the scalars of nested arrays. Those in a JSON object carry their keys: `sku=a1`."""
+    waiting = [("", value)]
     while waiting:
-        value = waiting.pop()
+        prefix, value = waiting.pop()
         if isinstance(value, _Many):
-            waiting.extend(value)
-        else:
-            yield scalar_text(value) or ""
+            waiting.extend((prefix, element) for element in value)
+        elif isinstance(value, Mapping):
+            waiting.extend((f"{prefix}{key}=", inner) for key, inner in value.items())
+        elif text := scalar_text(value):
+            yield prefix + text

@@ -74,7 +74,9 @@ class Time(Kind):
         order = self.item.state.get("order")
         if order is None and len(set(readings.values())) > 1:
             raise ambiguous_date(self.item.label, text)
-        moment = readings.get(str(order)) or next(iter(readings.values()))
+        if order and order not in readings:  # the rows beside it would be misread in silence
+            raise self._other_order(text, order)
+        moment = readings[order] if order else next(iter(readings.values()))
         if not self._suits(moment):
             raise self._no_time(text)
         return self._seconds_of_moment(moment)
@@ -89,6 +91,13 @@ class Time(Kind):
         if zone and not getattr(moment, "tzinfo", None):
             return seconds - zone.offset_at(seconds - zone.offset_at(seconds))
         return seconds
+
+    def _other_order(self, text: str, order: str) -> WrongType:
+        usual = "day" if order == "DMY" else "month"
+        return WrongType(
+            f'the dates of "{self.item.label}" have the {usual} first, and {shown(text)} has not',
+            "Convert the column with to_date(), giving 'DD/MM/YYYY' or 'MM/DD/YYYY'.",
+        )
 
     def _no_time(self, value: Any) -> WrongType:
         wanted = self.column.time_type or "a date"

@@ -45,6 +45,11 @@ def _typed_number(name: str, text: str, decimal: str | None) -> float:
     number = parse_number(text, decimal or ".")
     if number is not None and (decimal or "," not in text):
         return number
+    return only_reading(name, text)
+
+
+def only_reading(name: str, text: str) -> float:
+    """Return the number that the text spells under either decimal mark, unless they differ."""
     readings = sorted(set(number_readings(text).values()), key=abs)
     if len(readings) > 1:
         raise _no_number(name, text, f"It could be {readings[0]:g} or {readings[1]:g}.")
