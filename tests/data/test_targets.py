@@ -162,6 +162,18 @@ def test_a_log_scale_is_for_skew_and_only_where_the_objective_gains():
     assert not prepare({"x": X}, {"y": claims}, objective="rmse").encoder.targets[0].log
 
 
+def test_a_log_scale_is_chosen_however_the_feature_is_stored():
+    random = np.random.default_rng(0)
+    x = random.normal(size=600)
+    y = np.exp(1.2 * x + random.normal(0, 0.2, 600))
+
+    def log_scale(feature):
+        return prepare({"x": feature}, {"y": y}, objective="likelihood").encoder.targets[0].log
+
+    assert log_scale(x) and log_scale(np.column_stack([x, -x]))
+    assert log_scale(list(map(str, x))) == log_scale(x)
+
+
 def test_a_log_scale_is_corrected_to_predict_means():
     noisy = np.exp(5 * X + np.random.default_rng(1).normal(0, 0.45, ROWS))
     mean, median = (

@@ -37,6 +37,28 @@ def test_copies_stay_together_and_no_column_is_blamed(kind, folds):
     assert not found.warnings
 
 
+def test_copies_of_a_black_and_white_image_stay_together_though_their_labels_differ():
+    random = np.random.default_rng(0)
+    images = random.integers(0, 2, (100, 16, 16, 1)) * 1.0
+    labels = random.choice(["a", "b"], 800).tolist()
+    assert whole(SETS, prepare({"x": images[SETS]}, {"y": labels}).records["fold"])
+
+
+def test_a_few_rows_that_were_measured_twice_stay_together():
+    random = np.random.default_rng(0)
+    sets = np.arange(800) % 700
+    x = random.random(700)[sets]
+    found = prepare({"x": x}, {"y": x + random.normal(size=800)})
+    assert whole(sets, found.records["fold"])
+
+
+def test_rows_that_were_left_at_their_defaults_are_on_both_sides():
+    random = np.random.default_rng(0)
+    x = np.append(np.zeros(300), random.random(500))
+    folds = prepare({"x": x}, {"y": random.random(800)}).records["fold"]
+    assert (folds[:300] == 0).mean() == pytest.approx(0.2, abs=0.1)
+
+
 def test_copies_join_their_groups():
     groups = [f"g{n}" for n in np.arange(800) // 400 * 50 + SETS // 2]
     folds = prepare(noise("numbers"), {"y": LABELS}, group=groups).records["fold"]

@@ -71,3 +71,8 @@ def test_a_cycle_is_found_through_a_trend_and_gaps(season):
 def test_noise_and_random_walks_have_no_cycle():
     noise = np.random.default_rng(0).normal(size=(8, 600))
     assert find_cycle(noise) == find_cycle(noise.cumsum(1)) == 1
+
+
+def test_a_single_random_walk_seldom_has_a_cycle():
+    steps = np.random.default_rng(0).normal(size=(200, 1, 600))
+    assert np.mean([find_cycle(walk) > 1 for walk in steps.cumsum(2)]) < 0.02

@@ -29,6 +29,8 @@ def microseconds(start, frequency, count, zone):
         ("2026-01-01", "28D", 13, "28 days"),
         ("2026-01-01", "MS", 12, "1 month"),
         ("2026-01-31", "ME", 12, "1 month"),
+        ("2026-07-01", "MS", 3, "1 month"),
+        ("2026-03-31", "QE", 4, "3 months"),
         ("2026-01-01", "QS", 5, "3 months"),
         ("2026-01-01", "20ms", 99, "0.02 seconds"),
     ],

@@ -24,9 +24,9 @@ _BLOCK_VALUES = 1 << 20
 _SAMPLE_ROWS = 20_000
 """They show how varied each feature is, and their codes fit in 16 bits."""
 _FEWEST_VALUES = 10
+"""With fewer, even texts, arrays or images only name the kinds that new rows will have too."""
 _MANY_VALUES = 30
-"""A detailed feature with the first needs two more like it to make equal rows rare. One with the
-second does so alone."""
+"""A detailed feature with more makes equal rows rare by itself."""
 _BEYOND_CHANCE = 5
 """Equal rows are copies if they are so many times commoner than independent features make them."""
 _COARSE_FEATURES = 20
@@ -62,10 +62,9 @@ def find_copies(
     for at, column in enumerate(columns):
         detailed[at] = column in prose or is_detailed(column, sample)
         long[at] = column in prose or isinstance(column, Arrays | Blobs)
-    varied = detailed & (counts >= _FEWEST_VALUES)
-    if (varied & long).any():
+    if (detailed & long & (counts >= _FEWEST_VALUES)).any():
         return originals
-    if varied.sum() < 3 and not (detailed & (counts > _MANY_VALUES)).any():
+    if not (detailed & (counts > _MANY_VALUES)).any():
         equal_pairs = (sizes - 1).sum() / (len(rows) * (len(rows) - 1))
         if _expected(values, equal_pairs):
             return None
