@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import skew
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice
@@ -113,7 +114,6 @@ def with_log(
 
 def _is_skewed(values: np.ndarray) -> bool:
     """Tell whether they have a long right tail, and span enough for a logarithm to reshape."""
-    center, spread = moments(values)
     low, high = np.quantile(values, [0.05, 0.99])
     varied = len(np.unique(values)) > 2
-    return bool(varied and (((values - center) / spread) ** 3).mean() > 1 and high > 10 * low)
+    return bool(varied and high > 10 * low and skew(values / values.max()) > 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import circmean
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Column, Layout, Zone
@@ -152,8 +153,8 @@ def _origin(units: np.ndarray, step: Step) -> float:
     values, counts = np.unique(offsets, return_counts=True)
     if counts.max() > len(offsets) / 3:
         return float(values[counts.argmax()])
-    circular_mean = np.angle(np.exp(2j * np.pi * offsets / step.size).mean()) / (2 * np.pi)
-    return float(round(_PHASES * circular_mean) % _PHASES * step.size / _PHASES)
+    phase = round(circmean(offsets / step.size, high=1) * _PHASES) % _PHASES
+    return float(phase * step.size / _PHASES)
 
 
 def _length(step: Step) -> float:
