@@ -9,7 +9,8 @@ from pg_automl.client import AutoML
 from tests.support.searches import meanwhile, outcome, progress, run, state, until
 from tests.support.sql import evaluate, fit, notices, refused, rows, value
 
-# A step, which suits trees, and a smooth product, which suits networks.
+# A step, which suits trees, and a smooth product, which suits networks. `striped` has more steps,
+# so that both families plainly belong in its ensemble.
 TABLE = """
 SELECT setseed(0.25);
 CREATE TABLE drawn AS
@@ -21,6 +22,9 @@ CREATE VIEW base AS SELECT id, a, b, c, k, y FROM drawn WHERE id <= 300;
 CREATE VIEW fresh AS SELECT id, a, b, c, k, y FROM drawn WHERE id > 300;
 CREATE VIEW numbers AS SELECT id, a, b, c, k, z AS y FROM drawn WHERE id <= 300;
 CREATE VIEW fresh_numbers AS SELECT id, a, b, c, k, z AS y FROM drawn WHERE id > 300;
+CREATE VIEW striped AS SELECT id, a, b, c, k, z + floor(a * 5)::int % 2 / 2.0 AS y FROM drawn;
+CREATE VIEW stripes AS SELECT * FROM striped WHERE id <= 300;
+CREATE VIEW fresh_stripes AS SELECT * FROM striped WHERE id > 300;
 """
 
 
@@ -36,7 +40,7 @@ def fitted(new_database):
     with new_database() as dsn, psycopg.connect(dsn, autocommit=True) as db:
         db.execute(TABLE)
         fit(db, automl_params=None)
-        fit(db, "numbers", "n", automl_params=None, validation_table="fresh_numbers")
+        fit(db, "stripes", "n", automl_params=None, validation_table="fresh_stripes")
         yield db, dsn
 
 
@@ -79,7 +83,7 @@ def test_the_winner_is_a_weighted_ensemble_that_beats_every_trial(fitted, model)
 
 def test_the_ensemble_s_score_is_that_of_its_stored_model(fitted):
     db = fitted[0]
-    found = evaluate(db, "n", "fresh_numbers")
+    found = evaluate(db, "n", "fresh_stripes")
     assert found["loss"] == pytest.approx(value(db, "SELECT score FROM n_info WHERE is_best"), 1e-4)
     assert found["r2"] > 0.9
     assert evaluate(db, "m", "fresh")["accuracy"] > 0.8
@@ -117,7 +121,7 @@ def test_the_selection_table_can_be_fitted_again(fitted):
 
 
 def test_a_stop_gives_an_ensemble_and_resuming_forgets_it(fitted, db, connect):
-    fit(db, "numbers", automl_params=None, validation_table="fresh_numbers", run=False)
+    fit(db, "stripes", automl_params=None, validation_table="fresh_stripes", run=False)
     scored = "SELECT count(DISTINCT family) > 2 FROM m_info WHERE status = 'completed'"
     with meanwhile(connect(), run) as running:
         until(lambda: value(db, scored))
@@ -127,7 +131,7 @@ def test_a_stop_gives_an_ensemble_and_resuming_forgets_it(fitted, db, connect):
         "stopped",
         "ensemble",
     )
-    assert evaluate(db, "m", "fresh_numbers")["r2"] > 0.8
+    assert evaluate(db, "m", "fresh_stripes")["r2"] > 0.8
     run(db)
     assert progress(db) is None
     assert outcome(db) == outcome(fitted[0], "n")
