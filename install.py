@@ -130,7 +130,7 @@ def install(extra: str) -> None:
         sys.exit(error)
     # pip would compile on one core, and the libraries' own tests too. Like pip, ignore failures.
     compiler = [PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0"]
-    succeeds(*compiler, "-x", "site-packages/.*/tests/", VENV / "lib")
+    succeeds(*compiler, "-x", "site-packages/.*/tests/", VENV / "lib", ROOT / "src")
     for done in (stamp, VENV / ".installed"):
         done.write_text(digest)
 

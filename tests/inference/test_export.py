@@ -188,7 +188,10 @@ def test_a_predictor_takes_python_values(zoo):
         ALTER TABLE mixed ALTER price TYPE numeric, ALTER code TYPE text;
         UPDATE mixed SET stamp = NULL WHERE NOT isfinite(stamp)""")
     query = 'SELECT *, "Big Real"::float8 AS "Big Real" FROM mixed ORDER BY id'
-    found = model.predict(zoo.cursor(row_factory=dict_row).execute(query))
+    records = zoo.cursor(row_factory=dict_row).execute(query).fetchall()
+    for record in records:
+        record["stamp"] = record["stamp"] or "infinity"  # which a Python datetime cannot hold
+    found = model.predict(records)
     assert [row["band"] for row in found] == column(zoo, "bands_bulk", "band")
     for row, expected in zip(found, column(zoo, "bands_bulk", "probabilities"), strict=True):
         assert row["probabilities"] == pytest.approx(expected, abs=1e-5)
