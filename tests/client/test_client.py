@@ -79,7 +79,7 @@ def test_a_durable_search_with_a_warning_and_a_progress_bar(automl, monkeypatch)
     screen = io.StringIO()
     monkeypatch.setattr(module, "Console", lambda **_: Console(file=screen, force_terminal=True))
     with pytest.warns(UserWarning, match="gives away"), automl.engine.begin() as connection:
-        connection.execute(sa.text("CREATE VIEW leaky AS SELECT *, label AS copy FROM base"))
+        connection.execute(sa.text("CREATE TABLE leaky AS SELECT *, label AS copy FROM base"))
         connection.commit()
         automl.fit("leaky", "endless", target="label", automl_params="R=3, sweeps=0", run=False)
 
