@@ -26,15 +26,16 @@ def test_stored_tables_predict_and_resume(db, dump, family):
     assert value(db, f"SELECT count(*) FROM {half}_info WHERE status = 'running'")
     pruned = f"SELECT mst_key, score FROM {half}_info WHERE status = 'pruned'"
     decided = set(rows(db, pruned))
+    last_key = value(db, f"SELECT max(mst_key) FROM {half}_info")
     run(db, half)
     assert state(db, half) is None
     assert set() < decided < set(rows(db, pruned))
-    # Later scores follow the machine's rounding and the release's, but the work does not.
+    # It sweeps again. The scores follow the machine's rounding and the release's, but not the work.
     for query in (
-        "SELECT mst_key, params FROM {}_info ORDER BY 1",
-        "SELECT s, i, status, iterations FROM {}_info ORDER BY 1, 2",
+        "SELECT params FROM {}_info WHERE mst_key > %s ORDER BY mst_key",
+        "SELECT s, i, status, iterations FROM {}_info WHERE mst_key > %s ORDER BY 1, 2",
     ):
-        assert rows(db, query.format(half)) == rows(db, query.format(family))
+        assert rows(db, query.format(half), last_key) == rows(db, query.format(family), 0)
     assert value(db, f"SELECT automl_predict('{half}', 'samples', 'resumed')") == 24
 
     again = search(db, source=f"{half}_data", target=None, model_params_grid=None, run=False)
