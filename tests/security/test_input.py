@@ -106,7 +106,7 @@ def test_an_edited_search_is_refused_and_finishes_once_restored(user, cheaply, m
     as_module = edit("summary", "plan", "architectures,0", module)
     of_module = edit("info", "ledger", "config,family", "module")
     for sqlstate, text, statement in [
-        ("38000", "the limit is", edit("info", "ledger", "config,model,width", 10**9)),
+        (LIMIT, "the limit is", edit("info", "ledger", "config,model,width", 10**9)),
         (DENIED, "not been made available", f"{as_module}; {of_module}"),
     ]:
         user.execute(statement)
