@@ -34,10 +34,10 @@ class Number(Kind):
     def learn(cls, column: Spooled, rows: TrainingRows) -> Learnt:
         state: dict[str, Any] = {}
         if isinstance(column, Texts):
-            state["decimal"] = decimal_mark(column.name, rows.spellings(column), units_matter=False)
-            state["ungrouped"] = not any(
-                _thousands_mark(state["decimal"]) in text for text in rows.spellings(column)
-            )
+            spellings = rows.spellings(column)
+            state["decimal"] = decimal_mark(column.name, spellings, units_matter=False)
+            separator = _thousands_mark(state["decimal"])
+            state["ungrouped"] = not any(separator in text for text in spellings)
             state["words"] = rows.has_words(column)
         return cls.learn_scalars(Input(column.name, "number", state=state), column, rows)
 

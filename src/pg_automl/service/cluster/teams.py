@@ -36,8 +36,8 @@ def check_size(wanted: int, proxies: Sequence[SegmentProxy], gpus: bool) -> None
 
 def can_lead(proxy: SegmentProxy, size: int, proxies: Sequence[SegmentProxy], gpus: bool) -> bool:
     """Return whether it can gather the whole team, or else as many as any other segment could."""
-    largest = max(_largest_team(leader, proxies, gpus) for leader in proxies)
-    return _largest_team(proxy, proxies, gpus) >= min(size, largest)
+    own = _largest_team(proxy, proxies, gpus)
+    return own >= size or all(_largest_team(other, proxies, gpus) <= own for other in proxies)
 
 
 class Team:
