@@ -81,6 +81,31 @@ END
 $$;
 COMMENT ON FUNCTION _automl IS 'Internal: calls a handler, and raises its error.';
 
+CREATE OR REPLACE FUNCTION _automl_python_chunks(entry text, arguments jsonb)
+RETURNS TABLE(texts text[], error jsonb)
+LANGUAGE plpython3u AS $python$
+plpy.execute('SELECT @extschema@._automl_load()')
+from pg_automl.backend import gateway
+
+return gateway.call_for_chunks(plpy, GD["pg_automl"], entry, arguments)
+$python$;
+COMMENT ON FUNCTION _automl_python_chunks IS 'Internal: runs a handler that gives its rows in chunks.';
+
+CREATE OR REPLACE FUNCTION _automl_chunks(entry text, arguments jsonb) RETURNS TABLE(texts text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    error jsonb;
+BEGIN
+    FOR texts, error IN SELECT * FROM @extschema@._automl_python_chunks(entry, arguments) LOOP
+        IF error IS NOT NULL THEN
+            PERFORM @extschema@._automl_raise(error);
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION _automl_chunks IS 'Internal: the chunks of a handler''s rows, or its error.';
+
 CREATE OR REPLACE PROCEDURE _automl_committing(entry text, arguments jsonb, INOUT error jsonb)
 LANGUAGE plpython3u AS $python$
 plpy.execute('SELECT @extschema@._automl_load()')

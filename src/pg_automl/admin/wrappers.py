@@ -3,7 +3,14 @@
 from __future__ import annotations
 
 from pg_automl.common.routines import ROUTINES, VIEWS
-from pg_automl.common.routines.declaration import Argument, Routine, View, column_list, recordset
+from pg_automl.common.routines.declaration import (
+    Argument,
+    Routine,
+    View,
+    column_list,
+    recordset,
+    unnested,
+)
 
 # Nothing on the way to a commit may have a SET clause, an EXCEPTION block or an SQL body.
 _PROCEDURE_BODY = """DECLARE
@@ -70,6 +77,9 @@ def _definition(routine: Routine) -> str:
 def _handler_query(routine: Routine) -> str:
     blobs = [argument.name for argument in routine.arguments if argument.type == "bytea"]
     passed = ", ".join([f"'{routine.name}'", routine.json_arguments, *blobs])
+    if routine.chunked:
+        chunks = f"@extschema@._automl_chunks({passed}) chunk"
+        return f"SELECT r.* FROM {chunks}, {unnested('chunk.texts', routine.columns)}"
     reply = f"@extschema@._automl({passed}) reply"
     if routine.columns:
         return f"SELECT r.* FROM {reply}, {recordset('reply.result', routine.columns)}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from pg_automl.backend.plpython import PlPython
 from pg_automl.common.errors import AutomlError, NotPermitted, UndefinedObject, shown
-from pg_automl.common.routines import HANDLERS
+from pg_automl.common.routines import HANDLERS, forms_of
 from pg_automl.database.handlers.rowwise import RowPredictor
 from pg_automl.database.interface import Database
 
@@ -37,6 +37,19 @@ def call(
     if isinstance(result, bytes):
         return None, result, None
     return json.dumps(result, ensure_ascii=False), None, None
+
+
+def call_for_chunks(
+    plpy: Any, library: str, entry: str, arguments: str
+) -> list[tuple[list[str] | None, str | None]]:
+    """Run the handler of a `chunked` routine. Return its chunks, or else a JSON error."""
+    try:
+        if not any(routine.chunked for routine in forms_of(entry)):
+            raise UndefinedObject(f"pg_automl has no function {shown(entry)} that gives chunks")
+        chunks = _dispatch(PlPython(plpy, library), entry, json.loads(arguments), None)
+    except (AutomlError, plpy.SPIError) as error:
+        return [(None, error_as_json(error))]
+    return [(texts, None) for texts in chunks]
 
 
 def call_for_row(plpy: Any, library: str, *arguments: Any) -> tuple[str | None, str | None]:

@@ -196,6 +196,19 @@ class AutoML:
         """Return the rows of `automl_detect`; no table is left."""
         return self._applied("automl_detect", model, source, arguments)
 
+    def predictions(self, model: str, source: str, **options: Any) -> Rows[Any]:
+        """Return the rows of `automl_predictions`. `label` stands for the option `class`."""
+        options["class"] = options.pop("label", options.get("class"))
+        return self._returned("automl_predictions", model, source, options)
+
+    def forecasts(self, model: str, source: str, **options: Any) -> Rows[Any]:
+        """Return the rows of `automl_forecasts`, which writes nothing."""
+        return self._returned("automl_forecasts", model, source, options)
+
+    def anomalies(self, model: str, source: str, **options: Any) -> Rows[Any]:
+        """Return the rows of `automl_anomalies`, which writes nothing."""
+        return self._returned("automl_anomalies", model, source, options)
+
     def evaluate(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
         """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
         verb = "SELECT metric, class AS label, value FROM"
@@ -285,6 +298,12 @@ class AutoML:
     def _call(self, routine: str, verb: str = "SELECT * FROM", /, **arguments: Any) -> Rows[Any]:
         with self._session() as db:
             return db.call(routine, arguments, verb)
+
+    def _returned(
+        self, routine: str, model: str, source: str, options: Mapping[str, Any]
+    ) -> Rows[Any]:
+        tables = {"model_table": model, "source_table": source}
+        return self._call(routine, **tables, options=_options(options))
 
     def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
         with self._session() as db, db.rolled_back():

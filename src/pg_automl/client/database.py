@@ -18,7 +18,7 @@ from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.common.errors import AutomlError, InvalidParameter, NotSupported, Unavailable, shown
 from pg_automl.common.layout import Notice
 from pg_automl.common.routines import VIEWS, routine_for
-from pg_automl.common.routines.declaration import recordset
+from pg_automl.common.routines.declaration import recordset, unnested
 from pg_automl.database.interface import STABLE_TEXT
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ SELECT n.nspname FROM pg_catalog.pg_extension e
 JOIN pg_catalog.pg_namespace n ON n.oid = e.extnamespace WHERE e.extname = 'pg_automl'
 """
 _ROWS = "CAST(:rows AS pg_catalog.jsonb)"
+_CHUNKS = f"""
+pg_catalog.jsonb_array_elements({_ROWS}) listed,
+LATERAL (SELECT ARRAY(SELECT pg_catalog.jsonb_array_elements_text(listed)) OFFSET 0) chunk(texts)
+"""
 _SET_ENCODING = "SELECT pg_catalog.set_config('client_encoding', :to, false)"
 _LOCATE = """
 SELECT n.nspname, c.relname
@@ -185,6 +189,9 @@ class ClientConnection:
             result = calls.call(self, self._service, routine, given)
         if not routine.columns:
             return Rows([name], [(result,)])
+        if routine.chunked:
+            rows = unnested("chunk.texts", routine.columns)
+            return self.query(f"SELECT r.* FROM {_CHUNKS}, {rows}", rows=json.dumps(result))
         return self.query(f"{verb} {recordset(_ROWS, routine.columns)}", rows=json.dumps(result))
 
     @contextlib.contextmanager

@@ -112,6 +112,51 @@ _FOR_TABLES = (
         ),
     ),
 )
+_BAND = dict.fromkeys(("prediction", "lower", "upper"), "float8")
+_IN_QUERIES = (
+    Routine(
+        name="automl_predictions",
+        handler="database.handlers.returning.automl_predictions",
+        arguments=[*required("model_table", "source_table"), *_OPTIONS],
+        columns={"id": "text", "label": "text", "probability": "float8", **_BAND},
+        chunked=True,
+        stable=True,
+        comment=(
+            "The rows of automl_predict, whose arguments are its options. It writes nothing.\n"
+            "SELECT id::bigint, probability FROM automl_predictions('churn', 'customers');"
+        ),
+    ),
+    Routine(
+        name="automl_forecasts",
+        handler="database.handlers.returning.automl_forecasts",
+        arguments=[*required("model_table", "source_table"), *_OPTIONS],
+        columns={"series": "text", "time": "text", "step": "integer", "target": "text", **_BAND},
+        chunked=True,
+        stable=True,
+        comment=(
+            "The rows of automl_forecast, whose arguments are its options. It writes nothing.\n"
+            "SELECT series, time::date, prediction FROM automl_forecasts('demand', 'sales');"
+        ),
+    ),
+    Routine(
+        name="automl_anomalies",
+        handler="database.handlers.returning.automl_anomalies",
+        arguments=[*required("model_table", "source_table"), *_OPTIONS],
+        columns={
+            "series": "text",
+            "time": "text",
+            "score": "float8",
+            "is_anomaly": "boolean",
+            "cause": "text",
+        },
+        chunked=True,
+        stable=True,
+        comment=(
+            "The rows of automl_detect, whose arguments are its options. It writes nothing.\n"
+            "SELECT * FROM automl_anomalies('normal', 'readings') WHERE is_anomaly;"
+        ),
+    ),
+)
 _FOR_ROWS = (
     Routine(
         name="automl_predict_label",
@@ -197,4 +242,4 @@ def _taking_text(routine: Routine) -> Routine:
     return replace(routine, arguments=arguments, comment=comment)
 
 
-ROUTINES = (*_FOR_TABLES, *_FOR_ROWS, *map(_taking_text, _FOR_ROWS))
+ROUTINES = (*_FOR_TABLES, *_IN_QUERIES, *_FOR_ROWS, *map(_taking_text, _FOR_ROWS))

@@ -48,6 +48,9 @@ class Routine:
     returns: str = "void"
     columns: Mapping[str, str] = field(default_factory=dict)
     """With these, it returns a table."""
+    chunked: bool = False
+    """It may return more rows than one JSON value holds. So its handler returns a list of chunks,
+    each with an array literal for each column."""
     stable: bool = False
     commits: bool = False
     """It is a procedure."""
@@ -90,9 +93,19 @@ class View:
 
 
 def column_list(columns: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {kind}" for name, kind in columns.items())
+    return ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
 
 
 def recordset(rows: str, columns: Mapping[str, str]) -> str:
     """Return SQL for the table `r`, given SQL for its rows as jsonb."""
     return f"pg_catalog.jsonb_to_recordset({rows}) AS r({column_list(columns)})"
+
+
+def unnested(texts: str, columns: Mapping[str, str]) -> str:
+    """Return SQL for the table `r`, given SQL for a chunk of its rows as a text[]."""
+    arrays = ", ".join(
+        f"pg_catalog.unnest({texts}[{number}]::{kind}[])"
+        for number, kind in enumerate(columns.values(), start=1)
+    )
+    names = ", ".join(f'"{name}"' for name in columns)
+    return f"ROWS FROM ({arrays}) AS r({names})"

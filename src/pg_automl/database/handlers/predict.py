@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType
-from pg_automl.common.layout import Notice, distinct_names
+from pg_automl.common.layout import Notice
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
@@ -17,7 +17,7 @@ from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.roles import SignalArguments, prediction_layout
 from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import models
-from pg_automl.database.tables.destination import Destination
+from pg_automl.database.tables.destination import Destination, Sink
 from pg_automl.database.tables.functions import Functions
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.connection import Connection
@@ -129,21 +129,29 @@ def send_rows(
 def _write(
     db: Database,
     function: str,
+    output_table: str | None,
+    if_exists: str | None = None,
+    **arguments: Any,
+) -> int:
+    db.require_writable(function)
+    return predict(db, function, Destination(db, output_table, if_exists), **arguments)
+
+
+def predict(
+    db: Database,
+    function: str,
+    output: Sink,
     model_table: str | None,
     source_table: str | None,
-    output_table: str | None,
     id_col: str | None,
     mst_key: int | None,
     level: float | None = None,
-    if_exists: str | None = None,
     **signal: str | None,
 ) -> int:
-    db.require_writable(function)
     level = None if level is None else checked_level(level)
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, mst_key)
     source = Relation.named(db, source_table)
-    output = Destination(db, output_table, if_exists)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
         require_function(model_table, opened, function)
@@ -158,13 +166,9 @@ def _write(
 
 
 def write_predictions(
-    db: Database, connection: Connection, output: Destination, described: list[OutputColumn]
+    db: Database, connection: Connection, output: Sink, described: list[OutputColumn]
 ) -> int:
-    names = distinct_names(column.name for column in described)
-    columns = [
-        replace(column, name=name, type=type_sql(db, column.type))
-        for name, column in zip(names, described, strict=True)
-    ]
+    columns = [replace(column, type=type_sql(db, column.type)) for column in described]
     notices: list[Notice] = []
     counts = []
 

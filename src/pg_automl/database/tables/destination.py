@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import secrets
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, choose
-from pg_automl.common.layout import Layout
+from pg_automl.common.layout import Layout, distinct_names
 from pg_automl.database.dependencies import tables_read, training_tables
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import locate, output_table, remembered_table, require_new
@@ -32,8 +33,16 @@ WHERE attrelid = $1::pg_catalog.oid AND (atthasdef OR attidentity IN ('a', 'd'))
 """
 
 
+class Sink(Protocol):
+    """Takes the rows that a call gives. Call `check`, and then `write`."""
+
+    def check(self, model: Relation, trained: Layout, *sources: Relation | None) -> None: ...
+
+    def write(self, columns: Sequence[OutputColumn], chunks: Iterable[list[str]]) -> None: ...
+
+
 class Destination:
-    """The output table of one call. Call `check`, and then `write`."""
+    """The output table of one call, as a `Sink`."""
 
     def __init__(self, db: Database, name: str | None, if_exists: str | None) -> None:
         self._db = db
@@ -86,7 +95,10 @@ class Destination:
         `CREATE TABLE AS` takes about half the time of `INSERT`. It is one statement, so it reads
         every chunk from one query, the database's `feed`.
         """
-        values = ", ".join(map(_values, range(1, len(columns) + 1), columns))
+        names = distinct_names(column.name for column in columns)
+        values = ", ".join(
+            f"{chunk_values(at, column)} AS {quote(names[at])}" for at, column in enumerate(columns)
+        )
         with self._db.feed(chunks) as feed:
             self._db.create_as(self._draft, f"SELECT {values} FROM ({feed}) chunk")
         if self._existing is None:
@@ -155,12 +167,12 @@ class Destination:
         return [name for name in existing.attributes if new.has(name) or name not in defaulted]
 
 
-def _values(number: int, column: OutputColumn) -> str:
+def chunk_values(place: int, column: OutputColumn) -> str:
     """Return SQL for the values of one column of a chunk."""
-    text = f"chunk.texts[{number}]"
+    text = f"chunk.texts[{place + 1}]"
     split = (
         f"pg_catalog.string_to_array({text}, E'\\n')"
         if column.lines
         else f"{text}::pg_catalog.{'int8' if column.whole else 'text'}[]"
     )
-    return f"pg_catalog.unnest({split})::{column.type} AS {quote(column.name)}"
+    return f"pg_catalog.unnest({split})::{column.type}"
