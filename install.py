@@ -2,7 +2,7 @@
 """Set up .venv in this checkout, then run pg-automl or the tests in it.
 
     python3 install.py demo           start the sandbox and run the demo search
-    python3 install.py test [ARGS]    run the tests; ARGS go to pytest
+    python3 install.py test [ARGS]    run the tests on all cores; ARGS go to pytest
     python3 install.py ARGS           run `pg-automl ARGS`; try --help
 
 The standard library is all that this needs, and it installs again only when something changed.
@@ -32,6 +32,8 @@ CHOSEN_TORCH = VENV / ".torch"
 """Holds the PG_AUTOML_TORCH that was last followed, so that later runs keep that build."""
 PIP = [PYTHON, "-m", "pip", "install", "--quiet", "--no-compile"]
 OLDEST = (3, 11)
+TEST_PROCESS_BYTES = 3 << 30
+"""Each process of tests has a server, a service and two segments of its own."""
 
 
 def succeeds(*command: object) -> bool:
@@ -135,6 +137,14 @@ def install(extra: str) -> None:
         done.write_text(digest)
 
 
+def side_by_side() -> list[str]:
+    """Return pytest's arguments for a process on each core, as far as memory allows."""
+    cores = len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    processes = max(min(cores, memory // TEST_PROCESS_BYTES), 1)
+    return ["--numprocesses", str(processes), "--dist", "loadfile"]  # a file's tests share fits
+
+
 def main(arguments: list[str]) -> None:
     if not arguments:
         sys.exit(__doc__)
@@ -147,7 +157,7 @@ def main(arguments: list[str]) -> None:
         install("[test]" if testing else "")
     if testing:
         os.chdir(ROOT)
-        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *arguments[1:]])
+        os.execv(PYTHON, [str(PYTHON), "-m", "pytest", *side_by_side(), *arguments[1:]])
     os.execv(PYTHON, [str(PYTHON), "-m", "pg_automl.admin", *arguments])
 
 

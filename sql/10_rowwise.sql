@@ -11,9 +11,13 @@ if GD.get("pg_automl") != @library@:
     try:
         plpy.execute('SELECT @extschema@._automl_load()')
     except plpy.spiexceptions.ConnectionFailure:  # the library is gone, and cannot read the options
-        if '"on_unavailable": "null"' in (options or "").lower():
-            return None, None
-        raise
+        if '"on_unavailable": "null"' not in (options or "").lower():
+            raise
+        statement = plpy.execute("SELECT pg_catalog.statement_timestamp() AS began")[0]["began"]
+        if SD.get("warned") != statement:
+            SD["warned"] = statement
+            plpy.warning("the pg_automl library cannot be loaded, so predictions are NULL")
+        return None, None
 from pg_automl.backend import gateway
 
 return gateway.call_for_row(plpy, GD["pg_automl"], *args)

@@ -85,7 +85,7 @@ def test_a_durable_search_with_a_warning_and_a_progress_bar(automl, monkeypatch)
 
     def stop_once_shown():
         deadline = time.monotonic() + 120
-        while "best loss" not in screen.getvalue() and time.monotonic() < deadline:
+        while "running, round" not in screen.getvalue() and time.monotonic() < deadline:
             time.sleep(0.1)
         automl.stop("endless")
 

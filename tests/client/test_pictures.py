@@ -98,7 +98,7 @@ def test_the_report_opens_with_what_a_user_asks(automl, searched):
     page = automl.report("answers")
     order = ["quality", "drivers", "predictions", "residuals", "worst", "left-out", "leaderboard"]
     assert [name for name in re.findall('<section id="(.*?)"', page) if name in order] == order
-    assert "|this model|constant guess|rmse|" in text_of(page, "quality")
+    assert "|this model|a constant guess|rmse|" in text_of(page, "quality")
     assert "held-out rows.|<b>x|" in text_of(page, "drivers") and "<b>" not in page
     assert "|id|actual|predicted|error|77|" in text_of(page, "worst")
     for reason in (

@@ -11,6 +11,7 @@ BAD_FITS = [
     ({"source": "bsae"}, "42P01", ["'bsae' does not exist", '"base"']),
     ({"source": None}, "22023", ["NULL/empty input table name"]),
     ({"source": "base; DROP TABLE base"}, "22023", ["not a valid name"]),
+    ({"source": " (Select * FROM base)"}, "22023", ["is a query", "CREATE VIEW"]),
     ({"out": ""}, "22023", ["NULL/empty output table name"]),
     ({"out": "base"}, "42P07", ["'base' already exists"]),
     ({"out": "nowhere.m"}, "3F000", ["nowhere"]),
@@ -53,7 +54,7 @@ def test_bad_fits(db, subtests):
         with subtests.test(str(arguments)), notices(db) as said:
             with refused(db, sqlstate, *texts):
                 fit(db, **arguments)
-            assert not any("diagonal" in notice for notice in said)
+            assert not any("NOTICE: round" in notice for notice in said)
 
 
 def test_gpus_that_are_not_there(base):

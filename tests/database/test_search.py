@@ -56,7 +56,7 @@ def test_r_of_nine_gives_fifteen_trials_as_scheduled(base):
         assert rows(base, f"SELECT mst_key FROM {table}") == [(best.mst_key,)]
     kept = {trial.mst_key for trial in sorted(info, key=lambda trial: trial.score)[:10]}
     assert {row.mst_key for row in rows(base, "SELECT mst_key FROM m")} == kept
-    assert sum("diagonal" in notice for notice in said) == 3
+    assert sum("NOTICE: round" in notice for notice in said) == 3
 
 
 def test_the_summary_and_the_tables_of_a_fit(base):

@@ -17,7 +17,7 @@ from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.request import Request
 from tests.support.sandboxes import open_folder, paused
 from tests.support.searches import until
-from tests.support.sql import refused, value
+from tests.support.sql import notices, refused, value
 
 LENIENT = '{"on_unavailable": "null"}'
 
@@ -42,8 +42,11 @@ def test_a_hung_service_is_waited_for_once(sandbox, db, connect, pair):
     with paused(sandbox.service_pid):
         with taking(3, 9):
             assert answered(db, LENIENT) == 0
-        with taking(0, 2.5):
+        with taking(0, 2.5), notices(db) as said:
             assert answered(db, LENIENT) == 0
+        assert said == [
+            "WARNING: the pg_automl service did not answer in time, so predictions are NULL"
+        ]
         with taking(0.2, 2.5):
             assert answered(new, hasty) == 0
         with taking(0.2, 2.5), refused(strict, "08006", "timeout_ms"):
@@ -63,7 +66,9 @@ def test_a_missing_library_is_an_outage(db, connect, pair):
     hidden = library.rename(library.with_name("hidden"))
     try:
         for session in (db, new):
-            assert answered(session, LENIENT) == 0
+            with notices(session) as said:
+                assert answered(session, LENIENT) == answered(session, LENIENT) == 0
+            assert len(said) == 2 and "predictions are NULL" in said[0]
             with refused(session, "08006", "library", "pg-automl check"):
                 answered(session)
     finally:

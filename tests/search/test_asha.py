@@ -72,7 +72,7 @@ def test_a_search_from_sql_with_folds_a_refit_and_an_ensemble(db):
     assert (found.trials, found.failed) == (27, 0) and evaluate(db)["accuracy"] > 0.8
     trials = rows(db, "SELECT DISTINCT i, iterations, status FROM m_info WHERE kind = 'trial'")
     assert set(trials) == {(0, 1, "pruned"), (1, 3, "pruned"), (2, 9, "completed")}
-    assert "trials begun, best loss" in str(said)
+    assert any("trials begun" in notice and "AUC" in notice for notice in said)
 
 
 def test_it_stops_on_time_resumes_and_is_extended(db):

@@ -54,4 +54,4 @@ def test_a_stop_says_that_the_latest_rows_were_not_learnt(db, connect):
         until(lambda: getattr(progress(db), "best_score", None))
         db.execute("SELECT automl_stop('m')")
         fitting.result()
-    assert "stopped before its refit" in said[-1] and "the latest rows" in said[-1]
+    assert "stopped before its refit" in said[-2] and "the latest rows" in said[-2]

@@ -61,7 +61,7 @@ def test_models_past_a_limit_are_refused_before_training(user, cheaply):
     for text, arguments in BEFORE_TRAINING:
         with cheaply(), notices(user) as said, refused(user, "54000", text, "the limit is"):
             search(user, **arguments)
-        assert not any("diagonal" in notice for notice in said)
+        assert not any("NOTICE: round" in notice for notice in said)
 
 
 def test_an_iteration_too_long_to_list_fails_its_trials(user, cheaply):

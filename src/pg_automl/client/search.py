@@ -35,6 +35,9 @@ class Progress(NamedTuple):
     leaders: list[LeaderboardRow]
     """Of a fit that is training now, whose tables may not be committed yet."""
     error: str | None = None
+    standing: str | None = None
+    """How good the best model is so far, in words."""
+    seconds: float | None = None
 
 
 class Search:

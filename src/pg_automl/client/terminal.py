@@ -62,8 +62,8 @@ def watch(db: ClientConnection, model: str, console: Console, top: int, once: bo
             ending = once or fit is None or fit.state not in (*_UNDER_WAY, "queued")
             if console.is_terminal or ending:
                 live.update(_screen(db, model, fit, top), refresh=True)
-            elif fit and said != (fit.state, fit.diagonal, fit.best_score):
-                said = (fit.state, fit.diagonal, fit.best_score)
+            elif fit and said != (fit.state, fit.diagonal, fit.standing):
+                said = (fit.state, fit.diagonal, fit.standing)
                 console.print(Text(_status(fit)))
             if ending:
                 return
@@ -111,10 +111,10 @@ def _status(fit: Progress) -> str:
     if fit.diagonal:
         total = f" of {fit.diagonals}" if fit.diagonals else ""
         parts.append(f"round {fit.diagonal}{total}")
-    if fit.best_score is not None:
-        parts.append(f"best {fit.objective or 'score'} {brief(fit.best_score)}")
     if fit.seconds_left:
         parts.append(f"{duration(fit.seconds_left)} left")
+    if fit.standing:
+        parts.append(fit.standing)
     return printable(", ".join(parts))
 
 

@@ -6,12 +6,14 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pg_automl.common.headline import rounded
+
 
 def brief(value: Any, digits: int = 4) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+        return rounded(value, digits)
     return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 

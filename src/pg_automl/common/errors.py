@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 _LISTED_CHOICES = 20
-"""A hint lists up to this many, and of more it names the nearest."""
+"""A longer list of the user's own names is no help."""
+_LETTERS_PER_EDIT = 4
+"""A word that differs in more than one of so many letters is another word, and no slip."""
 _SHOWN_CHARACTERS = 80
 """A value in a message fills at most a line."""
 
@@ -135,17 +137,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def suggest(name: object, choices: Iterable[str]) -> str | None:
-    """Return a hint that names the choice nearest to `name`, or else lists the choices."""
+    """Return a hint that names a choice that `name` misspells, or else lists a few choices."""
     by_folded = {choice.lower(): choice for choice in choices}
-    if not by_folded:
-        return None
-    folded = str(name).lower()[:_SHOWN_CHARACTERS]
-    few = len(by_folded) <= _LISTED_CHOICES
-    swapped = [choice for choice in by_folded if sorted(choice) == sorted(folded)]
-    nearest = swapped or difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.6 if few else 0)
-    if nearest:
-        return f'Did you mean "{by_folded[nearest[0]]}"?'
-    return f"Choose from: {', '.join(by_folded.values())}."
+    nearest = _misspelt(str(name).lower()[:_SHOWN_CHARACTERS], by_folded)
+    if nearest is not None:
+        return f'Did you mean "{by_folded[nearest]}"?'
+    return _listed(by_folded.values()) if 0 < len(by_folded) <= _LISTED_CHOICES else None
 
 
 def choose(what: str, name: object, choices: Iterable[str]) -> str:
@@ -153,4 +150,24 @@ def choose(what: str, name: object, choices: Iterable[str]) -> str:
     by_folded = {choice.lower(): choice for choice in choices}
     if isinstance(name, str) and name.lower() in by_folded:
         return by_folded[name.lower()]
-    raise InvalidParameter(f"unknown {what} {shown(name)}", suggest(name, by_folded.values()))
+    hint = suggest(name, by_folded.values())
+    if hint is None and by_folded:  # these are our own words, so the list has an end
+        hint = _listed(by_folded.values())
+    raise InvalidParameter(f"unknown {what} {shown(name)}", hint)
+
+
+def _listed(choices: Iterable[str]) -> str:
+    return f"Choose from: {', '.join(choices)}."
+
+
+def _misspelt(name: str, choices: Collection[str]) -> str | None:
+    """Return the choice that has the same letters as `name`, or differs from it by a few."""
+    swapped = [choice for choice in choices if sorted(choice) == sorted(name)]
+    if swapped:
+        return swapped[0]
+    for choice in difflib.get_close_matches(name, choices):
+        changes = difflib.SequenceMatcher(None, name, choice).get_opcodes()
+        edits = sum(max(b - a, d - c) for change, a, b, c, d in changes if change != "equal")
+        if edits <= max(len(choice) // _LETTERS_PER_EDIT, 1):
+            return choice
+    return None

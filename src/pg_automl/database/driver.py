@@ -10,6 +10,7 @@ from dataclasses import replace
 from pg_automl.common.errors import TrainingFailed, WrongState, counted
 from pg_automl.common.layout import Notice
 from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.standing import Standing
 from pg_automl.database.tables.outputs import State, model_of
 from pg_automl.hyperparameters.config import Config
 from pg_automl.protocol.connection import Connection
@@ -60,6 +61,7 @@ class Driver:
         """By key, the trials that an `Overlap` has left with the segments."""
         self._next_tidy = 0.0
         self._progress: Row = {}
+        self._standing = Standing(connection, ledger)
         self._told: float | None = None
         """The best score that a NOTICE has given for overlapping rounds."""
         self.abandoned = False
@@ -194,6 +196,7 @@ class Driver:
             "best_score": leader and self.ledger.score(leader),
             "seconds_left": seconds_left,
             "seconds": self.elapsed,
+            "stop_requested": self._stop_requested,
         }
 
     def _leaders(self) -> list[Row]:
@@ -253,7 +256,7 @@ class Driver:
         if best and not best.open and self.ledger.score(best) != self._told:
             self._told = self.ledger.score(best)
             tried = counted(len(self.ledger.of_kind("trial")), "trial")
-            self._db.notify(f"{tried} begun, best {self._score(best)} ({self.elapsed:.1f} s)")
+            self._tell(f"{tried} begun", self._standing.of(best))
 
     def _start(self, rounds: list[Round]) -> None:
         jobs = []
@@ -285,6 +288,9 @@ class Driver:
         self._blobs -= release
         self._progress = self.progress() | {"objective": ledger.plan.objective}
         self._progress["leaders"] = self._leaders()
+        if not step or step.reported:
+            self._standing.glance()
+        self._progress["standing"] = self._standing.latest
         searching = not step or step.entrants[0][0].kind == "trial"
         if searching and self._must_refit and not self._stopping:
             self._reserve = self._budget.for_refit(ledger)
@@ -308,22 +314,27 @@ class Driver:
         ensemble.provisional = self._provisional
         if self.ledger.winner() is ensemble:
             trials = counted(len(ensemble.parents), "trial")
-            score = self._score(ensemble)
-            self._db.notify(f"ensemble of {trials}: {score} ({self.elapsed:.1f} s)")
+            self._tell(f"ensemble of {trials}")
 
     def _report(self, step: Round) -> None:
         count = len(step.entrants)
-        took = f"({self.elapsed:.1f} s)"
         if step.entrants[0][0].kind == "refit":
-            self._db.notify(f"refit on all rows: {counted(count, 'model')} {took}")
-        elif step.name:
+            self._tell(f"refit on all rows: {counted(count, 'model')}")
+        elif step.reported:
             total = f" of {self._size.rounds}" if self._size.rounds else ""
-            work = f"{counted(count, 'trial')} x {counted(step.stop - step.start, 'iteration')}"
-            best = next((f"best {self._score(t)}" for t in self.ledger.leaders(1)), "no score")
-            self._db.notify(f"{step.name} {step.index + 1}{total}: {work}, {best} {took}")
+            leaders = self.ledger.leaders(1)
+            standing = self._standing.of(leaders[0]) if leaders else "no score yet"
+            self._tell(f"round {step.index + 1}{total}, {counted(count, 'trial')}", standing)
 
-    def _score(self, trial: Trial) -> str:
-        return f"{self.ledger.plan.objective} {self.ledger.score(trial):.4g}"
+    def tell_result(self) -> None:
+        """Give the last notice. Call this once the winner has been stored."""
+        if self.ledger.winner():
+            trials = counted(len(self.ledger.of_kind("trial")), "trial")
+            self._tell(f"the model is ready, after {trials}", self._standing.of_winner())
+
+    def _tell(self, event: str, standing: str | None = None) -> None:
+        text = f"{event} ({self.elapsed:.1f} s)"
+        self._db.notify(f"{text}: {standing}" if standing else text)
 
 
 def announce(db: Database, connection: Connection, model: Table) -> None:

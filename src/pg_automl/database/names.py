@@ -21,6 +21,7 @@ from pg_automl.database.interface import Database, Table, quote
 NAME_BYTES = 63
 """PostgreSQL cuts a longer name short."""
 _PART = r'\s*(?:"((?:[^"]|"")+)"|([A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*))\s*'
+_QUERY = re.compile(r"[\s(]*(select|with|table|values)\s+[^\s.]", re.IGNORECASE)
 _TYPE_WITH_MODIFIER = re.compile(r"[a-z ]+\(\d+(,-?\d+)?\)[a-z ]*(\[\])?")
 _LOCATE = """
 SELECT n.nspname, c.relname
@@ -63,6 +64,11 @@ def identifiers(what: str, text: str, separator: str) -> list[str]:
 def table_parts(text: str | None, side: str) -> list[str]:
     if text is None or not text.strip():
         raise InvalidParameter(f"NULL/empty {side} table name")
+    if side == "input" and _QUERY.match(text):
+        raise InvalidParameter(
+            f"{shown(text)} is a query, and not the name of a table",
+            "Make a view of it, and pass the view's name: CREATE VIEW name AS SELECT ...",
+        )
     parts = identifiers(f"{side} table", text, ".")
     if len(parts) > 2:
         raise InvalidParameter(f"{side} table {shown(text)} has too many dots")
@@ -79,7 +85,9 @@ def locate(db: Database, name: str | Table) -> Table | None:
 def existing_table(db: Database, text: str | None) -> Table:
     table = locate(db, ".".join(map(quote, table_parts(text, "input"))))
     if table is None:
-        hint = suggest(text, (row["name"] for row in db.query(_READABLE)))
+        readable = [row["name"] for row in db.query(_READABLE)]
+        off_the_path = (name for name in readable if name.endswith(f".{text}"))
+        hint = suggest(next(off_the_path, text), readable)
         raise UndefinedTable(f"table '{text}' does not exist", hint and hint.replace('""', '"'))
     return table
 

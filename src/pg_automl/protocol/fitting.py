@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Layout
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
@@ -125,6 +126,18 @@ class Assemble(Request[bytes]):
     """`runs`, with each refit replaced by its parent. If given, held-out errors are stored too."""
     effort: int = 0
     """The iterations of all the search's runs. With it, the features' importance is measured."""
+
+
+@dataclass(frozen=True)
+class ScoreModel(Request[Findings | None]):
+    """The held-out scores that a model would be stored with. None if no rows were held out."""
+
+    model: Assemble
+
+
+@dataclass(frozen=True)
+class WinnerFindings(Request[Findings | None]):
+    """Those of the last model that was assembled with `effort`."""
 
 
 @dataclass(frozen=True)

@@ -53,8 +53,10 @@ class Task:
     """The options that `automl_evaluate` takes. None if it cannot score such a model."""
     purpose = "Predicts {targets} in {source}."
     """The first sentence of a report."""
-    baseline: str | None = "constant guess"
-    """What a report compares the scores with. None if the search's scores say nothing to a user."""
+    baseline: str | None = "a constant guess"
+    """What its scores are compared with. None if the search's scores say nothing to a user."""
+    headline = "rmse"
+    """The measure that notices and reports lead with, unless the targets are classes."""
 
     def check_arguments(self, given: TaskArguments) -> None:
         """Refuse the arguments that do not suit the task."""

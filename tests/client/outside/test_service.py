@@ -35,7 +35,7 @@ def test_it_starts_segments_when_needed_shows_a_bar_and_ends_them(
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def stop_once_shown():
-        until(lambda: "best loss" in screen.getvalue())
+        until(lambda: "so far" in screen.getvalue())
         automl.stop("m")
 
     with AutoML(bare_dsn) as automl:
@@ -59,7 +59,7 @@ def test_a_killed_command_leaves_no_process_and_no_table(bare, bare_dsn, tmp_pat
     arguments = ["fit", "base", "m", *endless, "--segments", 1, "--dsn", bare_dsn]
     with start_cli(*arguments, TMPDIR=tmp_path) as command:
         try:
-            assert any("best loss" in line for line in command.stdout)
+            assert any("so far" in line for line in command.stdout)
             started = psutil.Process(command.pid).children(recursive=True)
         finally:
             command.kill()

@@ -66,8 +66,8 @@ class Soak:
             subprocess.Popen(command, env=installation.environment(), **streams) as client,
         ):
             backend = int(client.stdout.readline())
-            diagonals = (line for line in client.stdout if "diagonal" in line)
-            list(itertools.islice(diagonals, self._random.randint(0, within)))
+            rounds = (line for line in client.stdout if "NOTICE:  round" in line)
+            list(itertools.islice(rounds, self._random.randint(0, within)))
             time.sleep(self._random.random() * self._diagonal_seconds)
             if value(db, "SELECT state FROM m_summary") == "finished":
                 return False
@@ -79,7 +79,7 @@ class Soak:
                 )[0]
                 _kill(victim["pid"])
                 # The search outlives a segment, so this leaves something for the next blow.
-                list(itertools.islice(diagonals, 1))
+                list(itertools.islice(rounds, 1))
                 db.execute("SELECT automl_stop('m')")
             else:
                 pids = {"client": client.pid, "backend": backend}

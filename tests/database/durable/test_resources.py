@@ -188,4 +188,4 @@ def test_a_durable_search_stores_the_checkpoints_of_survivors_only(db):
 def test_a_model_past_1_gb_is_refused_before_training(db):
     with notices(db) as said, refused(db, "54000", "1,156 MB", "limit is 100,000,000"):
         search(db, model_params_grid=TINY_MLP | {"depth": 2, "width": [16, 17_000], "bins": 0})
-    assert not any("diagonal" in notice for notice in said)
+    assert not any("NOTICE: round" in notice for notice in said)

@@ -2,7 +2,16 @@
 
 import pytest
 
-from tests.support.searches import plan, search
+from tests.support.searches import (
+    ENDLESS,
+    interrupt_after,
+    meanwhile,
+    plan,
+    progress,
+    run,
+    search,
+    until,
+)
 from tests.support.sql import rows, value
 
 
@@ -31,6 +40,25 @@ def test_it_lists_fits_plans_and_serving_tables(db):
 
     db.execute("SELECT automl_drop('m'); ALTER TABLE live RENAME TO renamed")
     assert list(listed(db)) == ['lab."Next"', "renamed"]
+
+
+def test_it_tells_a_complete_model_from_an_interrupted_one(db, connect):
+    search(db, "timed", max_seconds=0.5, **ENDLESS)
+    with meanwhile(connect(), search, "halted", max_seconds=600, **ENDLESS) as fitting:
+        until(lambda: getattr(progress(db, "halted"), "best_score", None))
+        db.execute("SELECT automl_stop('halted')")
+        fitting.result()
+    plan(db, "paused", **ENDLESS)
+    run(db, "paused", max_seconds=0)
+    plan(db, "broken", **ENDLESS)
+    interrupt_after(db, "broken", diagonal=1)
+    states = {name: row.state for name, row in listed(db).items()}
+    assert states == {
+        "timed": "finished",
+        "halted": "stopped",
+        "paused": "stopped",
+        "broken": "interrupted",
+    }
 
 
 def test_a_role_sees_what_it_may_read(db, login):

@@ -15,6 +15,7 @@ from pg_automl.client.search import Search
 from pg_automl.client.wording import brief, duration, varying
 from pg_automl.common.errors import AutomlError, counted
 from pg_automl.common.findings import Findings
+from pg_automl.database.lifecycle.fits import used_its_time
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
 from pg_automl.tasks import task_named
@@ -128,8 +129,10 @@ class _Page:
             made = {"refit": f", a refit of trial {keys}", "ensemble": f", an ensemble of {keys}"}
             kind = made.get(winner["kind"], "")
             lead = f"The winner is model {winner['mst_key']} ({families}){kind}."
-        if summary["state"] == "stopped":
-            lead += " The search ran out of time, or was stopped."
+        if used_its_time(summary):
+            lead += " The search used all the time that it was given."
+        elif summary["state"] == "stopped":
+            lead += " The search was stopped before its end."
         failed = sum(trial["role"] == "failed" for trial in self._trials)
         figures = {"trials" + (f", {failed} failed" if failed else ""): f"{len(self._trials):,}"}
         figures["iterations"] = f"{sum(trial['iterations'] for trial in self._trials):,}"

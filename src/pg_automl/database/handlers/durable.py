@@ -128,6 +128,7 @@ def search(
             save(state)
             raise
         save(state)
+        driver.tell_result()
         return state
 
 

@@ -135,6 +135,7 @@ def search(
             save()
         else:
             db.insist(save, create_again)
+            driver.tell_result()
     trials = driver.ledger.of_kind("trial")
     return {
         "mst_key": winner and winner.key,

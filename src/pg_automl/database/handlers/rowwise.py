@@ -21,6 +21,7 @@ from pg_automl.common.errors import (
     shown,
     suggest,
 )
+from pg_automl.common.layout import Notice
 from pg_automl.common.signature import Signature, place_of_class
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, quote
@@ -81,6 +82,8 @@ class RowPredictor:
         self._locate = db.prepare(_LOCATE, "text")
         self._models: dict[tuple[Any, ...], _ModelRow] = {}
         self._service = RowService(db)
+        self._warned_statement: float | None = None
+        """The last statement that was told of an outage."""
 
     def answer(
         self,
@@ -112,10 +115,13 @@ class RowPredictor:
             if wanted == "explain":
                 return self._explained(model, request, text, given)
             reply = self._ask(model, lambda blob: replace(request, blob=blob) if blob else request)
-        except Unavailable:
-            if given["on_unavailable"] == "null":
-                return None
-            raise
+        except Unavailable as error:
+            if given["on_unavailable"] != "null":
+                raise
+            if statement != self._warned_statement:
+                self._warned_statement = statement
+                self._db.notify(Notice(f"{error.message}, so predictions are NULL", warning=True))
+            return None
         self._db.notify(*reply.notices)
         return _formatted(wanted, model.signature, reply, target)
 

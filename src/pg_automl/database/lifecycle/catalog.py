@@ -15,7 +15,7 @@ import struct
 from typing import Any
 
 from pg_automl.common import checksum
-from pg_automl.common.jobs import JOBS
+from pg_automl.common.jobs import JOBS, holder
 from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import fits
 from pg_automl.database.names import remembered_table
@@ -56,7 +56,7 @@ _OWN, _SUMMARY, _INFO = (
 _MODEL_TABLES = f"""
 SELECT n.nspname, m.relname, m.oid::pg_catalog.regclass::pg_catalog.text AS model_table,
        pg_catalog.pg_get_userbyid(m.relowner) AS owner,
-       {_OWN} AS own, {_SUMMARY} AS summary, {_INFO} AS info
+       {holder("m.oid")} AS pid, {_OWN} AS own, {_SUMMARY} AS summary, {_INFO} AS info
 FROM pg_catalog.pg_attribute w
 JOIN pg_catalog.pg_class m ON m.oid = w.attrelid AND m.relkind = 'r'
 JOIN pg_catalog.pg_namespace n ON n.oid = m.relnamespace
@@ -103,12 +103,15 @@ _DAMAGED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, 
 
 def models(db: Database) -> list[Row]:
     """Rows of `COLUMNS`, as JSON values. What the caller may not read is None."""
-    barred = {_place(job) for job in db.query(JOBS) if job["obstacle"]}
+    queued = {_place(job): job for job in db.query(JOBS)}
     rows = []
     for found in db.query(_MODEL_TABLES):
         row = _described(db, found)
-        if _place(found) in barred:
+        job = queued.get(_place(found))
+        if job and job["obstacle"]:
             row["state"] = "failed"
+        elif row["state"] == "running" and not found["pid"]:
+            row["state"] = "queued" if job else "interrupted"
         source = remembered_table(db, row["source_table"], found["nspname"])
         if source:
             row["source_table"] = db.value(_SHORTEST_NAME, source.schema, source.name)
@@ -171,6 +174,9 @@ def _of_summary(summary: Row) -> Row:
     with contextlib.suppress(*_DAMAGED):
         row["task"] = str(summary["plan"]["preparation"].get("task") or row["task"])
         row["family"] = _listed([each["family"] for each in summary["plan"]["architectures"]])
+    with contextlib.suppress(*_DAMAGED):
+        if fits.used_its_time(summary):
+            row["state"] = "finished"
     with contextlib.suppress(*_DAMAGED):
         row["seconds"] = _seconds(summary)
     with contextlib.suppress(*_DAMAGED):

@@ -52,6 +52,17 @@ def stored_state(db: Database, model: Table) -> tuple[str | None, Row]:
     return found.get("state"), {}
 
 
+def used_its_time(summary: Row) -> bool:
+    """Return whether `max_seconds` ended a plain fit. Its model is then as complete as any."""
+    bookkeeping = summary["bookkeeping"]
+    return (
+        summary["state"] == "stopped"
+        and summary["plan"]["max_seconds"] is not None
+        and "_data" not in bookkeeping["suffixes"]
+        and not bookkeeping["progress"].get("stop_requested")
+    )
+
+
 def bookkeeping_of(db: Database, model: Table) -> Row | None:
     """Return that of its summary, or None unless the table is a search's."""
     summary = locate(db, model.sibling("_summary"))

@@ -39,22 +39,26 @@ def model_of(ledger: Ledger, trial: Trial) -> Assemble:
     return Assemble(runs, trial.temperature, whole)
 
 
+def searched_model(ledger: Ledger, trial: Trial) -> Assemble:
+    """Return `model_of` a trial, with the runs whose held-out predictions speak for it."""
+    parts = [(ledger.trials[ledger.origins(p)[0]], share) for p, share in ledger.parts(trial)]
+    searched = tuple(
+        RunWeights(part.config, run.state.weights, run.split, weight=share / len(part.runs))
+        for part, share in parts
+        for run in part.runs
+    )
+    return replace(model_of(ledger, trial), searched=searched)
+
+
 def _kept_models(ledger: Ledger, state: State) -> dict[int, Assemble]:
     """Return the models to store, by key. A search that has ended also measures its winner."""
     models = {}
     winner = ledger.winner()
     effort = sum(trial.iterations * len(trial.runs) for trial in ledger.of_kind("trial"))
     for trial in ledger.kept():
-        parts = [(ledger.trials[ledger.origins(p)[0]], share) for p, share in ledger.parts(trial)]
-        searched = tuple(
-            RunWeights(part.config, run.state.weights, run.split, weight=share / len(part.runs))
-            for part, share in parts
-            for run in part.runs
-        )
         measured = trial is winner and state in ("stopped", "finished")
-        models[trial.key] = replace(
-            model_of(ledger, trial), searched=searched, effort=max(effort, 1) if measured else 0
-        )
+        model = searched_model(ledger, trial)
+        models[trial.key] = replace(model, effort=max(effort, 1) if measured else 0)
     return models
 
 

@@ -86,7 +86,7 @@ class Hyperband(Policy):
         for d, diagonal in enumerate(self._diagonals):
             newest = diagonal[-1]
             index = len(self.plan.portfolio) + sweep * len(self._diagonals) + d
-            rounds.append(Round([], start, start + newest.r_i, index, name="diagonal"))
+            rounds.append(Round([], start, start + newest.r_i, index, reported=True))
             start += newest.r_i
 
         def propose(diagonal: list[Rung], created: int) -> Step | None:

@@ -65,5 +65,5 @@ class Hyperopt(Policy):
             return Propose(count, self.search["algorithm"], 0, length) if count > 0 else None
         index = first_open // self._batch
         batch = trials[index * self._batch : (index + 1) * self._batch]
-        step = Round([(trial, None) for trial in batch], 0, length, index, name="batch")
+        step = Round([(trial, None) for trial in batch], 0, length, index, reported=True)
         return step if step.outstanding else Close([t for t in batch if t.open], "completed")

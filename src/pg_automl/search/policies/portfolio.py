@@ -19,7 +19,7 @@ def next_step(ledger: Ledger) -> Step | None:
         trials = [t for t in ledger.of_kind("trial") if first <= t.key < first + len(group)]
         first += len(group)
         entrants: list[tuple[Trial, int | None]] = [(trial, None) for trial in trials]
-        step = Round(entrants, 0, PORTFOLIO_ITERATIONS, index, name="portfolio round")
+        step = Round(entrants, 0, PORTFOLIO_ITERATIONS, index, reported=True)
         if step.outstanding:
             return step
         finished = [trial for trial in trials if trial.open]

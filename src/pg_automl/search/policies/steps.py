@@ -58,8 +58,8 @@ class Round:
     index: int = 0
     promotions: dict[int, int] = field(default_factory=dict)
     """How many trials of each bracket go on to another round."""
-    name: str | None = None
-    """What a NOTICE calls it; None for no notice."""
+    reported: bool = False
+    """A NOTICE tells of it."""
 
     def outranked(self, ledger: Ledger) -> list[Trial]:
         """Return the trials that can no longer be promoted, whatever the unfinished ones do."""

@@ -122,7 +122,19 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
             profile = _with_errors(session, profile, found)
         if request.effort and profile.findings.constant and not profile.mean_prediction:
             profile = _with_mean_of_source(session, profile, card, weights)
+    if request.effort:
+        session.put(profile.findings)
     return pack_model(card, weights, profile, request.whole, state)
+
+
+def held_out_findings(session: Session, request: Assemble) -> Findings | None:
+    """Score a model as `profiled_model` does, without the rest of its work."""
+    found = _held_out(session, request)
+    if found is None:
+        return None
+    card, _ = ensembles.gather(session, request.runs, request.temperature)
+    shared = session.find(_OfTrainingRows) or session.put(_describe_rows(session, request))
+    return session.get(Workflow).calibrate(card, shared.profile, found).profile.findings
 
 
 def _has_features_to_rank(card: ModelCard) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Encoder
 from pg_automl.protocol.fitting import (
@@ -12,8 +13,10 @@ from pg_automl.protocol.fitting import (
     PollRound,
     Prepare,
     RoundNews,
+    ScoreModel,
     StartRound,
     WeighTrials,
+    WinnerFindings,
 )
 from pg_automl.search.jobs import Blend
 from pg_automl.search.plan import Prepared
@@ -123,3 +126,13 @@ def weigh_trials(session: Session, request: WeighTrials) -> Blend:
 @handles(Assemble)
 def assemble(session: Session, request: Assemble) -> bytes:
     return profiling.profiled_model(session, request)
+
+
+@handles(ScoreModel)
+def score_model(session: Session, request: ScoreModel) -> Findings | None:
+    return profiling.held_out_findings(session, request.model)
+
+
+@handles(WinnerFindings)
+def winner_findings(session: Session, request: WinnerFindings) -> Findings | None:
+    return session.find(Findings)
