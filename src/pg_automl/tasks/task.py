@@ -49,6 +49,8 @@ class Task:
     """What a model gives for one row, out of label, proba, value, interval and explain."""
     row_functions: str | None = None
     """The SQL functions for one row, as a hint names them."""
+    compiles = False
+    """Its answer for a row is the members' own, so `automl_compile` can write it as SQL."""
     evaluation_options: tuple[str, ...] | None = ()
     """The options that `automl_evaluate` takes. None if it cannot score such a model."""
     purpose = "Predicts {targets} in {source}."

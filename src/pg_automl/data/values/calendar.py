@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from pg_automl.common.layout import Zone
 from pg_automl.data.encoder import Cycle, Encoder, Input
 
-_STEPS: dict[Cycle, int] = {"day": 1440, "week": 7, "month": 31, "year": 366}
-CYCLES = tuple(_STEPS)
+CYCLE_STEPS: dict[Cycle, int] = {"day": 1440, "week": 7, "month": 31, "year": 366}
+CYCLES = tuple(CYCLE_STEPS)
 DAY = 86_400
 _LEAP_CYCLE = 1461
 """Days after which the calendar repeats, from 1901 to 2099. Beyond, it slips a day a century."""
-_END_OF_TIME = 1e15
+END_OF_TIME = 1e15
 """Seconds beyond PostgreSQL's last date. An infinite time has no place in any cycle."""
-_SOFT_CLIP = 3.0
+SOFT_CLIP = 3.0
 """In interquartile ranges. Nearly all of a normal distribution lies within half of it."""
 
 
@@ -62,7 +62,7 @@ class WallClock(nn.Module):
 def positions(wall: Tensor, dates: Tensor) -> Tensor:
     """Return each finite time's step in each of `CYCLES`. `dates` is `date_positions`."""
     days = (wall / DAY).floor()
-    minutes = ((wall - days * DAY) / 60).floor().clamp(0, _STEPS["day"] - 1)
+    minutes = ((wall - days * DAY) / 60).floor().clamp(0, CYCLE_STEPS["day"] - 1)
     weekdays = _remainder(days + 3, 7)  # 1970 began on a Thursday
     own = torch.stack([minutes, weekdays], -1).long()
     return torch.cat([own, dates[_remainder(days, _LEAP_CYCLE).long()]], -1)
@@ -81,7 +81,8 @@ def _cycle_numbers() -> Tensor:
     They are looked up, since runtimes round a sine differently, and a tree may split on that.
     """
     angles = (
-        torch.cat([torch.arange(n, dtype=torch.float64) / n for n in _STEPS.values()]) * math.tau
+        torch.cat([torch.arange(n, dtype=torch.float64) / n for n in CYCLE_STEPS.values()])
+        * math.tau
     )
     numbers = torch.stack([angles / math.pi - 1, angles.sin(), angles.cos()], 1)
     return nn.functional.pad(numbers.round(decimals=6), (0, 0, 0, 1)).float()
@@ -94,7 +95,7 @@ def clip(values: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def soft_clip(values: Tensor) -> Tensor:
     """Compress what lies far from zero as a logarithm does, so that no tail dominates."""
-    return _SOFT_CLIP * torch.asinh(values / _SOFT_CLIP)
+    return SOFT_CLIP * torch.asinh(values / SOFT_CLIP)
 
 
 class Calendar(nn.Module):
@@ -131,7 +132,7 @@ class Calendar(nn.Module):
             ends.append([first + at, first + gap.since])
         self.register_buffer("dates", torch.tensor(date_positions()))
         self.register_buffer("numbers", _cycle_numbers())
-        self.register_buffer("starts", torch.tensor([0, *_STEPS.values()][:-1]).cumsum(0))
+        self.register_buffer("starts", torch.tensor([0, *CYCLE_STEPS.values()][:-1]).cumsum(0))
         for name, places in {"columns": list(times), "cycles": cycles, "ends": ends}.items():
             self.register_buffer(name, torch.tensor(places, dtype=torch.int64))
         for name in ("center", "scale", "edge"):
@@ -143,7 +144,7 @@ class Calendar(nn.Module):
         wall = self.clock(seconds)
         parts = []
         if len(self.cycles):
-            missing = ~(wall.abs() < _END_OF_TIME)
+            missing = ~(wall.abs() < END_OF_TIME)
             places = positions(wall.masked_fill(missing, 0), self.dates) + self.starts
             places = places.masked_fill(missing[..., None], len(self.numbers) - 1)
             parts.append(self.numbers[places.flatten(1).index_select(1, self.cycles)].flatten(1))

@@ -26,7 +26,7 @@ Key = Callable[[str], Hashable]
 """What texts have in common that are the same in some sense; None where it does not apply."""
 
 
-def _numeral(text: str) -> Decimal | None:
+def numeral(text: str) -> Decimal | None:
     text = trimmed(text)
     return Decimal(text) if _NUMERAL.fullmatch(text) else None
 
@@ -56,7 +56,7 @@ class Vocabulary:
             number = Decimal(str(value))
             if number in (0, 1) and self._all_truths:
                 return self._only(value, parse_boolean, bool(number))
-            return self._only(value, _numeral if self._index(_numeral) else None, number)
+            return self._only(value, numeral if self._index(numeral) else None, number)
         return self.find(value.isoformat() if isinstance(value, datetime.date) else str(value))
 
     def respellings(self, seen: Iterable[str]) -> dict[str, int]:
@@ -66,20 +66,33 @@ class Vocabulary:
         """
         texts = {*seen, *TRUTHS} if self._all_truths else {*seen}
         for known in self.places:
-            number = _numeral(known)
+            number = numeral(known)
             texts |= {known.strip(), known if number is None else f"{number.normalize():f}"}
         cased = {c for t in texts for c in (t, t.lower(), t.upper(), t.title())}
         found = {text: self.find(text) for text in sorted(cased)}
         return {text: place for text, place in found.items() if place >= 0} | self.places
 
-    def _find_text(self, text: str) -> int:
+    def matches(self) -> dict[Key, dict[Hashable, int]]:
+        """Return what `find` tries in turn for an unknown text, each with the places it leads to.
+
+        A text that is a code skips those that read a number.
+        """
+        return {
+            key: {same: places[0] for same, places in self._index(key).items() if len(places) == 1}
+            for key in self._keys(as_number=True)
+        }
+
+    def _keys(self, as_number: bool) -> list[Key]:
         keys: list[Key] = [str.strip, trimmed, str.casefold, folded, parse_date]
         # 'F' is not false beside 'M', and '07' is another code than '007'.
         if self._all_truths:
             keys.append(parse_boolean)
-        if not is_code(text):
-            keys += [whole_number, _numeral]
-        for key in keys:
+        if as_number:
+            keys += [whole_number, numeral]
+        return keys
+
+    def _find_text(self, text: str) -> int:
+        for key in self._keys(as_number=not is_code(text)):
             places = self._index(key).get(key(text), [])
             if len(places) == 1:
                 return places[0]

@@ -13,21 +13,21 @@ _FALSE = ("false", "f", "no", "n", "off", "0")
 TRUTHS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 CURRENCIES = "$€£¥"
-_GROUPING = " \u00a0\u202f'\u2019"
+GROUPING = " \u00a0\u202f'\u2019"
 """Spaces and apostrophes separate thousands under either decimal mark."""
 _CURRENCY = re.compile(rf"^([-+]?)[{CURRENCIES}]\s?|\s?[{CURRENCIES}]$")
 _NUMBERS = {
     decimal: re.compile(
         rf"[-+]?(?=[{decimal}]?\d)"
-        rf"(?:\d*|[1-9]\d{{0,2}}([{thousands}{_GROUPING}])\d{{3}}(?:\1\d{{3}})*)"
+        rf"(?:\d*|[1-9]\d{{0,2}}([{thousands}{GROUPING}])\d{{3}}(?:\1\d{{3}})*)"
         rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?",
         re.ASCII,
     )
     for decimal, thousands in (".,", ",.")
 }
 _AS_PYTHON = {
-    ".": str.maketrans("", "", "," + _GROUPING),
-    ",": str.maketrans(",", ".", "." + _GROUPING),
+    ".": str.maketrans("", "", "," + GROUPING),
+    ",": str.maketrans(",", ".", "." + GROUPING),
 }
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE | re.ASCII)
 _CODE = re.compile(r"0\d.*|\d{16,}")
@@ -36,7 +36,7 @@ _CODE = re.compile(r"0\d.*|\d{16,}")
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
-_MONTHS = {
+MONTHS = {
     spelling: number
     for number, name in enumerate(_MONTH_NAMES.split(), start=1)
     for spelling in (name, name[:3], name[:4])
@@ -51,7 +51,7 @@ _DATES = [
         r"(?P<month>[a-z]+)\.? (?P<day>\d\d?),? (?P<year>\d{4})",
     )
 ]
-_ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")
+ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00")
 """What MySQL stores for a date that it does not have."""
 
 
@@ -62,7 +62,7 @@ def is_blank(text: str) -> bool:
 def parse_special(text: str) -> float | None:
     """Read what a number and a time spell alike: a blank as NaN, and the infinities."""
     text = text.strip()
-    if is_blank(text) or text in _ZERO_DATES:
+    if is_blank(text) or text in ZERO_DATES:
         return math.nan
     return float(text) if _INFINITY.fullmatch(text) else None
 
@@ -129,7 +129,7 @@ def parse_date(text: str) -> datetime.datetime | None:
 
 def _moment(year: str, month: str, day: str, clock: str | None) -> datetime.datetime | None:
     try:
-        date = datetime.date(int(year), _MONTHS.get(month.lower()) or int(month), int(day))
+        date = datetime.date(int(year), MONTHS.get(month.lower()) or int(month), int(day))
         return datetime.datetime.combine(date, _time_of_day(clock or "0:00"))
     except ValueError:
         return None

@@ -100,6 +100,11 @@ class Bag:
         stored = {name: self._arrays[name].astype(kind).tobytes() for name, kind in _STORED.items()}
         return {n: base64.b64encode(b).decode() for n, b in stored.items()} | {"width": self.width}
 
+    def tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Return the terms in ascending order, their rarities and projections, and the offsets."""
+        order = np.argsort(self._terms)
+        return self._terms[order], self._rarity[order], self._projection[order], self._offsets
+
     def numbers(self, values: Sequence[Any]) -> np.ndarray:
         """Return the scores and then the topics, with a row for each value."""
         return np.vstack([self.projected(self._weighed(block)) for block in _blocks(values)])

@@ -19,7 +19,7 @@ UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u34
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words."""
 _RUNS = 3, 4, 5
 """Lengths of runs of characters, which match a word's other forms and misspellings."""
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 """The golden ratio in 64 bits, as in Fibonacci hashing."""
 
 
@@ -52,12 +52,12 @@ def text_terms(values: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]
     rows, words = _hashes(worded)
     yield rows, _bucket(words)
     within = rows[1:] == rows[:-1]
-    yield rows[1:][within], _bucket((words[:-1] * _ODD + words[1:])[within])
+    yield rows[1:][within], _bucket((words[:-1] * MULTIPLIER + words[1:])[within])
     lines = [f" {' '.join(each)} " for each in worded]
     rows = np.repeat(np.arange(len(lines)), list(map(len, lines)))
     runs = codes = np.frombuffer("".join(lines).encode("utf-32-le"), "<u4").astype(np.uint64)
     for size in range(2, _RUNS[-1] + 1):
-        runs = runs[:-1] * _ODD + codes[size - 1 :]
+        runs = runs[:-1] * MULTIPLIER + codes[size - 1 :]
         if size in _RUNS:
             within = rows[size - 1 :] == rows[: len(runs)]
             yield rows[size - 1 :][within], _bucket(runs[within]) | 1 << BITS - 1
@@ -75,4 +75,4 @@ def _hashes(lists: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _bucket(hashes: np.ndarray) -> np.ndarray:
-    return ((hashes ^ hashes >> 29) * _ODD >> 65 - BITS).astype(np.int64)
+    return ((hashes ^ hashes >> 29) * MULTIPLIER >> 65 - BITS).astype(np.int64)

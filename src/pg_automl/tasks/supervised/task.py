@@ -26,6 +26,7 @@ class Classification(Supervised):
     name: str = "classification"
     target_kind = "class"
     common_metric = "log_loss"
+    compiles = True
     row_answers = ("label", "proba", "explain")
     row_functions = "automl_predict_label or automl_predict_proba"
 
@@ -33,5 +34,6 @@ class Classification(Supervised):
 class Regression(Supervised):
     name: str = "regression"
     target_kind = "number"
+    compiles = True
     row_answers = ("value", "interval", "explain")
     row_functions = "automl_predict_value"
