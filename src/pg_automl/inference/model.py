@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pg_automl.common import serial
 from pg_automl.common.errors import AutomlError, Corrupt, WrongState
+from pg_automl.common.families import FAMILIES
 from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_ROW_VALUES, check_limit
 from pg_automl.data.encoder import Encoder
@@ -160,6 +161,14 @@ class Model(nn.Module):
         """A rough time, for many rows at once on one core. It is counted, so it never varies."""
         multiply_adds = sum(member.cost() for member in self.networks)
         return len(self.networks) * _MEMBER_SECONDS + multiply_adds / _MULTIPLY_ADDS_PER_SECOND
+
+    @property
+    def gains_from_gpu(self) -> bool:
+        """Whether most of its work is in networks. Forests are quicker on many CPU segments."""
+        costs = {True: 0.0, False: 0.0}
+        for member, described in zip(self.networks, self.card.members, strict=True):
+            costs[FAMILIES[described.architecture.family].gpu] += member.cost()
+        return costs[True] > costs[False]
 
     def forward(self, batch: Batch) -> Tensor:
         if isinstance(self.networks[0], Embedder):

@@ -81,7 +81,7 @@ def _serve(options: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     use_threads(max(len(workers), 1))
     segment.warm_up(threads=1)
     _await_segments(dispatcher, len(workers))
-    device = next((gpu for gpu in hardware.gpus() if gpu.startswith("cuda")), "cpu")
+    device = next((gpu for gpu in hardware.gpus if gpu.startswith("cuda")), "cpu")
     service = SharedState(dispatcher, scratch, issue_bundle, hub, device)
     server = Server(options.socket, service, options.allow_uid)
     stack.callback(options.socket.unlink, missing_ok=True)

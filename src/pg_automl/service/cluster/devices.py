@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import logging
 import os
 from dataclasses import dataclass
@@ -43,8 +44,9 @@ class Hardware:
     def of(options: argparse.Namespace) -> Hardware:
         return Hardware(options.segments, options.device, options.segments_per_gpu)
 
+    @functools.cached_property
     def gpus(self) -> list[str]:
-        """Return the GPUs to use. One that is listed but cannot run a kernel is left out."""
+        """The GPUs to use. One that is listed but cannot run a kernel is left out."""
         if self.device == "cpu":
             return []
         listed = tuple(f"cuda:{index}" for index in range(torch.cuda.device_count()))
@@ -68,7 +70,7 @@ class Hardware:
 
     def devices(self, cores: int = CPU_COUNT, memory: int = _SEGMENTS_MEMORY) -> list[str]:
         """Return a device for each segment. Every GPU gets its first before any gets a second."""
-        usable = self.gpus()
+        usable = self.gpus
         if self.segments_per_gpu is not None and not usable:
             raise InvalidParameter("--segments-per-gpu is set, and no GPU is in use")
         spare_cores = (cores - 1) // max(len(usable), 1)

@@ -60,6 +60,8 @@ class Opened:
 
     def distribute(self, manifest: Manifest, use_gpus: bool | None = None) -> None:
         session = self._session
+        if use_gpus is None and not self.model.gains_from_gpu:
+            use_gpus = False
         proxies, gpus = session.service.dispatcher.segments_for(use_gpus, session.check)
         session.put(Workload(session.store, manifest, None, gpus, proxies))
 
