@@ -38,6 +38,8 @@ class Evaluator:
         manifest = dataset.manifest
         self._seed = first.plan.seed
         self._split = first.job.split
+        # Nobody chose a portfolio's trials, so their scores on training rows are only a guide.
+        self._always_brief = first.member.scored_briefly or bool(first.plan.portfolio)
         self._most_rows = first.settings["max_validation_rows"]
         self._postprocessor = Postprocessor(manifest.encoder, first.member, first.settings["loss"])
         heads = [postprocessor.head for postprocessor in self._postprocessor.heads]
@@ -58,7 +60,7 @@ class Evaluator:
         for side in ("validation", "training"):
             units = self._units(shard, side)
             sides[side] = self._sample(side, index, units, self._most_rows)
-        if (brief or self._runs[0].member.scored_briefly) and self._validates:
+        if (brief or self._always_brief) and self._validates:
             stride = len(sides["training"]) // max(len(sides["validation"]), 1)
             sides["training"] = sides["training"][:: max(stride, 1)]
         return sides

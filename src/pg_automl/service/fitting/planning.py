@@ -24,6 +24,8 @@ from pg_automl.tasks.task import Task
 
 _FOLDS = 5
 """The usual number: each run has four fifths of the rows, for five times the work."""
+_SIGNAL_FOLDS = 3
+"""Without a time limit. A signal's models are all refitted, so folds only weigh them."""
 _FINALISTS = 12
 """Room for the best two or three trials of every family."""
 _PATIENCE = 3
@@ -127,6 +129,7 @@ def _search_defaults(
 
 
 def _after_a_portfolio(schema: Schema, seconds: float | None) -> dict[str, Any]:
+    folds = _SIGNAL_FOLDS if schema.signal and seconds is None else _FOLDS
     seconds = _ASSUMED_SECONDS if seconds is None else seconds
     rows: float = schema.rows
     if schema.signal:
@@ -136,7 +139,7 @@ def _after_a_portfolio(schema: Schema, seconds: float | None) -> dict[str, Any]:
     return {
         "R": PORTFOLIO_ITERATIONS,
         "ensemble": _FINALISTS,
-        "folds": _FOLDS if folded else 1,
+        "folds": folds if folded else 1,
         "refit": affordable or folded,
     }
 

@@ -23,8 +23,8 @@ from pg_automl.training.trees.booster import binned
 from pg_automl.training.trees.objectives import objective_of
 from pg_automl.training.trees.rows import held_out_rows, training_rows
 
-_BLOCK_ROUNDS = 10
-"""A run can stop or save only between blocks, and each block starts a new booster."""
+_BLOCK_ROUNDS = 20
+"""A run can stop or save only between blocks, and starting one costs about six small rounds."""
 _BLOCK_SECONDS = 1.0
 """Dear rounds make shorter blocks, of about one time slice."""
 _HELD_OUT_ROWS = 50_000
