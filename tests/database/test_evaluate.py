@@ -56,6 +56,13 @@ def test_regression(base):
         "mae": metrics.mean_absolute_error,
         "r2": metrics.r2_score,
     }
+    zeros = np.zeros_like(y)
+    for prefix, weights in (("", None), ("weighted_", [float(row.w) for row in actual])):
+        w = {"sample_weight": weights, "multioutput": "raw_values"}
+        wape = oracles["mae"](y, guess, **w) / oracles["mae"](y, zeros, **w)
+        bias = np.average(np.subtract(guess, y), axis=0, weights=weights)
+        assert [found[f"{prefix}wape:{part}"] for part in "ab"] == pytest.approx(wape, rel=1e-4)
+        assert [found[f"{prefix}bias:{part}"] for part in "ab"] == pytest.approx(bias, abs=1e-5)
     for prefix, weights in (("", None), ("weighted_", [float(row.w) for row in actual])):
         for name, oracle in oracles.items():
             each = oracle(y, guess, sample_weight=weights, multioutput="raw_values")

@@ -238,6 +238,12 @@ class AutoML:
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_feature_importance", **tables, options=_options(options))
 
+    def curve(self, model: str, source: str, **options: Any) -> Rows[Any]:
+        """Return the rows of `automl_curve`. `label` stands for the option `class`."""
+        options["class"] = options.pop("label", options.get("class"))
+        tables = {"model_table": model, "source_table": source}
+        return self._call("automl_curve", **tables, options=_options(options))
+
     def drift(self, model: str, source: str, **options: Any) -> Rows[Any]:
         """Rows of `feature`, `distance`, `drifted` and `detail`."""
         tables = {"model_table": model, "source_table": source}

@@ -20,7 +20,7 @@ class CalibrationBin:
 
     rows: int
     predicted: float
-    """Their mean number; or their mean probability: of the positive class of two, and else of the
+    """Their mean number; or their mean probability: of the sought class of two, and else of the
     likeliest class."""
     actual: float
     """Their mean target; or the share of them that are of that class."""
@@ -30,19 +30,37 @@ class CalibrationBin:
 
 
 @dataclass(frozen=True)
+class CurvePoint:
+    """The rows whose probability of some class is at least `threshold`."""
+
+    threshold: float
+    share: float
+    """Of all rows."""
+    precision: float
+    recall: float | None
+    false_positive_rate: float | None
+    lift: float | None
+    """Their precision, over that of rows picked at random."""
+
+
+@dataclass(frozen=True)
 class Findings:
     metric: str
     """The fit's objective, or the nearest metric to it that needs no custom function."""
     constant: tuple[float, ...] = ()
     """The guess that ignores the features: each class's share, or each target's mean."""
     rows: int = 0
-    """The held-out rows that the next four are of."""
+    """The held-out rows that the scores and plots are of."""
     scores: dict[str, float] = field(default_factory=dict)
     baseline: dict[str, float] = field(default_factory=dict)
     """The scores of `constant`."""
     confusion: list[list[float]] | None = None
     calibration: tuple[CalibrationBin, ...] = ()
     """Of the first target."""
+    curve: tuple[CurvePoint, ...] = ()
+    """With two classes, that of the class whose place is `sought`."""
+    sought: int | None = None
+    """The class that a user looks for: the objective's, or else the rarer."""
     importance: tuple[FeatureImportance, ...] = ()
     """By `metric`, the largest first. Only the winner of a search that has ended has any."""
     importance_rows: int = 0

@@ -31,6 +31,8 @@ MAX_TREE_DEPTH = 64
 """It bounds the steps of a prediction from a stored forest, which any role can forge."""
 MAX_CLASSES = 10_000
 """A target with more is an id, and its confusion matrix would take gigabytes."""
+MAX_GROUPS = 1_000
+"""Values of the column that an evaluation is divided by. Each is scored by itself."""
 MAX_ROW_VALUES = 10_000_000
 """Inputs or targets of one row, its signal aside."""
 MAX_IMAGE_PIXELS = 64_000_000

@@ -35,6 +35,7 @@ def complete_profile(model: dict[str, Any], version: int) -> None:
     profile["mean_prediction"] = []
     profile["forest"] = None
     profile["growth"] = None
+    profile["predictions"] = []
 
 
 def _count_unknown(summary: dict[str, Any], item: dict[str, Any]) -> None:

@@ -67,6 +67,8 @@ class MetricValue:
     part: str | None
     """The class or target that it is of."""
     value: float | None
+    group: str | None = None
+    """The value of the option `by` whose rows it is of."""
 
 
 @dataclass(frozen=True)

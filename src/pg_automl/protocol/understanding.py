@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pg_automl.common.findings import FeatureImportance
+from pg_automl.common.findings import CurvePoint, FeatureImportance
 from pg_automl.common.layout import Notice
 from pg_automl.protocol.predicting import PredictRow
 from pg_automl.protocol.request import Request
@@ -64,3 +64,20 @@ class CompareRows(Request[list[FeatureDrift]]):
 
     significance: float
     min_distance: float
+    prediction: bool = False
+    """Compare the model's predictions too."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    positive: str
+    points: tuple[CurvePoint, ...]
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True)
+class DrawCurve(Request[Curve]):
+    """Rank the rows received by the open model's probability of a class."""
+
+    positive: str | None
+    since: float | None

@@ -103,8 +103,9 @@ class Scorer:
                 errors.append(_error_sums(predicted, postprocessor.scaler.undo(actual), weights))
             elif self._numbers:  # about the center, so that the variance keeps its digits
                 scaler = postprocessor.scaler
+                center = scaler.center
                 errors.append(
-                    _error_sums(predicted - scaler.center, actual * scaler.scale, weights)
+                    _error_sums(predicted - center, actual * scaler.scale, weights, center)
                 )
         sums = {"loss": [torch.stack(losses)]}
         if self._functions:
@@ -180,23 +181,31 @@ class Scorer:
         return sums
 
 
-def _error_sums(predicted: Tensor, actual: Tensor, weights: Tensor) -> Tensor:
-    """Return (5, targets): the weighted sums of 1, error², |error|, actual and actual²."""
+def _error_sums(
+    predicted: Tensor, actual: Tensor, weights: Tensor, center: Tensor | float = 0.0
+) -> Tensor:
+    """Return (7, targets) of weighted sums. `center` has been taken from both kinds of values.
+
+    They are of 1, error, error², |error|, actual, actual² and |actual + center|.
+    """
     present = ~actual.isnan()
     actual = actual.nan_to_num(0.0)
     errors = predicted - actual
-    terms = torch.stack([torch.ones_like(errors), errors.square(), errors.abs(), actual, actual**2])
+    of_errors = [torch.ones_like(errors), errors, errors.square(), errors.abs()]
+    terms = torch.stack([*of_errors, actual, actual.square(), (actual + center).abs()])
     return weights @ terms.where(present, 0.0)
 
 
 def _number_measures(sums: np.ndarray, names: list[str]) -> dict[str, float]:
     """Return each target's metrics from `_error_sums`, and their plain means over the targets."""
-    mse, mae, mean, square = sums[1:] / sums[0]
+    bias, mse, mae, mean, square, size = sums[1:] / sums[0]
     variance = square - mean**2
     # R² is undefined for a constant target, whose computed variance is only rounding.
     r2 = np.where(variance > 1e-12 * square, 1 - mse / variance, np.nan)
     found = {}
-    for measure, values in {"mse": mse, "rmse": np.sqrt(mse), "mae": mae, "r2": r2}.items():
+    wape = np.where(size > 1e-6 * np.sqrt(square), mae / size, np.nan)  # so is it for all zeros
+    measures = {"mse": mse, "rmse": np.sqrt(mse), "mae": mae, "r2": r2, "wape": wape, "bias": bias}
+    for measure, values in measures.items():
         defined = values[~np.isnan(values)]
         found[measure] = defined.mean() if len(defined) else math.nan
         found |= {f"{measure}:{name}": value for name, value in zip(names, values, strict=True)}

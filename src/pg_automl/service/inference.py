@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
 
 from pg_automl.common.errors import TrainingFailed
 from pg_automl.inference.understanding.decision import Decision
@@ -40,14 +40,14 @@ class ShardWork(SingleTask):
     """Slices of one of `predicting`'s functions, until the shard is finished."""
 
     def __init__(self, workload: Workload, shard: int, task: DaskTask) -> None:
-        """`task` has the model as its input, and the arguments that are the function's own."""
+        """`task` has the model as its first input, and the function's own arguments."""
         super().__init__(workload, task)
         self.shard = shard
         self.remaining = -shard  # so that the earliest shard goes first
         self._progress = ShardProgress()
 
     def task(self, shards: Collection[int], seconds: float) -> DaskTask:
-        shared = self.shard, *self._task.inputs, self._progress, seconds
+        shared = self.shard, self._task.inputs[0], self._progress, seconds
         return replace(self._task, arguments=(*shared, *self._task.arguments))
 
     def finished(self, result: ShardProgress) -> list[Work]:
@@ -57,6 +57,13 @@ class ShardWork(SingleTask):
 
 
 def score(
+    session: Session, model: str, split: int, wanted: Sequence[str], weighted: bool
+) -> metrics.Sums:
+    """Return the model's sums over the rows that `split` holds out."""
+    return score_groups(session, model, split, wanted, weighted).get(0, {})
+
+
+def score_groups(
     session: Session,
     model: str,
     split: int,
@@ -64,16 +71,19 @@ def score(
     weighted: bool,
     decision: Decision | None = None,
     constant: Sequence[float] = (),
-) -> metrics.Sums:
-    """Return the model's sums over the rows that `split` holds out.
+    codes: np.ndarray | None = None,
+) -> dict[int, metrics.Sums]:
+    """Return the sums of each group, by its code. Without `codes`, all rows are in group 0.
 
     `decision` takes the place of the model's own, and `constant` of its predictions.
     """
-    sums: metrics.Sums = {}
-    arguments = split, list(wanted), weighted, decision, list(constant)
-    task = DaskTask(predicting.score, arguments, [model])
+    groups = None if codes is None else session.store.write(codes.astype(np.int32).tobytes())
+    arguments = split, list(wanted), weighted, decision, list(constant), groups
+    task = DaskTask(predicting.score, arguments, [model, groups] if groups else [model])
+    sums: dict[int, metrics.Sums] = {}
     for shard in _over_shards(session, task):
-        metrics.merge(sums, {name: list(map(torch.tensor, v)) for name, v in shard.sums.items()})
+        for code, own in shard.sums.items():
+            metrics.merge(sums.setdefault(code, {}), predicting.as_tensors(own))
     return sums
 
 

@@ -16,6 +16,8 @@ from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.summaries import rows_to_sample
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
+from pg_automl.scoring.metrics import Sums, merge
+from pg_automl.tasks.groups import RowGroups
 from pg_automl.tasks.keys import with_keys
 from pg_automl.tasks.workflow import OpenedModel, OutputTable, PredictedBlock, Workflow
 
@@ -78,26 +80,43 @@ class TableWorkflow(Workflow):
         wanted = ["auc"] if values <= _RANKED_VALUES else []
         scorer = model.scorer(wanted)
         metrics = [("loss", None), *self.metrics(opened)]
-        prefixes = ("", "weighted_") if manifest.weighted else ("",)
+        constant = _constant_guess(opened, manifest)
+        groups = RowGroups.of(opened.spool)
+        codes = groups.codes if groups else None
+
+        def listed(sums: Sums, prefix: str, guessed: bool) -> list[MetricValue]:
+            found = scorer.measures(sums)
+            if not np.isfinite(found["loss"]):
+                if not guessed:
+                    raise BadData("the model's loss on these rows is not finite", FAR_OUTSIDE)
+                del found["loss"]
+            return [
+                MetricValue(prefix + name, part, found.get(_key(name, part)))
+                for name, part in metrics
+                if part is None or not guessed
+            ]
 
         rows = []
-        for prefix in prefixes:
-            found = scorer.measures(opened.score(wanted, bool(prefix), decision, ()))
-            if not np.isfinite(found["loss"]):
-                raise BadData("the model's loss on these rows is not finite", FAR_OUTSIDE)
-            for name, part in metrics:
-                key = name if part is None else f"{name}:{part}"
-                rows.append(MetricValue(prefix + name, part, found.get(key)))
-        constant = _constant_guess(opened, manifest)
-        for prefix in prefixes if constant else ():
-            found = scorer.measures(opened.score(wanted, bool(prefix), Decision(), constant))
-            finite = {name: value for name, value in found.items() if np.isfinite(value)}
-            overall = (name for name, part in metrics if part is None)
-            rows += [MetricValue(f"baseline_{prefix}{n}", None, finite.get(n)) for n in overall]
+        for guess in ((), constant) if constant else ((),):
+            for weighted in (False, True) if manifest.weighted else (False,):
+                prefix = ("baseline_" if guess else "") + ("weighted_" if weighted else "")
+                chooser = Decision() if guess else decision
+                by_group = opened.score(wanted, weighted, chooser, guess, codes)
+                total: Sums = {}
+                for sums in by_group.values():
+                    merge(total, sums)
+                rows += listed(total, prefix, bool(guess))
+                if groups:
+                    for code in sorted(by_group):
+                        rows += groups.named(code, listed(by_group[code], prefix, bool(guess)))
         if decision.threshold is not None:
             positive = classes[decision.positive or 0]
             rows.append(MetricValue("threshold", positive, decision.threshold))
         return rows
+
+
+def _key(metric: str, part: str | None) -> str:
+    return metric if part is None else f"{metric}:{part}"
 
 
 def shard_rows(opened: OpenedModel, manifest: Manifest) -> ShardRows:

@@ -24,6 +24,7 @@ from pg_automl.inference.model import Model, ModelCard
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
+from pg_automl.protocol.understanding import Curve, DrawCurve
 from pg_automl.scoring.metrics import Sums
 from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks import task_named
@@ -91,9 +92,17 @@ class OpenedModel(Protocol):
         """Yield the predictions for the shards, which hold rows of `spool`, in their order."""
 
     def score(
-        self, wanted: Sequence[str], weighted: bool, decision: Decision, constant: Sequence[float]
-    ) -> Sums:
-        """Tally the shards' rows. Any `constant` takes the place of the model's predictions."""
+        self,
+        wanted: Sequence[str],
+        weighted: bool,
+        decision: Decision,
+        constant: Sequence[float],
+        codes: np.ndarray | None,
+    ) -> dict[int, Sums]:
+        """Tally the shards' rows, by their `codes` in the spool or else all under 0.
+
+        Any `constant` takes the place of the model's predictions.
+        """
 
 
 class OutputTable(NamedTuple):
@@ -140,6 +149,10 @@ class Workflow(ABC):
     def evaluate(self, opened: OpenedModel, request: Evaluate) -> list[MetricValue]:
         """Return the rows of `automl_evaluate`."""
         raise WrongType(f"a model for task '{self.task.name}' cannot be evaluated")
+
+    def curve(self, opened: OpenedModel, request: DrawCurve) -> Curve:
+        """Return the rows of `automl_curve`."""
+        raise WrongType("a curve needs a model of one class target", "Use automl_evaluate.")
 
 
 def workflow_of(task: Task) -> Workflow:

@@ -79,6 +79,19 @@ _FOR_TABLES = (
         comment="How far each column of a table is from the rows that a model was trained on.",
     ),
     Routine(
+        name="automl_curve",
+        handler="database.handlers.understanding.automl_curve",
+        arguments=[*required("model_table", "source_table"), *_OPTIONS],
+        columns=dict.fromkeys(
+            ("threshold", "share", "precision", "recall", "false_positive_rate", "lift"), "float8"
+        ),
+        stable=True,
+        comment=(
+            "Precision, recall and lift for each hundredth of the rows, by falling probability.\n"
+            "SELECT * FROM automl_curve('churn', 'last_month') WHERE share >= 0.1 LIMIT 1;"
+        ),
+    ),
+    Routine(
         name="automl_forecast",
         handler="database.handlers.forecast.automl_forecast",
         arguments=[

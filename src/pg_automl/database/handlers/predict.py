@@ -11,10 +11,10 @@ from pg_automl.common.layout import Notice
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
-from pg_automl.database.relation import Relation
+from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
-from pg_automl.database.sources.roles import SignalArguments, prediction_layout
+from pg_automl.database.sources.roles import SignalArguments, key_of, prediction_layout
 from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination, Sink
@@ -23,6 +23,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import (
     Evaluate,
+    MetricValue,
     ModelDescription,
     NextPredictions,
     OpenModel,
@@ -60,7 +61,7 @@ def measures(
     options: Any,
     **signal: str | None,
 ) -> list[Row]:
-    given = read_options(options, THRESHOLD | _STREAM_OPTIONS)
+    given = read_options(options, THRESHOLD | _STREAM_OPTIONS | {"by": Parameter(str)})
     if given["class"] is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
     model = models.model_table(db, model_table)
@@ -69,10 +70,27 @@ def measures(
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         request = _evaluation(db, model_table, opened, given)
-        send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model)
+        by = source.single("by", given["by"])
+        send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model, by)
         reply = connection.call(request)
     db.notify(*reply.notices)
+    if by:
+        return _by_group(reply.values)
     return [{"metric": v.metric, "class": v.part, "value": v.value} for v in reply.values]
+
+
+def _by_group(values: list[MetricValue]) -> list[Row]:
+    """The group takes the column `class`, so a class or one of several targets joins the metric."""
+    several = len({value.part for value in values} - {None}) > 1
+    return [
+        {
+            "metric": value.metric if value.part is None else f"{value.metric}:{value.part}",
+            "class": value.group,
+            "value": value.value,
+        }
+        for value in values
+        if several or value.part is None
+    ]
 
 
 def _evaluation(
@@ -106,6 +124,7 @@ def send_rows(
     id_col: str | None,
     signal: SignalArguments,
     scored: Relation | None = None,
+    by: Attribute | None = None,
 ) -> None:
     """The model's features. Given the table of a model to be `scored`, its targets too."""
     trained = opened.layout
@@ -123,6 +142,9 @@ def send_rows(
         layout = replace(layout, targets=targets)
     if scored and trained.weight and source.has(trained.weight.name):
         layout = replace(layout, weight=trained.weight)
+    key = key_of([by] if by else [])
+    if key:
+        layout = replace(layout, keys=(key,))
     packing.send(connection, TableSource(db, layout, source, None, signals))
 
 

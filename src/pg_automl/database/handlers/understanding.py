@@ -1,4 +1,4 @@
-"""`automl_feature_importance` and `automl_drift`. They only read, so they work in a view."""
+"""`automl_feature_importance`, `automl_drift` and `automl_curve`. They work in a view."""
 
 from __future__ import annotations
 
@@ -6,16 +6,22 @@ from dataclasses import asdict
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, counted
-from pg_automl.database.handlers.options import read_options
+from pg_automl.database.handlers.options import THRESHOLD, read_options
 from pg_automl.database.handlers.predict import send_rows
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.sources.time_columns import moment
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.metrics import metric_named, rankable
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.predicting import OpenModel
-from pg_automl.protocol.understanding import CompareRows, ShuffleFeatures, StoredImportance
+from pg_automl.protocol.understanding import (
+    CompareRows,
+    DrawCurve,
+    ShuffleFeatures,
+    StoredImportance,
+)
 
 _SIGNAL = ("signal_table", "signal_key", "signal_order")
 _SOURCE = {"mst_key": Parameter(int), **dict.fromkeys(("id_col", *_SIGNAL), Parameter(str))}
@@ -28,8 +34,10 @@ _SHUFFLING = {
 _DRIFT = {
     "significance": Parameter(float, 0.001, low=0, high=1),
     "min_distance": Parameter(float, 0.05, low=0, high=1),
+    "prediction": Parameter(bool, False),
     **_SOURCE,
 }
+_CURVE = {"class": THRESHOLD["class"], "since": Parameter(object), **_SOURCE}
 
 
 def automl_feature_importance(
@@ -66,8 +74,31 @@ def automl_drift(
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob, needs_profile="automl_drift"))
         send_rows(db, connection, opened, source, given["id_col"], _signal(given))
-        found = connection.call(CompareRows(given["significance"], given["min_distance"]))
+        request = CompareRows(given["significance"], given["min_distance"], given["prediction"])
+        found = connection.call(request)
     return list(map(asdict, found))
+
+
+def automl_curve(
+    db: Database, model_table: str | None, source_table: str | None, options: Any
+) -> list[Row]:
+    given = read_options(options, _CURVE)
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, given["mst_key"])
+    source = Relation.named(db, source_table)
+    with db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        since = None
+        if given["since"] is not None:
+            if opened.layout.time is None:
+                raise InvalidParameter("the option since is for a model of a stream")
+            since = moment(db, opened.layout.time, given["since"])
+        send_rows(db, connection, opened, source, given["id_col"], _signal(given), model)
+        curve = connection.call(DrawCurve(given["class"], since))
+    db.notify(*curve.notices)
+    if given["class"] is None:
+        db.notify(f'the curve is that of the class "{curve.positive}"')
+    return list(map(asdict, curve.points))
 
 
 def _signal(given: dict[str, Any]) -> SignalArguments:

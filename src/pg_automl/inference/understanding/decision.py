@@ -61,13 +61,17 @@ class Decision:
             return self
         if not classes:
             raise InvalidParameter("the option threshold is for a model of one class target")
+        return Decision(self.class_in_question(classes, name), threshold)
+
+    def class_in_question(self, classes: Sequence[str], name: str | None) -> int:
+        """Return the place of the class `name`, or else of `positive`, or of the later of two."""
         positive = self.positive if name is None else place_of_class(name, classes)
         if positive is None and len(classes) > 2:
             raise InvalidParameter(
-                f"the model has {len(classes)} classes, so threshold needs the option class",
+                f"the model has {len(classes)} classes, so this needs the option class",
                 suggest("", classes),
             )
-        return Decision(len(classes) - 1 if positive is None else positive, threshold)
+        return len(classes) - 1 if positive is None else positive
 
     def check(self, classes: int) -> None:
         named = self.threshold is None if self.positive is None else 0 <= self.positive < classes

@@ -65,7 +65,7 @@ class Drift:
     def add(self, rows: EncodedRows) -> None:
         self._measures = measures_of(self._encoder, rows)
         if not self._counts:
-            _check(self._summaries, self._measures)
+            check_summaries(self._summaries, self._measures)
             self._counts = [np.zeros((), np.int64) for _ in self._summaries]
         for at, (measure, summary) in enumerate(zip(self._measures, self._summaries, strict=True)):
             self._counts[at] = self._counts[at] + _count(measure, summary)
@@ -75,7 +75,7 @@ class Drift:
     def by_feature(
         self, layout: Layout, significance: float, least_distance: float
     ) -> list[FeatureDrift]:
-        """A feature has drifted if its change is not small, and chance does not explain it."""
+        """Return a verdict on each feature, the most changed first."""
         columns = {column.name: column for column in layout.features}
         changes: dict[str, list[_Change]] = {name: [] for name in FeatureMap(self._encoder).names}
         for measure, summary, now in zip(
@@ -84,14 +84,9 @@ class Drift:
             if measure.is_category:
                 change = _change_of_category(measure, summary, now)
             else:
-                change = _change_of_number(measure, columns.get(measure.feature), summary, now)
+                change = change_of_number(measure, columns.get(measure.feature), summary, now)
             changes[measure.feature].append(change)
-        found = []
-        for feature, own in changes.items():
-            real = [change for change in own if change.chance * len(own) < significance]
-            drifted = [change for change in real if change.distance >= least_distance]
-            largest = max(drifted or own, key=lambda change: change.distance)
-            found.append(FeatureDrift(feature, largest.distance, bool(drifted), largest.detail))
+        found = [verdict(name, own, significance, least_distance) for name, own in changes.items()]
         return sorted(found, key=lambda one: (not one.drifted, -one.distance))
 
     def warnings(self, subject: str = "the rows", source_rows: int = 0) -> list[Notice]:
@@ -122,13 +117,23 @@ class Drift:
         return [Notice(text, warning=True)]
 
 
+def verdict(
+    feature: str, changes: list[_Change], significance: float, least_distance: float
+) -> FeatureDrift:
+    """A feature has drifted if its change is not small, and chance does not explain it."""
+    real = [change for change in changes if change.chance * len(changes) < significance]
+    drifted = [change for change in real if change.distance >= least_distance]
+    largest = max(drifted or changes, key=lambda change: change.distance)
+    return FeatureDrift(feature, largest.distance, bool(drifted), largest.detail)
+
+
 def _count(measure: Measure, summary: Summary) -> np.ndarray:
     if measure.item and measure.is_category:
         return np.bincount(measure.values, minlength=len(measure.item.categories) + 1)
     return histogram(measure.values, summary.edges)
 
 
-def _check(summaries: tuple[Summary, ...], measures: list[Measure]) -> None:
+def check_summaries(summaries: tuple[Summary, ...], measures: list[Measure]) -> None:
     if len(summaries) != len(measures) or not all(map(_suits, summaries, measures)):
         raise Corrupt("this model has impossible summaries of its training rows")
 
@@ -230,7 +235,7 @@ def _change_of_category(measure: Measure, summary: Summary, now: np.ndarray) -> 
     return _change(measure, sets, rows, names, float(distance))
 
 
-def _change_of_number(
+def change_of_number(
     measure: Measure, column: Column | None, summary: Summary, now: np.ndarray
 ) -> _Change:
     """The distance is Kolmogorov and Smirnov's, at the edges, or the change in NULLs."""

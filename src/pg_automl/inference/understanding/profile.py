@@ -29,6 +29,8 @@ class Profile:
     """Of errors that were divided by what `forest` and `growth` give."""
     forest: ErrorForest | None = None
     growth: ErrorGrowth | None = None
+    predictions: tuple[tuple[Summary, ...], ...] = ()
+    """Histograms of the outputs: on held-out rows, and on rows that the model has learnt."""
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -40,6 +42,7 @@ class Profile:
             "intervals": self.intervals and self.intervals._asdict(),
             "forest": self.forest and self.forest._asdict(),
             "growth": self.growth and self.growth._asdict(),
+            "predictions": serial.dump(self.predictions),
         }
 
     @staticmethod
@@ -53,6 +56,10 @@ class Profile:
             intervals=Intervals(**tree["intervals"]) if tree["intervals"] else None,
             forest=ErrorForest(**tree["forest"]) if tree["forest"] else None,
             growth=ErrorGrowth(**tree["growth"]) if tree["growth"] else None,
+            predictions=tuple(
+                tuple(serial.load(Summary, summary) for summary in summaries)
+                for summaries in tree["predictions"]
+            ),
         )
         profile._check(encoder)
         return profile

@@ -57,7 +57,7 @@ def rows_to_sample(encoder: Encoder) -> int:
 
 def summarise(encoder: Encoder, records: np.ndarray) -> tuple[Summary, ...]:
     return tuple(
-        _of_codes(measure) if measure.is_category else _of_numbers(measure)
+        _of_codes(measure) if measure.is_category else summary_of_numbers(measure)
         for measure in measures_of(encoder, records)
     )
 
@@ -73,7 +73,7 @@ def count_far(values: np.ndarray, fences: tuple[float, ...]) -> int:
     return int(np.count_nonzero((values < fences[0]) | (values > fences[1]))) if fences else 0
 
 
-def _of_numbers(measure: Measure) -> Summary:
+def summary_of_numbers(measure: Measure) -> Summary:
     values = measure.values
     known = np.sort(values[~np.isnan(values)])
     if not len(known):

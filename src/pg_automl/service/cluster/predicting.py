@@ -27,7 +27,8 @@ class ShardProgress:
 
     units: int = 0
     finished: bool = False
-    sums: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    sums: dict[int, dict[str, list[np.ndarray]]] = field(default_factory=dict)
+    """By the code of a group of rows."""
     blobs: list[str] = field(default_factory=list)
 
 
@@ -43,25 +44,45 @@ def score(
     weighted: bool,
     decision: Decision | None = None,
     constant: Sequence[float] = (),
+    groups: str | None = None,
 ) -> ShardProgress:
-    """Add to the sums over the rows that `split` holds out."""
+    """Add to the sums over the rows that `split` holds out.
+
+    The blob `groups` has an int32 code for each row of the source. Without it, all have code 0.
+    """
     model = context.model(name)
     shard = context.dataset.shard(index)
     scorer = model.scorer(wanted)
     units = shard.held_out(split)
     done = before.units
-    sums = {key: list(map(torch.tensor, parts)) for key, parts in before.sums.items()}
+    sums = {code: as_tensors(own) for code, own in before.sums.items()}
+    codes = np.zeros(len(units), np.int32)
+    if groups:
+        codes = np.memmap(context.dataset.folder / groups, np.int32, "r")[shard.places[units]]
     decision = decision or model.card.decision
     guess = torch.tensor(constant, dtype=torch.float64)
     for batch in _batches(context, model, shard, units[done:], seconds):
         assert batch.targets is not None
-        weights = batch.weights if weighted else None
         predictions = guess.expand(len(batch), -1) if constant else model(batch)
-        guesses = decision.guesses(predictions)
-        metrics.merge(sums, scorer.tally(predictions, batch.targets, weights, guesses))
+        weights = batch.weights if weighted else None
+        own_codes = codes[done : done + len(batch)]
+        for code in np.unique(own_codes).tolist():
+            rows = torch.from_numpy(np.flatnonzero(own_codes == code))
+            guesses = decision.guesses(predictions[rows])
+            own_weights = None if weights is None else weights.cpu()[rows]
+            found = scorer.tally(predictions[rows], batch.targets.cpu()[rows], own_weights, guesses)
+            metrics.merge(sums.setdefault(code, {}), found)
         done += len(batch)
-    arrays = {key: [tensor.numpy() for tensor in tensors] for key, tensors in sums.items()}
+    arrays = {code: _as_arrays(own) for code, own in sums.items()}
     return ShardProgress(done, done == len(units), sums=arrays)
+
+
+def as_tensors(sums: dict[str, list[np.ndarray]]) -> metrics.Sums:
+    return {name: list(map(torch.tensor, parts)) for name, parts in sums.items()}
+
+
+def _as_arrays(sums: metrics.Sums) -> dict[str, list[np.ndarray]]:
+    return {name: [part.numpy() for part in parts] for name, parts in sums.items()}
 
 
 @torch.no_grad()

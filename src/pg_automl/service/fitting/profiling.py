@@ -17,12 +17,14 @@ from torch import Tensor
 
 from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Notice
+from pg_automl.data.encoder import Encoder
 from pg_automl.data.splitting import TRAINING
 from pg_automl.inference.model import Model, ModelCard, pack_model, tempered
 from pg_automl.inference.understanding.background import typical_values
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.features import FeatureMap
+from pg_automl.inference.understanding.prediction_drift import summarise_predictions
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
@@ -42,7 +44,9 @@ _MOST_CALIBRATED = 20_000
 _CALIBRATED_VALUES = 20_000_000
 """Those rows are held in memory whole."""
 _MEAN_SECONDS = 0.3
-"""For predicting training rows, where the held-out ones are no fair sample of them."""
+"""For predicting training rows."""
+_MOST_FOR_SPREAD = 2000
+"""So many predictions show any shift of 7% of the rows."""
 _FEWEST_AVERAGED = 64
 """A slow model predicts so many all the same."""
 
@@ -120,8 +124,8 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
     if not card.encoder.derived:  # for such a task's predictions are not its members'
         if found:
             profile = _with_errors(session, profile, found)
-        if request.effort and profile.findings.constant and not profile.mean_prediction:
-            profile = _with_mean_of_source(session, profile, card, weights)
+        if request.effort and profile.findings.constant:
+            profile = _with_predictions_of_source(session, profile, card, weights)
     if request.effort:
         session.put(profile.findings)
     return pack_model(card, weights, profile, request.whole, state)
@@ -241,6 +245,7 @@ def _with_errors(session: Session, profile: Profile, found: HeldOutRows) -> Prof
     encoder = session.workload.manifest.encoder
     layout = session.get(Training).plan.layout
     predicted = found.predictions.numpy()
+    profile = _with_spread(profile, encoder, predicted)
     actual = None
     if _has_numbers_to_bound(session):
         most = min(_CALIBRATED_VALUES // max(encoder.schema.numbers, 1), _MOST_CALIBRATED)
@@ -259,13 +264,15 @@ def _with_errors(session: Session, profile: Profile, found: HeldOutRows) -> Prof
     return replace(profile, mean_prediction=_mean_prediction(profile, predicted, actual))
 
 
-def _with_mean_of_source(
+def _with_predictions_of_source(
     session: Session, profile: Profile, card: ModelCard, weights: list[dict[str, Tensor]]
 ) -> Profile:
-    """Predict a sample of the source's rows, for their mean."""
+    """Predict a sample of the source's rows, for their spread, and for their mean if need be."""
     encoder = card.encoder
     affordable = max(int(_MEAN_SECONDS / Model.of(card, weights).seconds_per_row), _FEWEST_AVERAGED)
     most = min(affordable, rows_to_sample(encoder), feature_importance.rows_that_fit(encoder))
+    if profile.mean_prediction:
+        most = min(most, _MOST_FOR_SPREAD)
     sample = _rows(session, _source_fold(session)).sample(max(most, 1))
     model = session.store.write(pack_model(card, weights))
     task = feature_importance.predicting(
@@ -275,8 +282,16 @@ def _with_mean_of_source(
     session.store.release(task.inputs)
     if not np.isfinite(predicted).all():
         return profile
+    profile = _with_spread(profile, encoder, predicted)
+    if profile.mean_prediction:
+        return profile
     actual = sample.records["targets"] if _has_numbers_to_bound(session) else None
     return replace(profile, mean_prediction=_mean_prediction(profile, predicted, actual))
+
+
+def _with_spread(profile: Profile, encoder: Encoder, predicted: np.ndarray) -> Profile:
+    summaries = summarise_predictions(encoder, predicted)
+    return replace(profile, predictions=(*profile.predictions, summaries))
 
 
 def _mean_prediction(

@@ -78,9 +78,16 @@ class Opened:
             store.release([name])
 
     def score(
-        self, wanted: Sequence[str], weighted: bool, decision: Decision, constant: Sequence[float]
-    ) -> Sums:
-        return inference.score(self._session, self.name, 0, wanted, weighted, decision, constant)
+        self,
+        wanted: Sequence[str],
+        weighted: bool,
+        decision: Decision,
+        constant: Sequence[float],
+        codes: np.ndarray | None,
+    ) -> dict[int, Sums]:
+        return inference.score_groups(
+            self._session, self.name, 0, wanted, weighted, decision, constant, codes
+        )
 
 
 @dataclass

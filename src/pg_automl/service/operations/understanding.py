@@ -9,16 +9,20 @@ import torch
 from torch import Tensor
 
 from pg_automl.common.errors import BadData, WrongState, WrongType
+from pg_automl.common.layout import distinct_names
 from pg_automl.data.features.records import RawInputs
 from pg_automl.inference.model import Model
 from pg_automl.inference.understanding import shapley
 from pg_automl.inference.understanding.background import Background
 from pg_automl.inference.understanding.drift import Drift
 from pg_automl.inference.understanding.features import FeatureMap
+from pg_automl.inference.understanding.prediction_drift import prediction_drift
 from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
 from pg_automl.protocol.understanding import (
     CompareRows,
+    Curve,
+    DrawCurve,
     ExplainRow,
     Explanation,
     FeatureDrift,
@@ -125,13 +129,34 @@ def shuffle_features(session: Session, request: ShuffleFeatures) -> Importances:
 
 @handles(CompareRows)
 def compare_rows(session: Session, request: CompareRows) -> list[FeatureDrift]:
-    model = session.get(predicting.Opened).model
-    stored = model.profile_for("automl_drift").summaries
+    opened = session.get(predicting.Opened)
+    model = opened.model
+    profile = model.profile_for("automl_drift")
     predicting.shard(session, False)  # its warnings would only repeat the result
-    drift = Drift(model.encoder, stored)
+    if request.prediction and not profile.predictions:
+        raise WrongState(
+            "this model has not stored how its predictions were spread",
+            "Leave out the option prediction, or fit the model again.",
+            "Since release 0.3.0, automl_fit stores that for a model of classes or numbers.",
+        )
+    drift = Drift(model.encoder, profile.summaries)
     for records in _rows_received(session).blocks():
         drift.add(records)
-    return drift.by_feature(model.card.layout, request.significance, request.min_distance)
+    found = drift.by_feature(model.card.layout, request.significance, request.min_distance)
+    if not request.prediction:
+        return found
+    name = distinct_names([*(row.feature for row in found), "prediction"])[-1]
+    blocks = (block.predictions for block in opened.predictions(opened.spool))
+    own = prediction_drift(
+        name, model.encoder, profile.predictions, blocks, request.significance, request.min_distance
+    )
+    return [own, *found]
+
+
+@handles(DrawCurve)
+def draw_curve(session: Session, request: DrawCurve) -> Curve:
+    opened = session.get(predicting.Opened)
+    return opened.workflow.curve(opened, request)
 
 
 def _supervised(session: Session) -> Model:

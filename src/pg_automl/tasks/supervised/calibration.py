@@ -15,6 +15,7 @@ from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS
 from pg_automl.inference.understanding.decision import Decision, tuned
 from pg_automl.models.family import Network
+from pg_automl.scoring.curves import POINTS, ranking_curve
 from pg_automl.scoring.metrics import Scorer, Sums
 from pg_automl.scoring.postprocessor import Postprocessor
 
@@ -60,17 +61,28 @@ class HeldOutPredictions:
             for found in map(scorer.measures, (own, self._tally(scorer, constant, Decision())))
         )
         findings = replace(findings, rows=rows, scores=scores, baseline=baseline)
-        bins = self._calibration(decision)
+        if self._encoder.targets[0].kind == "class" and len(findings.constant) == 2:
+            findings = self._with_curve(findings)
+        bins = self._calibration(findings.sought)
         return replace(findings, confusion=scorer.confusion(own), calibration=bins)
 
-    def _calibration(self, decision: Decision) -> tuple[CalibrationBin, ...]:
+    def _with_curve(self, findings: Findings) -> Findings:
+        classes = self._encoder.targets[0].parts
+        named = findings.metric.partition(":")[2]
+        rarer = int(findings.constant[1] <= findings.constant[0])
+        sought = classes.index(named) if named in classes else rarer
+        points = min(len(self._targets) // _BIN_ROWS, POINTS)
+        probabilities = self._predictions[:, sought].numpy()
+        curve = ranking_curve(probabilities, self._targets[:, 0].numpy() == sought, points)
+        return replace(findings, curve=curve, sought=sought)
+
+    def _calibration(self, sought: int | None) -> tuple[CalibrationBin, ...]:
         first = self._encoder.targets[0]
         if first.kind == "array":
             return ()
         own = self._predictions[:, : first.head.width].numpy()
         if first.kind == "class":
-            positive = 1 if decision.positive is None else decision.positive
-            places = np.full(len(own), positive) if own.shape[1] == 2 else own.argmax(1)
+            places = own.argmax(1) if sought is None else np.full(len(own), sought)
             predicted = own[np.arange(len(own)), places]
             actual = (self._targets[:, 0].numpy() == places).astype(float)
         else:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.common.errors import WrongType
+from pg_automl.common.errors import BadData, WrongType
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.shards import Manifest
 from pg_automl.hyperparameters.metrics import CLASS_METRICS, NUMBER_METRICS, PER_CLASS_METRICS
@@ -16,6 +16,8 @@ from pg_automl.inference.formatting import Output
 from pg_automl.inference.model import ModelCard
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.protocol.predicting import Predict
+from pg_automl.protocol.understanding import Curve, DrawCurve
+from pg_automl.scoring.curves import ranking_curve
 from pg_automl.tasks.supervised import channels
 from pg_automl.tasks.supervised.calibration import HeldOutPredictions
 from pg_automl.tasks.supervised.outputs import prediction_outputs
@@ -68,10 +70,28 @@ class SupervisedWorkflow(TableWorkflow):
 
         return with_bounds
 
+    def curve(self, opened: OpenedModel, request: DrawCurve) -> Curve:
+        first, *others = opened.model.encoder.targets
+        if others or first.kind != "class":
+            return super().curve(opened, request)
+        place = opened.model.card.decision.class_in_question(first.parts, request.positive)
+        manifest = self.write_shards(opened, request.since)
+        if not manifest.shards:
+            raise BadData("the source table has no rows")
+        opened.distribute(manifest)
+        rows = shard_rows(opened, manifest)
+        probabilities = []
+        positive = []
+        for block in opened.predictions(opened.spool):
+            probabilities.append(block.predictions[:, place].copy())
+            positive.append(rows.at(block.rows)["targets"][:, 0] == place)
+        points = ranking_curve(np.concatenate(probabilities), np.concatenate(positive))
+        return Curve(first.parts[place], points, tuple(opened.notices))
+
     def metrics(self, opened: OpenedModel) -> list[tuple[str, str | None]]:
         encoder = opened.model.encoder
-        overall: tuple[str, ...] = NUMBER_METRICS
-        of_part: tuple[str, ...] = NUMBER_METRICS
+        overall: tuple[str, ...] = (*NUMBER_METRICS, "wape", "bias")
+        of_part = overall
         parts = [part for target in encoder.targets for part in target.parts]
         if encoder.classifies:
             overall = CLASS_METRICS
