@@ -10,4 +10,5 @@ def test_the_gpu_tests_pass_on_a_pretend_device():
     command += ["-k", "not test_on_cuda"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-20_000:] + done.stderr
-    assert re.search(r"\b\d{3} passed, 2 skipped", done.stdout), done.stdout[-2000:]
+    summary = re.search(r"\b(\d+) passed, 2 skipped", done.stdout)
+    assert summary and int(summary[1]) >= 80, done.stdout[-2000:]

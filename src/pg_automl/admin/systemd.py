@@ -22,6 +22,8 @@ Type=exec
 Environment=OPTIONS=
 # Where pretrained networks are downloaded to; the account has no home.
 Environment=HF_HOME=/var/lib/{folder}-service/huggingface
+# Where the compiled training kernel is kept; the installed folder is read-only.
+Environment=NUMBA_CACHE_DIR=/var/lib/{folder}-service/numba
 ExecStart={command} $OPTIONS
 Restart=on-failure
 # The service stops its own segments, and replaces one that runs out of memory.

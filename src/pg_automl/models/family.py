@@ -193,18 +193,6 @@ class Stack:
         return torch.stack(outputs)
 
 
-class Differentiable(ABC):
-    """A stack that knows its own derivatives. For a small network, autograd's bookkeeping takes
-    longer than the arithmetic."""
-
-    @abstractmethod
-    def differentiate(
-        self, batch: Batch, slopes: Callable[[Tensor], Tensor], gradients: Mapping[str, Tensor]
-    ) -> None:
-        """A training pass that fills `gradients`, which are laid out like `Stack.weights`.
-        `slopes` maps the outputs, as (members, outputs, rows), to the loss's slope in each."""
-
-
 class Family(ABC):
     name: str
     """Its key in `common.families.FAMILIES`, which says what it can do."""

@@ -154,30 +154,6 @@ class Criterion:
         if any(given):
             table = [class_weights(g, manifest.encoder, manifest.class_counts) for g in given]
             self._class_weights = torch.tensor(table, dtype=torch.float32, device=device)
-        head = postprocessor.heads[0] if len(heads) == 1 else None
-        self._classes = None
-        if head and (head.head.kind, head.loss, head.link) == ("class", "cross_entropy", "softmax"):
-            self._classes = torch.arange(head.head.width, device=device)[:, None].float()
-        squares = head is not None and head.loss == "mse" and head.standardised
-        self.has_slopes = self._classes is not None or (squares and postprocessor.widths == [1])
-        """Whether `slopes` has a formula for the gradient of this loss."""
-
-    def slopes(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Return the slope of each member's loss in its outputs, as (members, outputs, rows)."""
-        assert batch.targets is not None
-        targets = batch.targets.mT
-        scale = self._weights[0] / whole_batch.rows(len(batch))
-        if self._classes is None:
-            slopes = (outputs - targets).masked_fill_(targets.isnan(), 0)
-            scale = 2 * scale
-        else:
-            wanted = (targets == self._classes).float()
-            if self._smoothing is not None:
-                wanted = wanted + self._smoothing[..., None] * (1 / len(wanted) - wanted)
-            slopes = outputs.softmax(1).sub_(wanted)
-        if self._class_weights is not None:
-            slopes *= self._class_weights[:, None, class_indices(batch.targets)]
-        return slopes.mul_(scale if batch.weights is None else scale * batch.weights)
 
     def __call__(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.targets is not None

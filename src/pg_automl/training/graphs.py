@@ -63,7 +63,7 @@ class StepGraph:
         self._step(batch)
 
     def _replay(self, batch: Batch, seed: int) -> None:
-        torch._foreach_copy_(_tensors(self._batch), _tensors(batch))
+        _copy_all(_tensors(self._batch), _tensors(batch))
         self._reseed(seed)
         self._graph.replay()
 
@@ -93,7 +93,7 @@ class StepGraph:
         before = [tensor.clone() for tensor in self._state]
         self._replay(batch, seed)
         replayed = [tensor.clone() for tensor in self._state]
-        torch._foreach_copy_(list(self._state), before)
+        _copy_all(self._state, before)
         self._eager(batch, seed)
         agreements = [
             (theirs - now).nan_to_num().norm() <= _TOLERANCE * (now - old).nan_to_num().norm()
@@ -104,6 +104,11 @@ class StepGraph:
         if not self.trusted:
             log.warning("a cohort trains without its CUDA graph, which differs from the eager step")
             self._graph = None
+
+
+def _copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
 
 
 def _copied(value: Any) -> Any:

@@ -8,12 +8,16 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam as adam_step
 
 from pg_automl.hyperparameters.optimizers import torch_arguments
 
+Closure = Callable[[], Tensor]
+"""Finds the gradient again, and returns the losses. Only a line search needs one."""
+
 
 class Optimizer(Protocol):
-    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+    def step(self, rate: float, closure: Closure | None) -> None:
         """Step at `rate` times the learning rate, along the gradient that is already there."""
 
     def state(self) -> dict[str, Any]: ...
@@ -84,7 +88,7 @@ class Stock:
     def __init__(self, *parts: torch.optim.Optimizer) -> None:
         self._parts = [(part, part.param_groups[0]["lr"]) for part in parts]
 
-    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+    def step(self, rate: float, closure: Closure | None) -> None:
         for part, lr in self._parts:
             part.param_groups[0]["lr"] = lr * rate
             part.step()
@@ -105,7 +109,7 @@ class DecoupledDecay(Stock):
         super().__init__(optimizer)
         self._decay = decay
 
-    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+    def step(self, rate: float, closure: Closure | None) -> None:
         ((optimizer, lr),) = self._parts
         optimizer.param_groups[0]["params"][0].mul_(1 - lr * rate * self._decay)
         super().step(rate, closure)
@@ -118,12 +122,13 @@ class LineSearch(Stock):
         super().__init__(optimizer)
         self._penalty = penalty
 
-    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
+    def step(self, rate: float, closure: Closure | None) -> None:
         ((optimizer, lr),) = self._parts
         group = optimizer.param_groups[0]
         group["lr"] = lr * rate
 
         def objective() -> float:
+            assert closure
             loss = float(closure().item() + self._penalty())
             if not math.isfinite(loss):
                 raise FloatingPointError
@@ -136,8 +141,7 @@ class LineSearch(Stock):
 
 
 class FusedAdam:
-    """torch's fused kernel, called directly: for a small model, `torch.optim` takes five times
-    as long to reach the kernel as the kernel takes to run."""
+    """Adam on one vector, with its state laid open to the training kernel and `CohortAdam`."""
 
     def __init__(
         self,
@@ -149,7 +153,8 @@ class FusedAdam:
         weight_decay: float | None = None,
         amsgrad: bool = False,
     ) -> None:
-        self._kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+        self.plain = not amsgrad
+        """It is the textbook's, which the training kernel has too."""
         self.lr = lr
         self.decoupled = decoupled
         self.options: dict[str, Any] = {
@@ -161,23 +166,24 @@ class FusedAdam:
             "maximize": False,
         }
         names = ["mean", "square", "largest"] if amsgrad else ["mean", "square"]
-        self._moments = {name: torch.zeros_like(weights) for name in names}
+        self.moments = {name: torch.zeros_like(weights) for name in names}
         self.steps = 0
         self._counter = weights.new_zeros(())
-        mean, square, *largest = self._moments.values()
+        mean, square, *largest = self.moments.values()
         self.tensors: Any = ([weights], [weights.grad], [mean], [square], largest, [self._counter])
 
-    def step(self, rate: float, closure: Callable[[], Tensor]) -> None:
-        self.steps += 1
+    def step(self, rate: float, closure: Closure | None) -> None:
         self._counter.fill_(self.steps)
-        self._kernel(*self.tensors, lr=self.lr * rate, **self.options)
+        self.steps += 1
+        options = self.options | {"lr": self.lr * rate, "decoupled_weight_decay": self.decoupled}
+        adam_step(*self.tensors, fused=True, **options)
 
     def state(self) -> dict[str, Any]:
-        return {"steps": self.steps, **self._moments}
+        return {"steps": self.steps, **self.moments}
 
     def load(self, state: dict[str, Any]) -> None:
         self.steps = int(state["steps"])
-        for name, moment in self._moments.items():
+        for name, moment in self.moments.items():
             moment.copy_(state[name])
 
 
@@ -231,8 +237,7 @@ class CohortAdam:
         if self._coupled is not None:
             self._gradient.addcmul_(self._weights, self._coupled)
         self._directions.zero_()
-        torch._foreach_add_(self._tensors[-1], 1)
-        torch._fused_adam_(self._rows, *self._tensors, lr=1.0, **self._options)
+        adam_step(self._rows, *self._tensors, fused=True, lr=1.0, **self._options)
         if self._decoupled is not None:
             self._directions.addcmul_(self._weights, self._decoupled, value=-1)
         self._weights.addcmul_(self._directions, self._rates)

@@ -45,9 +45,9 @@ def test_a_host_short_of_memory_starts_fewer_segments_and_not_smaller_ones(memor
     assert min(memory_limits(devices, memory)) >= (USUAL_BYTES if expected > 1 else LEAST_BYTES)
 
 
-def test_the_least_memory_is_above_what_this_build_of_torch_takes_on_import():
-    program = f"import psutil, {', '.join(launch._PRELOADED)}\n"
-    program += "print(psutil.Process().memory_info().rss)"
+def test_the_least_memory_is_above_what_a_new_segment_takes():
+    program = f"import os, psutil, {', '.join(launch._PRELOADED)}\n"
+    program += "os.wait() if os.fork() else print(psutil.Process().memory_info().rss)"
     assert int(subprocess.check_output([sys.executable, "-c", program])) < LEAST_BYTES
 
 

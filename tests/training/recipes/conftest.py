@@ -7,13 +7,11 @@ from pg_automl.training.gradient_run import GradientRun
 
 @pytest.fixture
 def poison(monkeypatch):
-    """The steps, counted from 1, after which a run's weights are NaN."""
-    steps, step = set(), GradientRun.stepped
+    """The steps, counted from 1, that leave a run's weights NaN."""
+    steps, rate = set(), GradientRun.rate
 
     def poisoned(run):
-        step(run)
-        if run.steps in steps:
-            run.weights.fill_(math.nan)
+        return math.nan if run.steps + 1 in steps else rate(run)
 
-    monkeypatch.setattr(GradientRun, "stepped", poisoned)
+    monkeypatch.setattr(GradientRun, "rate", poisoned)
     return steps

@@ -1,6 +1,7 @@
 """Every recipe survives pausing, hopping, promotion and stopping, and stacks with others."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -18,9 +19,9 @@ def rig(tmp_path_factory):
 
 
 def one_step(rig, run, shard, **options):
-    report = Loop(
-        rig.plan, rig.dataset, TimeSlice((run.job,), [shard], 0, **options), lambda: None
-    ).run()
+    time_slice = TimeSlice((run.job,), [shard], 0, **options)
+    with mock.patch("pg_automl.training.compiled_steps._STRETCH_MULTIPLY_ADDS", 0):
+        report = Loop(rig.plan, rig.dataset, time_slice, lambda: None).run()
     return report.updates[0], report.shard
 
 

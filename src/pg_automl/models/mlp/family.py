@@ -15,7 +15,7 @@ from pg_automl.models.joining import Joint, by_shape
 from pg_automl.models.mlp import portfolio
 from pg_automl.models.mlp.joint import JointMlp, can_join
 from pg_automl.models.mlp.network import NORMS, MlpNetwork
-from pg_automl.models.mlp.stack import DERIVATIVES, MlpStack, PlainMlpStack
+from pg_automl.models.mlp.stack import MlpStack
 
 
 class Mlp(Family):
@@ -83,10 +83,7 @@ class Mlp(Family):
     def stack_type(self, params: Params, schema: Schema) -> type[Stack] | None:
         # Running statistics and RReLU's noise belong to each member's own modules.
         alone = params["norm"] == "batch" or params["activation"] == "rrelu"
-        if alone or params["extra_layers"]:
-            return None
-        plain = params["norm"] == "none" and params["activation"] in DERIVATIVES
-        return PlainMlpStack if plain else MlpStack
+        return None if alone or params["extra_layers"] else MlpStack
 
     def joint(self, members: Sequence[Any]) -> Joint:
         def shape(network: MlpNetwork) -> Hashable:

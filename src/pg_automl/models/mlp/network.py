@@ -112,6 +112,14 @@ class MlpNetwork(Network):
             x = layer(x)
         return self.output(x)
 
+    def draws(self, rows: int) -> int:
+        """Return how many random numbers one layer's dropout takes.
+
+        On a CPU, one for every unit of every row takes longer than the layer's product. With
+        `sliding_dropout`, each unit reads the same line of them from one place further on.
+        """
+        return self.width + rows - 1 if self.params["sliding_dropout"] else self.width * rows
+
     def kept(self, batch: Batch, rate: float | Tensor) -> Tensor:
         """Return dropout's factors: (width, rows) for each rate.
 
@@ -120,10 +128,8 @@ class MlpNetwork(Network):
         device = batch.numbers.device
 
         def factors(rows: int) -> Tensor:
-            if not self.params["sliding_dropout"]:
-                return (torch.rand(self.width, rows, device=device) >= rate) / (1 - rate)
-            # On a CPU, a draw for every unit of every row takes longer than the layer's product.
-            line = (torch.rand(1, self.width + rows - 1, device=device) >= rate) / (1 - rate)
-            return line.squeeze(-2).unfold(-1, rows, 1)
+            line = (torch.rand(1, self.draws(rows), device=device) >= rate) / (1 - rate)
+            stride = 1 if self.params["sliding_dropout"] else rows
+            return line.squeeze(-2).unfold(-1, rows, stride)
 
         return whole_batch.drawn(factors, len(batch), dim=-1)

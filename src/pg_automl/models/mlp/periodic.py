@@ -29,11 +29,10 @@ class Periodic(nn.Module):
         return embedded(numbers, self.frequency, self.phase, self.mixture).T
 
 
-def angles(numbers: Tensor, frequency: Tensor, phase: Tensor) -> Tensor:
-    """Return (..., numbers, waves, rows), from `frequency` and `phase` in whole turns."""
-    return torch.addcmul(math.tau * phase, math.tau * frequency, numbers.T.contiguous()[:, None])
-
-
 def embedded(numbers: Tensor, frequency: Tensor, phase: Tensor, mixture: Tensor) -> Tensor:
-    """Return (..., features, rows), where the weights may have a leading dimension of members."""
-    return (mixture @ angles(numbers, frequency, phase).cos()).flatten(-3, -2)
+    """Return (..., features, rows), where the weights may have a leading dimension of members.
+
+    `frequency` and `phase` are in whole turns.
+    """
+    angles = torch.addcmul(math.tau * phase, math.tau * frequency, numbers.T.contiguous()[:, None])
+    return (mixture @ angles.cos()).flatten(-3, -2)

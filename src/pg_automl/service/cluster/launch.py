@@ -23,9 +23,7 @@ from pg_automl.service.cluster.segment import DEVICE_VARIABLE, SHARERS_VARIABLE
 
 DEFAULT_PORT = 8786
 """This is Dask's own default for a scheduler."""
-_PRELOADED = ["pg_automl.service.cluster.segment", "torch._dynamo", "lightgbm", "sklearn.tree"]
-"""A segment imports these before it connects, since a slow import would outlast `worker-ttl`.
-Optimizers import torch._dynamo, which takes as long as torch."""
+_PRELOADED = ["pg_automl.service.cluster.preload"]
 
 
 def configure() -> None:

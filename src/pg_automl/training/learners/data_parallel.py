@@ -28,6 +28,8 @@ _LEAST_PART = 2
 class SharedCohort(Cohort):
     """It needs torch's default process group, in which the leader has rank 0."""
 
+    uses_kernel = False
+
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         super().__init__(plan, jobs, dataset, memo)
         self._rank = distributed.get_rank()

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models import blobs, whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.building import check_size, outline
-from pg_automl.models.family import Differentiable, Embedder, Stack
+from pg_automl.models.family import Embedder, Stack
 from pg_automl.models.registry import family_named
 from pg_automl.scoring.class_weights import balanced_draw
 from pg_automl.scoring.losses import Criterion
@@ -30,6 +30,7 @@ from pg_automl.search.plan import Plan
 from pg_automl.training import phases
 from pg_automl.training.gradient_run import GradientRun
 from pg_automl.training.graphs import StepGraph, can_capture
+from pg_automl.training.kernel.coverage import covers
 from pg_automl.training.learners.base import MULTIPLY_ADD_SECONDS, Cost, Learner
 from pg_automl.training.optimizers import CohortAdam
 from pg_automl.training.phases import Phase
@@ -38,10 +39,19 @@ from pg_automl.training.recipes.registry import RECIPES
 from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo
 
+if TYPE_CHECKING:
+    from pg_automl.training.compiled_steps import CompiledSteps
+
 _STEP_SECONDS = 150e-6
 """Python's time for any step. With the next three it only sizes a cohort's work."""
 _RUN_STEP_SECONDS = 25e-6
 """What each run adds to a step."""
+_KERNEL_STEP_SECONDS = 10e-6
+"""In place of both, for each run that the kernel trains."""
+_KERNEL_ITERATION_SECONDS = 1e-3
+"""What the runs share where the kernel trains them: shuffling, and scoring."""
+_KERNEL_MULTIPLY_ADD_SECONDS = 6e-11
+"""The kernel's time for each multiply-add of a forward pass, with those of the backward pass."""
 _READ_SECONDS = 1e-9
 """For gathering one value of a batch."""
 _GPU_MULTIPLY_ADD_SECONDS = 1e-12
@@ -61,6 +71,8 @@ class Cohort(Learner):
     runs: Sequence[GradientRun]
     uses_gpu = True
     data_parallel = True
+    uses_kernel = True
+    """On a CPU, the compiled kernel takes the steps if it covers them."""
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         self._plan = plan
@@ -97,17 +109,7 @@ class Cohort(Learner):
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
         self._wants_losses = searches_lines(self.settings["optimizer"])
-        analytic = (
-            self.settings["amp"] == "off"
-            and not self._penalised
-            and self._criterion.has_slopes
-            and not self._wants_losses
-        )
-        self._analytic_stack = (
-            self._stack if analytic and isinstance(self._stack, Differentiable) else None
-        )
-        """The stack, where its hand-written gradients can take the place of autograd."""
-        self._named_gradients = gradients
+        self._compiled = self._compiled_steps()
         self._on_gradient = [hook for run in self.runs for hook in run.on_gradient]
         self._adam: CohortAdam | None = None
         self.graphs: dict[int, StepGraph] = {}
@@ -120,7 +122,8 @@ class Cohort(Learner):
         family = family_named(architecture.family)
         settings = job.config.settings()
         params = family.resolve(architecture.params)
-        size = outline(architecture, schema).size()
+        member = outline(architecture, schema)
+        size = member.size()
         check_size(size)
         phases.check_length(manifest, job.split, settings)
         rows = min(phases.batch_size(settings), schema.rows)
@@ -130,12 +133,13 @@ class Cohort(Learner):
         stacks = stacks and not searches_lines(settings["optimizer"])
         steps = phases.epoch_steps(manifest, job.split, settings) * settings["epochs"]
         work = rows * (family.cost(params, schema) or size) + _UPDATE_MULTIPLY_ADDS * size
+        widest = max(int(plan.cohort_bytes // run_bytes), 1) if stacks else 1
+        reading = steps * rows * schema.row_values * _READ_SECONDS
+        if not gpus and covers(member, settings, manifest.encoder):
+            step = _KERNEL_STEP_SECONDS + work * _KERNEL_MULTIPLY_ADD_SECONDS
+            return Cost(widest, _KERNEL_ITERATION_SECONDS + reading, steps * step)
         work *= _GPU_MULTIPLY_ADD_SECONDS if gpus else MULTIPLY_ADD_SECONDS
-        return Cost(
-            max(int(plan.cohort_bytes // run_bytes), 1) if stacks else 1,
-            steps * (_STEP_SECONDS + rows * schema.row_values * _READ_SECONDS),
-            steps * (_RUN_STEP_SECONDS + work),
-        )
+        return Cost(widest, steps * _STEP_SECONDS + reading, steps * (_RUN_STEP_SECONDS + work))
 
     @classmethod
     def iteration(
@@ -195,11 +199,14 @@ class Cohort(Learner):
             units = random.permutation(units)
         noise = derive(self._plan.seed, "noise", *path)
         steps = phase.steps[step:]
-        batches = self._batches(phase.shard, units[steps.start * size : steps.stop * size], size)
-        for index, batch in zip(steps, batches, strict=True):
-            self.step(batch, noise + index)
-            if index + 1 < steps.stop:
-                yield index + 1 - phase.steps.start
+        units = units[steps.start * size : steps.stop * size]
+        if self._compiled:
+            progress = self._compiled.train(shard, units, size, noise + steps.start)
+        else:
+            progress = self._step_through(phase.shard, units, size, noise + steps.start)
+        for taken in progress:
+            if taken < len(steps):
+                yield step + taken
         self._check_weights()
 
     def checkpoint(self, run: ActiveRun) -> dict[str, Any]:
@@ -215,7 +222,7 @@ class Cohort(Learner):
         return self._stack(batch)
 
     def step(self, batch: Batch, seed: int) -> None:
-        """Take one optimizer step. `seed` fixes its noise, which all runs share."""
+        """Take one step by autograd. `seed` fixes its noise, which all runs share."""
         adam = None if self._device.type == "cpu" else self._cohort_adam()
         if adam:
             self._step_together(adam, batch, seed)
@@ -226,6 +233,22 @@ class Cohort(Learner):
                 run.optimizer.step(run.rate(), closure)
         for run in self.runs:
             run.stepped()
+
+    def _compiled_steps(self) -> CompiledSteps | None:
+        if not self.uses_kernel or self._device.type != "cpu":
+            return None
+        if not covers(self.runs[0].network, self.settings, self._dataset.manifest.encoder):
+            return None
+        # Only here, since the service imports this module and has no use for the kernel.
+        from pg_automl.training.compiled_steps import CompiledSteps
+
+        return CompiledSteps(self.runs, self._dataset)
+
+    def _step_through(self, shard: int, units: np.ndarray, size: int, seed: int) -> Iterator[int]:
+        """Train by autograd, and yield the number of steps taken after each."""
+        for index, batch in enumerate(self._batches(shard, units, size)):
+            self.step(batch, seed + index)
+            yield index + 1
 
     def _batches(self, shard: int, units: np.ndarray, size: int) -> Iterator[Batch]:
         return self._dataset.shard(shard).batches(units, size, training=True)
@@ -280,11 +303,6 @@ class Cohort(Learner):
         return losses
 
     def _differentiate(self, batch: Batch, seed: int | None) -> Tensor:
-        if self._analytic_stack is not None:
-            slopes = functools.partial(self._criterion.slopes, batch=batch)
-            with torch.inference_mode():
-                self._analytic_stack.differentiate(batch, slopes, self._named_gradients)
-            return self._ones  # no loss was computed, and no optimizer will read one
         with self._precision():
             losses = self._losses(batch)
         rows = whole_batch.rows(len(batch))
@@ -293,7 +311,9 @@ class Cohort(Learner):
         scales = self._ones
         if self.runs[0].loss_scale is not None:
             scales = torch.stack([run.loss_scale for run in self.runs])  # type: ignore[misc]
-        torch._foreach_copy_(self._leaf_gradients, _autograd(losses, self._leaves, scales))
+        found = torch.autograd.grad(losses, self._leaves, scales, materialize_grads=True)
+        for gradient, own in zip(self._leaf_gradients, found, strict=True):
+            gradient.copy_(own)
         return losses
 
     def _losses(self, batch: Batch) -> Tensor:
@@ -340,21 +360,6 @@ class Cohort(Learner):
             run.attach(self._flat[index, :size], gradient[index, :size])
             run.adopt(RECIPES)
         return weights, gradients
-
-
-def _autograd(losses: Tensor, leaves: list[Tensor], scales: Tensor) -> list[Tensor]:
-    """Do `torch.autograd.grad` without its checks in Python, a tenth of a small cohort's step."""
-    found = torch.autograd.Variable._execution_engine.run_backward(
-        (losses,),
-        (scales,),
-        False,  # keep_graph
-        False,  # create_graph
-        tuple(leaves),
-        True,  # allow_unreachable
-        False,  # accumulate_grad
-    )
-    pairs = zip(found, leaves, strict=True)
-    return [torch.zeros_like(leaf) if gradient is None else gradient for gradient, leaf in pairs]
 
 
 def reseed(device: torch.device, seed: int) -> None:

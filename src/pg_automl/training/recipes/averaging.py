@@ -26,9 +26,12 @@ class Averaging(StepRecipe):
     def load(self, state: dict[str, Any]) -> None:
         self.state["average"].copy_(state["average"])
 
+    def share(self) -> float:
+        """Return how far the average moves towards the weights of the step just taken."""
+        return 1.0 if self.run.steps == 1 else 1 - float(self.settings["ema_decay"])
+
     def after_step(self) -> None:
-        share = 1.0 if self.run.steps == 1 else 1 - self.settings["ema_decay"]
-        self.state["average"].lerp_(self.run.weights, share)
+        self.state["average"].lerp_(self.run.weights, self.share())
 
     def enter_scoring(self) -> None:
         self._live = self.run.weights.clone()

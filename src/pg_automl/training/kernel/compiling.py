@@ -1,0 +1,61 @@
+"""How Numba compiles the kernel, and where it keeps the machine code."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+"""A division by zero gives infinity, as in torch. A check would keep a loop from vectorising."""
+
+log = logging.getLogger(__name__)
+
+compiled = numba.njit(fastmath={"contract"}, no_cpython_wrapper=True, **_OPTIONS)
+"""For the kernel's own functions, which Python cannot call. NaN and infinity are respected."""
+
+summing = numba.njit(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, **_OPTIONS)
+"""The same, for a function whose sums may be taken in any fixed order."""
+
+inlined = numba.njit(fastmath={"contract"}, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+"""The same, for a function of one number, which a loop must absorb in order to vectorise."""
+
+
+def record_type(record: type) -> types.Type:
+    """Return the Numba type of a named tuple, whose fields are annotated with theirs."""
+    hints = typing.get_type_hints(record, include_extras=True).values()
+    fields = [
+        hint.__metadata__[0] if hasattr(hint, "__metadata__") else record_type(hint)
+        for hint in hints
+    ]
+    return types.BaseTuple.from_types(fields, record)
+
+
+def source_digest() -> str:
+    """Return a digest of the kernel's source.
+
+    Numba's cache notices a change to a function's own file or its closure, and not to the files of
+    the functions that it calls. So the entry point has this in its closure.
+    """
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def entry_point(function: Callable[..., None], *arguments: types.Type) -> Any:
+    """Compile a function now, or load it from the cache. No call of it ever compiles again."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        log.warning(
+            "the training kernel is compiled at every start; set NUMBA_CACHE_DIR to keep it"
+        )
+    dispatcher.compile(arguments)
+    dispatcher.disable_compile()
+    return dispatcher
