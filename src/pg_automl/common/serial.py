@@ -70,8 +70,8 @@ def _load(kind: Any, value: Any, where: str, buffers: Sequence[bytes]) -> Any:
     if kind is bytes and type(value) is int and 0 <= value < len(buffers):
         return buffers[value]
     origin, arguments = _generic(kind)
-    if origin in (typing.Union, types.UnionType):  # always `X | None`
-        return None if value is None else _load(arguments[0], value, where, buffers)
+    if origin in (typing.Union, types.UnionType):  # `X | None`, or of plain types
+        return value if type(value) in arguments else _load(arguments[0], value, where, buffers)
     if origin is typing.Literal and value in arguments:
         return value
     if origin in (list, tuple) and isinstance(value, list):

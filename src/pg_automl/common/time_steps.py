@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Literal
@@ -10,8 +11,16 @@ from pg_automl.common.errors import Corrupt, counted
 from pg_automl.common.limits import MAX_HORIZON, MAX_WINDOW
 
 SECOND = 1_000_000
-DAY = 86_400 * SECOND
-_NAMED = {"day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND}
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+_MINUTE = 60 * SECOND
+_NAMED = {"day": DAY, "hour": HOUR, "minute": _MINUTE}
+
+Spelling = Literal[
+    "yyyymm", "yyyyww", "yyyyq", "yyyymmdd", "yyyymmddhh", "yyyymmddhhmi", "yyyymmddhhmiss"
+]
+"""How a number spells a date. Weeks are those of ISO 8601."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +35,28 @@ class Step:
     """Instants are counted on the clock on the wall, where a day may have 23 hours."""
     pooled: bool = False
     """A step holds several readings: those from its start up to the next."""
+    spelling: Spelling | None = None
+    """Set where the times are numbers that spell dates."""
+    open_steps: tuple[int, ...] = ()
+    """If some steps never occur, such as weekends: the places in a `cycle` of those that do."""
 
     def __post_init__(self) -> None:
         if not (0 < self.size < math.inf and math.isfinite(self.origin)):
             raise Corrupt("this model has an impossible time step")
+        places = (-1, *self.open_steps, self.cycle)
+        if any(earlier >= later for earlier, later in itertools.pairwise(places)):
+            raise Corrupt("this model has impossible working hours")
+
+    @property
+    def cycle(self) -> int:
+        """Return the steps in a week, or for months in a year; or 0 if that is no whole number.
+
+        Nobody keeps opening hours to less than a minute, so shorter steps have no cycle.
+        """
+        if self.unit == "number" or (self.unit == "microsecond" and self.size < _MINUTE):
+            return 0
+        period = 12 if self.unit == "month" else WEEK
+        return 0 if period % self.size else int(period // self.size)
 
     def __str__(self) -> str:
         if self.unit == "number":
@@ -51,6 +78,14 @@ class Stream:
     """The steps that a prediction looks back over, its own among them."""
     horizon: int = 0
     """The steps that it looks ahead."""
+    zero_filled: bool = False
+    """A step with no row is zero, and one with several rows is their sum."""
+    holidays: str | None = None
+    """A country or a region, such as DE-BY."""
+    holiday_names: tuple[str, ...] = ()
+    """Members know a holiday by its place among these."""
+    last_time: int | float | None = None
+    """The latest time that a forecast has learnt from."""
 
     def __post_init__(self) -> None:
         if not (1 <= self.window <= MAX_WINDOW and 0 <= self.horizon <= MAX_HORIZON):

@@ -136,9 +136,14 @@ class Integers(Spooled):
         return np.where(values == NULL_INTEGER, np.nan, values)
 
     def labels(self) -> tuple[np.ndarray, list[str]]:
-        distinct, codes = np.unique(self.disk.read(), return_inverse=True)
+        size = self.disk.size
+        blocks = [(at, min(at + _BLOCK_VALUES, size)) for at in range(0, size, _BLOCK_VALUES)]
+        distinct = np.unique(np.hstack([np.unique(self.disk.read(*block)) for block in blocks]))
         nulls = int(distinct[0] == NULL_INTEGER)
-        return codes - nulls, list(map(str, distinct[nulls:].tolist()))
+        codes = np.empty(size, np.int32)
+        for start, stop in blocks:
+            codes[start:stop] = np.searchsorted(distinct, self.disk.read(start, stop)) - nulls
+        return codes, list(map(str, distinct[nulls:].tolist()))
 
     def texts(self, start: int = 0, stop: int | None = None) -> list[str | None]:
         values = self.disk.read(start, stop).tolist()

@@ -35,15 +35,16 @@ def id_output(column: Column, ids: np.ndarray | list[str | None]) -> Output:
     return text_output(column.name, column.type, texts)._replace(whole=column.kind == "integer")
 
 
-def time_output(column: Column, times: np.ndarray, digits: int | None = None) -> Output:
-    """A date is in microseconds since 1970. NaN is NULL."""
-    known = ~np.isnan(times)
+def time_output(
+    column: Column, times: np.ndarray, known: np.ndarray | bool = True, digits: int | None = None
+) -> Output:
+    """A date is in microseconds since 1970. A fraction is written to so many `digits`."""
+    times = np.where(known, times, 0)
     if column.kind == "time":
-        moments = np.rint(np.where(known, times, 0)).astype(np.int64).astype("M8[us]")
-        texts = np.datetime_as_string(moments, timezone="UTC").tolist()
+        texts = np.datetime_as_string(times.astype("M8[us]"), timezone="UTC").tolist()
     else:
-        form = "%.0f" if column.kind == "integer" else f"%.{digits}g" if digits else "%r"
-        texts = [form % time for time in times.tolist()]
+        form = f"%.{digits}g" if digits else "%r"
+        texts = [form % time if time % 1 else str(int(time)) for time in times.tolist()]
     return text_output(column.name, column.type, np.where(known, texts, "NULL").tolist())
 
 

@@ -11,7 +11,7 @@ from pg_automl.data.columns import Integers
 from pg_automl.data.decoding import NULL_INTEGER
 from pg_automl.data.spool import Spool
 from pg_automl.inference.formatting import Output, id_output, time_output
-from pg_automl.tasks.streams.timeline import times_of
+from pg_automl.tasks.streams.timeline import is_timed, times_of
 
 
 def with_keys(spool: Spool, rows: np.ndarray, outputs: list[Output]) -> list[Output]:
@@ -63,4 +63,4 @@ def _time_outputs(spool: Spool, time: Column, rows: np.ndarray) -> list[Output]:
     times = np.empty(0)
     if len(rows):
         times = times_of(spool.columns["time"], int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
-    return [time_output(time, times)]
+    return [time_output(time, times, is_timed(times))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,6 +16,10 @@ from pg_automl.database.sources.roles import key_of, require_kind
 from pg_automl.database.sources.zone import session_zone
 from pg_automl.tasks.task import NUMERIC, Task, TaskArguments
 
+_WHOLE = re.compile(r"\s*[-+]?\d{1,18}\s*|\s*[1-8]\d{18}\s*")
+"""A whole number that a bigint holds."""
+_NAMES_UNIT = re.compile(r"(?i)\d\s*(?:year|mon|week|day|hour|min|sec)")
+"""An interval. It suits a column of numbers too, if they turn out to spell dates."""
 _INTERVAL = """
 SELECT 12 * pg_catalog.date_part('year', i) + pg_catalog.date_part('month', i) AS months,
        pg_catalog.date_part('epoch', i) AS seconds,
@@ -77,15 +82,16 @@ def as_trained(source: Relation, layout: Layout, trained: Layout, id_col: str | 
     )
 
 
-def moment(db: Database, time: Column, given: Any) -> float:
+def moment(db: Database, time: Column, given: Any) -> int | float:
     """Return the option `since` as the service counts times."""
     if time.kind != "time":
-        return _number("since", given)
+        number = _number("since", given)
+        return int(given) if _WHOLE.fullmatch(str(given)) else number
     if not isinstance(given, str):
         raise InvalidParameter(f"since must be a date or a time, not {shown(given)}")
     kind = "timestamptz" if time.base == "timestamptz" else "timestamp"
     seconds = db.value(f"SELECT pg_catalog.date_part('epoch', $1::pg_catalog.{kind})", given)
-    return float(round(_number("since", seconds) * SECOND))
+    return round(_number("since", seconds) * SECOND)
 
 
 def _require_time(time: Attribute) -> None:
@@ -96,7 +102,7 @@ def _require_time(time: Attribute) -> None:
 def _step(db: Database, time: Attribute, text: str) -> Step:
     """Read the argument `time_step`."""
     unit: Literal["number", "microsecond", "month"]
-    if time.kind != "time":
+    if time.kind != "time" and not _NAMES_UNIT.search(text):
         unit = "number"
         size = _number("time_step", text)
         resolution = 1 if time.kind == "integer" else None

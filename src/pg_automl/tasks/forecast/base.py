@@ -111,15 +111,15 @@ def _whole_horizons(
     cells = np.flatnonzero(series.known)
     firsts, lasts = grid.bounds(series.known)
     own = np.searchsorted(firsts, cells, "right") - 1
-    before = grid.positions[cells] - grid.positions[firsts[own]]
-    after = grid.positions[lasts[own]] - grid.positions[cells]
+    before = cells - firsts[own]
+    after = lasts[own] - cells
     most = min(_MOST_PAIRS, _MOST_PAIR_VALUES // (stream.window + 2 * stream.horizon))
     origins = seeded_sample(
         cells[(before >= lags - 1) & (after >= stream.horizon)], most // len(scales) + 1
     )
     targets = np.arange(len(scales)).repeat(len(origins))
     origins = np.tile(origins, len(scales))
-    ends = np.searchsorted(grid.positions, grid.positions[origins] + stream.horizon, "right") - 1
+    ends = origins + stream.horizon
     rows = np.zeros(len(origins), ROW)
     rows["held"] = series.held[ends]
     rows["usual_scale"] = scales[targets]

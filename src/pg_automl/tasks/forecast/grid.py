@@ -1,96 +1,103 @@
-"""A stream resampled to its step. Only the steps that have a reading are held."""
+"""Series laid end to end, with a cell for every step of each."""
 
 from __future__ import annotations
 
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
-from pg_automl.common.errors import BadData
-from pg_automl.common.limits import MAX_HORIZON, MAX_WINDOW
-from pg_automl.common.time_steps import Step
-from pg_automl.tasks.streams.clock import ROUNDING, Clock
-from pg_automl.tasks.streams.timeline import Timeline
-
-OUT_OF_REACH = MAX_WINDOW + MAX_HORIZON + 1
-"""In steps. No window or horizon reaches across a gap this long."""
-_OWN_PHASE = 0.35
-"""A series whose first reading is this far from a step keeps time by that reading. Its jitter
-would otherwise round its readings now up and now down."""
-_SAME_LATENESS = 1e-7
-"""In steps. It allows for the rounding of float64."""
+from pg_automl.common.layout import Layout
+from pg_automl.tasks.streams.clock import Clock
+from pg_automl.tasks.streams.timeline import describe_series
 
 
+@dataclass(frozen=True)
 class Grid:
-    """A cell is one step of one series. Arrays have an entry for each cell, in order."""
+    """Series `i` owns the cells from `starts[i]` up to `starts[i + 1]`.
 
-    def __init__(self, timeline: Timeline, step: Step) -> None:
-        if not timeline.timed.any():
-            raise BadData("no row has a time")
-        self.timeline = timeline
-        self.clock = Clock(step, timeline.layout)
-        self._rows = timeline.order[timeline.timed]
-        first = timeline.first[timeline.timed]
-        steps = self.clock.steps(timeline.times[timeline.timed])
-        if step.pooled:
-            phases = np.zeros(len(steps))
-            whole = np.floor(steps + ROUNDING)
-        else:
-            phases = steps[first] - np.rint(steps[first])
-            phases = np.where(np.abs(phases) > _OWN_PHASE, phases, 0)[first.cumsum() - 1]
-            whole = np.rint(steps - phases)
-        gaps = np.where(first, OUT_OF_REACH, np.diff(whole, prepend=0).clip(0, OUT_OF_REACH))
-        self._starts = np.flatnonzero(gaps)
-        lasts = np.append(self._starts[1:], len(steps)) - 1
-        self.rows = self._rows[lasts]
-        """The spool's row of the cell's last reading."""
-        self.series = timeline.series[timeline.timed][self._starts]
-        self.steps = (whole + phases)[self._starts]
-        """The cell's time, in steps since the clock's origin."""
-        self._lateness = np.zeros(len(lasts)) if step.pooled else steps[lasts] - self.steps
-        self.positions = gaps[self._starts].astype(np.int64).cumsum()
-        """The cell's place on one line of steps, where each series is out of the others' reach."""
+    Its arrays have an entry for each series, so it takes little memory however long they are. One
+    that falls silent for longer than any window reaches is two series here, with one name.
+    """
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """Average each cell's known readings. `values` has one for each row of the spool."""
-        values = values[self._rows]
-        if len(values) == len(self._starts):
-            return values
-        counts = np.add.reduceat(~np.isnan(values), self._starts, dtype=np.int64)
-        totals = np.add.reduceat(np.nan_to_num(values), self._starts)
-        return totals / np.where(counts, counts, np.nan)
+    clock: Clock
+    layout: Layout
+    starts: np.ndarray
+    first_steps: np.ndarray
+    """The step number of the first cell. Step numbers are common to all series."""
+    lateness: np.ndarray
+    """How long after the clock's steps its own fall, in the clock's units."""
+    rows: np.ndarray
+    """One of its rows in the spool, which holds its key."""
+    labels: np.ndarray
+    """The place of its name in `names`."""
+    names: list[str | None]
 
-    def cells_at(self, positions: np.ndarray) -> np.ndarray:
-        """Return the cell at each position, or -1."""
-        nearest = np.searchsorted(self.positions, positions).clip(max=len(self.positions) - 1)
-        return np.where(self.positions[nearest] == positions, nearest, -1)
+    def __len__(self) -> int:
+        return len(self.first_steps)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of cells."""
+        return int(self.starts[-1])
+
+    def series_of(self, cells: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, cells, "right") - 1
+
+    def steps_of(self, cells: np.ndarray) -> np.ndarray:
+        series = self.series_of(cells)
+        return cells - self.starts[series] + self.first_steps[series]
 
     def cells(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return (origins, offsets): the cell so many steps after each origin, or -1."""
-        wanted = self.positions[origins, None] + offsets
-        found = (origins[:, None] + offsets).clip(0, len(self.positions) - 1)
-        missed = self.positions[found] != wanted  # only gaps need a search
-        found[missed] = self.cells_at(wanted[missed])
-        return found
+        series = self.series_of(origins)[:, None]
+        cells = origins[:, None] + offsets
+        return np.where((cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1)
 
-    def times(self, origins: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Return the times so many steps after each origin. A series that is always late by the
-        same time stays so."""
-        lateness = self._lateness[origins]
-        before = self._lateness[np.maximum(origins - 1, 0)]
-        habitual = (origins > 0) & (np.abs(lateness - before) < _SAME_LATENESS)
-        starts = self.steps[origins] + np.where(habitual, lateness, 0)
-        return self.clock.times(starts[:, None] + steps)
+    def cells_at(self, series: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
+        """Return the cell of each series at a step number, or -1."""
+        cells = self.starts[series] + steps - self.first_steps[series]
+        return np.where((cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1)
+
+    def times(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Return (origins, offsets): the exact time so many steps after each origin."""
+        ticks = self.clock.ticks(self.steps_of(origins)[:, None] + offsets)
+        return self.clock.times(ticks, self.lateness[self.series_of(origins), None])
 
     def bounds(self, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the first and the last of the `known` cells of each series that has any."""
-        cells = np.flatnonzero(known)
-        firsts = np.flatnonzero(np.diff(self.series[cells], prepend=-1))
-        return cells[firsts], cells[np.append(firsts[1:], len(cells))[: len(firsts)] - 1]
+        begins = np.union1d(np.flatnonzero(known[1:] & ~known[:-1]) + 1, self.starts[:-1])
+        ends = np.union1d(np.flatnonzero(known[:-1] & ~known[1:]), self.starts[1:] - 1)
+        begins = begins[known[begins]]
+        ends = ends[known[ends]]
+        firsts = begins[np.diff(self.series_of(begins), prepend=-1) > 0]
+        return firsts, ends[np.diff(self.series_of(ends), append=len(self)) > 0]
 
     def ages(self, known: np.ndarray) -> np.ndarray:
         """Count the `known` cells of each cell's series, up to and including that cell."""
-        counts = known.cumsum()
-        firsts = np.searchsorted(self.series, self.series)
-        return counts - counts[firsts] + known[firsts]
+        counts = known.astype(np.int32)
+        totals = np.add.reduceat(counts, self.starts[:-1], dtype=np.int32)
+        counts[self.starts[1:-1]] -= totals[:-1]
+        return np.cumsum(counts, out=counts)
+
+    def after(self, steps: np.ndarray | int) -> np.ndarray:
+        """Mask the cells that are later than a step number, which may be one for each series."""
+        lengths = np.diff(self.starts)
+        early = np.clip(steps - self.first_steps + 1, 0, lengths)
+        counts = np.column_stack([early, lengths - early]).ravel()
+        return np.tile([False, True], len(self)).repeat(counts)
+
+    def keys(self, series: int) -> tuple[str | None, ...]:
+        """Return a series' value in each column of `series_col`, as text."""
+        name = self.names[self.labels[series]]
+        if self.layout.series and self.layout.series.parts and name:
+            return tuple(json.loads(name))
+        return (name,)
+
+    def describe(self, series: np.ndarray) -> str:
+        """Name the first of some series for a message, and count the others."""
+        return describe_series(self.layout, self.names, self.labels[series])
 
 
 def values_at(values: np.ndarray, cells: np.ndarray) -> np.ndarray:

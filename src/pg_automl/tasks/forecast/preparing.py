@@ -17,7 +17,8 @@ from pg_automl.data.rows.holdout import share_of
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.shards import Manifest
 from pg_automl.tasks.forecast.base import LearntBase, learn_base
-from pg_automl.tasks.forecast.grid import Grid
+from pg_automl.tasks.forecast.backtests import LEAST_HISTORY
+from pg_automl.tasks.forecast.reading import training_series
 from pg_automl.tasks.forecast.rows import ForecastRows, is_scorable, true_corrections
 from pg_automl.tasks.forecast.seasons import choose_seasons, default_window
 from pg_automl.tasks.forecast.series import Series
@@ -25,14 +26,10 @@ from pg_automl.tasks.streams.derived import DerivedPreparer, one_thread
 from pg_automl.tasks.streams.learning import cycles_only
 from pg_automl.tasks.streams.timeline import Timeline
 
-LEAST_HISTORY = 8
-"""Readings before an origin. A forecast from fewer says little of one from a whole window."""
 _MOST_ROWS = 60_000
 """That the search is given. Forecasts from neighbouring origins say much the same."""
 _FEWEST_ROWS_OF_TARGET = 1000
 """Each of many targets gets this many all the same."""
-_MOST_HELD_OUT = 0.5
-"""Of the steps. A hold-out grows to a whole horizon only while it leaves this much to train on."""
 
 
 class ForecastPreparer(DerivedPreparer):
@@ -42,14 +39,11 @@ class ForecastPreparer(DerivedPreparer):
     def select(self) -> Selection:
         how = self.how
         assert how.horizon
-        timeline = Timeline(self.source)
-        self.notices += timeline.untimed_warnings() + timeline.repeat_notices()
-        grid = Grid(timeline, timeline.step(how.time_step, self.notices))
-        series = self._split(Series.read(self.source, grid, self.source.rows), how.horizon)
+        series, stream = training_series(self.source, how, self.held_as_asked(), self.notices)
 
         seasons = choose_seasons(series)
         window = how.window_size or default_window(series, seasons, how.horizon)
-        self.stream = Stream(grid.clock.step, window, how.horizon)
+        self.stream = replace(stream, window=window)
         text = f"a forecast looks back {counted(window, 'step')}"
         if seasons != (1,):
             text += f", with a season of {' and '.join(map(str, seasons))}"
@@ -77,33 +71,6 @@ class ForecastPreparer(DerivedPreparer):
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
         return self._rows.with_history(super().write(folder, check), folder)
-
-    def _split(self, series: Series, horizon: int) -> Series:
-        """Hold out what the caller chose, or else the latest steps."""
-        if not series.known.any():
-            raise BadData("no row has both a target and a time")
-        asked = self.held_as_asked()
-        if asked is None:
-            held = self._latest_steps(series, horizon)
-        else:
-            held = series.grid.means(asked.astype(float)) > 0
-        if not (series.known & ~held).any():
-            raise BadData("no row of the source table has both a target and a time")
-        return replace(series, held=held)
-
-    def _latest_steps(self, series: Series, horizon: int) -> np.ndarray:
-        """Mask the latest share of the steps, and where there is room at least a horizon."""
-        steps = series.grid.steps[series.known]
-        kept_share = 1 - share_of(self.how)
-        cut = min(np.quantile(steps, kept_share, method="lower"), steps.max() - horizon)
-        earliest = np.quantile(steps, min(kept_share, 1 - _MOST_HELD_OUT), method="lower")
-        held: np.ndarray = series.grid.steps > max(cut, earliest)
-        count = round(float(steps.max() - series.grid.steps[~held].max()))
-        text = f"held out: the latest {counted(count, 'step')}"
-        if count < horizon:
-            text += ", which is less than the horizon, so the furthest bands are too narrow"
-        self.notices.append(Notice(text, warning=count < horizon))
-        return held
 
     def _add_sample(self, series: Series, season: int, horizon: int) -> None:
         """Draw origins, and for each some steps that are spread over the horizon.

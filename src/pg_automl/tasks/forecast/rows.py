@@ -35,7 +35,6 @@ FACTS = np.dtype(
         ("actual", float),
         ("naive", float),  # the seasonal naive forecast
         ("naive_error", float),  # its mean error within the window
-        ("time", float),
         ("origin", np.int64),  # a cell of the grid
         ("step", np.int32),
         ("target", np.int32),
@@ -46,8 +45,6 @@ _BLOCK_VALUES = 1 << 19
 """Rows are computed for 4 MB of windows and features at a time."""
 _FEATURES_PER_ROW = 16
 """Roughly. It only sizes those blocks."""
-_LARGEST_FEATURE = 1e30
-"""An infinite feature is taken for this, so that it keeps its side through a subtraction."""
 
 
 class ForecastRows:
@@ -59,8 +56,8 @@ class ForecastRows:
         time = spool.layout.time
         assert time
         self._dated = time.kind == "time"
-        given = [column for column in spool.features.values() if column.name != time.name]
-        self._known_ahead = [(column, self._in_cells(column)) for column in given]
+        given = list(spool.features.values())
+        self._known_ahead = [(column, series.features[column.name].values) for column in given]
 
         names = [time.name, *(column.name for column in given), "history", "step", "target"]
         history, step, target = distinct_names(names)[-3:]
@@ -131,7 +128,6 @@ class ForecastRows:
         facts = np.zeros((*steps.shape, len(base.scales)), FACTS)
         facts["origin"] = origins[:, None, None]
         facts["step"] = steps[..., None]
-        facts["time"] = grid.times(origins, steps)[..., None]
         summaries = []
         relative_units = []
         for target, usual_scale in enumerate(base.scales):
@@ -152,7 +148,7 @@ class ForecastRows:
         facts = facts.ravel()
         features = [np.stack(summaries, 2).reshape(len(facts), -1), facts["step"], facts["target"]]
         if self._dated:
-            features.append(facts["time"] / SECOND)
+            features.append(grid.times(origins, steps).repeat(len(base.scales)) / SECOND)
         for column, values in self._known_ahead:
             if isinstance(column, Texts):
                 features.append(np.where(cells >= 0, values[cells], -1).repeat(len(base.scales)))
@@ -208,13 +204,6 @@ class ForecastRows:
 
     def _mapped(self, windows: Windows, steps: np.ndarray) -> np.ndarray:
         return np.take_along_axis(self._base.linear_map.predict(windows), steps - 1, axis=1)
-
-    def _in_cells(self, column: Spooled) -> np.ndarray:
-        """Return a feature's value in each cell. A text's is its code."""
-        grid = self.series.grid
-        if isinstance(column, Texts):
-            return column.disk.read()[grid.rows]
-        return grid.means(column.numbers().clip(-_LARGEST_FEATURE, _LARGEST_FEATURE))
 
 
 def true_corrections(facts: np.ndarray) -> np.ndarray:

@@ -22,7 +22,9 @@ from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks.forecast import scoring
 from pg_automl.tasks.forecast.base import BaseForecast
 from pg_automl.tasks.forecast.grid import Grid
-from pg_automl.tasks.forecast.preparing import LEAST_HISTORY, ForecastPreparer
+from pg_automl.tasks.forecast.preparing import ForecastPreparer
+from pg_automl.tasks.forecast.backtests import backtest
+from pg_automl.tasks.forecast.continuations import continuations
 from pg_automl.tasks.forecast.rows import FACTS, ForecastRows, is_scorable, true_corrections
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.keys import key_outputs
@@ -39,8 +41,6 @@ from pg_automl.tasks.workflow import (
 
 _TIME_DIGITS = 15
 """A computed time, such as 30.1 + 0.2, is written without the rounding of float64."""
-_SINCE_SLACK = 1e-6
-"""In steps. A reading at `since` itself is scored, however its time was rounded."""
 
 
 class ForecastWorkflow(Workflow):
@@ -101,18 +101,17 @@ class ForecastWorkflow(Workflow):
         spool = opened.spool
         targets = len(spool.layout.targets)
 
-        def columns(facts: np.ndarray, corrections: np.ndarray, rows: np.ndarray) -> list[Output]:
+        def columns(facts: np.ndarray, corrections: np.ndarray, grid: Grid | None) -> list[Output]:
             values = scoring.forecasts(facts, corrections[:, 0], self._base.nonnegative)
             ends = scoring.bands(facts, values, intervals, level, self._base.nonnegative)
-            return _outputs(opened, facts[::targets], rows, [values, *ends])
+            return _outputs(opened, facts[::targets], grid, [values, *ends])
 
-        empty = columns(np.empty(0, FACTS), np.empty((0, 1)), np.empty(0, np.int64))
+        empty = columns(np.empty(0, FACTS), np.empty((0, 1)), None)
         if spool.rows == spool.validation_rows:
             return OutputTable(empty, iter(()))
         rows = self._continuations(opened, horizon)
-        source_rows = rows.series.grid.rows
         chunks = (
-            (len(facts) // targets, columns(facts, corrections, source_rows))
+            (len(facts) // targets, columns(facts, corrections, rows.series.grid))
             for facts, corrections in _predict_corrections(opened, rows, rows_per_step=targets)
         )
         return OutputTable(empty, chunks)
@@ -150,68 +149,26 @@ class ForecastWorkflow(Workflow):
             found += [MetricValue(prefix + metric, None, value) for metric, value in scores.items()]
         return [*found, MetricValue("forecasts", None, float(count))]
 
-    def _read_series(self, opened: OpenedModel) -> ForecastRows:
-        """Put the source's series on the grid of steps. The result has no origins yet."""
-        spool = opened.spool
-        timeline = Timeline(spool)
-        opened.notices += timeline.spacing_warnings(self._stream.step)
-        if not spool.validation_rows:  # a future table may repeat the past
-            opened.notices += timeline.untimed_warnings() + timeline.repeat_notices()
-        grid = Grid(timeline, self._stream.step)
-        series = Series.read(spool, grid, spool.rows - spool.validation_rows)
-        return ForecastRows(spool, series, self._stream, self._base)
-
     @one_thread
     def _continuations(self, opened: OpenedModel, horizon: int) -> ForecastRows:
         """Return the rows that forecast `horizon` steps from each series' last reading."""
-        spool = opened.spool
-        rows = self._read_series(opened)
-        grid = rows.series.grid
-        timeline = grid.timeline
-        _, origins = grid.bounds(rows.series.known)
-        in_source = timeline.series[timeline.order < spool.rows - spool.validation_rows]
-        unread = np.setdiff1d(in_source, grid.series[origins])
-        if len(unread):
-            text = f"there is no reading to continue {timeline.describe(unread)} from"
-            opened.notices.append(Notice(text, warning=True))
-        steps = every_step(len(origins), horizon)
-        unplanned = grid.cells(origins, steps) < 0
-        if spool.features and unplanned.any():
-            origin, step = np.argwhere(unplanned)[0]
-            raise BadData(
-                f"future_table has no row for step {step + 1} of "
-                f"{timeline.describe(grid.series[origins[[origin]]])}",
-                f"It needs one for each of the {horizon} steps of {self._stream.step} after a "
-                "series' last reading.",
-            )
-        rows.add(origins, steps)
+        ahead = continuations(opened.spool, self._stream, horizon, opened.notices)
+        rows = ForecastRows(opened.spool, ahead.series, self._stream, self._base)
+
+        def wanted(facts: np.ndarray, cells: np.ndarray) -> np.ndarray:
+            return ahead.wanted[np.searchsorted(ahead.origins, facts["origin"]), facts["step"] - 1]
+
+        rows.add(ahead.origins, every_step(len(ahead.origins), horizon), wanted)
         return rows
 
     @one_thread
     def _backtests(
         self, opened: OpenedModel, since: float | None, stride: int | None
     ) -> ForecastRows:
-        """Forecast from origins `stride` apart: those that a whole horizon follows, if any."""
-        rows = self._read_series(opened)
-        grid = rows.series.grid
-        known = rows.series.known
-        horizon = self._stream.horizon
-        cells = np.flatnonzero(known)
-        if since is None:
-            readings_so_far = grid.ages(known)[cells]
-            cells = cells[readings_so_far >= max(self._base.seasons[0], LEAST_HISTORY)]
-        else:
-            first_scored_step = grid.clock.steps(np.array(since)) - _SINCE_SLACK
-            cells = cells[grid.steps[cells] + 1 >= first_scored_step]
-        _, last_cells = grid.bounds(known)
-        series_ends = last_cells[np.searchsorted(last_cells, cells)]
-        steps_left = grid.positions[series_ends] - grid.positions[cells]
-        steps_needed = horizon if (steps_left >= horizon).any() else 1
-        cells = cells[steps_left >= steps_needed]
-        first_origins = cells[np.searchsorted(grid.series[cells], grid.series[cells])]
-        steps_since_first = grid.positions[cells] - grid.positions[first_origins]
-        origins = cells[steps_since_first % (stride or horizon) == 0]
-        rows.add(origins, every_step(len(origins), horizon), lambda facts, _: is_scorable(facts))
+        series, origins = backtest(opened.spool, self._stream, since, stride, opened.notices)
+        rows = ForecastRows(opened.spool, series, self._stream, self._base)
+        steps = every_step(len(origins), self._stream.horizon)
+        rows.add(origins, steps, lambda facts, _: is_scorable(facts))
         if not rows.derived.spool.rows:
             raise BadData(
                 "there is no forecast to score",
@@ -241,7 +198,7 @@ def _predict_corrections(
 
 
 def _outputs(
-    opened: OpenedModel, facts: np.ndarray, source_rows: np.ndarray, numbers: list[np.ndarray]
+    opened: OpenedModel, facts: np.ndarray, grid: Grid | None, numbers: list[np.ndarray]
 ) -> list[Output]:
     """Return the columns of the forecast table.
 
@@ -250,8 +207,12 @@ def _outputs(
     """
     layout = opened.spool.layout
     assert layout.time
-    outputs = key_outputs(opened.spool, "series", source_rows[facts["origin"]])
-    outputs.append(time_output(layout.time, facts["time"], digits=_TIME_DIGITS))
+    rows = times = np.empty(0, np.int64)
+    if grid:
+        rows = grid.rows[grid.series_of(facts["origin"])]
+        times = grid.times(facts["origin"], facts["step"][:, None])[:, 0]
+    outputs = key_outputs(opened.spool, "series", rows)
+    outputs.append(time_output(layout.time, times, digits=_TIME_DIGITS))
     taken = [*(output.name for output in outputs), *(target.name for target in layout.targets)]
     step = distinct_names([*taken, "step"])[-1]
     outputs.append(Output(step, "integer", lines_of("%d", facts["step"])))

@@ -1,175 +1,178 @@
-"""Times as counts of steps and back, and finding the step that readings keep."""
+"""Exact times as whole steps of a calendar, and back."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
-from scipy.stats import circmean
 
 from pg_automl.common.errors import BadData
-from pg_automl.common.layout import Column, Layout, Zone
-from pg_automl.common.time_steps import DAY, SECOND, Step
+from pg_automl.common.layout import Layout, Zone
+from pg_automl.common.time_steps import DAY, SECOND, WEEK, Step
+from pg_automl.tasks.streams import spellings
+from pg_automl.tasks.streams.spellings import month_starts, months_of
 
-ROUNDING = 1e-9
+MONTH = 31 * DAY
+"""In a clock's units every month has this length, and the shorter ones lack their last days."""
+_ROUNDING = 1e-9
 """In steps. A time that float64 puts this little before a step is on it."""
-_WEEK = 7 * DAY
-_MEAN_MONTH = 365.25 / 12 * DAY
-_LONGEST_MONTH = 31 * DAY
-_MONTH_SLACK = 2.6 * DAY
-"""February is 2.4 days shorter than the mean month."""
-_FIRST_MONDAY = 4 * DAY
-"""Weeks start on it, as those of `date_trunc` do."""
-_ROUND_TIMES = [
-    *(count * unit for unit in (SECOND, 60 * SECOND) for count in (1, 2, 5, 10, 15, 20, 30)),
-    *(hours * 3600 * SECOND for hours in (1, 2, 3, 4, 6, 8, 12, 24, 168, 336)),
-]
-"""The steps that people set a logger to."""
-_POOLED = 1.5
-"""A step of this many usual gaps is nearer to two readings than to one."""
-_SHORT_GAPS = 0.2
-"""The quantile of the gaps that is one step, even where most readings are missing."""
-_REGULAR_SHARE = 0.9
-"""Readings keep a step exactly if this share of their gaps are multiples of it."""
-_EXACT = 1e-4
-_JITTER = 0.03
-"""How far a regular gap, and the mean of jittered ones, may be from a round step."""
-_FEWEST_WEEKLY_GAPS = 6
-"""Fewer gaps of about a month may be equal by chance, so they are taken for months."""
-_PHASES = 12
-"""Jittered readings are taken to be due at a twelfth of a step, such as five past the hour."""
+_MOST_STEPS = 2.0**53
+"""float64 counts no further."""
 
 
 class Clock:
-    """Counts time in a stream's steps."""
+    """Counts time in a stream's steps.
+
+    A *time* is a value of the time column: int64, or float64 if the column holds fractions. Its
+    *units* lie on a line where all steps have one `size`. A *tick* is a step's place on that line,
+    and a *step number* is its place among the steps that occur.
+    """
 
     def __init__(self, step: Step, layout: Layout) -> None:
+        assert layout.time
         self.step = step
-        self._zone = _zone_of(layout) if step.wall else None
+        self._column = layout.time
+        self._zone = zone_of(layout)
+        self.dated = bool(layout.time.kind == "time" or step.spelling)
+        self._exact = self.dated or layout.time.kind == "integer"
+        self.size = step.size
+        self._origin = step.origin
+        if step.unit == "month":
+            self.size = round(step.size) * MONTH
+            self._origin = round(step.origin * MONTH / SECOND) * SECOND
+        elif self._exact and step.size % 1 == 0:
+            self.size = round(step.size)
+            self._origin = round(step.origin)
+        self._open = np.array(step.open_steps, np.int64)
 
-    def steps(self, times: np.ndarray) -> np.ndarray:
-        """Return the steps since the origin. A reading that is on time has a whole number."""
-        return (self.units(times) - self.step.origin) / self.step.size
+    def local(self, times: np.ndarray) -> np.ndarray:
+        """Return dates as microseconds since 1970 on the wall's clock. Plain numbers stay so."""
+        spelling = self.step.spelling
+        if spelling is None:
+            return to_wall(self._zone, times)
+        distinct, places = np.unique(times, return_inverse=True)
+        wrong = distinct[~spellings.is_spelt(distinct, spelling)]
+        if len(wrong):
+            raise BadData(
+                f'"{self._column.name}" holds dates as {spelling}, but {wrong[0]} is not one',
+                "Leave that row out, or make a date of the column in a view.",
+            )
+        return spellings.read(distinct, spelling)[places].reshape(np.shape(times))
 
     def units(self, times: np.ndarray) -> np.ndarray:
-        """Return the times in the step's unit. Within a month, a day counts as a 31st."""
-        times = times + _utc_offsets(self._zone, times)
+        moments = self.local(times) if self.step.wall or self.step.spelling else times
         if self.step.unit != "month":
-            return times
-        months = times.astype(np.int64).astype("M8[us]").astype("M8[M]")
-        return months.astype(np.int64) + (times - _microseconds(months)) / _LONGEST_MONTH
+            return moments
+        months = months_of(moments)
+        return months * MONTH + (moments - month_starts(months))
 
-    def times(self, steps: np.ndarray) -> np.ndarray:
-        """Return the inverse of `steps`. A day that a month lacks becomes its last."""
-        times = self.step.origin + steps * self.step.size
+    def locate(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the tick at or before each time, and how far past it the time is, in units."""
+        units = self.units(times) - self._origin
+        if units.dtype.kind == "i":
+            return np.divmod(units, self.size)
+        ticks = np.floor(units / self.size + _ROUNDING)
+        if (np.abs(ticks) > _MOST_STEPS).any():
+            raise BadData(
+                f'"{self._column.name}" has a value too large to count in steps of {self.step}',
+                "Cast a column of whole numbers to bigint.",
+            )
+        return ticks.astype(np.int64), units - ticks * self.size
+
+    def steps(self, times: np.ndarray) -> np.ndarray:
+        """Return the ticks with their fractions. A reading that is on time has a whole number."""
+        ticks, past = self.locate(times)
+        return ticks + past / self.size
+
+    def gaps(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+        """Return the ticks between pairs of times, with their fractions."""
+        return (self.units(later) - self.units(earlier)) / self.size
+
+    def nearest(self, times: np.ndarray, phases: np.ndarray | int = 0) -> np.ndarray:
+        """Return the tick that each reading counts for, if it is due `phases` units after one."""
+        ticks, past = self.locate(times)
+        if self.step.pooled:
+            return ticks
+        return ticks + np.floor((past - phases) / self.size + 0.5).astype(np.int64)
+
+    def start(self, ticks: np.ndarray) -> np.ndarray:
+        """Return some ticks in units."""
+        return self._origin + ticks * self.size
+
+    def times(self, ticks: np.ndarray, lateness: np.ndarray | int = 0) -> np.ndarray:
+        """Return the times so many units after some ticks. A day that a month lacks is its last."""
+        moments = self.start(ticks) + lateness
         if self.step.unit == "month":
-            whole = np.floor(times + ROUNDING)
-            months = whole.astype(np.int64).astype("M8[M]")
-            seconds = np.rint((times - whole) * _LONGEST_MONTH / SECOND)
-            days, rest = np.divmod(seconds * SECOND, DAY)
-            last_days = _microseconds(months + 1) - DAY
-            times = np.minimum(_microseconds(months) + days * DAY, last_days) + rest
-        return times - _utc_offsets(self._zone, times - _utc_offsets(self._zone, times))
+            months, within = np.divmod(moments, MONTH)
+            days, clock = np.divmod(within, DAY)
+            last_days = month_starts(months + 1) - DAY
+            moments = np.minimum(month_starts(months) + days * DAY, last_days) + clock
+        return self.from_local(moments) if self.step.wall or self.step.spelling else moments
 
+    def from_local(self, moments: np.ndarray) -> np.ndarray:
+        """Return the inverse of `local`."""
+        if self.step.spelling:
+            return spellings.spell(moments, self.step.spelling)
+        return from_wall(self._zone, moments)
 
-def choose_step(layout: Layout, earlier: np.ndarray, later: np.ndarray, given: Step | None) -> Step:
-    """Complete the `given` step, or find one, from the times of pairs of neighbouring readings."""
-    assert layout.time
-    if not len(later):
-        if given:
-            return given
-        raise BadData(
-            f'no series has readings at two values of "{layout.time.name}"',
-            "series_col names what the readings are of, such as a machine, and not each row.",
-        )
-    usual = _usual_step(layout.time, later - earlier)
-    step = given or usual
-    if given and _length(given) >= _POOLED * _length(usual):
-        weekly = step.unit == "microsecond" and not step.size % _WEEK
-        daily = step.unit != "number" and _length(step) >= DAY
-        return replace(step, origin=float(_FIRST_MONDAY if weekly else 0), wall=daily, pooled=True)
-    zone = _zone_of(layout)
-    if zone:
-        step = replace(step, wall=_keeps_local_time(step, zone, earlier, later))
-    return replace(step, origin=_origin(Clock(step, layout).units(later), step))
+    def numbers(self, ticks: np.ndarray) -> np.ndarray:
+        """Return the step number of each tick; of one that never occurs, that of the next."""
+        if not len(self._open):
+            return ticks
+        cycles, slots = np.divmod(ticks, self.step.cycle)
+        return cycles * len(self._open) + np.searchsorted(self._open, slots)
+
+    def ticks(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the inverse of `numbers`."""
+        if not len(self._open):
+            return numbers
+        cycles, places = np.divmod(numbers, len(self._open))
+        return cycles * self.step.cycle + self._open[places]
+
+    def occurs(self, ticks: np.ndarray) -> np.ndarray:
+        return self.ticks(self.numbers(ticks)) == ticks
 
 
 def calendar_seasons(step: Step) -> list[int]:
     """Return those of a day, a week and a year that suit the step: in steps, the shortest first."""
-    if step.unit == "month":
-        return [int(12 / step.size)] if step.size in (1, 2, 3, 4, 6) else []
     if step.unit == "number":
         return []
-    periods = [DAY, _WEEK] if step.size < DAY else [_WEEK, 52 * _WEEK]
-    return [int(p // step.size) for p in periods if p > step.size and not p % step.size]
+    cycle = len(step.open_steps) or step.cycle
+    if step.unit == "month":
+        lengths = [cycle]
+    elif step.size < DAY:
+        lengths = [_steps_of_day(step), cycle]
+    else:
+        lengths = [cycle, 52 * cycle or _whole_count(52 * WEEK, step.size)]
+    return sorted({length for length in lengths if length > 1})
 
 
-def _usual_step(column: Column, gaps: np.ndarray) -> Step:
-    """Return the short gap that the others are multiples of, or else a typical one, rounded."""
-    dated = column.kind == "time"
-    size = float(np.quantile(gaps, _SHORT_GAPS, method="lower"))
-    if dated and size > _WEEK - DAY:  # so that an hour of daylight saving is no irregularity
-        gaps = np.rint(gaps / DAY) * DAY
-        size = round(size / DAY) * DAY
-    multiples = np.abs(gaps / size - np.rint(gaps / size)) < 1e-3
-    regular = multiples.mean() >= _REGULAR_SHARE
-    months = round(size / _MEAN_MONTH)
-    monthly = dated and months and abs(size - months * _MEAN_MONTH) < _MONTH_SLACK
-    if monthly and (not regular or len(gaps) < _FEWEST_WEEKLY_GAPS):
-        return Step(float(months), "month")
-
-    if not regular:
-        median = np.quantile(gaps, 0.5, method="lower")
-        size = float(gaps[np.abs(gaps / median - 1) < 0.5].mean())
-    candidates: list[float] = [*_ROUND_TIMES] if dated else []
-    if not (dated and regular):
-        candidates += [float(f"{size:.{digits}g}") for digits in (1, 2, 3)]
-    tolerance = _EXACT if regular else _JITTER
-    size = float(next((c for c in candidates if abs(c / size - 1) < tolerance), size))
-    if dated or column.kind == "integer":
-        resolution = DAY if column.base == "date" else 1
-        size = float(max(round(size / resolution), 1) * resolution)
-    return Step(size, "microsecond" if dated else "number")
+def _steps_of_day(step: Step) -> int:
+    """Return the steps that occur in a day, or 0 if its open days differ in that."""
+    count = _whole_count(DAY, step.size)
+    if not (count and step.open_steps):
+        return count
+    days = np.unique(np.array(step.open_steps) % count, return_counts=True)[1]
+    return len(days) if np.ptp(days) == 0 else 0
 
 
-def _keeps_local_time(step: Step, zone: Zone, earlier: np.ndarray, later: np.ndarray) -> bool:
-    """Return whether the gaps are more regular on the wall's clock than in UTC.
-
-    Where nothing tells the two apart, days that do not begin at midnight in UTC are local.
-    """
-    gaps = later - earlier
-    local_gaps = gaps + _utc_offsets(zone, later) - _utc_offsets(zone, earlier)
-    lead = (local_gaps % step.size == 0).sum() - (gaps % step.size == 0).sum()
-    if lead and step.unit != "month":
-        return bool(lead > 0)
-    return _length(step) >= DAY and bool((later % DAY).any())
+def _whole_count(period: int, size: float) -> int:
+    return 0 if period % size else int(period // size)
 
 
-def _origin(units: np.ndarray, step: Step) -> float:
-    """Return the point of a step at which readings are due."""
-    offsets = units % step.size
-    if step.unit == "month" and np.median(offsets % 1) * 31 >= 27:  # the 28th or later
-        return float(np.quantile(offsets, 0.9, method="higher"))  # the end of a long month
-    values, counts = np.unique(offsets, return_counts=True)
-    if counts.max() > len(offsets) / 3:
-        return float(values[counts.argmax()])
-    phase = round(circmean(offsets / step.size, high=1) * _PHASES) % _PHASES
-    return float(phase * step.size / _PHASES)
-
-
-def _length(step: Step) -> float:
-    return step.size * _MEAN_MONTH if step.unit == "month" else step.size
-
-
-def _zone_of(layout: Layout) -> Zone | None:
+def zone_of(layout: Layout) -> Zone | None:
     return layout.zone if layout.time and layout.time.base == "timestamptz" else None
 
 
-def _utc_offsets(zone: Zone | None, times: np.ndarray) -> np.ndarray | int:
+def to_wall(zone: Zone | None, instants: np.ndarray) -> np.ndarray:
     if zone is None:
-        return 0
-    return np.array(zone.offsets)[np.searchsorted(zone.changes, times / SECOND, "right")] * SECOND
+        return instants
+    changes = np.array(zone.changes, np.int64) * SECOND
+    return instants + np.array(zone.offsets)[np.searchsorted(changes, instants, "right")] * SECOND
 
 
-def _microseconds(moments: np.ndarray) -> np.ndarray:
-    return moments.astype("M8[us]").astype(np.int64)
+def from_wall(zone: Zone | None, moments: np.ndarray) -> np.ndarray:
+    """Return instants. A skipped or a repeated hour is read as PostgreSQL reads it."""
+    if zone is None:
+        return moments
+    offsets = np.array(zone.offsets, np.int64) * SECOND
+    changes = np.array(zone.changes, np.int64) * SECOND + offsets[1:]
+    return moments - offsets[np.searchsorted(changes, moments, "right")]

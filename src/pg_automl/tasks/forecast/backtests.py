@@ -1,0 +1,75 @@
+"""Choosing the origins of a backtest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Notice
+from pg_automl.common.time_steps import Stream
+from pg_automl.data.spool import Spool
+from pg_automl.tasks.forecast.grid import Grid
+from pg_automl.tasks.forecast.reading import placed
+from pg_automl.tasks.forecast.series import Series
+from pg_automl.tasks.streams.clock import calendar_seasons
+
+LEAST_HISTORY = 8
+"""Readings before an origin. A forecast from fewer says little of one from a whole window."""
+_SINCE_SLACK = 1e-6
+"""In steps. A reading at `since` itself is scored, however its time was rounded."""
+
+
+def backtest(
+    spool: Spool, stream: Stream, since: float | None, stride: int | None, notices: list[Notice]
+) -> tuple[Series, np.ndarray]:
+    """Return the series, and origins `stride` apart: those that a whole horizon follows, if any.
+
+    Without `since`, only steps after those that the model has learnt from are forecast. The origins
+    owe nothing else to the model, so that two models of one stream are scored on the same steps.
+    """
+    series = Series.read(spool, placed(spool, stream, notices), stream)
+    grid = series.grid
+    known = series.known
+    if since is not None:
+        eligible = known & grid.after(_first_steps_since(grid, since) - 2)
+    else:
+        eligible = known & (grid.ages(known) >= max([LEAST_HISTORY, *calendar_seasons(stream.step)[:1]]))
+        if stream.last_time is not None:
+            eligible &= grid.after(_last_steps_learnt(grid, stream.last_time) - 1)
+    firsts, lasts = grid.bounds(eligible)
+    lengths = lasts - firsts
+    if not lengths.any():
+        raise _nothing_to_score(since is not None or stream.last_time is None)
+    stride = stride or stream.horizon
+    needed = stream.horizon if lengths.max() >= stream.horizon else 1
+    counts = ((lengths - needed) // stride + 1).clip(0)
+    turns = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    origins = firsts.repeat(counts) + stride * turns
+    return series, origins[known[origins]]
+
+
+def _first_steps_since(grid: Grid, since: float) -> np.ndarray:
+    """Return the number of each series' first step at or after a time."""
+    clock = grid.clock
+    ticks, past = clock.locate(np.array([since]))
+    further = np.ceil((past - grid.lateness) / clock.size - _SINCE_SLACK)
+    return clock.numbers(ticks + further.astype(np.int64))
+
+
+def _last_steps_learnt(grid: Grid, last_time: float) -> np.ndarray:
+    """Return the number of each series' last step that a model may have learnt from."""
+    clock = grid.clock
+    ticks = clock.nearest(np.full(len(grid), last_time), grid.lateness)
+    return clock.numbers(ticks + 1) - 1
+
+
+def _nothing_to_score(since_decides: bool) -> BadData:
+    if since_decides:
+        return BadData(
+            "there is no forecast to score", "A series needs readings both before and after since."
+        )
+    return BadData(
+        "there is no forecast to score after the rows that the model has learnt from",
+        "Give a table with later rows and the history before them. Or name the first time to "
+        "score with the option since; rows that were learnt from will flatter the model.",
+    )
