@@ -180,6 +180,8 @@ class Preparation:
     """By a backbone's name, the blob of the weights that take the place of its own."""
     horizon: int | None = None
     time_step: Step | None = None
+    missing_steps: str | None = None
+    holidays: str | None = None
     shaped: bool = False
     """The caller has said what to search, so a search there must be."""
     target_kind: Literal["class", "number"] | None = None

@@ -42,8 +42,10 @@ MAX_IMAGE_SIDE = 65_535
 MAX_IMAGE_BYTES = 100_000_000
 """The size of one file, which travels whole in a chunk."""
 MAX_WINDOW = 10_000
-MAX_HORIZON = 1_000
+MAX_HORIZON = 10_000
 """In steps of a stream."""
+MAX_STEPS = 100_000_000
+"""In all the series of a forecast, with those that have no row: 800 MB for each target."""
 MAX_FORECASTS = 20_000_000
 """Origins x steps x targets, in one forecast or backtest."""
 MAX_ANOMALY_COLUMNS = 300

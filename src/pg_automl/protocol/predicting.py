@@ -7,6 +7,7 @@ from typing import Any
 
 from pg_automl.common.layout import Layout, Notice
 from pg_automl.common.signature import Signature
+from pg_automl.common.time_steps import Stream
 from pg_automl.protocol.request import Request
 
 
@@ -17,7 +18,7 @@ class ModelDescription:
     classes: list[str]
     """The targets that are classes."""
     custom_loss: bool
-    horizon: int = 0
+    stream: Stream | None = None
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,16 @@ class Evaluate(Request[Evaluated]):
     threshold: float | None = None
     positive: str | None = None
     """The class that `threshold` is about."""
-    since: float | None = None
+    since: int | float | None = None
     """The first time of a stream that is scored."""
     stride: int | None = None
     """The steps between the origins of a backtest."""
     level: float | None = None
     """The level of the bands whose coverage it measures."""
+    horizon: int | None = None
+    """The steps ahead that a backtest scores."""
+    after: int | float | None = None
+    """The last time that a rival model has learnt from. A backtest scores only later ones."""
 
 
 @dataclass(frozen=True)

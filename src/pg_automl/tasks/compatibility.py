@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from pg_automl.common.signature import Feature, Signature
+from pg_automl.common.time_steps import Stream
 
 _NUMERIC = {"number", "boolean"}
 _SINGLE = {*_NUMERIC, "time", "category", "text", "pretrained"}
@@ -22,7 +23,7 @@ class Contract:
     targets: tuple[str, ...]
     keys: tuple[str, ...] = ()
     """Of a stream: its series and time columns."""
-    horizon: int = 0
+    stream: Stream | None = None
 
 
 def breaches(old: Contract, new: Contract) -> list[str]:

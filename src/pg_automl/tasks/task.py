@@ -22,6 +22,8 @@ class TaskArguments:
     horizon: int | None = None
     window_size: int | None = None
     window_step: int | None = None
+    missing_steps: str | None = None
+    holidays: str | None = None
 
 
 class Task:
@@ -67,7 +69,7 @@ class Task:
                 "window_size and window_step are for task => 'embedding'",
                 "A stream takes window_size too, with time_col.",
             )
-        self._check_horizon(given)
+        self._check_forecast_arguments(given)
 
     def is_stream(self, layout: Layout, how: Preparation) -> bool:
         """Return whether a row is predicted from the earlier readings of its series too."""
@@ -82,9 +84,12 @@ class Task:
         misled if `new` took its place."""
         return breaches(old, new)
 
-    def _check_horizon(self, given: TaskArguments) -> None:
+    def _check_forecast_arguments(self, given: TaskArguments) -> None:
         if given.horizon is not None:
             raise horizon_mismatch()
+        for name in ("missing_steps", "holidays"):
+            if getattr(given, name) is not None:
+                raise InvalidParameter(f"{name} is for task => 'forecast'")
 
 
 def horizon_mismatch() -> InvalidParameter:

@@ -172,7 +172,7 @@ def test_a_forecast_is_published_and_a_shorter_one_is_refused_its_place(db, clea
     [
         ("automl_forecast('load', 'meter', 'o', horizon => 13)", "22023", "forecasts 12 steps"),
         ("automl_forecast('load', 'meter', 'o', level => 90)", "22023", "between 0 and 1"),
-        ("automl_forecast('load', 'meter', 'o', future_table => 'truth')", "22023", "no features"),
+        ("automl_evaluate('load', 'meter')", "22000", "rows that the model has learnt from"),
         ("automl_predict('load', 'meter', 'o')", "42804", "Use automl_forecast"),
         ("automl_detect('load', 'meter', 'o')", "42804", "Use automl_forecast"),
         ("automl_predict_value('load', '{}')", "42804", "Use automl_forecast"),

@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 from pg_automl.common.layout import Column, Layout, Zone
 from pg_automl.common.time_steps import SECOND
 from pg_automl.data.values.windows import Totals
-from pg_automl.tasks.streams.clock import Clock, choose_step
+from pg_automl.tasks.streams.clock import Clock
+from pg_automl.tasks.streams.spacing import Spacing
 
 BERLIN = Zone("Europe/Berlin", (1_774_746_000, 1_792_890_000), (3600, 7200, 3600))
 LAYOUT = Layout(time=Column("ts", "time", base="timestamptz"), zone=BERLIN)
 
 
 def microseconds(start, frequency, count, zone):
-    return pd.date_range(start, periods=count, freq=frequency, tz=zone).as_unit("us").asi8 * 1.0
+    return pd.date_range(start, periods=count, freq=frequency, tz=zone).as_unit("us").asi8
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "UTC"])
@@ -37,19 +38,19 @@ def microseconds(start, frequency, count, zone):
 )
 def test_regular_times_are_whole_steps_and_back(start, frequency, count, name, zone):
     times = microseconds(start, frequency, count, zone)
-    step = choose_step(LAYOUT, times[:-1], times[1:], None)
+    step = Spacing(LAYOUT, times[:-1], times[1:]).step(None)
     clock = Clock(step, LAYOUT)
-    steps = np.rint(clock.steps(times))
+    steps = clock.nearest(times)
     assert str(step) == name
     assert (np.diff(steps) == 1).all()
-    assert np.abs(clock.times(steps) - times).max() < 1
+    assert clock.times(steps).tolist() == times.tolist()
 
 
 def test_the_step_is_found_through_jitter_and_missing_readings():
     random, times = np.random.default_rng(0), microseconds("2026-01-01", "5min", 900, "UTC")
-    jittered = (times + random.uniform(-30, 30, 900) * SECOND)[random.random(900) < 0.8]
+    jittered = (times + random.integers(-30 * SECOND, 30 * SECOND, 900))[random.random(900) < 0.8]
     for found in (jittered, times[random.random(900) < 0.4]):
-        step = choose_step(LAYOUT, found[:-1], found[1:], None)
+        step = Spacing(LAYOUT, found[:-1], found[1:]).step(None)
         assert (str(step), step.origin) == ("5 minutes", 0)
 
 

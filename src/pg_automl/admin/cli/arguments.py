@@ -36,6 +36,8 @@ PANELS: dict[str | None, dict[str, str]] = {
         "time_step": "The time between readings, such as '15 minutes'. Default: the usual.",
         "window_size": "The steps to look back over, or an embedding's window.",
         "horizon": "The steps to forecast.",
+        "missing_steps": "What a step with no row means in a forecast: unknown or zero.",
+        "holidays": "The country or region whose holidays a forecast knows, such as DE-BY.",
         "future_table": "The features for the steps ahead.",
     },
     "Signals, images and text": {

@@ -49,8 +49,10 @@ def forecast(
                 raise InvalidParameter(
                     f"the model needs {names} for the steps ahead", "Give them in a future_table."
                 )
-        elif future:
-            raise InvalidParameter("the model has no features, so it takes no future_table")
+        elif future and trained.series is None:
+            raise InvalidParameter(
+                "the model has no features and one series, so it takes no future_table"
+            )
         layout = as_trained(source, trained, trained, None)
         packing.send(connection, packing.TableSource(db, layout, source, future, future=True))
         return write_predictions(db, connection, output, connection.call(request))

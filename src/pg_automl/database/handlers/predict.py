@@ -35,6 +35,7 @@ from pg_automl.tasks import task_named
 _STREAM_OPTIONS = {
     "since": Parameter(object),
     "stride": Parameter(int, low=1),
+    "horizon": Parameter(int, low=1),
     "level": Parameter(float),
 }
 
@@ -59,6 +60,7 @@ def measures(
     id_col: str | None,
     mst_key: int | None,
     options: Any,
+    after: float | None = None,
     **signal: str | None,
 ) -> list[Row]:
     given = read_options(options, THRESHOLD | _STREAM_OPTIONS | {"by": Parameter(str)})
@@ -69,7 +71,7 @@ def measures(
     source = Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
-        request = _evaluation(db, model_table, opened, given)
+        request = replace(_evaluation(db, model_table, opened, given), after=after)
         by = source.single("by", given["by"])
         send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model, by)
         reply = connection.call(request)
@@ -106,7 +108,9 @@ def _evaluation(
             raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
     since = moment(db, time, given["since"]) if time and given["since"] is not None else None
     level = checked_level(given["level"])
-    return Evaluate(given["threshold"], given["class"], since, given["stride"], level)
+    return Evaluate(
+        given["threshold"], given["class"], since, given["stride"], level, given["horizon"]
+    )
 
 
 def require_function(model_table: str | None, opened: ModelDescription, function: str) -> None:

@@ -13,6 +13,7 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
 from pg_automl.database.tables.checks import migrate
 from pg_automl.hyperparameters.metrics import direction, metric_named
+from pg_automl.protocol.predicting import OpenModel
 
 _WEIGHTED = "weighted_"
 _MASE = "mase"
@@ -39,8 +40,9 @@ def automl_promote(
     test = Relation.named(db, test_table).table
     serving = publish.serving_table(db, as_table)
     contested = serving if serving and publish.check_successor(db, serving.table, blob) else None
-    candidate = _scores(db, source.table, test)
-    incumbent = _scores(db, contested.table, test) if contested else None
+    terms = _fair_terms(db, [blob, models.read_model(db, contested, None)]) if contested else {}
+    candidate = _scores(db, source.table, test, **terms)
+    incumbent = _scores(db, contested.table, test, **terms) if contested else None
     if models.read_model(db, source, None) != blob:
         raise InUse(
             f'"{source.table.name}" changed while it was being scored',
@@ -76,9 +78,24 @@ def _canonical(metric: str) -> str:
     return prefix + metric_named(metric[len(prefix) :])
 
 
-def _scores(db: Database, model: Table, test: Table) -> Scores:
-    unset: dict[str, Any] = dict.fromkeys(("id_col", "mst_key", "options"))
-    rows = measures(db, model_table=str(model), source_table=str(test), **unset)
+def _fair_terms(db: Database, blobs: list[bytes]) -> dict[str, Any]:
+    """Forecasts are compared on the steps that both forecast, and that neither has learnt from."""
+    streams = []
+    for blob in blobs:
+        with db.connect() as connection:
+            stream = connection.call(OpenModel(blob)).stream
+        if stream is None or not stream.horizon:
+            return {}
+        streams.append(stream)
+    ends = [stream.last_time for stream in streams if stream.last_time is not None]
+    horizon = min(stream.horizon for stream in streams)
+    return {"options": {"horizon": horizon}, "after": max(ends, default=None)}
+
+
+def _scores(
+    db: Database, model: Table, test: Table, options: Any = None, after: float | None = None
+) -> Scores:
+    rows = measures(db, str(model), str(test), None, None, options, after)
     return {
         row["metric"] + ("" if row["class"] is None else f":{row['class']}"): row["value"]
         for row in rows

@@ -139,7 +139,7 @@ def _contract(db: Database, blob: bytes) -> Contract:
         signature = connection.call(CacheModel(blob)).signature
     layout = opened.layout
     keys = tuple(key_names(layout))
-    return Contract(signature, tuple(t.name for t in layout.targets), keys, opened.horizon)
+    return Contract(signature, tuple(t.name for t in layout.targets), keys, opened.stream)
 
 
 def automl_export(

@@ -111,7 +111,8 @@ def open_source(
 
 def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
     roles = [field.name for field in fields(RoleArguments)]
-    for name in (*roles, "time_col", "series_col", "horizon", "time_step", other):
+    of_streams = ("time_col", "series_col", "horizon", "time_step", "missing_steps", "holidays")
+    for name in (*roles, *of_streams, other):
         if getattr(given, name) is not None:
             raise InvalidParameter(
                 f'{name} cannot be given with "{relation.table.name}"',

@@ -36,7 +36,7 @@ def with_time(
     layout: Layout,
     how: Preparation,
 ) -> tuple[Layout, Preparation]:
-    """Add the time and the series to a fit's layout, and its step and horizon to `how`."""
+    """Add the time and the series to a fit's layout, and what is said of its steps to `how`."""
     time = source.single("time_col", given.time_col)
     series = source.listed("series_col", given.series_col)
     if time is None:
@@ -60,7 +60,14 @@ def with_time(
         names = {attribute.name for attribute in series}
         layout = replace(layout, features=tuple(c for c in layout.features if c.name not in names))
     step = None if given.time_step is None else _step(db, time, given.time_step)
-    return replace(layout, id=None), replace(how, horizon=given.horizon, time_step=step)
+    how = replace(
+        how,
+        horizon=given.horizon,
+        time_step=step,
+        missing_steps=given.missing_steps and given.missing_steps.lower(),
+        holidays=given.holidays,
+    )
+    return replace(layout, id=None), how
 
 
 def as_trained(source: Relation, layout: Layout, trained: Layout, id_col: str | None) -> Layout:

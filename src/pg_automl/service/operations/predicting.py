@@ -103,9 +103,7 @@ def open_model(session: Session, request: OpenModel) -> ModelDescription:
     encoder = model.encoder
     classes = [target.name for target in encoder.targets if target.kind == "class"]
     custom = (model.card.members[0].loss or "").startswith(CUSTOM)
-    return ModelDescription(
-        model.card.layout, encoder.task, classes, custom, encoder.schema.horizon
-    )
+    return ModelDescription(model.card.layout, encoder.task, classes, custom, encoder.stream)
 
 
 @handles(Predict)

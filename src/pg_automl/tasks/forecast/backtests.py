@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.spool import Spool
+from pg_automl.protocol.predicting import Evaluate
 from pg_automl.tasks.forecast.grid import Grid
-from pg_automl.tasks.forecast.reading import placed
+from pg_automl.tasks.forecast.reading import checked_horizon, placed
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.streams.clock import calendar_seasons
 
@@ -19,33 +22,41 @@ _SINCE_SLACK = 1e-6
 """In steps. A reading at `since` itself is scored, however its time was rounded."""
 
 
-def backtest(
-    spool: Spool, stream: Stream, since: float | None, stride: int | None, notices: list[Notice]
-) -> tuple[Series, np.ndarray]:
-    """Return the series, and origins `stride` apart: those that a whole horizon follows, if any.
+@dataclass(frozen=True)
+class Backtest:
+    series: Series
+    origins: np.ndarray
+    horizon: int
+
+
+def backtest(spool: Spool, stream: Stream, request: Evaluate, notices: list[Notice]) -> Backtest:
+    """Choose origins a stride apart: those that a whole horizon follows, if any.
 
     Without `since`, only steps after those that the model has learnt from are forecast. The origins
     owe nothing else to the model, so that two models of one stream are scored on the same steps.
     """
+    horizon = checked_horizon(stream, request.horizon)
     series = Series.read(spool, placed(spool, stream, notices), stream)
     grid = series.grid
     known = series.known
-    if since is not None:
-        eligible = known & grid.after(_first_steps_since(grid, since) - 2)
+    last_time = stream.last_time if request.after is None else request.after
+    if request.since is not None:
+        eligible = known & grid.after(_first_steps_since(grid, request.since) - 2)
     else:
-        eligible = known & (grid.ages(known) >= max([LEAST_HISTORY, *calendar_seasons(stream.step)[:1]]))
-        if stream.last_time is not None:
-            eligible &= grid.after(_last_steps_learnt(grid, stream.last_time) - 1)
+        least_history = max([LEAST_HISTORY, *calendar_seasons(stream.step)[:1]])
+        eligible = known & (grid.ages(known) >= least_history)
+        if last_time is not None:
+            eligible &= grid.after(_last_steps_learnt(grid, last_time) - 1)
     firsts, lasts = grid.bounds(eligible)
     lengths = lasts - firsts
     if not lengths.any():
-        raise _nothing_to_score(since is not None or stream.last_time is None)
-    stride = stride or stream.horizon
-    needed = stream.horizon if lengths.max() >= stream.horizon else 1
+        raise _nothing_to_score(request.since is not None or last_time is None)
+    stride = request.stride or horizon
+    needed = horizon if lengths.max() >= horizon else 1
     counts = ((lengths - needed) // stride + 1).clip(0)
     turns = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     origins = firsts.repeat(counts) + stride * turns
-    return series, origins[known[origins]]
+    return Backtest(series, origins[known[origins]], horizon)
 
 
 def _first_steps_since(grid: Grid, since: float) -> np.ndarray:

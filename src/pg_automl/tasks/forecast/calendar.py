@@ -61,7 +61,11 @@ class Calendar:
         if not moments.size:
             return offsets
         distinct, places = np.unique(moments, return_inverse=True)
-        if not self._daily and clock.step.unit != "month" and (clock.step.pooled or clock.step.spelling == "yyyyww"):
+        if (
+            not self._daily
+            and clock.step.unit != "month"
+            and (clock.step.pooled or clock.step.spelling == "yyyyww")
+        ):
             distinct += round(clock.size) // 2  # the week that holds most of this one's dates
         days, time_of_day = np.divmod(distinct, DAY)
         earlier = clock.from_local(self._days_before(days, years) * DAY + time_of_day)

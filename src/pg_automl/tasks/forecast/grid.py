@@ -53,12 +53,16 @@ class Grid:
         """Return (origins, offsets): the cell so many steps after each origin, or -1."""
         series = self.series_of(origins)[:, None]
         cells = origins[:, None] + offsets
-        return np.where((cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1)
+        return np.where(
+            (cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1
+        )
 
     def cells_at(self, series: np.ndarray, steps: np.ndarray | int) -> np.ndarray:
         """Return the cell of each series at a step number, or -1."""
         cells = self.starts[series] + steps - self.first_steps[series]
-        return np.where((cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1)
+        return np.where(
+            (cells >= self.starts[series]) & (cells < self.starts[series + 1]), cells, -1
+        )
 
     def times(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return (origins, offsets): the exact time so many steps after each origin."""

@@ -34,7 +34,9 @@ def borrow_histories(
     telling_first = np.argsort([_unexplained(trait, levels) for trait in old_traits.T])
 
     groups = defaultdict(list)
-    for place, (step, own) in enumerate(zip(grid.steps_of(origins), traits[len(lasts) :], strict=True)):
+    for place, (step, own) in enumerate(
+        zip(grid.steps_of(origins), traits[len(lasts) :], strict=True)
+    ):
         groups[step, *own].append(place)
     offsets = np.arange(1 - window, 1)
     spread = np.zeros((len(series.targets), len(origins)))
@@ -71,7 +73,11 @@ def _traits(series: Series, origins: np.ndarray, old: int) -> np.ndarray:
     for feature in series.features.values():
         if feature.is_text:
             given = np.flatnonzero(feature.values >= 0)
-            ahead = given[np.searchsorted(given, origins).clip(max=len(given) - 1)] if len(given) else ends
+            ahead = (
+                given[np.searchsorted(given, origins).clip(max=len(given) - 1)]
+                if len(given)
+                else ends
+            )
             columns.append(np.where(ahead <= ends, feature.values[ahead], -1).tolist())
     traits = []
     for column in columns:

@@ -19,7 +19,13 @@ from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.unfinished import EDGE_STEPS, stops_short
 from pg_automl.tasks.streams.clock import MONTH, Clock
 from pg_automl.tasks.streams.spellings import months_of
-from pg_automl.tasks.streams.timeline import describe_series, is_timed, series_of, times_of, untimed_warnings
+from pg_automl.tasks.streams.timeline import (
+    describe_series,
+    is_timed,
+    series_of,
+    times_of,
+    untimed_warnings,
+)
 
 _BLOCK_ROWS = 1 << 20
 """Each array of a block then takes 8 MB."""
@@ -49,7 +55,9 @@ class Placement:
     unread_warnings: list[Notice]
     """Of the source's series that have nothing to be continued from."""
 
-    def __init__(self, spool: Spool, stream: Stream, future_rows: int, notices: list[Notice]) -> None:
+    def __init__(
+        self, spool: Spool, stream: Stream, future_rows: int, notices: list[Notice]
+    ) -> None:
         """The spool's last `future_rows` are yet to happen, so their targets are not read."""
         self._spool = spool
         self._stream = stream

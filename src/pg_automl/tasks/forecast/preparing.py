@@ -8,23 +8,20 @@ from pathlib import Path
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, counted
+from pg_automl.common.errors import counted
 from pg_automl.common.layout import Notice
-from pg_automl.common.time_steps import Stream
 from pg_automl.data.encoder import Input, Target
 from pg_automl.data.probe import seeded_sample
-from pg_automl.data.rows.holdout import share_of
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.shards import Manifest
-from pg_automl.tasks.forecast.base import LearntBase, learn_base
 from pg_automl.tasks.forecast.backtests import LEAST_HISTORY
+from pg_automl.tasks.forecast.base import LearntBase, learn_base
 from pg_automl.tasks.forecast.reading import training_series
 from pg_automl.tasks.forecast.rows import ForecastRows, is_scorable, true_corrections
 from pg_automl.tasks.forecast.seasons import choose_seasons, default_window
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.streams.derived import DerivedPreparer, one_thread
 from pg_automl.tasks.streams.learning import cycles_only
-from pg_automl.tasks.streams.timeline import Timeline
 
 _MOST_ROWS = 60_000
 """That the search is given. Forecasts from neighbouring origins say much the same."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, counted
+from pg_automl.common.errors import BadData, InvalidParameter, counted
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.rows.holdout import share_of
@@ -52,6 +52,15 @@ def placed(spool: Spool, stream: Stream, notices: list[Notice]) -> Placement:
     if not (stream.zero_filled or spool.validation_rows):  # a future table may repeat the past
         notices += timeline.repeat_notices()
     return Placement(spool, stream, spool.validation_rows, notices)
+
+
+def checked_horizon(stream: Stream, asked: int | None) -> int:
+    if asked and asked > stream.horizon:
+        raise InvalidParameter(
+            f"the model forecasts {counted(stream.horizon, 'step')}, not {asked}",
+            "Fit it with a longer horizon.",
+        )
+    return asked or stream.horizon
 
 
 def _latest_steps(series: Series, share: float, horizon: int, notices: list[Notice]) -> np.ndarray:

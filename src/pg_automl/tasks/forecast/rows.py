@@ -16,7 +16,7 @@ import numpy as np
 from pg_automl.common.layout import Column, distinct_names
 from pg_automl.common.limits import MAX_FORECASTS, check_limit
 from pg_automl.common.time_steps import SECOND, Stream
-from pg_automl.data.columns import Spooled, Texts
+from pg_automl.data.columns import Texts
 from pg_automl.data.shards import Manifest, record_type
 from pg_automl.data.spool import Spool
 from pg_automl.models.forecasters.forecaster import FURTHEST, as_corrections

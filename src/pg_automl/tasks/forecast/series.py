@@ -82,7 +82,9 @@ class Series:
         point_targets, point_origins = np.divmod(points, grid.size)
         owners = point_targets * len(grid) + grid.series_of(point_origins)
         # Windows of one series and target overlap, and each value is gathered once.
-        lengths = np.where(np.diff(owners, prepend=-1), span, np.diff(points, prepend=0).clip(0, span))
+        lengths = np.where(
+            np.diff(owners, prepend=-1), span, np.diff(points, prepend=0).clip(0, span)
+        )
         stops = lengths.cumsum()
         values = np.empty(lengths.sum())
         held = np.empty(len(values), bool)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.errors import InvalidParameter, choose
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.common.limits import MAX_HORIZON, check_limit
+from pg_automl.common.time_steps import Stream
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.tasks.compatibility import Contract
 from pg_automl.tasks.streams.task import DerivedTask, measured_features
@@ -19,7 +20,7 @@ class Forecast(DerivedTask):
     name = "forecast"
     workflow = "forecast.workflow.ForecastWorkflow"
     function = "automl_forecast"
-    evaluation_options = ("since", "stride", "level")
+    evaluation_options = ("since", "stride", "horizon", "level")
     purpose = "Forecasts {targets} in {source}."
     baseline = "seasonal naive"
 
@@ -45,11 +46,26 @@ class Forecast(DerivedTask):
 
     def breaches(self, old: Contract, new: Contract) -> list[str]:
         found = super().breaches(old, new)
-        if not found and new.horizon < old.horizon:
-            return [f"It forecasts {new.horizon} steps, not {old.horizon}."]
-        return found
+        if found:
+            return found
+        assert old.stream and new.stream
+        before = _describe_steps(old.stream)
+        after = _describe_steps(new.stream)
+        if before != after:
+            return [f"It forecasts {after}, and the published one {before}."]
+        if new.stream.step.open_steps != old.stream.step.open_steps:
+            return ["It skips other times of the week or the year than the published one."]
+        if new.stream.horizon < old.stream.horizon:
+            return [f"It forecasts {new.stream.horizon} steps, not {old.stream.horizon}."]
+        return []
 
-    def _check_horizon(self, given: TaskArguments) -> None:
+    def _check_forecast_arguments(self, given: TaskArguments) -> None:
         if given.horizon is None:
             raise horizon_mismatch()
         check_limit("horizon", HORIZON.check("horizon", given.horizon), MAX_HORIZON)
+        if given.missing_steps is not None:
+            choose("missing_steps", given.missing_steps, ("unknown", "zero"))
+
+
+def _describe_steps(stream: Stream) -> str:
+    return f"steps of {stream.step}" + (" with missing ones as zero" if stream.zero_filled else "")

@@ -51,7 +51,9 @@ def learn_stream(spool: Spool, how: Preparation, notices: list[Notice]) -> Strea
         notices.append(Notice(f"{text}; the others are skipped, and are not forecast"))
     if not zero_filled:
         notices += timeline.repeat_notices()
-    names = holiday_names(how.holidays, Clock(step, spool.layout), times) if how.holidays else ()
+    names: tuple[str, ...] = ()
+    if how.holidays is not None:
+        names = holiday_names(how.holidays, Clock(step, spool.layout), times)
     return Stream(
         step,
         window=1,

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.common.errors import BadData, InvalidParameter, WrongState, counted
-from pg_automl.common.layout import Notice, distinct_names
+from pg_automl.common.errors import BadData, WrongState
+from pg_automl.common.layout import distinct_names
 from pg_automl.data.preparing import Preparer
 from pg_automl.inference.formatting import Output, lines_of, suffixed, text_output, time_output
 from pg_automl.inference.model import Model, ModelCard
@@ -20,16 +20,15 @@ from pg_automl.models.windows import every_step
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
 from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks.forecast import scoring
+from pg_automl.tasks.forecast.backtests import backtest
 from pg_automl.tasks.forecast.base import BaseForecast
+from pg_automl.tasks.forecast.continuations import continuations
 from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.preparing import ForecastPreparer
-from pg_automl.tasks.forecast.backtests import backtest
-from pg_automl.tasks.forecast.continuations import continuations
+from pg_automl.tasks.forecast.reading import checked_horizon
 from pg_automl.tasks.forecast.rows import FACTS, ForecastRows, is_scorable, true_corrections
-from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.keys import key_outputs
 from pg_automl.tasks.streams.derived import one_thread
-from pg_automl.tasks.streams.timeline import Timeline
 from pg_automl.tasks.workflow import (
     Calibrated,
     FitInputs,
@@ -92,12 +91,7 @@ class ForecastWorkflow(Workflow):
         assert request.level
         level = request.level
         intervals = _intervals(opened.model)
-        horizon = request.horizon or self._stream.horizon
-        if horizon > self._stream.horizon:
-            raise InvalidParameter(
-                f"the model forecasts {counted(self._stream.horizon, 'step')}, not {horizon}",
-                "Fit it with a longer horizon.",
-            )
+        horizon = checked_horizon(self._stream, request.horizon)
         spool = opened.spool
         targets = len(spool.layout.targets)
 
@@ -122,7 +116,7 @@ class ForecastWorkflow(Workflow):
         intervals = _intervals(opened.model)
         if not opened.spool.rows:
             raise BadData("the source table has no rows")
-        rows = self._backtests(opened, request.since, request.stride)
+        rows = self._backtests(opened, request)
         names = [target.name for target in opened.spool.layout.targets]
         nonnegative = self._base.nonnegative
         own = scoring.Errors(len(names))
@@ -162,13 +156,11 @@ class ForecastWorkflow(Workflow):
         return rows
 
     @one_thread
-    def _backtests(
-        self, opened: OpenedModel, since: float | None, stride: int | None
-    ) -> ForecastRows:
-        series, origins = backtest(opened.spool, self._stream, since, stride, opened.notices)
-        rows = ForecastRows(opened.spool, series, self._stream, self._base)
-        steps = every_step(len(origins), self._stream.horizon)
-        rows.add(origins, steps, lambda facts, _: is_scorable(facts))
+    def _backtests(self, opened: OpenedModel, request: Evaluate) -> ForecastRows:
+        test = backtest(opened.spool, self._stream, request, opened.notices)
+        rows = ForecastRows(opened.spool, test.series, self._stream, self._base)
+        steps = every_step(len(test.origins), test.horizon)
+        rows.add(test.origins, steps, lambda facts, _: is_scorable(facts))
         if not rows.derived.spool.rows:
             raise BadData(
                 "there is no forecast to score",

@@ -87,7 +87,9 @@ class Spacing:
         days = np.rint(gaps / DAY).astype(np.int64) * DAY
         if days.all() and np.isin(np.abs(gaps - days), (0, HOUR)).all():  # a change of clocks
             gaps = days
-        return self.aligned(Step(float(np.gcd.reduce(gaps)), "microsecond", spelling=self._spelling))
+        return self.aligned(
+            Step(float(np.gcd.reduce(gaps)), "microsecond", spelling=self._spelling)
+        )
 
     def gaps(self, step: Step) -> np.ndarray:
         """Return the gaps in ticks, with their fractions."""

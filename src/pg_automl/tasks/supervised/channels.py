@@ -103,7 +103,7 @@ def as_trained(
     notices += timeline.spacing_warnings(encoder.stream.step)
     wanted = np.ones(spool.rows, bool)
     if since is not None:
-        wanted[timeline.order] = timeline.times >= since
+        wanted[timeline.order] = timeline.since(since)
         if not wanted.any():
             raise BadData("no reading is as late as since")
     slots = {column.name: slot for slot, column in channel_columns(spool).items()}
