@@ -25,8 +25,8 @@ def test_hours_and_days_are_local(frames):
     times = pd.date_range("2024-02-20", "2024-03-20", freq="h", tz="America/New_York")
     found = features_of(frames, times)
     assert (found["hour"] == times.hour).all()
-    assert (found["weekday"] == times.weekday).all()
-    assert (found["day of year"] == times.dayofyear).all()
+    assert (found["weekday"] == times.day_of_week).all()
+    assert (found["day of year"] == times.day_of_year).all()
     assert (found["days to month's end"] == times.days_in_month - times.day).all()
 
 

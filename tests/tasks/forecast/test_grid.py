@@ -103,9 +103,9 @@ def test_each_series_keeps_its_day_of_the_month(frames):
         ("Europe/London", "MS", "2026-03-01", ["2026-04-01", "2026-05-01", "2026-06-01"]),
         ("Europe/Berlin", "D", "2026-10-24", ["2026-10-25", "2026-10-26", "2026-10-27"]),
         ("America/Santiago", "D", "2024-09-06", ["2024-09-07", "2024-09-08 01:00", "2024-09-09"]),
-        ("Europe/Berlin", "12h", "2026-03-28 12:00", ["2026-03-29", "2026-03-29 12:00", "2026-03-30"]),
+        ("CET", "12h", "2026-03-29", ["2026-03-29 12:00", "2026-03-30", "2026-03-30 12:00"]),
     ],
-)  # fmt: skip
+)
 def test_local_times_survive_a_first_change_of_the_clocks(frames, zone, frequency, last, ahead):
     frames.zone = zone_named(zone)
     count = 4 if frequency == "MS" else 60
@@ -126,7 +126,7 @@ def test_weekends_are_no_steps_though_one_saturday_has_a_row(frames):
 def test_nights_are_no_steps_on_the_local_clock(frames):
     frames.zone = zone_named("Europe/Berlin")
     hours = dates("2026-03-02", "2026-04-17 16:00", freq="h", tz="Europe/Berlin")
-    table = readings(hours[(hours.hour >= 9) & (hours.hour <= 17) & (hours.weekday < 5)])
+    table = readings(hours[(hours.hour >= 9) & (hours.hour <= 17) & (hours.day_of_week < 5)])
     assert frames.fit(table).known.all()
     assert calendar_seasons(frames.stream.step) == [9, 45]
     assert frames.times_ahead(table) == [
@@ -136,7 +136,7 @@ def test_nights_are_no_steps_on_the_local_clock(frames):
 
 def test_mondays_and_thursdays_and_a_closed_winter(frames):
     days = dates("2024-01-01", "2024-06-30")
-    table = readings(days[days.weekday.isin([0, 3])])
+    table = readings(days[days.day_of_week.isin([0, 3])])
     frames.fit(table)
     assert frames.times_ahead(table) == [["2024-07-01", "2024-07-04", "2024-07-08"]]
     months = dates("2018-01-01", "2023-09-01", freq="MS")

@@ -13,7 +13,9 @@ def shop(rate, items=20, frequency="D", steps=200):
     times = pd.date_range(end="2025-10-01", periods=steps, freq=frequency)
     table = pd.MultiIndex.from_product([[f"{n:02}" for n in range(items)], times], names=["s", "t"])
     table = table.to_frame(index=False)
-    return table.assign(y=np.random.default_rng(0).poisson(rate, len(table)).astype(float))
+    table["y"] = np.random.default_rng(0).poisson(rate, len(table)).astype(float)
+    table.loc[len(table) - 1, "y"] = 1  # or the last step might have no row
+    return table
 
 
 def sold(table):

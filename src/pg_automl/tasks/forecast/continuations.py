@@ -128,7 +128,7 @@ def _planned(
 
 
 def _refuse_nulls(series: Series, origins: np.ndarray, wanted: np.ndarray) -> None:
-    """Refuse a feature that is NULL ahead, unless it often was: the bands would not allow for it."""
+    """Refuse a feature that is NULL ahead, unless it often was. No band would allow for it."""
     grid = series.grid
     cells = grid.cells(origins, np.arange(1, wanted.shape[1] + 1))
     for name, feature in series.features.items():

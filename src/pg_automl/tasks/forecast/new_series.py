@@ -37,7 +37,7 @@ def borrow_histories(
     for place, (step, own) in enumerate(
         zip(grid.steps_of(origins), traits[len(lasts) :], strict=True)
     ):
-        groups[step, *own].append(place)
+        groups[(step, *own)].append(place)
     offsets = np.arange(1 - window, 1)
     spread = np.zeros((len(series.targets), len(origins)))
     for (step, *own), places in groups.items():
@@ -69,16 +69,11 @@ def _traits(series: Series, origins: np.ndarray, old: int) -> np.ndarray:
     grid = series.grid
     owners = grid.series_of(origins)
     columns: list[list[object]] = [list(key) for key in zip(*map(grid.keys, owners), strict=True)]
-    ends = grid.starts[owners + 1] - 1
     for feature in series.features.values():
         if feature.is_text:
-            given = np.flatnonzero(feature.values >= 0)
-            ahead = (
-                given[np.searchsorted(given, origins).clip(max=len(given) - 1)]
-                if len(given)
-                else ends
-            )
-            columns.append(np.where(ahead <= ends, feature.values[ahead], -1).tolist())
+            last_given = np.where(feature.values >= 0, np.arange(grid.size, dtype=np.int32), -1)
+            latest = np.maximum.reduceat(last_given, grid.starts[:-1])[owners]
+            columns.append(np.where(latest >= 0, feature.values[latest], -1).tolist())
     traits = []
     for column in columns:
         codes = {value: code for code, value in enumerate(dict.fromkeys(column[:old]))}

@@ -103,16 +103,12 @@ class Placement:
         return counts
 
     def latest_rows(self, part: range) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield blocks of a part of the spool, each with a mask of the latest rows of their cells."""
+        """Yield blocks of a part of the spool, each with a mask of its cells' latest rows."""
         column = self._spool.columns["time"]
-        latest = np.zeros(self.grid.size + 1, column.disk.dtype)
-        for start_over in (True, False):
-            for rows in row_blocks(self._spool, part):
-                times = times_of(column, rows.start, rows.stop)
-                if start_over:
-                    latest[self.cells[rows]] = times
-                else:
-                    np.fmax.at(latest, self.cells[rows], times)
+        earliest = -np.inf if column.disk.dtype.kind == "f" else np.iinfo(np.int64).min
+        latest = np.full(self.grid.size + 1, earliest)
+        for rows in row_blocks(self._spool, part):
+            np.fmax.at(latest, self.cells[rows], times_of(column, rows.start, rows.stop))
         for rows in row_blocks(self._spool, part):
             cells = self.cells[rows]
             yield rows, (cells >= 0) & (times_of(column, rows.start, rows.stop) == latest[cells])

@@ -75,7 +75,7 @@ class _Steps:
         self._strays = strays
 
     def of_readings(self, given: Step | None) -> Step:
-        """Return the usual step; or a shorter one, if rows such as Mondays' and Thursdays' keep it."""
+        """Return the usual step; or a shorter one, for rows such as Mondays' and Thursdays'."""
         step = self._spacing.step(given)
         finest = None if given or self._spacing.keeps(step) else self._spacing.finest_step()
         if finest:

@@ -8,6 +8,8 @@ EDGE_STEPS = 15
 """A series' last step, and the two weeks of days that it is compared with."""
 _NEGLIGIBLE = 0.02
 """Of a step. It is less than a day of a month, and than an hour of a day."""
+_WEEKEND = 0.1
+"""Of a step. A month of working days may lack its last days, even if no earlier one did."""
 
 
 def stops_short(margins: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -24,6 +26,7 @@ def stops_short(margins: np.ndarray, counts: np.ndarray) -> np.ndarray:
     longest = np.sort(np.where(seen, margins[:, 1:], 0), axis=1)
     usual = np.where(earlier > 1, longest[:, -2], longest[:, -1])  # one may have had an outage
     half_gaps = earlier / np.maximum(counts[:, 1:].sum(axis=1), 1) / 2
-    limits = usual + np.maximum(half_gaps, _NEGLIGIBLE)
+    variation = usual - np.where(seen, margins[:, 1:], 1).min(axis=1)
+    limits = usual + np.maximum(half_gaps, (2 * variation).clip(_NEGLIGIBLE, _WEEKEND))
     limits[earlier == 0] = np.median(limits[earlier > 0])
     return (counts[:, 0] > 0) & (margins[:, 0] > limits)

@@ -113,7 +113,7 @@ class Spacing:
         return bool(whole.sum() >= _REGULAR_SHARE * len(gaps))
 
     def aligned(self, step: Step, wall: bool | None = None) -> Step:
-        """Return the step on the clock that the readings keep, or that `wall` says, and in phase."""
+        """Return the step in phase with the readings, on their clock or that which `wall` says."""
         if zone_of(self._layout):
             step = replace(step, wall=self._keeps_local_time(step) if wall is None else wall)
         clock = Clock(step, self._layout)

@@ -21,10 +21,10 @@ _THURSDAY = 3
 def find_spelling(earlier: np.ndarray, later: np.ndarray) -> Spelling | None:
     """Return how pairs of neighbouring numbers spell dates, if they do."""
     numbers = np.concatenate([earlier, later])
-    shares = {form: is_spelt(numbers, form).mean() for form in get_args(Spelling)}
-    best: Spelling = max(shares, key=lambda form: shares[form])
     counts_evenly = np.ptp(later - earlier) == 0
-    return best if shares[best] >= (1 if counts_evenly else _SPELT_SHARE) else None
+    least = 1 if counts_evenly else _SPELT_SHARE
+    forms = get_args(Spelling)  # months come first, since every month is a week too
+    return next((form for form in forms if is_spelt(numbers, form).mean() >= least), None)
 
 
 def is_spelt(numbers: np.ndarray, spelling: Spelling) -> np.ndarray:
