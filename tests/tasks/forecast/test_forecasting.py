@@ -105,14 +105,15 @@ def test_month_ends_with_gaps_and_many_zeros(db):
     assert min(row.y_lower for row in found) == 0
 
 
-def test_hours_are_resampled_to_local_days(db, clean):
-    forecast_fit(db, "meter", target="kw", horizon=2, time_step="1 day", family="baseline")
+def test_hours_are_resampled_to_local_days_and_today_is_unfinished(db, clean):
+    forecast_fit(db, "meter", target="kw", horizon=3, time_step="1 day", family="baseline")
     found = forecast(db, "SELECT * FROM meter WHERE machine = 1", "m", level=0.5)
     assert [row.ts.isoformat() for row in found] == [
+        "2026-03-28T00:00:00+01:00",
         "2026-03-29T00:00:00+01:00",
         "2026-03-30T00:00:00+02:00",
     ]
-    assert [row.kw for row in found] == pytest.approx([50, 50], abs=4)
+    assert [row.kw for row in found] == pytest.approx([50] * 3, abs=4)
 
 
 def test_features_known_ahead(db):

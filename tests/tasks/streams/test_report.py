@@ -63,7 +63,7 @@ def test_a_detector_says_that_it_learnt_from_a_sample(automl, shared):
 
 def test_a_forecast_is_drawn_with_its_band(automl):
     automl.fit("mill", "hum_model", task="forecast", target="hum", horizon=12, **STREAM)
-    page = automl.report("hum_model", "mill")
+    page = automl.report("hum_model")
     assert "Forecasts hum in" in page and "seasonal naive" in part(page, "quality")
     bands = re.findall('<polygon class="promoted" points="(.*?)"', part(page, "series"))
     assert [len(band.split()) for band in bands] == [2 * 12] * 4

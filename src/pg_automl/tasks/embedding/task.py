@@ -20,7 +20,7 @@ class Embedding(Task):
     purpose = "Embeds the signals of {source}."
 
     def check_arguments(self, given: TaskArguments) -> None:
-        self._check_horizon(given)
+        self._check_forecast_arguments(given)
         if given.time_col:
             raise InvalidParameter(
                 "an embedding takes no time_col", "Its signals have signal_order."
