@@ -2,6 +2,7 @@
 
 from pg_automl.client.automl import AutoML, Fit, Promotion, Rung
 from pg_automl.client.database import Rows
+from pg_automl.client.notebook import Report
 from pg_automl.client.outside.service import Service
 from pg_automl.client.search import LeaderboardRow, Progress
 from pg_automl.common.errors import AutomlError
@@ -13,6 +14,7 @@ __all__ = [
     "LeaderboardRow",
     "Progress",
     "Promotion",
+    "Report",
     "Rows",
     "Rung",
     "Service",

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import decimal
 import json
 import logging
-import math
+import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 from rich.console import Console
 
-from pg_automl.client import database, search, terminal
+from pg_automl.client import database, notebook, search, terminal
 from pg_automl.client.database import ClientConnection, Rows, quote
+from pg_automl.client.notebook import Report
 from pg_automl.client.outside.service import Service, ServiceProcess
 from pg_automl.client.report import page
 from pg_automl.client.search import LeaderboardRow, Progress, Search
+from pg_automl.client.wording import printable
 from pg_automl.common.layout import Notice
+from pg_automl.common.values import Frame, is_frame, is_pandas, plain
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
 
 if TYPE_CHECKING:
     from pg_automl.training.predictor import Predictor
 
+Source: TypeAlias = str | Frame
+"""The name of a table or a view, or a data frame."""
 Columns = str | Sequence[str]
 """A list in SQL's spelling, or the columns' exact names."""
 Grid = str | Mapping[str, Any]
@@ -35,6 +39,8 @@ Input = Mapping[str, Any] | Sequence[Any]
 
 _ORDERED_COLUMNS = 4
 """Enough for an id, a window, or a series and a time."""
+_FORECASTING = ("automl_forecast", "automl_forecasts")
+"""Their rows are not the source's."""
 
 log = logging.getLogger("pg_automl.client")
 
@@ -46,6 +52,9 @@ class Fit(NamedTuple):
     trials: int
     failed: int
     seconds: float
+
+    def _repr_html_(self) -> str:
+        return notebook.table(self._fields, [self])
 
 
 class Interval(NamedTuple):
@@ -65,9 +74,11 @@ class AutoML:
     """Each call takes a connection from the engine, and commits what it does.
 
     Given a `service`, or a database without the extension, the work is done on this machine.
+    Notices are printed, unless `notices` is false or the logger `pg_automl.client` takes them.
     """
 
-    def __init__(self, url: sa.Engine | sa.URL | str, service: Service | None = None) -> None:
+    def __init__(self, url: sa.Engine | sa.URL | str, service: Service | None = None, notices: bool = True) -> None:
+        self._notices = notices
         self._service = ServiceProcess(service)
         self.engine = database.engine_for(url)
         self._owns_engine = self.engine is not url
@@ -90,7 +101,7 @@ class AutoML:
 
     def fit(
         self,
-        source: str,
+        source: Source,
         model: str,
         *,
         target: Columns | None = None,
@@ -116,7 +127,7 @@ class AutoML:
             automl_params = write_assignments(dict(automl_params))
         step = arguments.get("time_step")
         if step is not None:
-            arguments["time_step"] = str(_plain(step))
+            arguments["time_step"] = str(plain(step))
         if pretrained is not None:
             names = [pretrained] if isinstance(pretrained, str) else pretrained
             arguments["pretrained"] = ", ".join(names)
@@ -175,46 +186,46 @@ class AutoML:
     def importance(self, model: str) -> dict[str, float]:
         return dict(self._call("automl_importance", model_table=model))
 
-    def predict(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
-        """Return the rows of `automl_predict`, in the order of their ids; no table is left."""
+    def predict(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
+        """Return the rows of `automl_predict`, by id or in a frame's order; no table is left."""
         return self._applied("automl_predict", model, source, arguments)
 
-    def predict_into(self, model: str, source: str, output: str, **arguments: Any) -> int:
+    def predict_into(self, model: str, source: Source, output: str, **arguments: Any) -> int:
         """`automl_predict`, into a new table. Returns the number of rows."""
         tables = {"model_table": model, "source_table": source, "output_table": output}
         return int(self._call("automl_predict", **tables, **arguments)[0][0])
 
-    def embed(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+    def embed(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
         """Return the rows of `automl_embed`; no table is left."""
         return self._applied("automl_embed", model, source, arguments)
 
-    def forecast(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+    def forecast(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
         """Return the rows of `automl_forecast`; no table is left."""
         return self._applied("automl_forecast", model, source, arguments)
 
-    def detect(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+    def detect(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
         """Return the rows of `automl_detect`; no table is left."""
         return self._applied("automl_detect", model, source, arguments)
 
-    def predictions(self, model: str, source: str, **options: Any) -> Rows[Any]:
+    def predictions(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_predictions`. `label` stands for the option `class`."""
         options["class"] = options.pop("label", options.get("class"))
         return self._returned("automl_predictions", model, source, options)
 
-    def forecasts(self, model: str, source: str, **options: Any) -> Rows[Any]:
+    def forecasts(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_forecasts`, which writes nothing."""
         return self._returned("automl_forecasts", model, source, options)
 
-    def anomalies(self, model: str, source: str, **options: Any) -> Rows[Any]:
+    def anomalies(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_anomalies`, which writes nothing."""
         return self._returned("automl_anomalies", model, source, options)
 
-    def evaluate(self, model: str, source: str, **arguments: Any) -> Rows[Any]:
+    def evaluate(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
         """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
         verb = "SELECT metric, class AS label, value FROM"
         tables = {"model_table": model, "source_table": source}
         if isinstance(arguments.get("options"), Mapping):
-            arguments["options"] = _json(arguments["options"])
+            arguments["options"] = _json(_with_exact_by(arguments["options"], source))
         return self._call("automl_evaluate", verb, **tables, **arguments)
 
     def explain(self, model: str, row: Input, **options: Any) -> Rows[Any]:
@@ -232,19 +243,19 @@ class AutoML:
         return Interval(*self._call("automl_predict_interval", model_table=model, **given)[0])
 
     def feature_importance(
-        self, model: str, source: str | None = None, **options: Any
+        self, model: str, source: Source | None = None, **options: Any
     ) -> Rows[Any]:
         """Rows of `feature`, `importance` and `spread`. Without a `source`, the fit's own."""
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_feature_importance", **tables, options=_options(options))
 
-    def curve(self, model: str, source: str, **options: Any) -> Rows[Any]:
+    def curve(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_curve`. `label` stands for the option `class`."""
         options["class"] = options.pop("label", options.get("class"))
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_curve", **tables, options=_options(options))
 
-    def drift(self, model: str, source: str, **options: Any) -> Rows[Any]:
+    def drift(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Rows of `feature`, `distance`, `drifted` and `detail`."""
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_drift", **tables, options=_options(options))
@@ -260,7 +271,7 @@ class AutoML:
         self,
         model: str,
         as_table: str,
-        test_table: str,
+        test_table: Source,
         metric: str | None = None,
         min_gain: float | None = None,
     ) -> Promotion:
@@ -293,10 +304,10 @@ class AutoML:
 
         return Predictor.load(self.export(model, "safetensors", mst_key))
 
-    def report(self, model: str, table: str | None = None) -> str:
+    def report(self, model: str, table: Source | None = None) -> Report:
         """Return an HTML page about a search. `table` has the rows to set predictions against."""
-        with self._session() as db:
-            return page.write(db, model, table)
+        with self._session(quiet=True) as db, db.uploaded({"source_table": table}) as given:
+            return Report(page.write(db, model, given["source_table"]))
 
     def drop(self, model: str, keep_model: bool = False) -> None:
         self._call("automl_drop", model_table=model, keep_model=keep_model)
@@ -306,40 +317,64 @@ class AutoML:
             return db.call(routine, arguments, verb)
 
     def _returned(
-        self, routine: str, model: str, source: str, options: Mapping[str, Any]
+        self, routine: str, model: str, source: Source, options: Mapping[str, Any]
     ) -> Rows[Any]:
         tables = {"model_table": model, "source_table": source}
-        return self._call(routine, **tables, options=_options(options))
+        rows = self._call(routine, **tables, options=_options(options))
+        return _labelled(rows, routine, source)
 
-    def _applied(self, routine: str, model: str, source: str, more: dict[str, Any]) -> Rows[Any]:
+    def _applied(self, routine: str, model: str, source: Source, more: dict[str, Any]) -> Rows[Any]:
         with self._session() as db, db.rolled_back():
             table = db.apply(routine, model, source, more)
             names = db.columns(table)
             order = ", ".join(map(str, range(1, min(len(names), _ORDERED_COLUMNS) + 1)))
-            return db.query(f"SELECT * FROM {table} ORDER BY {order}")
+            if is_frame(source) and routine not in _FORECASTING:
+                order = "ctid"  # they were written as they were read
+            return _labelled(db.query(f"SELECT * FROM {table} ORDER BY {order}"), routine, source)
 
     @contextlib.contextmanager
-    def _session(self, watched: str | None = None) -> Iterator[ClientConnection]:
-        """The server's notices go to the log, and its warnings become Python's.
+    def _session(
+        self, watched: str | None = None, quiet: bool = False
+    ) -> Iterator[ClientConnection]:
+        """The server's notices are printed and logged, and its warnings become Python's.
 
         The fit of the model table `watched` gets a progress bar.
         """
         console = Console(stderr=True)
+        printing = self._notices and not quiet and not log.isEnabledFor(logging.INFO)
         cautions = []
 
         def hear(notice: Notice) -> None:
             log.info("%s", notice.text)
             if notice.warning:
                 cautions.append(notice.text)
+            elif printing:  # a notebook shows standard error in red
+                file = sys.stdout if console.is_jupyter else sys.stderr
+                print(printable(notice.text), file=file, flush=True)
 
         with contextlib.ExitStack() as stack:
             db = stack.enter_context(database.session(self.engine, self._service))
             stack.enter_context(db.hearing(hear))
-            if watched and (console.is_terminal or console.is_jupyter):
+            if watched and console.is_jupyter:
+                show = stack.enter_context(notebook.progress_bar())
+                stack.enter_context(terminal.following(db, watched, show))
+            elif watched and console.is_terminal:
                 stack.enter_context(terminal.progress_bar(db, watched, console))
             yield db
         for caution in cautions:  # not from the handler, where psycopg would swallow an error
             warnings.warn(caution, stacklevel=4)
+
+
+def _labelled(rows: Rows[Any], routine: str, source: Source) -> Rows[Any]:
+    """Keep a pandas index for `to_pandas`, so that assigning a column matches the right rows."""
+    if is_pandas(source) and routine not in _FORECASTING and len(rows) == len(source):
+        rows.labels = source.index
+    return rows
+
+
+def _with_exact_by(options: Mapping[str, Any], source: Source) -> Mapping[str, Any]:
+    named = is_frame(source) and options.get("by") in list(source.columns)
+    return {**options, "by": quote(options["by"])} if named else options
 
 
 def _listed(columns: Columns | None) -> str | None:
@@ -355,27 +390,4 @@ def _options(options: Mapping[str, Any]) -> str:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(_plain(value), ensure_ascii=False)
-
-
-def _plain(value: Any) -> Any:
-    """Turn Python's, numpy's or pandas' values into what `to_json` would write for them."""
-    if hasattr(value, "items"):
-        return {name: _plain(item) for name, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, decimal.Decimal):
-        value = float(value)
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    if isinstance(value, float) and math.isinf(value):
-        return "Infinity" if value > 0 else "-Infinity"
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, bytes | memoryview):
-        return f"\\x{value.hex()}"
-    if isinstance(value, datetime.timedelta):
-        return f"{value.total_seconds()} seconds"
-    return value if isinstance(value, str | int | float | None) else str(value)
+    return json.dumps(plain(value), ensure_ascii=False)

@@ -13,16 +13,19 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.pq import TransactionStatus
 
+from pg_automl.client import notebook
 from pg_automl.client.outside import calls
 from pg_automl.client.outside.service import ServiceProcess
 from pg_automl.common.errors import AutomlError, InvalidParameter, NotSupported, Unavailable, shown
 from pg_automl.common.layout import Notice
 from pg_automl.common.routines import VIEWS, routine_for
 from pg_automl.common.routines.declaration import recordset, unnested
+from pg_automl.common.values import is_frame
 from pg_automl.database.interface import STABLE_TEXT
 
 if TYPE_CHECKING:
     import pandas
+    import polars
 
 T = TypeVar("T")
 _OPTIONS: dict[str, Any] = {
@@ -44,6 +47,16 @@ SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = pg_catalog.to_regclass(:name)
 """
+_FRAME_TABLES = {
+    "source_table": "data frame",
+    "validation_table": "validation frame",
+    "signal_table": "signal frame",
+    "future_table": "future frame",
+    "test_table": "test frame",
+}
+"""The arguments that take a frame, each with the name that messages then have for its table."""
+_COLUMN_ARGUMENTS = ("target", "features", "exclude", "_col", "_key", "_order", "_channels")
+"""How the names of arguments that take columns end."""
 
 
 class Rows(list[T]):
@@ -52,6 +65,21 @@ class Rows(list[T]):
     def __init__(self, columns: Iterable[str], rows: Iterable[T]) -> None:
         super().__init__(rows)
         self.columns = tuple(columns)
+        self.labels: Any = None
+        """The index of the pandas frame that they are about, row for row."""
+
+    def _repr_html_(self) -> str:
+        rows: list[Any] = self
+        return notebook.table(self.columns, rows)
+
+    def to_polars(self) -> polars.DataFrame:
+        try:
+            import polars
+        except ImportError:
+            raise NotSupported("this needs Polars", "Run: pip install polars") from None
+        rows: list[Any] = self
+        values = list(map(tuple, rows))
+        return polars.DataFrame(values, self.columns, orient="row", infer_schema_length=None)
 
     def to_pandas(self) -> pandas.DataFrame:
         try:
@@ -59,7 +87,7 @@ class Rows(list[T]):
         except ImportError:
             raise NotSupported("a DataFrame needs pandas", "Run: pip install pandas") from None
         rows: list[Any] = self
-        return pandas.DataFrame(map(tuple, rows), columns=list(self.columns))
+        return pandas.DataFrame(map(tuple, rows), self.labels, list(self.columns))
 
 
 def quote(name: str) -> str:
@@ -122,30 +150,41 @@ class ClientConnection:
 
     def query(self, sql: str, /, **values: Any) -> Rows[Any]:
         """Read its rows in the only styles that psycopg can parse, whatever the session's are."""
-        with self._setting({**STABLE_TEXT, "DateStyle": "ISO"}):
+        with self._transaction({**STABLE_TEXT, "DateStyle": "ISO"}):
             return self._execute(sql, values)
 
     @contextlib.contextmanager
-    def _setting(self, settings: Mapping[str, str]) -> Iterator[None]:
-        """Set them for one transaction, since a pooler would hand a session's to other clients."""
-        idle = self.driver.info.transaction_status == TransactionStatus.IDLE
-        commands = [f"SET LOCAL {name} = '{value}'" for name, value in settings.items()]
-        if idle:
-            commands.insert(0, "BEGIN")
+    def _transaction(
+        self, settings: Mapping[str, str] | None = None, keep: bool = True
+    ) -> Iterator[None]:
+        """Inside another, it is a savepoint.
+
+        `settings` last only as long, since a pooler would hand a session's to other clients.
+        """
+        if self._idle:
+            begin, end, undo = "BEGIN", "COMMIT", "ROLLBACK"
+        else:
+            begin, end, undo = "SAVEPOINT own", "RELEASE own", "ROLLBACK TO own; RELEASE own"
+        commands = [f"SET LOCAL {name} = '{value}'" for name, value in (settings or {}).items()]
         try:
-            self._execute("; ".join(commands), {})
+            self._execute("; ".join([begin, *commands]), {})
             yield
         except BaseException:
-            if idle:
-                self._roll_back()
+            self._undo(undo)
             raise
-        if idle:
-            self._execute("COMMIT", {})
+        if not keep:
+            self._undo(undo)
+        elif not self._idle:  # a fit that had to connect again has committed by itself
+            self._execute(end, {})
 
-    def _roll_back(self) -> None:
+    @property
+    def _idle(self) -> bool:
+        return bool(self.driver.info.transaction_status == TransactionStatus.IDLE)
+
+    def _undo(self, command: str) -> None:
         if not self._connection.invalidated:
             with contextlib.suppress(AutomlError):  # a lost connection has rolled back
-                self._execute("ROLLBACK", {})
+                self._execute(command, {})
 
     def _execute(self, sql: str, values: Mapping[str, Any]) -> Rows[Any]:
         with _translated():
@@ -162,7 +201,38 @@ class ClientConnection:
         self, routine: str, arguments: Mapping[str, Any], verb: str = "SELECT * FROM"
     ) -> Rows[Any]:
         """Run one of the extension's routines. An argument of None is left to its default."""
-        given = {name: value for name, value in arguments.items() if value is not None}
+        with self.uploaded(arguments) as named:
+            given = {name: value for name, value in named.items() if value is not None}
+            return self._call(routine, given, verb)
+
+    @contextlib.contextmanager
+    def uploaded(self, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yield the arguments with a temporary table, for this transaction, in each frame's place."""
+        given = dict(arguments)
+        frames = [name for name in _FRAME_TABLES if not isinstance(given.get(name), str | None)]
+        if not frames:
+            yield given
+            return
+        from pg_automl.client.uploading import upload  # Arrow takes a while to import
+
+        with self._transaction():
+            columns: list[str] = []
+            for name in frames:
+                if not is_frame(given[name]):
+                    raise InvalidParameter(
+                        f"{name} must be a table's name or a data frame,"
+                        f" not {type(given[name]).__name__}"
+                    )
+                with _translated():
+                    columns += upload(self.driver, _FRAME_TABLES[name], given[name])
+                given[name] = f"pg_temp.{quote(_FRAME_TABLES[name])}"
+            # SQL would fold "Churn" to lower case, which nobody expects of a frame's column.
+            for name, value in given.items():
+                if name.endswith(_COLUMN_ARGUMENTS) and value in columns:
+                    given[name] = quote(value)
+            yield given
+
+    def _call(self, routine: str, given: dict[str, Any], verb: str) -> Rows[Any]:
         if self.schema is None:
             return self._call_outside(routine, given, verb)
         named = ", ".join(f"{identifier(name)} => :a{index}" for index, name in enumerate(given))
@@ -170,7 +240,7 @@ class ClientConnection:
         statement = f"{verb} {identifier(self.schema, routine)}({named})"
         if verb == "CALL":  # a procedure commits, and so cannot be inside a transaction
             return self._execute(statement, values)
-        with self._setting(STABLE_TEXT):
+        with self._transaction(STABLE_TEXT):
             return self._execute(statement, values)
 
     def view(self, name: str) -> Rows[Any]:
@@ -194,16 +264,11 @@ class ClientConnection:
             return self.query(f"SELECT r.* FROM {_CHUNKS}, {rows}", rows=json.dumps(result))
         return self.query(f"{verb} {recordset(_ROWS, routine.columns)}", rows=json.dumps(result))
 
-    @contextlib.contextmanager
-    def rolled_back(self) -> Iterator[None]:
+    def rolled_back(self) -> contextlib.AbstractContextManager[None]:
         """Open a transaction for temporary tables. Outside one, a pooler may switch backends."""
-        self._execute("BEGIN", {})
-        try:
-            yield
-        finally:
-            self._roll_back()
+        return self._transaction(keep=False)
 
-    def apply(self, routine: str, model: str, source: str, arguments: Mapping[str, Any]) -> str:
+    def apply(self, routine: str, model: str, source: Any, arguments: Mapping[str, Any]) -> str:
         """Have `automl_predict` or `automl_embed` write a temporary table, and return its name."""
         table = temporary_name()
         tables = {"model_table": model, "source_table": source, "output_table": table}

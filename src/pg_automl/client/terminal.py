@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import sqlalchemy as sa
 from rich import box
@@ -20,6 +20,7 @@ from pg_automl.client.database import ClientConnection
 from pg_automl.client.search import LeaderboardRow, Progress, Search
 from pg_automl.client.wording import brief, duration, printable, varying
 from pg_automl.common.errors import AutomlError, NotPermitted, WrongState
+from pg_automl.database.lifecycle.fits import used_its_time
 
 _POLL_SECONDS = 0.5
 """A fit reports its progress about this often."""
@@ -27,9 +28,22 @@ _UNDER_WAY = ("packing", "running", "stopping")
 
 
 @contextlib.contextmanager
-def progress_bar(first: ClientConnection, model: str, console: Console) -> Iterator[None]:
-    """Follow the fit of `model` from a second connection, while the caller waits for it."""
+def progress_bar(db: ClientConnection, model: str, console: Console) -> Iterator[None]:
+    """Show the fit of `model` while the caller waits for it."""
+    with (
+        Live(Text("starting"), console=console, transient=True, refresh_per_second=4) as live,
+        following(db, model, lambda share, status: live.update(_bar(share, status))),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def following(
+    first: ClientConnection, model: str, show: Callable[[float | None, str], object]
+) -> Iterator[None]:
+    """Follow a fit from a second connection. `show` gets the share that is done, and a status."""
     over = threading.Event()
+    showing = threading.Lock()
 
     def follow() -> None:
         # A bar is not worth failing a fit for, as when the pool has no connection to spare.
@@ -37,15 +51,16 @@ def progress_bar(first: ClientConnection, model: str, console: Console) -> Itera
             with contextlib.suppress(AutomlError, sa.exc.SQLAlchemyError), first.another() as db:
                 while not over.is_set():
                     fit = _progress_of(db, model)
-                    if fit:
-                        live.update(_bar(fit))
+                    with showing:
+                        if fit and not over.is_set():
+                            show(_share_done(fit), _status(fit))
                     over.wait(_POLL_SECONDS)
 
-    with Live(Text("starting"), console=console, transient=True, refresh_per_second=4) as live:
-        threading.Thread(target=follow, daemon=True).start()
-        try:
-            yield
-        finally:
+    threading.Thread(target=follow, daemon=True).start()
+    try:
+        yield
+    finally:
+        with showing:  # or a late update would bring the bar back
             over.set()
 
 
@@ -99,10 +114,12 @@ def _progress_of(db: ClientConnection, model: str) -> Progress | None:
 
 def _screen(db: ClientConnection, model: str, fit: Progress | None, top: int) -> RenderableType:
     title = Text(printable(model), "bold")
+    status = _bar(_share_done(fit), _status(fit)) if fit else Text()
     if fit and fit.state in _UNDER_WAY and (fit.leaders or not db.locate(model)):
-        return Group(title, _bar(fit), _leaderboard(fit.leaders[:top], fit.objective))
+        return Group(title, status, _leaderboard(fit.leaders[:top], fit.objective))
     found = Search(db, model)
-    status = _bar(fit) if fit else Text(printable(found.summary["state"]))
+    if fit is None:
+        status = Text("finished" if used_its_time(found.summary) else brief(found.summary["state"]))
     return Group(title, status, _leaderboard(found.leaderboard(top), found.objective))
 
 
@@ -118,12 +135,18 @@ def _status(fit: Progress) -> str:
     return printable(", ".join(parts))
 
 
-def _bar(fit: Progress) -> RenderableType:
-    done = fit.iterations_done or 0
+def _share_done(fit: Progress) -> float | None:
+    """Go by time, since `seconds_left` allows for both the trials that are left and the budget."""
+    if fit.seconds and fit.seconds_left is not None:
+        return fit.seconds / (fit.seconds + fit.seconds_left)
     total = fit.iterations_total
+    return min((fit.iterations_done or 0) / total, 1) if total else None
+
+
+def _bar(share: float | None, status: str) -> RenderableType:
     line = Table.grid(padding=(0, 1))
-    share = f"{min(done / total, 1):4.0%}" if total else ""
-    line.add_row(ProgressBar(total, done, width=24), share, Text(_status(fit)))
+    bar = ProgressBar(None if share is None else 1, share or 0, width=24)
+    line.add_row(bar, "" if share is None else f"{share:4.0%}", Text(status))
     return line
 
 

@@ -1,4 +1,4 @@
-"""A stored model for Python programs, which give it rows as dictionaries."""
+"""A stored model for Python programs, which give it a data frame, or rows as dictionaries."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import torch
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.layout import distinct_names
+from pg_automl.common.values import Frame, is_frame
 from pg_automl.data.features.records import RawInputs, Record
 from pg_automl.inference.pipeline import Pipeline
 from pg_automl.inference.understanding.drift import Drift
@@ -25,22 +26,22 @@ _BATCH_SIGNALS = 8
 class Predictor(Pipeline):
     """A `Pipeline` that also reads rows, and answers as `automl_predict` does."""
 
-    def encode(self, rows: Iterable[Record]) -> RawInputs:
+    def encode(self, rows: Iterable[Record] | Frame) -> RawInputs:
         """Rows that map each feature's name to its value, as the input of `forward`."""
-        rows = list(rows)
+        rows = _records(rows)
         drift = self._drift(len(rows))
         inputs = self._read(rows, drift)
         _warn_of(drift)
         return inputs
 
-    def onnx_inputs(self, rows: Iterable[Record]) -> dict[str, np.ndarray]:
+    def onnx_inputs(self, rows: Iterable[Record] | Frame) -> dict[str, np.ndarray]:
         """What the ONNX graph takes for free text, tags, image files and pretrained features."""
-        return self.reader.texts_and_pictures(list(rows))
+        return self.reader.texts_and_pictures(_records(rows))
 
     @torch.no_grad()
-    def predict(self, rows: Iterable[Record]) -> list[dict[str, Any]]:
+    def predict(self, rows: Iterable[Record] | Frame) -> list[dict[str, Any]]:
         """What `automl_predict` would write for each row; a class is given as its text."""
-        rows = list(rows)
+        rows = _records(rows)
         results = []
         drift = self._drift(len(rows))
         step = _BATCH_SIGNALS if self.encoder.signal else _BATCH_ROWS
@@ -86,6 +87,14 @@ class Predictor(Pipeline):
         label = self.signature.labels[chosen]
         by_class = dict(zip(self.signature.outputs, chances, strict=True))
         return dict(zip(names, (label, chances[chosen], by_class), strict=True))
+
+
+def _records(rows: Iterable[Record] | Frame) -> list[Record]:
+    if not is_frame(rows):
+        return list(rows)
+    from pg_automl.frames import as_table  # Arrow takes a while to import
+
+    return list(as_table(rows).to_pylist())
 
 
 def _warn_of(drift: Drift | None) -> None:

@@ -163,6 +163,7 @@ class Psycopg(Database):
         while True:
             try:
                 if again:
+                    self._nested = False  # the caller's transaction went with the connection
                     self._begin("BEGIN")
                     redo()
                 write()
