@@ -62,7 +62,8 @@ def test_the_report_in_a_browser(searched_dsn, automl, tmp_path, width):
     assert page["heading"] == MODEL.strip('"') and page["title"].startswith(page["heading"])
     assert HOSTILE.partition("\x1b")[0] in page["text"]
     assert (page["foreign"], page["overflows"], page["cut"]) == (0, False, [])
-    opening, search = ["drivers", "predictions", "calibration"], ["curves", "importance"]
+    opening = ["drivers", "lift", "recall", "predictions", "calibration"]
+    search = ["curves", "importance"]
     assert page["pictures"] == [*opening, *search, "brackets", "parameters"]
     assert page["lanes"] == sum(rung.n_i for rung in automl.schedule(9))
     assert (page["curves"], page["counted"]) == (15, 40)
@@ -98,7 +99,7 @@ def test_the_report_opens_with_what_a_user_asks(automl, searched):
     page = automl.report("answers")
     order = ["quality", "drivers", "predictions", "residuals", "worst", "left-out", "leaderboard"]
     assert [name for name in re.findall('<section id="(.*?)"', page) if name in order] == order
-    assert "|this model|a constant guess|rmse|" in text_of(page, "quality")
+    assert "|this model|a constant guess|RMSE|" in text_of(page, "quality")
     assert "held-out rows.|<b>x|" in text_of(page, "drivers") and "<b>" not in page
     assert "|id|actual|predicted|error|77|" in text_of(page, "worst")
     for reason in (
@@ -110,6 +111,28 @@ def test_the_report_opens_with_what_a_user_asks(automl, searched):
         assert reason in text_of(page, "left-out")
     rmse = next(row.value for row in automl.evaluate("answers", "asked") if row.metric == "rmse")
     assert f"|{rmse:.3g}|" in text_of(automl.report("answers", "asked"), "quality")
+
+
+def test_a_rare_class_is_judged_by_how_its_rows_are_ranked(automl, searched):
+    searched.execute(
+        """SELECT setseed(0);
+        CREATE TABLE leaving AS SELECT *, CASE WHEN random() < 0.15 * fee ^ 3 + 0.05 * calls ^ 3
+            THEN 'left' ELSE 'stayed' END AS y
+        FROM (SELECT id, random() AS fee, random() AS calls, random() AS noise
+              FROM generate_series(1, 15000) id) drawn"""
+    )
+    automl.fit("leaving", "churn", target="y", family="linear", automl_params="R=3", random_state=0)
+    page = automl.report("churn")
+    cards = re.findall("<dt>(.*?)<small>.*?<dd>(.*?)</dd>", page.partition("</header>")[0])
+    captions, figures = zip(*cards, strict=True)
+    assert captions == ("held-out AUC", "lift in the top 10% of rows", "y = left found")
+    assert 2 < float(figures[1].rstrip("×")) < 4 and figures[2].startswith("0 of ")
+    assert re.search(r"rows\.\|fee\|.*\|calls\|.*\|noise\|", text_of(page, "drivers"))
+    assert "no better" not in page
+    top = automl.curve("churn", "leaving", label="left")[9]
+    assert f"hold {top.recall:.0%} of y = left" in text_of(
+        automl.report("churn", "leaving"), "lift"
+    )
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

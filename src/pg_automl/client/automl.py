@@ -77,7 +77,9 @@ class AutoML:
     Notices are printed, unless `notices` is false or the logger `pg_automl.client` takes them.
     """
 
-    def __init__(self, url: sa.Engine | sa.URL | str, service: Service | None = None, notices: bool = True) -> None:
+    def __init__(
+        self, url: sa.Engine | sa.URL | str, service: Service | None = None, notices: bool = True
+    ) -> None:
         self._notices = notices
         self._service = ServiceProcess(service)
         self.engine = database.engine_for(url)

@@ -47,7 +47,7 @@ SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid = pg_catalog.to_regclass(:name)
 """
-_FRAME_TABLES = {
+FRAME_TABLES = {
     "source_table": "data frame",
     "validation_table": "validation frame",
     "signal_table": "signal frame",
@@ -207,9 +207,9 @@ class ClientConnection:
 
     @contextlib.contextmanager
     def uploaded(self, arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yield the arguments with a temporary table, for this transaction, in each frame's place."""
+        """Yield the arguments with a temporary table in the place of each frame."""
         given = dict(arguments)
-        frames = [name for name in _FRAME_TABLES if not isinstance(given.get(name), str | None)]
+        frames = [name for name in FRAME_TABLES if not isinstance(given.get(name), str | None)]
         if not frames:
             yield given
             return
@@ -224,8 +224,8 @@ class ClientConnection:
                         f" not {type(given[name]).__name__}"
                     )
                 with _translated():
-                    columns += upload(self.driver, _FRAME_TABLES[name], given[name])
-                given[name] = f"pg_temp.{quote(_FRAME_TABLES[name])}"
+                    columns += upload(self.driver, FRAME_TABLES[name], given[name])
+                given[name] = f"pg_temp.{quote(FRAME_TABLES[name])}"
             # SQL would fold "Churn" to lower case, which nobody expects of a frame's column.
             for name, value in given.items():
                 if name.endswith(_COLUMN_ARGUMENTS) and value in columns:

@@ -15,7 +15,7 @@ from pg_automl.hyperparameters.metrics import direction, is_row_function
 from pg_automl.inference.model import Model
 from pg_automl.inference.pipeline import Pipeline
 from pg_automl.inference.understanding.features import FeatureMap, batch_rows, rows_of
-from pg_automl.inference.understanding.samples import SampledRows
+from pg_automl.inference.understanding.samples import SampledRows, ShardRows
 from pg_automl.inference.understanding.shuffling import losses_when_shuffled
 from pg_automl.models import blobs
 from pg_automl.service.cluster.proxy import DaskTask
@@ -24,6 +24,8 @@ from pg_automl.service.session import Session
 
 _SAMPLE_VALUES = 20_000_000
 """A sample is held in memory whole, and this is 160 MB."""
+_CANDIDATES_PER_ROW = 20
+"""A class of one row in forty can then fill half of a sample."""
 
 
 def default_metric(encoder: Encoder, objective: str = "loss") -> str:
@@ -38,6 +40,26 @@ def default_metric(encoder: Encoder, objective: str = "loss") -> str:
 
 def rows_that_fit(encoder: Encoder) -> int:
     return _SAMPLE_VALUES // max(encoder.schema.row_values, 1)
+
+
+def telling_rows(encoder: Encoder, rows: ShardRows, most: int) -> SampledRows:
+    """Draw a sample in which each class has as many rows as can be, weighted back to its share.
+
+    A random one would rank the columns by the few rows that it has of a rare class.
+    """
+    if not encoder.targets or encoder.targets[0].kind != "class":
+        return rows.sample(most)
+    drawn = rows.sample(max(min(_CANDIDATES_PER_ROW * most, rows_that_fit(encoder)), most))
+    records = drawn.records
+    _, classes, sizes = np.unique(records["targets"][:, 0], return_inverse=True, return_counts=True)
+    if len(records) <= most or len(sizes) > most:
+        return rows.sample(most)
+    order = np.lexsort((np.random.default_rng(0).random(len(records)), classes))
+    turns = np.arange(len(records)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    kept = np.sort(order[np.argsort(turns, kind="stable")[:most]])
+    chosen = records[kept]
+    chosen["weight"] *= (sizes / np.bincount(classes[kept]))[classes[kept]]
+    return SampledRows(chosen, [drawn.signals[at] for at in kept] if drawn.signals else [])
 
 
 def store_rows(session: Session, encoder: Encoder, sample: SampledRows) -> str:

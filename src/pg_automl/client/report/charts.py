@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from pg_automl.client.report.axes import ChartAxis, Plot
+from pg_automl.client.report.axes import ChartAxis, Plot, Points
 from pg_automl.client.report.markup import label, svg, tag
 from pg_automl.client.wording import brief
 from pg_automl.common.errors import counted
-from pg_automl.common.findings import CalibrationBin
+from pg_automl.common.findings import CalibrationBin, CurvePoint
 from pg_automl.hyperparameters.metrics import direction
 
 InfoRow = Mapping[str, Any]
@@ -189,6 +189,33 @@ def calibration(subject: str, bins: Sequence[CalibrationBin]) -> Element:
     for one in bins:
         tip = f"{counted(one.rows, 'row')}: predicted {one.predicted:.1%}, actual {one.actual:.1%}"
         plot.dot("completed", one.predicted, one.actual, tip, 3.5)
+    return plot.drawn()
+
+
+def lift(subject: str, curve: Sequence[CurvePoint]) -> Element:
+    x = ChartAxis.around(f"% of rows, the likeliest to be {subject} first", [0, 100])
+    points = [(100 * point.share, point.lift or 0) for point in curve]
+    plot = Plot(x, ChartAxis.around("lift", [0, 1, *(y for _, y in points)]), 336, 320)
+    plot.line("ideal", [(x.low, 1), (x.high, 1)], "rows picked at random")
+    return _with_curve(plot, subject, curve, points)
+
+
+def precision_and_recall(subject: str, curve: Sequence[CurvePoint]) -> Element:
+    x = ChartAxis.around(f"recall of {subject}", [0, 1])
+    plot = Plot(x, ChartAxis.around("precision", [0, 1]), 336, 320)
+    chance = curve[-1].precision
+    plot.line("ideal", [(x.low, chance), (x.high, chance)], "rows picked at random")
+    return _with_curve(plot, subject, curve, [(p.recall or 0, p.precision) for p in curve])
+
+
+def _with_curve(plot: Plot, subject: str, curve: Sequence[CurvePoint], points: Points) -> Element:
+    plot.line("completed", points, subject)
+    for point, place in zip(curve, points, strict=True):
+        tip = (
+            f"threshold {brief(point.threshold, 3)}: {point.share:.0%} of rows, precision"
+            f" {point.precision:.0%}, recall {point.recall or 0:.0%}, lift {point.lift or 0:.1f}"
+        )
+        plot.dot("completed", *place, tip, 2.0)
     return plot.drawn()
 
 

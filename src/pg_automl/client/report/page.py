@@ -10,11 +10,12 @@ from pg_automl import __version__
 from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts
 from pg_automl.client.report.markup import Child, document, section, table, tag
+from pg_automl.client.report.sources import spoken
 from pg_automl.client.report.winner import WinnerSections, left_out
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief, duration, varying
 from pg_automl.common.errors import AutomlError, counted
-from pg_automl.common.findings import Findings
+from pg_automl.common.headline import metric_in_words
 from pg_automl.database.lifecycle.fits import used_its_time
 from pg_automl.hyperparameters.metrics import direction
 from pg_automl.search.schedule import diagonals, hyperband_schedule
@@ -28,7 +29,6 @@ _MOST_PLOTS = 12
 """These fill a grid of three or four columns."""
 _MOST_FAILURES = 50
 """Further failures nearly always repeat these."""
-_HEADLINES = ("accuracy", "auc", "balanced_accuracy", "rmse", "mae", "r2")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 """The page holds users' text, so it may run and load nothing."""
 _ROLES = {"completed": "completed", "failed": "failed", "diverged": "failed"}
@@ -95,23 +95,24 @@ class _Page:
         summary = self._summary
         winner = self._winner
         targets = ", ".join(summary["dependent_varname"] or ())
-        lead = self._task.purpose.format(targets=targets, source=summary["source_table"])
+        lead = self._task.purpose.format(targets=targets, source=spoken(summary["source_table"]))
         if summary["state"] not in ("finished", "stopped"):
             lead += f" The search is {summary['state']}."
-        findings = self._sections.findings if self._sections else Findings(self._objective)
-        scores = findings.scores
-        if winner and not scores:
-            scores = winner["metrics"]["validation"] or winner["metrics"]["training"] or {}
-        cards = []
-        if self._task.baseline is None:
-            scores = {}
-        for name in [n for n in dict.fromkeys([self._objective, *_HEADLINES]) if n in scores][:3]:
-            guess = brief(findings.baseline.get(name), 3)
-            aside = guess and tag("small", f"{self._task.baseline} gets {guess}")
-            cards.append(_card(brief(scores[name], 3), f"{self._side} {name}", aside))
+        figures = self._sections.figures() if self._sections else []
+        if not figures and winner and winner["score"] is not None and not self._task.derives_rows:
+            caption = f"{self._side} {metric_in_words(self._objective)}"
+            figures = [(brief(winner["score"], 3), caption, "")]
+        cards = [
+            _card(figure, caption, aside and tag("small", aside))
+            for figure, caption, aside in figures
+        ]
+        found = self._sections and self._sections.headline
+        verdict = None
+        if found and not found.beats_baseline:
+            verdict = tag("p.verdict", f"This model is no better than {self._task.baseline}.")
         notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
         title = tag("h1", self.search.name)
-        return tag("header", title, *notes, tag("p", lead), tag("dl", *cards))
+        return tag("header", title, *notes, tag("p", lead), verdict, tag("dl", *cards))
 
     def opening(self) -> list[Child]:
         """Answer what a user asks of the winner."""

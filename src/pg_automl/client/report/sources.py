@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pg_automl.client.database import ClientConnection, identifier, temporary_name
+from pg_automl.client.database import (
+    FRAME_TABLES,
+    ClientConnection,
+    identifier,
+    quote,
+    temporary_name,
+)
 from pg_automl.common.errors import AutomlError, UndefinedTable
 from pg_automl.tasks import task_named
 
@@ -15,6 +21,7 @@ COPIED_ROWS = 50_000
 """Of each series. That is more than any window needs, and is copied in a moment."""
 _MOST_SERIES = 4
 """These fill two rows of plots."""
+_OF_FRAMES = [f"pg_temp.{quote(name)}" for name in FRAME_TABLES.values()]
 
 
 def located(db: ClientConnection, table: str) -> str:
@@ -25,7 +32,14 @@ def located(db: ClientConnection, table: str) -> str:
     return identifier(*place)
 
 
+def spoken(table: str) -> str:
+    """Return a table's name as a page shows it."""
+    return "the data frame" if table in _OF_FRAMES else table
+
+
 def unavailable(table: str, error: AutomlError) -> str:
+    if table in _OF_FRAMES:
+        return "The fit read a data frame. Pass one to report() to see this."
     return f"Not available from {table}: {error.message}. Name other rows with --table."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -13,12 +13,14 @@ from pg_automl.client.database import ClientConnection
 from pg_automl.client.report import charts, outcomes
 from pg_automl.client.report.markup import Child, section, table, tag
 from pg_automl.client.report.series import SeriesSection
-from pg_automl.client.report.sources import StreamLayout, located, names_in, unavailable
+from pg_automl.client.report.sources import StreamLayout, located, names_in, spoken, unavailable
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief
 from pg_automl.common import checksum, serial
 from pg_automl.common.errors import AutomlError, counted
-from pg_automl.common.findings import FeatureImportance, Findings
+from pg_automl.common.findings import CurvePoint, FeatureImportance, Findings
+from pg_automl.common.headline import headline, metric_in_words
+from pg_automl.hyperparameters.metrics import direction
 
 _MOST_PLOTS = 12
 """These fill a grid of three or four columns."""
@@ -28,15 +30,20 @@ _MOST_CLASSES = 40
 """A larger matrix is wider than the page."""
 _WORST_ROWS = 8
 """The table is then about as tall as the plots beside it."""
+_TOP_SHARE = 0.1
+"""Lift is usually quoted for the top tenth of the rows."""
+_SECOND_FIGURES = ("accuracy", "auc", "balanced_accuracy", "rmse", "mae", "wape", "r2")
+"""The first two of these that a model has stand beside its headline."""
 _MEANINGS = {
     "accuracy": "share of rows right",
-    "balanced_accuracy": "the same, each class counting alike",
+    "balanced_accuracy": "share of rows right, each class counting alike",
     "f1_macro": "precision and recall, over the classes",
     "auc": "how well it ranks; 1 is perfect",
     "log_loss": "of its probabilities; lower is better",
     "rmse": "root mean squared error",
-    "mae": "mean error",
+    "mae": "mean absolute error",
     "mase": "mean error, over seasonal naive's in the past",
+    "wape": "all errors, as a share of all actual values",
     "r2": "share of the variance explained",
 }
 
@@ -59,9 +66,44 @@ class WinnerSections:
         self._metrics = winner["metrics"]
         self._classifies = bool(self._summary["num_classes"])
         self._source = rows or self._summary["validation_table"] or self._summary["source_table"]
-        self.findings, self._decision = _stored(db, search)
+        self.findings, self._card = _stored(db, search)
+        self._decision = self._card.get("decision") or {}
         self._stream = StreamLayout(self._summary["plan"])
-        self._guess = self._stream.task.baseline or ""
+        task = self._stream.task
+        self._guess = task.baseline or ""
+        objective = search.objective
+        self.headline = headline(self.findings, objective, task.headline, direction(objective))
+
+    def figures(self) -> list[tuple[str, str, str]]:
+        """Return the page's first figures, each with its caption and what to compare it with."""
+        if self.headline is None:
+            return []
+        findings = self.findings
+
+        def figure(metric: str) -> tuple[str, str, str]:
+            guess = brief(findings.baseline.get(metric), 3)
+            caption = f"held-out {metric_in_words(metric)}"
+            return (
+                brief(findings.scores[metric], 3),
+                caption,
+                guess and f"{self._guess} has {guess}",
+            )
+
+        figures = [figure(self.headline.metric)]
+        if findings.sought is not None and findings.confusion:
+            name = self._subject
+            top = _top(findings.curve)
+            if top and top.lift is not None:
+                caption = f"lift in the top {top.share:.0%} of rows"
+                figures.append(
+                    (f"{top.lift:.1f}×", caption, f"they hold {top.recall:.0%} of {name}")
+                )
+            actual = findings.confusion[findings.sought]
+            found = f"{actual[findings.sought]:,.0f} of {sum(actual):,.0f}"
+            figures.append((found, f"{name} found", "by its label; a lower threshold finds more"))
+            return figures
+        others = (name for name in _SECOND_FIGURES if name != self.headline.metric)
+        return [*figures, *map(figure, (name for name in others if name in findings.scores))][:3]
 
     def opening(self) -> list[Child]:
         task = self._stream.task
@@ -76,7 +118,7 @@ class WinnerSections:
             return [tag("div.even", self.quality(), known_ahead), pictures]
         wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
         good = tag("div.even", self.quality(), self.drivers())
-        return [good, pictures, tag("h2.part", "Where it is wrong"), wrong]
+        return [good, self.ranking(), pictures, tag("h2.part", "Where it is wrong"), wrong]
 
     def quality(self) -> Element:
         findings = self.findings
@@ -90,30 +132,72 @@ class WinnerSections:
             if self._rows is None:
                 note += " Name new rows with --table."
         if self._rows:
-            parts.append(self._scores(f"on {self._rows}", *self._evaluated()))
+            parts.append(self._scores(f"on {spoken(self._rows)}", *self._evaluated()))
         return section("quality", "How good it is", note + self._threshold(), *parts)
 
     def _scores(self, heading: str, own: dict[str, float], guessed: dict[str, float]) -> Element:
         def row(name: str) -> Element:
             meaning = tag("small", _MEANINGS.get(name, "the objective"))
             cells = (tag("td", brief(scores.get(name), 3)) for scores in (own, guessed))
-            return tag("tr", tag("td", name, meaning), *cells)
+            return tag("tr", tag("td", metric_in_words(name), meaning), *cells)
 
-        names = [name for name in dict.fromkeys([self.findings.metric, *_MEANINGS]) if name in own]
+        first = self.headline.metric if self.headline else self.findings.metric
+        names = [name for name in dict.fromkeys([first, *_MEANINGS]) if name in own]
         return table([heading, "this model", self._guess], map(row, names), numeric=(1, 2))
+
+    def ranking(self) -> Child:
+        """Show, for two classes, what acting on the likeliest rows would gain."""
+        sought = self.findings.sought
+        if sought is None:
+            return None
+        curve = self.findings.curve
+        rows = "held-out rows"
+        if self._rows:
+            tables = {"model_table": self._model, "source_table": self._rows}
+            label = self._card["encoder"]["targets"][0]["labels"][sought]
+            options = json.dumps({"class": label})
+            found = self._db.call("automl_curve", tables | {"options": options})
+            curve = tuple(CurvePoint(*row) for row in found)
+            rows = f"rows of {spoken(self._rows)}"
+        top = _top(curve)
+        if top is None or top.lift is None or len(curve) < 2:
+            return None
+        name = self._subject
+        gain = (
+            f"The {top.share:.0%} of {rows} with the highest probability hold {top.recall:.0%} of"
+            f" {name}. That is {top.lift:.1f} times what a random choice would hold."
+        )
+        trade = (
+            f"Each dot is a threshold. From a probability of {brief(top.threshold, 2)},"
+            f" {top.precision:.0%} of the rows are {name}. The dashed lines are a random choice."
+        )
+        return tag(
+            "div.even",
+            section("lift", "Lift", gain, charts.lift(name, curve)),
+            section(
+                "recall", "Precision and recall", trade, charts.precision_and_recall(name, curve)
+            ),
+        )
+
+    @property
+    def _subject(self) -> str:
+        """Name the sought class with its column, since "true" alone says little."""
+        return (
+            f"{self._summary['dependent_varname'][0]} = {self._classes[self.findings.sought or 0]}"
+        )
 
     def drivers(self) -> Element:
         title = "What drives it"
         findings = self.findings
         features = findings.importance
         rows = counted(findings.importance_rows, "held-out row")
-        metric = findings.metric
+        metric = metric_in_words(findings.metric)
         if not features and self._rows:
             tables = {"model_table": self._model, "source_table": self._rows}
             found = self._db.call("automl_feature_importance", tables)
             features = tuple(FeatureImportance(*row) for row in found)
             metric = "the score"
-            rows = f"the rows of {self._rows}"
+            rows = f"the rows of {spoken(self._rows)}"
         known = [(f.feature, f.importance) for f in features if f.importance is not None]
         if not known:
             return section("drivers", title, "The fit did not measure it. Name rows with --table.")
@@ -149,7 +233,9 @@ class WinnerSections:
             note += "their prediction: the mean error, and the range of eight in ten."
             return section("residuals", "Residuals", note, charts.residuals(name, bins))
         subject = "the likeliest class"
-        if len(self._classes) == 2:
+        if self.findings.sought is not None:
+            subject = self._subject
+        elif len(self._classes) == 2:
             positive = self._decision.get("positive")
             subject = self._classes[1 if positive is None else positive]
         note += "probability. On the dashed line, a probability means what it says."
@@ -187,7 +273,7 @@ class WinnerSections:
                 raise
             return None, unavailable(source, error)
         share = "All" if found.rows >= found.total else f"A sample of {found.rows:,} of the"
-        note = f"{share} {counted(found.total, 'row')} of {source} that have a target."
+        note = f"{share} {counted(found.total, 'row')} of {spoken(source)} that have a target."
         if self._rows is None:
             note += " The search has seen these rows, so new ones will do worse."
         return found, note
@@ -219,8 +305,12 @@ class WinnerSections:
         return found, {name.removeprefix("baseline_"): found[name] for name in guessed}
 
 
+def _top(curve: Sequence[CurvePoint]) -> CurvePoint | None:
+    return min(curve, key=lambda point: abs(point.share - _TOP_SHARE), default=None)
+
+
 def _stored(db: ClientConnection, search: Search) -> tuple[Findings, dict[str, Any]]:
-    """Read the winner's findings and decision from its header alone: the rest can be 400 MB."""
+    """Read the winner's findings and card from its header alone: the rest can be 400 MB."""
     length = " + ".join(f"pg_catalog.get_byte(w, {at}) * {256**at}" for at in range(4))
     nothing = Findings(search.objective)
     try:
@@ -230,8 +320,7 @@ def _stored(db: ClientConnection, search: Search) -> tuple[Findings, dict[str, A
         )
         stored = json.loads(json.loads(header)["__metadata__"][checksum.METADATA])
         profile = stored.get("profile")
-        decision = stored["card"].get("decision") or {}
-        return serial.load(Findings, profile["findings"]) if profile else nothing, decision
+        return serial.load(Findings, profile["findings"]) if profile else nothing, stored["card"]
     except (AutomlError, ValueError, LookupError, TypeError):  # its predictions will say why
         return nothing, {}
 

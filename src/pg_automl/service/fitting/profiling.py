@@ -50,20 +50,20 @@ _MOST_FOR_SPREAD = 2000
 _FEWEST_AVERAGED = 64
 """A slow model predicts so many all the same."""
 
-_SHARE_OF_FIT = 0.03
-"""Importances are a by-product, and must not be felt in a fit's time."""
+_SHARE_OF_BUDGET = 0.08
+"""A budget keeps this much back for its ending, and the segments share the shuffling."""
 _FEWEST_SECONDS = 0.15
 """Nobody notices this, even in the quickest fit."""
 _MOST_SECONDS = 3.0
-"""This ranks the columns of any table that is not very wide."""
-_SECONDS_PER_THOUSAND_ROWS = 0.4
-"""A small table's fit is short, however many trials it has."""
-_PASSES_PER_ITERATION = 3
-"""Training on a row costs about so many predictions of it."""
+"""This shuffles a thousand rows of a table of a hundred columns."""
+_SIGNAL_SECONDS = 0.4
+"""Signals and images are slow to predict, and have only a few channels or columns to rank."""
+_TASK_SECONDS = 0.4
+"""The shuffling of one fold is cut into tasks of about this length."""
 _LOADING_SECONDS = 0.01
 """For each member."""
-_REPEATS = 3
-"""The fewest shuffles that give a usable spread."""
+_REPEATS = 2
+"""The fewest that give a spread. More rows steady a ranking better than more shuffles do."""
 _FEWEST_SHUFFLED = 16
 """With fewer rows, importances are only noise."""
 _MOST_SHUFFLED = 2000
@@ -322,41 +322,43 @@ def _with_importance(
     card, weights = gathered(min(folds))
     row_seconds = Model.of(card, weights).seconds_per_row
     members = len(card.members)
-    seconds = _allowance(session, request.effort, row_seconds / members)
+    seconds = _allowance(session)
     affordable = seconds / (row_seconds * (len(names) * _REPEATS + 1))
     if affordable * _MOST_OVERRUN < _FEWEST_SHUFFLED:
         return findings
     left = int(min(max(affordable, _FEWEST_SHUFFLED), _MOST_SHUFFLED))
     left = min(left, feature_importance.rows_that_fit(encoder))
+    count = min(math.ceil(seconds * left / affordable / len(folds) / _TASK_SECONDS), len(names))
+    parts = [part.tolist() for part in np.array_split(np.arange(len(names)), count)]
     tasks = []
     counts = []
     for split in list(folds)[: 1 + int(seconds / (members * _LOADING_SECONDS))]:
-        sample = _rows(session, split).sample(left)
+        sample = feature_importance.telling_rows(encoder, _rows(session, split), left)
         if len(sample.records) < 2:
             continue
         card, weights = gathered(split)
         model = store.write(pack_model(replace(card, decision=decision), weights))
         rows = feature_importance.store_rows(session, encoder, sample)
-        tasks.append(
-            feature_importance.shuffling(model, rows, findings.metric, range(len(names)), _REPEATS)
-        )
+        for features in parts:
+            tasks.append(
+                feature_importance.shuffling(model, rows, findings.metric, features, _REPEATS)
+            )
         counts.append(len(sample.records))
         left -= len(sample.records)
         if left < _FEWEST_SHUFFLED:
             break
     if not tasks:
         return findings
-    losses = np.ma.masked_invalid(list(inference.each(session, tasks)))
+    losses = np.ma.masked_invalid(np.vstack(list(inference.each(session, tasks))))
+    losses = losses.reshape(len(counts), len(names), _REPEATS)
     store.release(name for task in tasks for name in task.inputs)
     means = np.ma.filled(np.ma.average(losses, axis=0, weights=counts), np.nan)
     return replace(findings, importance=ranked(names, means), importance_rows=sum(counts))
 
 
-def _allowance(session: Session, effort: int, member_seconds: float) -> float:
-    """Return the seconds for shuffling. One run takes `member_seconds` to predict one row."""
-    plan = session.get(Training).plan
-    rows = session.workload.manifest.encoder.rows
-    searched = effort * rows * _PASSES_PER_ITERATION * member_seconds
-    seconds = _SHARE_OF_FIT * min(searched, plan.max_seconds or math.inf)
-    by_size = _SECONDS_PER_THOUSAND_ROWS * math.sqrt(max(rows / 1000, 1))
-    return max(min(seconds, by_size, _MOST_SECONDS), _FEWEST_SECONDS)
+def _allowance(session: Session) -> float:
+    """Return the seconds of one core that shuffling may take."""
+    schema = session.workload.manifest.encoder.schema
+    most = _SIGNAL_SECONDS if schema.signal or schema.image else _MOST_SECONDS
+    budget = session.get(Training).plan.max_seconds or math.inf
+    return max(min(_SHARE_OF_BUDGET * budget, most), _FEWEST_SECONDS)

@@ -108,7 +108,7 @@ def shuffle_features(session: Session, request: ShuffleFeatures) -> Importances:
     metric = request.metric or feature_importance.default_metric(encoder, own)
     check_metric(metric, encoder)
     most = min(request.max_rows, max(feature_importance.rows_that_fit(encoder), 2))
-    sample = _rows_received(session).sample(most)
+    sample = feature_importance.telling_rows(encoder, _rows_received(session), most)
     count = len(sample.records)
     if count < 2:
         raise BadData("shuffling needs at least two rows with a target")
