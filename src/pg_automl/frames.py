@@ -37,8 +37,9 @@ def _from_pandas(series: Any) -> pa.Array:
     kind = series.dtype.name
     if kind.startswith("period"):
         series = series.dt.to_timestamp()
-    elif kind == "category":
-        return _texts(series)
+    elif kind == "category":  # by codes, since a missing value would turn whole numbers into floats
+        codes = series.cat.codes.to_numpy()
+        return _texts(series.cat.categories).take(pa.array(codes, mask=codes < 0))
     elif kind == "object":
         known = series.dropna()
         if any(isinstance(value, dict) for value in known):

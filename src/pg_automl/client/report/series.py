@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 from pg_automl.client.database import ClientConnection, identifier
 from pg_automl.client.report.axes import ChartAxis, Plot, Points
 from pg_automl.client.report.markup import section, table, tag
-from pg_automl.client.report.sources import COPIED_ROWS, StreamLayout, located, unavailable
+from pg_automl.client.report.sources import COPIED_ROWS, StreamLayout, located, spoken, unavailable
 from pg_automl.client.wording import brief
 from pg_automl.common.errors import AutomlError, counted
 from pg_automl.common.layout import distinct_names
@@ -49,7 +49,7 @@ class SeriesSection:
             if named:
                 raise
             return section("series", title, unavailable(source, error))
-        note += f" The rows are from {source}." + (
+        note += f" The rows are from {spoken(source)}." + (
             " The search has seen them." if not named else ""
         )
         return section("series", title, note, tag("div.grid", *content))
