@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Column
 from pg_automl.data.encoder import Encoder
 from pg_automl.protocol.predicting import OutputColumn
 
 _ZERO = b"0.000000000"
+_EXACT_WHOLES = 2.0**53
+"""float64 holds every whole number up to this."""
 _NAME_BYTES = 63
 """PostgreSQL would cut a longer name, suffix and all."""
 
@@ -40,6 +43,11 @@ def time_output(
 ) -> Output:
     """A date is in microseconds since 1970. A fraction is written to so many `digits`."""
     times = np.where(known, times, 0)
+    if column.base == "numeric" and times.dtype.kind == "f" and (abs(times) > _EXACT_WHOLES).any():
+        raise BadData(
+            f'"{column.name}" has more digits than a time of the type {column.type} can keep',
+            "Cast it to bigint in a view.",
+        )
     if column.kind == "time":
         texts = np.datetime_as_string(times.astype("M8[us]"), timezone="UTC").tolist()
     else:

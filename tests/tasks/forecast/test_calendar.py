@@ -1,5 +1,6 @@
 """The calendar's features, against pandas and known holidays."""
 
+import holidays
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,6 +60,20 @@ def test_the_same_day_of_an_earlier_year(frames, frequency, holidays, day, years
     calendar = calendar_of(frames, times, holidays=holidays)
     ((found,),) = calendar.year_before(FIRST, np.array([times.get_loc(pd.Timestamp(day))]), years)
     assert times[found] == pd.Timestamp(earlier)
+
+
+def test_a_series_that_never_has_a_row_on_a_holiday_gets_no_forecast_for_one(frames):
+    days = pd.bdate_range("2024-01-01", "2025-12-23")
+    worked = days[~days.isin(pd.to_datetime(list(holidays.DE(years=[2024, 2025]))))]
+    table = pd.concat(
+        pd.DataFrame({"s": name, "t": times, "y": 5.0})
+        for name, times in (("bank", worked), ("bakery", days))
+    )
+    frames.fit(table, horizon=4, holidays="DE")
+    assert [[day[-2:] for day in own] for own in frames.times_ahead(table)] == [
+        ["24", "25", "26", "29"],
+        ["24", "29"],
+    ]
 
 
 @pytest.mark.parametrize("place", ["XX", "DE-ZZ", "Germany", "", "utils"])

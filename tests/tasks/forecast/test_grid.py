@@ -114,6 +114,18 @@ def test_local_times_survive_a_first_change_of_the_clocks(frames, zone, frequenc
     assert frames.times_ahead(table) == [ahead]
 
 
+@pytest.mark.parametrize("session", ["UTC", "Europe/Berlin"])
+def test_each_series_keeps_the_midnights_of_its_own_zone(frames, session):
+    frames.zone = zone_named(session)
+    zones = ["America/New_York", "Asia/Tokyo", "Australia/Sydney", "Europe/Berlin", "Europe/London"]
+    days = {zone: dates("2025-06-01", "2026-04-19", tz=zone).tz_convert("UTC") for zone in zones}
+    table = pd.concat(readings(own[:-50], s=zone) for zone, own in days.items())
+    frames.fit(table, horizon=50)
+    assert frames.times_ahead(table) == [
+        [f"{day:%F %R}".removesuffix(" 00:00") for day in own[-50:]] for own in days.values()
+    ]
+
+
 def test_weekends_are_no_steps_though_one_saturday_has_a_row(frames):
     days = dates(end="2024-05-02", periods=300, freq="B")
     table = readings(days.append(pd.to_datetime(["2024-01-06"])))

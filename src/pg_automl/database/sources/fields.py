@@ -150,7 +150,10 @@ def _time(column: Column, attribute: Attribute) -> PackedField:
         value = f"COALESCE({_of(attribute)}::pg_catalog.{base}, '-infinity')"
         return PackedField((attribute,), "integers", value)
     if column.kind == "integer":
-        require_kind(attribute, "time_col", ("integer",), column.type)
+        forms = (
+            ("integer", "number") if attribute.base == "numeric" == column.base else ("integer",)
+        )
+        require_kind(attribute, "time_col", forms, column.type)
         return _identity(column, attribute, "time_col")
     require_kind(attribute, "time_col", ("integer", "number"), column.type)
     return number_field(attribute)

@@ -18,6 +18,8 @@ from pg_automl.tasks.task import NUMERIC, Task, TaskArguments
 
 _WHOLE = re.compile(r"\s*[-+]?\d{1,18}\s*|\s*[1-8]\d{18}\s*")
 """A whole number that a bigint holds."""
+_WHOLE_NUMERIC = re.compile(r"numeric\((\d+),0\)")
+_FLOAT_DIGITS = 15
 _NAMES_UNIT = re.compile(r"(?i)\d\s*(?:year|mon|week|day|hour|min|sec)")
 """An interval. It suits a column of numbers too, if they turn out to spell dates."""
 _INTERVAL = """
@@ -51,7 +53,7 @@ def with_time(
         raise InvalidParameter("time_col, series_col and target must name different columns")
     _require_time(time)
     zone = layout.zone or (session_zone(db) if time.base == "timestamptz" else None)
-    layout = replace(layout, time=time.column, series=key_of(series), zone=zone)
+    layout = replace(layout, time=_time_column(time), series=key_of(series), zone=zone)
     if not task.is_stream(layout, how):
         if given.time_step is not None:
             raise InvalidParameter("time_step is for a stream", "Add series_col, or window_size.")
@@ -82,7 +84,7 @@ def as_trained(source: Relation, layout: Layout, trained: Layout, id_col: str | 
     series = list(map(source.attribute, trained.series.names if trained.series else ()))
     return replace(
         layout,
-        time=time.column if alike else trained.time,
+        time=_time_column(time) if alike else trained.time,
         series=key_of(series),
         zone=trained.zone,
         id=layout.id if id_col else None,
@@ -99,6 +101,14 @@ def moment(db: Database, time: Column, given: Any) -> int | float:
     kind = "timestamptz" if time.base == "timestamptz" else "timestamp"
     seconds = db.value(f"SELECT pg_catalog.date_part('epoch', $1::pg_catalog.{kind})", given)
     return round(_number("since", seconds) * SECOND)
+
+
+def _time_column(time: Attribute) -> Column:
+    """A `numeric` of whole numbers is read as a `bigint`, if float64 would round them."""
+    declared = _WHOLE_NUMERIC.fullmatch(time.type)
+    if declared and int(declared[1]) > _FLOAT_DIGITS:
+        return replace(time.column, kind="integer")
+    return time.column
 
 
 def _require_time(time: Attribute) -> None:

@@ -39,13 +39,13 @@ class Calendar:
 
     def features(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return (origins, offsets, names) as float32."""
-        moments = self._moments(origins, offsets)
+        moments = self._grid.local_times(origins, offsets)
         if not (self.names and moments.size):
             return np.zeros((*moments.shape, len(self.names)), np.float32)
         distinct, firsts, places = np.unique(moments, return_index=True, return_inverse=True)
         ends = distinct
         if self._stream.holidays and not self._daily:
-            ends = self._moments(origins, offsets + 1).ravel()[firsts]
+            ends = self._grid.local_times(origins, offsets + 1).ravel()[firsts]
         table = np.column_stack([values for _, values in self._columns(distinct, ends)])
         return table.astype(np.float32)[places.reshape(moments.shape)]
 
@@ -57,7 +57,7 @@ class Calendar:
         clock = self._clock
         grid = self._grid
         offsets = np.broadcast_to(offsets, np.broadcast_shapes((len(origins), 1), offsets.shape))
-        moments = self._moments(origins, offsets)
+        moments = self._grid.local_times(origins, offsets)
         if not moments.size:
             return offsets
         distinct, places = np.unique(moments, return_inverse=True)
@@ -73,8 +73,12 @@ class Calendar:
         ticks = clock.nearest(earlier[places.reshape(moments.shape)], lateness)
         return clock.numbers(ticks) - grid.steps_of(origins)[:, None]
 
-    def _moments(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        return self._clock.local(self._grid.times(origins, offsets))
+    def on_holiday(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
+        """Mask the steps that lie within a holiday; or return None if none can."""
+        if not (self._stream.holidays and self._daily):
+            return None
+        days = self._grid.local_times(origins, offsets) // DAY
+        return np.isin(days, self._holidays(days)[0])
 
     def _columns(self, moments: np.ndarray, ends: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Yield each feature's name and values, for the steps from `moments` up to `ends`."""

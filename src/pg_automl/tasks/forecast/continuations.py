@@ -19,7 +19,10 @@ from pg_automl.tasks.forecast.series import Series
 
 _HABIT_CYCLES = 26
 """Half a year of weeks shows which days a series skips, even if it had a row on one of them."""
+_YEAR_CYCLES = 53
+"""Weeks that hold each of a year's holidays."""
 _BLOCK_CELLS = 1 << 20
+"""Each array of a block of series then takes 8 MB."""
 _MORE_NULLS = 5
 """Members know what NULL means if it is at most this many times commoner ahead than in the past."""
 
@@ -53,7 +56,7 @@ def continuations(
     values = len(origins) * horizon * len(series.targets)
     check_limit("the number of values to forecast", values, MAX_FORECASTS, hint)
 
-    wanted = ~_skipped(series, origins, horizon)
+    wanted = ~(_skipped(series, origins, horizon) | _shut_for_holidays(series, origins, horizon))
     if len(origins) and (placement.has_future or spool.features):
         wanted = _planned(series, placement, origins, wanted, notices)
         _refuse_nulls(series, origins, wanted)
@@ -87,6 +90,28 @@ def _skipped(series: Series, origins: np.ndarray, horizon: int) -> np.ndarray:
         closed = are_closed(counts, chances, STRAY_SHARE) & counts.any(axis=1, keepdims=True)
         skipped[block] = closed[:, np.arange(horizon) % cycle]
     return skipped
+
+
+def _shut_for_holidays(series: Series, origins: np.ndarray, horizon: int) -> np.ndarray:
+    """Mask the holidays ahead of each series that has had no row on those of its last year."""
+    grid = series.grid
+    shut = np.zeros((len(origins), horizon), bool)
+    year = _YEAR_CYCLES * (len(grid.clock.step.open_steps) or grid.clock.step.cycle)
+    past = np.arange(1 - min(year, int(np.diff(grid.starts).max(initial=0))), 1)
+    size = max(_BLOCK_CELLS // (len(past) + horizon), 1)
+    for start in range(0, len(origins), size):
+        block = slice(start, start + size)
+        holidays = series.calendar.on_holiday(origins[block], np.arange(1, horizon + 1))
+        if holidays is None:
+            break
+        if holidays.any():
+            cells = grid.cells(origins[block], past)
+            were_holidays = series.calendar.on_holiday(origins[block], past)
+            assert were_holidays is not None
+            kinds = np.stack([~were_holidays, were_holidays], axis=1) & (cells >= 0)[:, None]
+            counts = (kinds & series.known[cells][:, None]).sum(axis=2)
+            shut[block] = holidays & are_closed(counts, kinds.sum(axis=2), STRAY_SHARE)[:, 1:]
+    return shut
 
 
 def _planned(

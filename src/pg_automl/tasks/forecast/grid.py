@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pg_automl.common.layout import Layout
+from pg_automl.tasks.forecast.midnights import nearest_midnights
 from pg_automl.tasks.streams.clock import Clock
 from pg_automl.tasks.streams.timeline import describe_series
 
@@ -28,6 +29,8 @@ class Grid:
     """The step number of the first cell. Step numbers are common to all series."""
     lateness: np.ndarray
     """How long after the clock's steps its own fall, in the clock's units."""
+    zones: np.ndarray
+    """The name of the zone at whose midnights its steps fall, or "" if the clock has them right."""
     rows: np.ndarray
     """One of its rows in the spool, which holds its key."""
     labels: np.ndarray
@@ -66,8 +69,26 @@ class Grid:
 
     def times(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return (origins, offsets): the exact time so many steps after each origin."""
+        return self._times(origins, offsets, on_wall=False)
+
+    def local_times(self, origins: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """As `times`, but a date is in microseconds since 1970 on the series' own wall clock."""
+        return self._times(origins, offsets, on_wall=True)
+
+    def _times(self, origins: np.ndarray, offsets: np.ndarray, on_wall: bool) -> np.ndarray:
+        series = self.series_of(origins)
         ticks = self.clock.ticks(self.steps_of(origins)[:, None] + offsets)
-        return self.clock.times(ticks, self.lateness[self.series_of(origins), None])
+        times = self.clock.times(ticks, self.lateness[series, None])
+        found = self.clock.local(times) if on_wall else times
+        for zone in self._zone_names:
+            own = self.zones[series] == zone
+            instants, local = nearest_midnights(zone, times[own])
+            found[own] = local if on_wall else instants
+        return found
+
+    @cached_property
+    def _zone_names(self) -> set[str]:
+        return set(self.zones) - {""}
 
     def bounds(self, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the first and the last of the `known` cells of each series that has any."""

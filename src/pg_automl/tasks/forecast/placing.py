@@ -16,8 +16,9 @@ from pg_automl.common.limits import MAX_HORIZON, MAX_STEPS, MAX_WINDOW, check_li
 from pg_automl.common.time_steps import DAY, Stream
 from pg_automl.data.spool import Spool
 from pg_automl.tasks.forecast.grid import Grid
+from pg_automl.tasks.forecast.midnights import QUARTER_HOUR, shift_with_seasons, zone_of_midnights
 from pg_automl.tasks.forecast.unfinished import EDGE_STEPS, stops_short
-from pg_automl.tasks.streams.clock import MONTH, Clock
+from pg_automl.tasks.streams.clock import MONTH, Clock, zone_of
 from pg_automl.tasks.streams.spellings import months_of
 from pg_automl.tasks.streams.timeline import (
     describe_series,
@@ -74,8 +75,9 @@ class Placement:
         if stream.step.pooled:
             self._forget_partial_steps()
         lateness = self._lateness()
+        zones = self._own_zones()
         labels = self._split_at_silences()
-        self._lay_out(labels, lateness[labels])
+        self._lay_out(labels, lateness[labels], zones[labels])
 
     def occupied(self, part: range) -> np.ndarray:
         """Mask the cells that have a row in a part of the spool."""
@@ -227,6 +229,28 @@ class Placement:
         lateness[present] = np.where(habitual, own, lateness[present])
         return lateness
 
+    def _own_zones(self) -> np.ndarray:
+        """Return the zone of each series whose days begin at midnights that the clock misses."""
+        clock = self._clock
+        zones = np.full(self._count, "", object)
+        if not zone_of(self._spool.layout) or clock.step.pooled or clock.size % DAY:
+            return zones
+        earliest = np.full(self._count, DAY)
+        latest = np.full(self._count, 0)
+        for rows in self._blocks():
+            series = self._series[rows][self._placed[rows]]
+            times_of_day = clock.units(self._times(rows, self._placed)) % DAY
+            np.minimum.at(earliest, series, times_of_day)
+            np.maximum.at(latest, series, times_of_day)
+        # Series that shift alike are taken together, since a zone takes a search to find.
+        habits = earliest // QUARTER_HOUR * DAY + latest
+        habits[~shift_with_seasons(earliest, latest)] = -1
+        for habit in np.unique(habits[habits >= 0]):
+            alike = habits == habit
+            own = alike[self._series] & self._placed
+            zones[alike] = zone_of_midnights(distinct(self._times(r, own) for r in self._blocks()))
+        return zones
+
     def _split_at_silences(self) -> np.ndarray:
         """Renumber the series, so that none spans a time when all were silent for very long.
 
@@ -248,7 +272,7 @@ class Placement:
         self._count = len(kept)
         return kept // eras
 
-    def _lay_out(self, labels: np.ndarray, lateness: np.ndarray) -> None:
+    def _lay_out(self, labels: np.ndarray, lateness: np.ndarray, zones: np.ndarray) -> None:
         """Make the grid, and turn each row's step number into its cell."""
         stream = self._stream
         in_source = self._placed.copy()
@@ -290,6 +314,7 @@ class Placement:
             np.append(starts[:-1][kept], starts[-1]),
             firsts[kept],
             lateness[kept],
+            zones[kept],
             key_rows[kept],
             labels[kept],
             self._names,
