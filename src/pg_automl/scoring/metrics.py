@@ -72,6 +72,7 @@ class Scorer:
         targets: Tensor,
         weights: Tensor | None,
         guesses: Tensor | None = None,
+        loss_only: bool = False,
     ) -> Sums:
         """Return the sums of one batch.
 
@@ -96,6 +97,8 @@ class Scorer:
             rows, present = row_losses(postprocessor, predicted[None], actual, read_out=True)
             total = counted.sum() if present is None else counted @ present
             losses.append(torch.stack([rows[0] @ counted, total]))
+            if loss_only:
+                continue
             if self._numbers and classes:
                 hot = torch.nn.functional.one_hot(actual[:, 0].long(), postprocessor.head.width)
                 errors.append(_error_sums(predicted, hot.double(), counted))
@@ -108,6 +111,8 @@ class Scorer:
                     _error_sums(predicted - center, actual * scaler.scale, weights, center)
                 )
         sums = {"loss": [torch.stack(losses)]}
+        if loss_only:
+            return sums
         if self._functions:
             sums["functions"] = [self._function_sums(by_head[0], by_target[0], weights)]
         if errors:
@@ -227,8 +232,8 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     }
     if "ranking" in sums or "histogram" in sums:
         positives = [1] if len(names) == 2 else np.flatnonzero(actual[:-1]).tolist()
-        areas = [_areas(*ranking) for ranking in _rankings(sums, positives)]
-        found["auc"], found["average_precision"] = np.mean(areas or [(np.nan, np.nan)], axis=0)
+        areas = _areas(*_rankings(sums, positives)) if positives else [[np.nan], [np.nan]]
+        found["auc"], found["average_precision"] = np.mean(areas, axis=1)
     found["log_loss"] = log_loss / known
     per_class = {
         "precision": np.nan_to_num(hits / guessed),
@@ -257,24 +262,32 @@ def _histogram(rows: Tensor) -> Tensor:
     return totals.view(len(classes), 2, cells)
 
 
-def _rankings(sums: Sums, classes: list[int]) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Return for each class the scores, which of them are its own, and their weights."""
+def _rankings(sums: Sums, classes: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a row for each class: scores, the weight of its own rows at each, and of others."""
     if "histogram" not in sums:
-        rows = torch.cat(sums["ranking"]).numpy()
-        return [(rows[:, 2 + c], rows[:, 0] == c, rows[:, 1]) for c in classes]
+        rows = torch.cat(sums["ranking"]).numpy().T
+        own = rows[0] == np.array(classes)[:, None]
+        return rows[2:][classes], rows[1] * own, rows[1] * ~own
     totals = sums["histogram"][0]
     if "ranking" in sums:
         totals = totals + _histogram(torch.cat(sums["ranking"]))
-    own, scores = np.indices(totals.shape[1:]).reshape(2, -1)
-    return [(scores, own == 1, totals[c].flatten().numpy()) for c in classes]
+    others, own = totals[classes].numpy().swapaxes(0, 1)
+    return np.indices(own.shape)[1], own, others
 
 
-def _areas(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Return the area under the ROC curve, and the average precision."""
-    order = np.argsort(-scores)
-    thresholds = np.append(np.flatnonzero(np.diff(scores[order])), len(scores) - 1)
-    true = np.append(0, np.cumsum((weights * positive)[order])[thresholds])
-    false = np.append(0, np.cumsum((weights * ~positive)[order])[thresholds])
-    precision = np.nan_to_num(true / (true + false))[1:]
-    auc = float(np.trapezoid(true / true[-1], false / false[-1]))
-    return auc, float(np.diff(true) @ precision / true[-1])
+def _areas(scores: np.ndarray, own: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
+    """Return each class's area under the ROC curve, and its average precision."""
+    order = np.arange(len(scores))[:, None], np.argsort(-scores)
+    scores = scores[order]
+    true = own[order].cumsum(1)
+    false = others[order].cumsum(1)
+    # The curve moves only where a run of equal scores ends.
+    tied = scores[:, :-1] == scores[:, 1:]
+    for totals in (true, false):
+        totals[:, :-1][tied] = 0
+        np.maximum.accumulate(totals, axis=1, out=totals)
+    true_gains = np.diff(true, prepend=0)
+    false_gains = np.diff(false, prepend=0)
+    auc = (false_gains * (true - true_gains / 2)).sum(1) / (true[:, -1] * false[:, -1])
+    precision = np.where(true > 0, true / (true + false), 0)
+    return [auc, (true_gains * precision).sum(1) / true[:, -1]]

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pg_automl.data.dataset import Dataset, Shard
+from pg_automl.models.batch import Batch
 from pg_automl.models.mlp.network import MlpNetwork
 from pg_automl.models.tabular import RowNorm, flat_numbers
 from pg_automl.scoring.class_weights import class_weights
@@ -28,7 +29,7 @@ from pg_automl.training.kernel.steps import take_steps
 from pg_automl.training.optimizers import FusedAdam
 from pg_automl.training.recipes.averaging import Averaging
 
-_STRETCH_MULTIPLY_ADDS = 2e8
+_STRETCH_MULTIPLY_ADDS = 4e8
 """The kernel cannot be interrupted, so the forward passes of one stretch of steps come to at most
 this. That is a few hundredths of a second."""
 _STEP_ROWS = 16
@@ -64,16 +65,16 @@ class CompiledSteps:
         The first step's noise has `seed`, and each later one the next number.
         """
         taken = 0
-        while len(units):
-            rows = min(size, len(units))
-            steps = min(len(units) // rows, self._most_steps(rows))
-            batches = self._batches(shard, units[: steps * rows], steps, seed + taken)
-            if rows not in self._scratches:
-                self._scratches[rows] = _scratch(self._network, rows)
-            for run in self._runs:
-                run.train(batches, self._scratches[rows])
-            units = units[steps * rows :]
-            taken += steps
+        length = size * self._most_steps(min(size, len(units)))
+        for stretch in shard.batches(units, length, training=True):
+            for columns in _in_batches(stretch, size):
+                steps, rows = columns[0].shape[:2]
+                batches = KernelBatches._make([*columns, self._noise(steps, rows, seed + taken)])
+                if rows not in self._scratches:
+                    self._scratches[rows] = _scratch(self._network, rows)
+                for run in self._runs:
+                    run.train(batches, self._scratches[rows])
+                taken += steps
             yield taken
 
     def _most_steps(self, rows: int) -> int:
@@ -85,18 +86,26 @@ class CompiledSteps:
     def _draws(self, rows: int) -> int:
         return self._network.draws(rows) if self._drops else 0
 
-    def _batches(self, shard: Shard, units: np.ndarray, steps: int, seed: int) -> KernelBatches:
-        rows = len(units) // steps
-        batch = next(shard.batches(units, len(units), training=True))
-        assert batch.targets is not None
+    def _noise(self, steps: int, rows: int, seed: int) -> np.ndarray:
         noise = torch.empty(steps, len(self._network.hidden), self._draws(rows))
         for step in range(steps if self._drops else 0):
             torch.default_generator.manual_seed(seed + step)
             noise[step].uniform_()
-        weights = torch.ones(len(units)) if batch.weights is None else batch.weights
-        columns = flat_numbers(batch), batch.categories, batch.targets, weights
-        arrays = (column.numpy().reshape(steps, rows, *column.shape[1:]) for column in columns)
-        return KernelBatches._make([*arrays, noise.numpy()])
+        return noise.numpy()
+
+
+def _in_batches(stretch: Batch, size: int) -> Iterator[list[np.ndarray]]:
+    """Yield the columns of the whole batches, and then those of a short last one."""
+    assert stretch.targets is not None
+    rows = len(stretch)
+    weights = torch.ones(rows) if stretch.weights is None else stretch.weights
+    tensors = flat_numbers(stretch), stretch.categories, stretch.targets, weights
+    columns = [tensor.numpy() for tensor in tensors]
+    steps, rest = divmod(rows, size)
+    if steps:
+        yield [column[: rows - rest].reshape(steps, size, *column.shape[1:]) for column in columns]
+    if rest:
+        yield [column[None, rows - rest :] for column in columns]
 
 
 class _CompiledRun:

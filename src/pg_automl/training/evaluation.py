@@ -47,6 +47,8 @@ class Evaluator:
         metrics = {metric for run in runs for metric in run.metrics}
         self._scorer = Scorer(manifest.encoder, self._postprocessor, loss_weights, metrics)
         self._validates = manifest.validates(self._split)
+        self._loss_only = self._validates and metrics == {"loss"}
+        """Of the training rows. The confusion matrix is of the held-out ones."""
         self._kept_side = heads and ("validation" if self._validates else "training")
         cost = first.member.expected_cost or first.member.cost()
         self._batch = dataset.batch_within(_BATCH_MULTIPLY_ADDS, cost)
@@ -107,8 +109,10 @@ class Evaluator:
     def _score_batch(self, side: str, batch: Batch, places: np.ndarray, keep: np.ndarray) -> None:
         assert batch.targets is not None
         predictions = self._postprocessor(self._predict(batch, places))
+        loss_only = self._loss_only and side == "training"
         for run, own in zip(self._runs, predictions, strict=True):
-            merge(run.sums[side], self._scorer.tally(own, batch.targets, batch.weights))
+            sums = self._scorer.tally(own, batch.targets, batch.weights, loss_only=loss_only)
+            merge(run.sums[side], sums)
         if keep.any():
             rows = torch.from_numpy(np.flatnonzero(keep))
             shared = {

@@ -78,8 +78,7 @@ def summary_of_numbers(measure: Measure) -> Summary:
     known = np.sort(values[~np.isnan(values)])
     if not len(known):
         return Summary((0, len(values)))
-    groups = np.array_split(known, np.clip(len(known) // _EDGE_ROWS, 1, _MOST_EDGES))
-    marks = np.unique([_round_number(*np.quantile(group, [0.25, 0.75])) for group in groups])
+    marks = np.unique([_round_number(low, high) for low, high in _quartiles_of_groups(known)])
     tie = _TIE * (marks[-1] - marks[0] or abs(marks[0]) or 1)
     edges = tuple(np.append(marks[0] - tie, marks + tie).tolist())
     # A time whose trend the model ignores is no stranger for being late.
@@ -89,10 +88,22 @@ def summary_of_numbers(measure: Measure) -> Summary:
     return Summary(counts, edges, fences, count_far(values, fences))
 
 
-def _fences(known: np.ndarray, unit: float) -> tuple[float, float]:
+def _quartiles_of_groups(ordered: np.ndarray) -> list[list[float]]:
+    """Cut sorted values into even groups, and return each one's lower and upper quartile."""
+    count = min(max(len(ordered) // _EDGE_ROWS, 1), _MOST_EDGES)
+    size, longer = divmod(len(ordered), count)
+    sizes = size + (np.arange(count) < longer)
+    places = (sizes.cumsum() - sizes)[:, None] + np.outer(sizes - 1, [0.25, 0.75])
+    below = ordered[np.floor(places).astype(int)]
+    above = ordered[np.ceil(places).astype(int)]
+    quartiles: list[list[float]] = (below + places % 1 * (above - below)).tolist()
+    return quartiles
+
+
+def _fences(ordered: np.ndarray, unit: float) -> tuple[float, float]:
     """Return the usual range, widened on each side by at least as much again."""
-    low, high = np.quantile(known, _USUAL_RANGE, method="nearest").tolist()
-    reach = max(high - low, unit) or float(np.ptp(known)) or 1.0
+    low, high = (float(ordered[round(share * (len(ordered) - 1))]) for share in _USUAL_RANGE)
+    reach = max(high - low, unit) or float(np.ptp(ordered)) or 1.0
     return (
         _round_number(low - 1.5 * reach, low - reach),
         _round_number(high + reach, high + 1.5 * reach),

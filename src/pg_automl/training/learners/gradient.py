@@ -289,8 +289,9 @@ class Cohort(Learner):
 
     def _check_weights(self) -> None:
         """Find runs that have diverged. This waits for the device."""
-        for run, finite in zip(self.runs, self._flat.isfinite().all(1).tolist(), strict=True):
-            if not finite:
+        zeros = self._flat.mul(0).sum(1).tolist()  # NaN if a weight is not finite, and quick
+        for run, zero in zip(self.runs, zeros, strict=True):
+            if math.isnan(zero):
                 run.diverge("the weights")
 
     def _backpropagate(self, batch: Batch, seed: int | None) -> Tensor:
