@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from pg_automl.common.errors import Corrupt, shown
 
 T = TypeVar("T")
+_SCALARS = frozenset([bool, int, float, str, type(None)])
 
 
 def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
@@ -27,7 +28,7 @@ def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
     if isinstance(value, (str, int, float)) or value is None:
         return value
     if isinstance(value, (list, tuple)):
-        return [dump(item, buffers) for item in value]
+        return list(value) if only_scalars(value) else [dump(item, buffers) for item in value]
     if isinstance(value, dict):
         return {key: dump(item, buffers) for key, item in value.items()}
     if isinstance(value, bytes) and buffers is not None:
@@ -35,6 +36,11 @@ def dump(value: Any, buffers: list[bytes] | None = None) -> Any:
         return len(buffers) - 1
     kind: Any = type(value)
     return {name: dump(getattr(value, name), buffers) for name, _ in _fields(kind)}
+
+
+def only_scalars(values: Sequence[Any]) -> bool:
+    """Return whether a list needs no walking. Most long ones are of numbers."""
+    return _SCALARS.issuperset(map(type, values))
 
 
 def load(kind: type[T], value: Any, buffers: Sequence[bytes] = ()) -> T:

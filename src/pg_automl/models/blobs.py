@@ -13,7 +13,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
-from pg_automl.common import checksum
+from pg_automl.common import checksum, serial
 from pg_automl.common.formats import FORMAT_VERSION, check_format
 
 _TENSOR = "$tensor"
@@ -31,7 +31,7 @@ def pack(tree: dict[str, Any]) -> bytes:
             return {_TENSOR: path}
         if isinstance(value, dict):
             return {str(k): strip(v, f"{path}.{k}" if path else k) for k, v in value.items()}
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, (list, tuple)) and not serial.only_scalars(value):
             return [strip(item, f"{path}.{index}") for index, item in enumerate(value)]
         return value
 

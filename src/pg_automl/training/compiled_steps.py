@@ -112,6 +112,7 @@ class _CompiledRun:
     def __init__(self, run: GradientRun, dataset: Dataset) -> None:
         network = run.network
         assert isinstance(network, MlpNetwork)
+        network.eval()  # torch now only scores it, and need not change its mode each time
         self._run = run
         self._batch_norms = [norm for norm in network.norms if isinstance(norm, RowNorm)]
         self.record = _network_record(run, network, _shared_statistics(self._batch_norms))

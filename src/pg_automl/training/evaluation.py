@@ -79,7 +79,7 @@ class Evaluator:
         with contextlib.ExitStack() as stack:
             for run in self._runs:
                 stack.enter_context(run.scored_weights())
-                if isinstance(run.member, Network):
+                if isinstance(run.member, Network) and run.member.training:
                     run.member.eval()
                     stack.callback(run.member.train)
             for batch in shard.batches(units, self._batch):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 import math
 from collections import defaultdict
@@ -20,6 +21,8 @@ from pg_automl.training.phases import checks
 
 _RAGGED_SHARE = 0.25
 """Segments do not end together, and idle for about this share of the longest cohort."""
+_TASK_SECONDS = 0.02
+"""Each cohort costs a round trip to a segment, and the setting up of its learner."""
 _CUTS_PER_SEGMENT = 4
 """This bounds the search for a good cut."""
 
@@ -49,21 +52,20 @@ class Grouper:
         costs = {key: self.cost(group[0]) for key, group in groups.items()}
         cuts = {key: math.ceil(len(groups[key]) / cost.widest) for key, cost in costs.items()}
 
-        def longest(key: str) -> float:
-            return costs[key].seconds(math.ceil(len(groups[key]) / cuts[key]))
+        def seconds(key: str, runs: int) -> float:
+            job = groups[key][0]
+            return _TASK_SECONDS + (job.stop - job.start) * costs[key].seconds(runs)
 
-        def total() -> float:
-            return sum(
-                cuts[key] * cost.shared_seconds + len(groups[key]) * cost.run_seconds
-                for key, cost in costs.items()
-            )
+        def longest(key: str) -> float:
+            return seconds(key, math.ceil(len(groups[key]) / cuts[key]))
 
         def span() -> float:
-            """A round lasts as long as its longest cohort or a segment's fair share. It also
-            starts and ends raggedly, the more so where they hop."""
-            fair = total() / parallelism
-            most = max(map(longest, groups))
-            return max(fair, most) + (_RAGGED_SHARE * most if parallelism > 1 else 0)
+            lengths = [
+                seconds(key, len(group[first :: cuts[key]]))
+                for key, group in groups.items()
+                for first in range(cuts[key])
+            ]
+            return _span(lengths, parallelism)
 
         parallelism = self._plan.parallelism
         best = span() if groups else 0
@@ -94,3 +96,14 @@ class Grouper:
         rhythm = checks(settings), searches_lines(settings["optimizer"])
         shape = json.dumps([architecture.family, model, shared, rhythm], sort_keys=True)
         return self._shapes.setdefault(identity, shape)
+
+
+def _span(lengths: Sequence[float], segments: int) -> float:
+    """Return how long a round takes, if each free segment takes the longest cohort that is left.
+
+    Estimates are rough and cohorts may hop, so a round also starts and ends raggedly.
+    """
+    ends = [0.0] * segments
+    for length in sorted(lengths, reverse=True):
+        heapq.heapreplace(ends, ends[0] + length)
+    return max(ends) + (_RAGGED_SHARE * max(lengths) if segments > 1 else 0)

@@ -43,7 +43,7 @@ def test_cohorts_are_cut_for_the_segments_and_for_memory(start):
 
 
 def test_networks_too_large_to_gain_from_stacking_are_spread_thinly(start):
-    large = {"model": {"width": 512}, "fit": {"batch_size": 128}}
+    large = {"model": {"width": 512}, "fit": {"batch_size": 128, "epochs": 30}}
     configs = [config(lr=0.01 * rate, **large) for rate in range(1, 6)]
     assert sizes(start(configs, parallelism=1, cohort_bytes=1 << 30)[1]) == [5]
     assert sizes(start(configs, parallelism=2, cohort_bytes=1 << 30)[1]) == [1] * 5

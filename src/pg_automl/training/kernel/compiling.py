@@ -12,19 +12,32 @@ from typing import Any
 import numba
 from numba import types
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-"""A division by zero gives infinity, as in torch. A check would keep a loop from vectorising."""
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",  # a check for division by zero would keep a loop from vectorising
+    "fastmath": {"contract"},  # NaN and infinity are respected, so that divergence shows
+    "no_cfunc_wrapper": True,
+}
+_INNER = _OPTIONS | {
+    "no_cpython_wrapper": True,
+    "_nrt": False,  # they allocate nothing, and counting references takes a sixth of a small step
+}
 
 log = logging.getLogger(__name__)
 
-compiled = numba.njit(fastmath={"contract"}, no_cpython_wrapper=True, **_OPTIONS)
-"""For the kernel's own functions, which Python cannot call. NaN and infinity are respected."""
+compiled = numba.njit(**_INNER)
+"""For the kernel's own functions, which Python cannot call."""
 
-summing = numba.njit(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, **_OPTIONS)
-"""The same, for a function whose sums may be taken in any fixed order."""
+summing = numba.njit(**_INNER | {"fastmath": {"contract", "reassoc"}})
+"""For one whose sums may be taken in any fixed order."""
 
-inlined = numba.njit(fastmath={"contract"}, no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-"""The same, for a function of one number, which a loop must absorb in order to vectorise."""
+inlined = numba.njit(forceinline=True, **_INNER)
+"""For a function of one number, which a loop must absorb in order to vectorise."""
+
+viewing = numba.njit(inline="always", **_INNER)
+"""For one that returns a view, which without reference counts cannot leave its function."""
+
+counting = numba.njit(**_INNER | {"_nrt": True})
+"""For one that calls a NumPy function, which needs the reference counts."""
 
 
 def record_type(record: type) -> types.Type:

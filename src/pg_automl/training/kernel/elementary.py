@@ -1,5 +1,5 @@
-"""Elementary functions in float32, as polynomials. A call of the C library's would keep the loop
-around it from vectorising."""
+"""Arithmetic in float32. Elementary functions are polynomials, since a call of the C library's
+would keep the loop around it from vectorising."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from pg_automl.training.kernel.compiling import compiled, inlined, summing
+from pg_automl.training.kernel.compiling import compiled, counting, inlined, summing
 
 ZERO = np.float32(0)
 """A Python number would turn the arithmetic to float64."""
@@ -80,6 +80,12 @@ def normal_distribution(x: np.float32) -> tuple[np.float32, np.float32]:
     t = ONE / (ONE + _TAIL_RATE * abs(x))
     tail = HALF * t * _polynomial(_TAIL, t) * bell
     return (tail if x < 0 else ONE - tail), _PEAK_DENSITY * bell
+
+
+@counting
+def product(left: np.ndarray, right: np.ndarray, found: np.ndarray) -> None:
+    """Multiply contiguous matrices, or their transposes, with SciPy's BLAS."""
+    np.dot(left, right, found)
 
 
 @summing

@@ -6,8 +6,8 @@ import numpy as np
 
 from pg_automl.training.kernel import embeddings, norms
 from pg_automl.training.kernel.activations import activate, drop
-from pg_automl.training.kernel.compiling import compiled
-from pg_automl.training.kernel.elementary import multiply, total
+from pg_automl.training.kernel.compiling import compiled, viewing
+from pg_automl.training.kernel.elementary import multiply, product, total
 from pg_automl.training.kernel.records import KernelNetwork, KernelScratch
 
 _WEIGHT, _BIAS, _NORM_WEIGHT, _NORM_BIAS = range(4)
@@ -43,7 +43,7 @@ def forwards(network: KernelNetwork, noise: np.ndarray, scratch: KernelScratch) 
             rate = np.float32(network.scale_rate)
             embeddings.scale_columns(weight, rate, network.weights.scale, scratch.scaled)
             weight = scratch.scaled
-        np.dot(weight, inputs, values)
+        product(weight, inputs, values)
         _add_bias(values, flat[starts[_BIAS] :])
         if layer == depth:
             break
@@ -93,11 +93,11 @@ def backwards(network: KernelNetwork, codes: np.ndarray, scratch: KernelScratch)
         inputs = scratch.hidden[layer - 1] if layer else scratch.inputs
         weight = _matrix(flat, starts[_WEIGHT], len(slopes), len(inputs))
         weight_gradient = _matrix(gradient, starts[_WEIGHT], len(slopes), len(inputs))
-        np.dot(slopes, inputs.T, weight_gradient)
+        product(slopes, inputs.T, weight_gradient)
         _sum_rows(slopes, gradient[starts[_BIAS] :])
         if layer:
             earlier = scratch.slopes[(layer - 1) % 2]
-            _input_slopes(weight, slopes, earlier)
+            product(weight.T, slopes, earlier)
             multiply(_vector(earlier), _vector(scratch.gates[layer - 1]))
             slopes = earlier
             continue
@@ -122,7 +122,7 @@ def _embed_backwards(
     periodic = _periodic_inputs(network)
     if periodic:
         own = scratch.input_slopes[:periodic]
-        _input_slopes(_columns(weight, 0, periodic, scratch.part), slopes, own)
+        _column_slopes(weight, 0, slopes, own, scratch.part)
         embeddings.embed_periodic_backwards(
             network.weights.mixture,
             network.gradient,
@@ -136,8 +136,7 @@ def _embed_backwards(
     embedded = len(offsets) * network.weights.table.shape[1]
     if embedded:
         own = scratch.input_slopes[:embedded]
-        part = _columns(weight, weight.shape[1] - embedded, embedded, scratch.part)
-        _input_slopes(part, slopes, own)
+        _column_slopes(weight, weight.shape[1] - embedded, slopes, own, scratch.part)
         embeddings.embed_categories_backwards(network.gradient.table, offsets, codes, own)
 
 
@@ -145,11 +144,6 @@ def _embed_backwards(
 def _periodic_inputs(network: KernelNetwork) -> int:
     columns, size, _ = network.weights.mixture.shape
     return columns * size
-
-
-@compiled
-def _input_slopes(weight: np.ndarray, slopes: np.ndarray, found: np.ndarray) -> None:
-    np.dot(weight.T, slopes, found)
 
 
 @compiled
@@ -168,21 +162,23 @@ def _sum_rows(values: np.ndarray, sums: np.ndarray) -> None:
 
 
 @compiled
-def _columns(weight: np.ndarray, start: int, count: int, room: np.ndarray) -> np.ndarray:
-    """Return a copy of some columns, since a product needs its factors contiguous."""
-    copy = _matrix(room, 0, len(weight), count)
+def _column_slopes(
+    weight: np.ndarray, start: int, slopes: np.ndarray, found: np.ndarray, room: np.ndarray
+) -> None:
+    """Find the slopes of the inputs from `start` on. A product needs its factors contiguous."""
+    copy = _matrix(room, 0, len(weight), len(found))
     for unit in range(len(weight)):
         own = weight[unit, start:]
-        for index in range(count):
+        for index in range(len(found)):
             copy[unit, index] = own[index]
-    return copy
+    product(copy.T, slopes, found)
 
 
-@compiled
+@viewing
 def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
     return flat[start : start + rows * columns].reshape(rows, columns)
 
 
-@compiled
+@viewing
 def _vector(matrix: np.ndarray) -> np.ndarray:
     return matrix.reshape(matrix.size)
