@@ -194,12 +194,14 @@ class Spacing:
         period = DAY if step.unit == "month" else round(step.size)
         if not HOUR % period:
             return False
-        local, universal = self._moments(), self._moments(wall=False)
+        local = self._moments()
+        universal = self._moments(wall=False)
         on_wall, on_utc = (np.count_nonzero((b - a) % period == 0) for a, b in (local, universal))
         if on_wall != on_utc:
             return bool(on_wall > on_utc)
-        on_wall, on_utc = (not (b % min(period, DAY)).any() for _, b in (local, universal))
-        return on_wall or (period >= DAY and not on_utc)
+        round_on_wall = not (local[1] % min(period, DAY)).any()
+        round_on_utc = not (universal[1] % min(period, DAY)).any()
+        return round_on_wall or (period >= DAY and not round_on_utc)
 
 
 def pooled(step: Step) -> Step:
