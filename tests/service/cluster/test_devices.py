@@ -102,6 +102,20 @@ def test_each_learner_goes_where_it_runs_best(
         assert [proxy.facts["device"] for proxy in takers] == expected
 
 
+@pytest.mark.parametrize(
+    ("devices", "families", "on_gpus", "expected"),
+    [
+        ([A, A, "cpu", "cpu", "cpu"], ["mlp"], True, 2),
+        ([A, A, "cpu", "cpu", "cpu"], ["trees"], True, 3),
+        ([A, A, "cpu", "cpu", "cpu"], ["trees", "mlp"], True, 5),
+        ([A, A, "cpu", "cpu", "cpu"], ["mlp"], False, 5),
+        ([A, A], ["trees"], True, 2),
+    ],
+)
+def test_a_plan_counts_the_segments_that_its_families_run_on(devices, families, on_gpus, expected):
+    assert workload.count_suited([*map(Segment, devices)], families, on_gpus) == expected
+
+
 def test_a_team_has_one_segment_of_each_gpu():
     leader, twin, other, cpu = proxies = [*map(Segment, (A, A, B, "cpu"))]
     team = teams.Team(leader, 2, SimpleNamespace(gpus=True, closed=False))

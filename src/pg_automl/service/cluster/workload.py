@@ -9,6 +9,7 @@ from typing import Any
 
 from pg_automl.common import serial
 from pg_automl.common.errors import AutomlError
+from pg_automl.common.families import FAMILIES
 from pg_automl.data.shards import Manifest
 from pg_automl.search.plan import Plan
 from pg_automl.service.cluster.proxy import DaskTask, SegmentProxy
@@ -123,3 +124,10 @@ class Workload:
             return range(count)
         place = suited.index(proxy)
         return range(count * place // len(suited), count * (place + 1) // len(suited))
+
+
+def count_suited(proxies: Sequence[SegmentProxy], families: Iterable[str], gpus: bool) -> int:
+    """Count the segments that take the work of some of these families."""
+    wanted = {FAMILIES[family].gpu for family in families}
+    suited = [proxy for proxy in proxies if proxy.has_gpu in wanted or not gpus]
+    return len(suited or proxies)

@@ -21,7 +21,7 @@ from pg_automl.protocol.fitting import (
 from pg_automl.search.jobs import Blend
 from pg_automl.search.plan import Prepared
 from pg_automl.service.cluster import teams
-from pg_automl.service.cluster.workload import Workload
+from pg_automl.service.cluster.workload import Workload, count_suited
 from pg_automl.service.fitting import ensembles, planning, profiling
 from pg_automl.service.fitting.backbones import backbones_of, settle
 from pg_automl.service.fitting.rounds import Training
@@ -63,9 +63,12 @@ def prepare(session: Session, request: Prepare) -> Planned:
         else:
             smallest_cache = min(proxy.facts["cache"] for proxy in proxies)
             room = smallest_cache // 2 if gpus else _COHORT_BYTES_ON_CPU
-            draft = replace(plan, parallelism=len(proxies), cohort_bytes=room)
+            draft = replace(plan, cohort_bytes=room)
             options = workflow.search_options(request.options)
             plan, notices = planning.complete(draft, options, preparer)
+            everyone, _ = session.service.dispatcher.segments_for(False, session.check)
+            families = [architecture.family for architecture in plan.architectures]
+            plan = replace(plan, parallelism=count_suited(everyone, families, gpus))
             for size in filter(None, plan.space.choices("fit", "data_parallel")):
                 teams.check_size(size, proxies, gpus)
         manifest = preparer.write(session.store.folder, session.check)
