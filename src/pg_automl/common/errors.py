@@ -72,6 +72,10 @@ class DuplicateTable(AutomlError):
     sqlstate = "42P07"
 
 
+class DuplicateFunction(AutomlError):
+    sqlstate = "42723"
+
+
 class NameTooLong(AutomlError):
     sqlstate = "42622"
 

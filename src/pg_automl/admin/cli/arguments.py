@@ -4,6 +4,7 @@ POSITIONAL = {
     "source_table": ("SOURCE", "The table or view to read."),
     "model_output_table": ("MODEL", "The model table to create."),
     "model_table": ("MODEL", "The model table."),
+    "function_name": ("FUNCTION", "The function to create."),
     "output_table": ("OUTPUT", "The table to create."),
 }
 

@@ -162,6 +162,16 @@ def evaluate(db: ClientConnection, given: dict[str, Any]) -> None:
     common.print_table(rows.columns, rows)
 
 
+@_calls("automl_compile")
+def compile(db: ClientConnection, given: dict[str, Any]) -> None:
+    """Turn a model into SQL functions that need no extension.
+
+    For example: pg-automl compile churn churn_risk customers --options '{"replace": true}'
+    """
+    rows = db.call("automl_compile", given)
+    common.print_table(rows.columns, rows)
+
+
 @commands.command(rich_help_panel="Searches")
 def models(dsn: common.Dsn = None) -> None:
     """List the models that you may read."""

@@ -15,7 +15,7 @@ from pg_automl.common.errors import InvalidParameter, choose, shown
 
 commands = typer.Typer()
 _PANEL = "Searches"
-_FORMATS = ("onnx", "safetensors", "tensorboard")
+_FORMATS = ("onnx", "safetensors", "sql", "tensorboard")
 Model = Annotated[str, typer.Argument(help="The model table.")]
 
 
@@ -58,27 +58,33 @@ def export(
     ],
     format: Annotated[
         str | None,
-        typer.Option(help="onnx, safetensors or tensorboard. Default: by the file's suffix."),
+        typer.Option(help="onnx, safetensors, sql or tensorboard. Default: by the file's suffix."),
     ] = None,
     mst_key: Annotated[int | None, typer.Option(help="The model. Default: the winner.")] = None,
+    options: Annotated[
+        str | None, typer.Option(help='For sql: JSON, such as {"function_name": "churn_risk"}.')
+    ] = None,
     dsn: common.Dsn = None,
 ) -> None:
-    """Write a model as ONNX or safetensors, or a search as TensorBoard logs."""
+    """Write a model as ONNX, safetensors or SQL, or a search as TensorBoard logs."""
     from pg_automl.client import search, tensorboard
 
     if format is None and output.suffix[1:].lower() not in _FORMATS:
         raise InvalidParameter(
             f"the name {shown(output.name)} does not say which format to write",
-            "End it in .onnx or .safetensors, or pass --format.",
+            "End it in .onnx, .safetensors or .sql, or pass --format.",
         )
     format = choose("export format", format or output.suffix[1:], _FORMATS)
     if format == "tensorboard" and mst_key is not None:
         raise InvalidParameter("TensorBoard logs hold every trial, so they take no --mst-key")
+    if format != "sql" and options is not None:
+        raise InvalidParameter("--options is for the format sql")
     with common.session(dsn) as db:
         if format == "tensorboard":
             runs = tensorboard.write(search.Search(db, model), output)
             print(f"Wrote {runs} runs. See them with: tensorboard --logdir {output}")
         else:
             arguments = {"model_table": model, "format": format, "mst_key": mst_key}
+            arguments["options"] = options
             size = output.write_bytes(db.call("automl_export", arguments)[0][0])
             print(f"Wrote {output} ({size:,} bytes)")

@@ -35,9 +35,30 @@ ROUTINES = (
             *required("model_table"),
             *optional("format", default="'onnx'"),
             *optional("mst_key", type="integer"),
+            *optional("options", type="jsonb"),
         ],
         returns="bytea",
-        comment="One model as the bytes of an ONNX or a safetensors file.",
+        comment="One model as the bytes of an ONNX file, a safetensors file or an SQL script.",
+    ),
+    Routine(
+        name="automl_compile",
+        handler="database.handlers.compile.automl_compile",
+        arguments=[
+            *required("model_table", "function_name", "source_table"),
+            *optional("options", type="jsonb"),
+        ],
+        columns={
+            "exact": "boolean",
+            "metric": "text",
+            "model": "float8",
+            "compiled": "float8",
+            "bytes": "bigint",
+        },
+        comment=(
+            "Turns a model into immutable functions that need no extension, service or table.\n"
+            "SELECT * FROM automl_compile('churn', 'churn_risk', 'customers');\n"
+            "SELECT id FROM customers c WHERE churn_risk(c) > 0.8;"
+        ),
     ),
     Routine(
         name="automl_promote",

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 from pg_automl.common import checksum
-from pg_automl.common.errors import Corrupt, NotPermitted, NotSupported, WrongType, choose
+from pg_automl.common.errors import (
+    Corrupt,
+    InvalidParameter,
+    NotPermitted,
+    NotSupported,
+    WrongType,
+    choose,
+)
+from pg_automl.database.handlers.compile import script
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.lifecycle import catalog, history
 from pg_automl.database.names import (
@@ -24,6 +33,7 @@ from pg_automl.tasks import task_named
 from pg_automl.tasks.compatibility import Contract
 from pg_automl.tasks.streams.task import key_names
 
+_FORMATS = ("onnx", "safetensors", "sql")
 _SERVING = {
     "mst_key": "integer",
     "model_weights": "bytea NOT NULL",
@@ -143,10 +153,15 @@ def _contract(db: Database, blob: bytes) -> Contract:
 
 
 def automl_export(
-    db: Database, model_table: str | None, format: str | None, mst_key: int | None
+    db: Database, model_table: str | None, format: str | None, mst_key: int | None, options: Any
 ) -> bytes:
-    format = choose("export format", "onnx" if format is None else format, ("onnx", "safetensors"))
-    blob = models.read_model(db, models.model_table(db, model_table), mst_key)
+    format = choose("export format", "onnx" if format is None else format, _FORMATS)
+    model = models.model_table(db, model_table)
+    if format == "sql":
+        return script(db, model, mst_key, options)
+    if options:
+        raise InvalidParameter(f"the format {format} takes no options")
+    blob = models.read_model(db, model, mst_key)
     checksum.verified("model", blob)
     if format == "safetensors":
         return blob

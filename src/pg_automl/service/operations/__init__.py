@@ -1,6 +1,7 @@
 """The requests that the service answers, by topic. Importing a module registers its own."""
 
 from pg_automl.service.operations import (
+    compiling,
     control,
     fitting,
     predicting,
@@ -12,6 +13,7 @@ from pg_automl.service.operations import (
 )
 
 __all__ = [
+    "compiling",
     "control",
     "fitting",
     "predicting",

@@ -51,7 +51,9 @@ class HeldOutPredictions:
 
     def added_to(self, findings: Findings, decision: Decision) -> Findings:
         classifies = self._encoder.classifies
-        names = [findings.metric, *(CLASS_METRICS if classifies else NUMBER_METRICS)]
+        names = [findings.metric, *((*CLASS_METRICS, "log_loss") if classifies else NUMBER_METRICS)]
+        if len(self._encoder.targets) > 1:  # a function that is compiled for one is judged by it
+            names += [f"rmse:{t.name}" for t in self._encoder.targets if t.kind == "number"]
         scorer = self._scorer(names)
         rows = len(self._targets)
         constant = torch.tensor(findings.constant, dtype=torch.float64).expand(rows, -1)

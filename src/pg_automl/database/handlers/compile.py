@@ -1,0 +1,179 @@
+"""`automl_compile`, and the script that `automl_export` gives for the format sql."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pg_automl.common.errors import (
+    InvalidParameter,
+    LimitExceeded,
+    NotPermitted,
+    NotSupported,
+    UndefinedTable,
+)
+from pg_automl.database.compiled_functions import COMMENT, CompiledFunctions, replaceable
+from pg_automl.database.handlers.options import THRESHOLD, read_options
+from pg_automl.database.handlers.predict import send_rows
+from pg_automl.database.interface import Database, Row, quote
+from pg_automl.database.lifecycle import catalog
+from pg_automl.database.names import (
+    output_table,
+    qualified,
+    remembered_table,
+    require_short,
+    table_parts,
+)
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.tables import models
+from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.protocol.compiling import (
+    FunctionScores,
+    OutlineFunction,
+    SampleRows,
+    WriteFunction,
+    WrittenFunction,
+)
+from pg_automl.protocol.predicting import ModelDescription, OpenModel
+from pg_automl.tasks import task_named
+
+_OPTIONS = {
+    "class": THRESHOLD["class"],
+    "target": Parameter(str),
+    "max_loss": Parameter(float, 0.03, low=0),
+    # Each transaction prepares a function's expressions again: this many in under 2 ms.
+    "max_terms": Parameter(int, 6_000, low=100, high=100_000),
+    "test_table": Parameter(str),
+}
+_NOW = """
+SELECT pg_catalog.to_char(pg_catalog.timezone('UTC', pg_catalog.now()), 'YYYY-MM-DD HH24:MI:SS')
+"""
+
+
+class _Compiled(NamedTuple):
+    functions: CompiledFunctions
+    exact: bool
+    written: WrittenFunction
+    comment: str
+
+
+def automl_compile(
+    db: Database,
+    model_table: str | None,
+    function_name: str | None,
+    source_table: str | None,
+    options: Any,
+) -> list[Row]:
+    db.require_writable("automl_compile")
+    own = {"replace": Parameter(bool, False), "mst_key": Parameter(int)}
+    given = read_options(options, _OPTIONS | own)
+    model = models.model_table(db, model_table)
+    source = Relation.named(db, source_table)
+    _name_parts(function_name)
+    name = output_table(db, function_name)
+    require_short(db, [name])
+    may_create = "SELECT pg_catalog.has_schema_privilege($1, 'CREATE')"
+    if name.schema != "pg_temp" and not db.value(may_create, name.schema):
+        raise NotPermitted(f"permission denied for schema {name.schema}")
+    replaceable(db, name, given["replace"])
+    compiled = _compile(db, model, given["mst_key"], str(name), source, given)
+    earlier = replaceable(db, name, given["replace"])  # again, since distilling takes a while
+    body = compiled.written.body
+    compiled.functions.create(db, body, compiled.comment, earlier)
+    scores = compiled.written.scores
+    found = {"metric": scores.metric, "model": scores.model, "compiled": scores.compiled}
+    return [{"exact": compiled.exact, **found, "bytes": len(body.encode())}]
+
+
+def script(db: Database, model: Relation, mst_key: int | None, options: Any) -> bytes:
+    """By default the function has the model table's name, and the source is that of the fit."""
+    own = dict.fromkeys(("function_name", "source_table"), Parameter(str))
+    given = read_options(options, _OPTIONS | own)
+    name = ".".join(map(quote, _name_parts(given["function_name"] or quote(model.table.name))))
+    if given["source_table"] is None:
+        source = _training_source(db, model, mst_key)
+    else:
+        source = Relation.named(db, given["source_table"])
+    compiled = _compile(db, model, mst_key, name, source, given)
+    return compiled.functions.script(compiled.written.body, compiled.comment).encode()
+
+
+def _name_parts(function_name: str | None) -> list[str]:
+    if function_name is None or not function_name.strip():
+        raise InvalidParameter("NULL/empty function name")
+    return table_parts(function_name, "function's")
+
+
+def _training_source(db: Database, model: Relation, mst_key: int | None) -> Relation:
+    text = catalog.provenance(db, model.table, mst_key)["source_table"]
+    table = remembered_table(db, text, model.table.schema)
+    if table is None:
+        message = f'the table that "{model.table.name}" was trained on cannot be found'
+        raise UndefinedTable(message, "Name one with the same columns in the option source_table.")
+    return Relation(db, table)
+
+
+def _compile(
+    db: Database,
+    model: Relation,
+    mst_key: int | None,
+    name: str,
+    source: Relation,
+    given: dict[str, Any],
+) -> _Compiled:
+    blob = models.read_model(db, model, mst_key)
+    test = None if given["test_table"] is None else Relation.named(db, given["test_table"])
+    with db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        _check_model(db, opened)
+        outline = connection.call(
+            OutlineFunction(given["target"], given["class"], given["max_terms"], test is not None)
+        )
+        functions = CompiledFunctions(name, source, opened.layout.features, outline.result)
+        test_rows = _test_rows(db, model, blob, test) if test else None
+        if not outline.exact:
+            send_rows(db, connection, opened, source, None, SignalArguments())
+        written = connection.call(WriteFunction(functions.arguments, test_rows))
+    db.notify(*written.notices)
+    _check_loss(written.scores, given)
+    if not functions.takes_features:
+        db.notify("the model has more features than a function can take, so it takes only a row")
+    origin = qualified(db, model.table) + ("" if mst_key is None else f" (mst_key {mst_key})")
+    comment = (
+        f"{COMMENT} {'exactly' if outline.exact else 'by distilling'} from {origin}"
+        f" at {db.value(_NOW)} UTC. It returns {outline.meaning}."
+    )
+    return _Compiled(functions, outline.exact, written, comment)
+
+
+def _check_model(db: Database, opened: ModelDescription) -> None:
+    task = task_named(opened.task)
+    if not task.compiles:
+        message = f"a model for task '{opened.task}' cannot be compiled"
+        raise NotSupported(message, f"Use {task.function}.")
+    texts = [c.name for c in opened.layout.features if c.kind in ("text", "document")]
+    if texts and db.setting("server_encoding") != "UTF8":
+        raise NotSupported(
+            f'"{texts[0]}" holds text, which a function can read only in a UTF8 database',
+            "Use automl_predictions.",
+        )
+
+
+def _test_rows(db: Database, model: Relation, blob: bytes, test: Relation) -> bytes:
+    """A connection takes one table's rows, so these go by another."""
+    with db.connect() as connection:
+        opened = connection.call(OpenModel(blob))
+        send_rows(db, connection, opened, test, None, SignalArguments(), model)
+        return connection.call(SampleRows())
+
+
+def _check_loss(scores: FunctionScores, given: dict[str, Any]) -> None:
+    if scores.added > given["max_loss"]:
+        raise LimitExceeded(
+            f"compiling would add {scores.added:.1%} to the model's error,"
+            f" and max_loss allows {given['max_loss']:.1%}",
+            f"Raise the option max_loss, or max_terms, which is {given['max_terms']}."
+            " Trees and linear models that have no more terms compile exactly.",
+            f"Its {scores.metric} would be {scores.compiled:.4g}, where the model's is"
+            f" {scores.model:.4g}.",
+        )
