@@ -55,6 +55,7 @@ FAMILIES: dict[str, Capabilities] = {
     "baseline": forecaster("baseline:Baseline"),
     "linear": Capabilities("linear.family:Linear", reads=_ARRAYS, gpu=False, traceable=True),
     "trees": Capabilities("trees.family:BoostedForests", gpu=False, traceable=True),
+    "rate_trees": forecaster("rate_trees:RateTrees"),
     "mlp": Capabilities("mlp.family:Mlp", reads=_ARRAYS, traceable=True),
     "gaussian_process": Capabilities(
         "gaussian_process.family:GaussianProcess", gpu=False, traceable=True

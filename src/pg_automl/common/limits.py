@@ -48,6 +48,8 @@ MAX_STEPS = 100_000_000
 """In all the series of a forecast, with those that have no row: 800 MB for each target."""
 MAX_FORECASTS = 20_000_000
 """Origins x steps x targets, in one forecast or backtest."""
+MAX_QUANTILES = 99
+"""Of a forecast. Each is a column for each target."""
 MAX_ANOMALY_COLUMNS = 300
 MAX_HEADER_BYTES = 64 << 20
 MAX_MESSAGE_BYTES = 1 << 30

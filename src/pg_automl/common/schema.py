@@ -53,6 +53,14 @@ class Schema:
     """A member describes a window of the signal, and does not predict the heads."""
     horizon: int = 0
     """The steps that are forecast. If there are any, a `Batch` has a `history`."""
+    first_summary: int = 0
+    """Where the summaries of a forecast's window start, in `Batch.numbers`."""
+    medians: bool = False
+    """Members are to predict the median, where they can."""
+    nonnegative: bool = False
+    """What is forecast is never negative."""
+    pretrained_forecasts: bool = False
+    """The rows of a forecast come with those of a pretrained forecaster."""
 
     @property
     def classifies(self) -> bool:

@@ -86,6 +86,12 @@ class Stream:
     """Members know a holiday by its place among these."""
     last_time: int | float | None = None
     """The latest time that a forecast has learnt from."""
+    medians: bool = False
+    """A forecast is the median, and not the mean."""
+    nonnegative: bool = False
+    """No target of a forecast was ever negative."""
+    pretrained: str | None = None
+    """The name of the pretrained forecaster that took part in the search."""
 
     def __post_init__(self) -> None:
         if not (1 <= self.window <= MAX_WINDOW and 0 <= self.horizon <= MAX_HORIZON):

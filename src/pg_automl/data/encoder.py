@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -271,7 +271,7 @@ class Encoder:
     def schema(self) -> Schema:
         numeric = [] if self.tensors else self.in_field("scalars", "vectors")
         images = self.in_field("image")
-        return Schema(
+        schema = Schema(
             self.rows,
             tuple(target.head for target in self.targets),
             sum(item.size + item.derived for item in numeric),
@@ -280,5 +280,15 @@ class Encoder:
             images[0].image_shape if images else None,
             tuple(item.shape for item in self.inputs) if self.tensors else (),
             self.embeds,
-            self.stream.horizon if self.stream else 0,
+        )
+        stream = self.stream
+        if not (stream and stream.horizon):
+            return schema
+        return replace(
+            schema,
+            horizon=stream.horizon,
+            first_summary=self.fields["scalars"][1],
+            medians=stream.medians,
+            nonnegative=stream.nonnegative,
+            pretrained_forecasts=bool(stream.pretrained),
         )

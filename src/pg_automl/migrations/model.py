@@ -7,6 +7,7 @@ from typing import Any
 
 from pg_automl.common.errors import AutomlError, Corrupt
 from pg_automl.common.formats import FORMAT_VERSION
+from pg_automl.migrations.bands import complete_forecast
 from pg_automl.migrations.card import migrate_card
 from pg_automl.migrations.profile import complete_profile
 from pg_automl.migrations.task_state import move_task_state
@@ -14,6 +15,7 @@ from pg_automl.migrations.task_state import move_task_state
 STEPS: tuple[Callable[[dict[str, Any], int], None], ...] = (
     move_task_state,
     complete_profile,
+    complete_forecast,
 )
 """Each takes the model and the format that it was stored in. They run in this order, after the
 card's steps. A model has "card", "members" and perhaps "profile", "pretrained" and "task"."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pg_automl.models.shocks import without_shocks
 from pg_automl.models.windows import Windows
 
 ROW = np.dtype(
@@ -19,6 +20,7 @@ ROW = np.dtype(
         ("usual_scale", np.float64),  # of its target
         ("base", np.float64),  # the linear map's forecast
         ("unit", np.float64),  # that forecast's usual error
+        ("pretrained", np.float64),  # the pretrained forecaster's forecast, or NaN
     ]
 )
 _BLOCK_VALUES = 1 << 19
@@ -46,6 +48,10 @@ class SeriesHistory:
     window: int
     horizon: int
     season: int
+    cycles: tuple[int, ...] = ()
+    """The seasons that each window chooses among."""
+    raw: bool = False
+    """The values may hold shocks, so each window is cleaned as it is read."""
 
     def __getitem__(self, rows: np.ndarray | slice) -> SeriesHistory:
         return replace(self, rows=self.rows[rows])
@@ -63,7 +69,10 @@ class SeriesHistory:
 
     def windows(self) -> Windows:
         places = self.rows["origin"][:, None] + np.arange(1 - self.window, 1)
-        return Windows(self.values[places], self.season, self.rows["usual_scale"])
+        values = self.values[places]
+        if self.raw:
+            values = without_shocks(values, self.cycles)
+        return Windows(values, self.season, self.rows["usual_scale"], self.cycles, self.horizon)
 
     def examples(self) -> ForecastExamples:
         """Return the rows' windows and what followed. A training row sees no held-out value."""
@@ -73,12 +82,14 @@ class SeriesHistory:
 
     def save(self, path: Path) -> None:
         with path.open("wb") as file:
-            sizes = [self.window, self.horizon, self.season]
+            sizes = [self.window, self.horizon, self.season, self.raw, *self.cycles]
             np.savez(file, values=self.values, held=self.held, rows=self.rows, sizes=sizes)
 
     @staticmethod
     def load(path: Path) -> SeriesHistory:
         with np.load(path, allow_pickle=False) as saved:
+            window, horizon, season, raw, *cycles = saved["sizes"].tolist()
+            values, held, rows = (saved[name] for name in ("values", "held", "rows"))
             return SeriesHistory(
-                saved["values"], saved["held"], saved["rows"], *saved["sizes"].tolist()
+                values, held, rows, window, horizon, season, tuple(cycles), bool(raw)
             )

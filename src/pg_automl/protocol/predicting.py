@@ -47,6 +47,11 @@ class Predict(Request[list[OutputColumn]]):
     level: float | None = None
     """The level of the intervals to add, of a forecast's bands, or of a detector's threshold."""
     horizon: int | None = None
+    quantiles: tuple[float, ...] = ()
+    cumulative: bool = False
+    """A forecast is of the total up to each step."""
+    total_by: tuple[str, ...] | None = None
+    """The series columns to keep. A forecast adds up over the others, unless this is None."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,23 @@ class ExplainRow(Request[Explanation | None]):
 
 
 @dataclass(frozen=True)
+class Contribution:
+    feature: str
+    value: str | None
+    size: float
+
+
+@dataclass(frozen=True)
+class ExplainStep(Request[list[Contribution]]):
+    """Split up the open model's forecast of one step, from the series received."""
+
+    series: tuple[str | None, ...]
+    """Its value in each column of `series_col`."""
+    time: int | float
+    target: int
+
+
+@dataclass(frozen=True)
 class Importances:
     metric: str
     rows: int

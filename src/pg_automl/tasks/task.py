@@ -41,6 +41,8 @@ class Task:
     """How the targets are read. With None, their types and values decide."""
     derives_rows = False
     """Its members read rows that it computes from a whole table, and not the table's own."""
+    runs_pretrained = False
+    """A pretrained network is one of its members, and not a source of features."""
     averages = True
     """The predictions of several members can be averaged into an ensemble's."""
     common_metric = "mse"
@@ -49,6 +51,8 @@ class Task:
     """The SQL function that applies a model to a table."""
     row_answers: tuple[str, ...] = ()
     """What a model gives for one row, out of label, proba, value, interval and explain."""
+    explains_steps = False
+    """`automl_explain` reads a series' history, since one row says too little."""
     row_functions: str | None = None
     """The SQL functions for one row, as a hint names them."""
     compiles = False

@@ -25,6 +25,7 @@ from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
 from pg_automl.protocol.understanding import Curve, DrawCurve
+from pg_automl.protocol.understanding import Contribution, ExplainStep
 from pg_automl.scoring.metrics import Sums
 from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks import task_named
@@ -85,6 +86,13 @@ class OpenedModel(Protocol):
     def folder(self) -> Path:
         """Where shards are written."""
 
+    @property
+    def segments(self) -> Segments:
+        """For computing rows, before there are any shards."""
+
+    def require_allowed(self, pretrained: str) -> None:
+        """Refuse a pretrained network that the administrator has not allowed."""
+
     def distribute(self, manifest: Manifest) -> None:
         """Hand some shards to the segments, for the two methods below."""
 
@@ -105,11 +113,14 @@ class OpenedModel(Protocol):
         """
 
 
+Chunks = Iterator[tuple[int, list[Output]]]
+"""Each has a count of rows, and their columns."""
+
+
 class OutputTable(NamedTuple):
     empty: list[Output]
     """Its columns, with no rows."""
-    chunks: Iterator[tuple[int, list[Output]]]
-    """Each has a count of rows, and their columns."""
+    chunks: Chunks
 
 
 class Workflow(ABC):
@@ -153,6 +164,10 @@ class Workflow(ABC):
     def curve(self, opened: OpenedModel, request: DrawCurve) -> Curve:
         """Return the rows of `automl_curve`."""
         raise WrongType("a curve needs a model of one class target", "Use automl_evaluate.")
+
+    def explain_step(self, opened: OpenedModel, request: ExplainStep) -> list[Contribution]:
+        """Return the parts of what it predicts for one step ahead of a series."""
+        raise WrongType(f"a model for task '{self.task.name}' has no steps ahead")
 
 
 def workflow_of(task: Task) -> Workflow:

@@ -40,6 +40,9 @@ PANELS: dict[str | None, dict[str, str]] = {
         "missing_steps": "What a step with no row means in a forecast: unknown or zero.",
         "holidays": "The country or region whose holidays a forecast knows, such as DE-BY.",
         "future_table": "The features for the steps ahead.",
+        "quantiles": "Quantiles of the forecast to add, with commas, such as 0.5,0.95.",
+        "cumulative": "Forecast the total up to each step.",
+        "total_by": "The series columns to keep, adding up over the others. '' keeps none.",
     },
     "Signals, images and text": {
         "signal_table": "A table with a row for each reading.",
@@ -47,7 +50,7 @@ PANELS: dict[str | None, dict[str, str]] = {
         "signal_order": "Its column that orders the readings.",
         "signal_channels": "Its columns to learn from. Default: the other numbers.",
         "window_step": "The readings between an embedding's windows.",
-        "pretrained": "A network that the service allows, to read images or text.",
+        "pretrained": "A network that the service allows, to read images or text, or to forecast.",
     },
     "Steering the search": {
         "family": "One or more sorts of model, such as trees or mlp.",

@@ -99,6 +99,9 @@ _FOR_TABLES = (
             *optional("horizon", type="integer"),
             *optional("level", type="float8"),
             *optional("future_table", "if_exists"),
+            *optional("quantiles", type="float8[]"),
+            *optional("cumulative", type="boolean"),
+            *optional("total_by"),
         ],
         returns="bigint",
         comment=(

@@ -23,6 +23,7 @@ from pg_automl.common.errors import (
 )
 from pg_automl.common.layout import Notice
 from pg_automl.common.signature import Signature, place_of_class
+from pg_automl.database.handlers.explain_forecast import TABLE_OPTIONS, explain_forecast
 from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
@@ -46,7 +47,12 @@ _OWN_OPTIONS: dict[str, dict[str, Parameter]] = {
     "label": THRESHOLD,
     "proba": THRESHOLD,
     "interval": _CHOICE,
-    "explain": {**_CHOICE, **THRESHOLD, "background_rows": Parameter(int, low=1, high=1024)},
+    "explain": {
+        **_CHOICE,
+        **THRESHOLD,
+        **TABLE_OPTIONS,
+        "background_rows": Parameter(int, low=1, high=1024),
+    },
 }
 _LOCATE = """
 SELECT pg_catalog.concat_ws(' ', c.oid, c.xmin, c.relfilenode, c.oid::pg_catalog.regclass,
@@ -109,6 +115,10 @@ class RowPredictor:
                 self._send_model(model)
                 model.version = version
             _check_task(wanted, model)
+            if task_named(model.signature.task).explains_steps:
+                output = _explained_output(model.signature, given) or 0
+                parts = explain_forecast(self._db, model_table, text, input_type, given, output)
+                return _as_json(("feature", "value", "contribution"), parts)
             row = self._reader.read(model.signature, text, input_type)
             threshold = given.get("threshold"), given.get("class")
             request = PredictRow(model.digest, statement, *row, None, level, *threshold)
@@ -208,7 +218,8 @@ def _check_task(wanted: str, model: _ModelRow) -> None:
 
 def _explained_output(signature: Signature, given: dict[str, Any]) -> int | None:
     """Return the place of the output to explain. None stands for the predicted class."""
-    wrong = ("target",) if signature.labels else ("class", "threshold")
+    wrong: tuple[str, ...] = ("target",) if signature.labels else ("class", "threshold")
+    wrong += ("background_rows",) if task_named(signature.task).explains_steps else (*TABLE_OPTIONS,)
     key = next((key for key in wrong if given[key] is not None), None)
     if key:
         raise InvalidParameter(f"the option {key} does not suit a model for {signature.task}")

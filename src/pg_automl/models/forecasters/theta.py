@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pg_automl.models.forecasters.forecaster import Forecaster
-from pg_automl.models.windows import Windows, every_step, nan_mean
+from pg_automl.models.windows import Windows, by_phase, nan_mean
 
 ALPHAS = (0.05, 0.15, 0.3, 0.5, 0.75, 1.0)
 """The smoothing parameters to choose among. A grid lets one filter run over all windows."""
@@ -19,22 +18,12 @@ _LEAST_RATIO = 0.1
 are mostly noise."""
 
 
-class Theta(Forecaster):
-    def predict(self, inputs: Windows) -> np.ndarray:
-        return ThetaFit(inputs).forecast(every_step(len(inputs), self.horizon))
-
-    def cost(self) -> float:
-        return 10_000  # a few dozen passes over a window of a few hundred values
-
-
 class ThetaFit:
     """The seasonal indices, the trend and the smoothed levels of each window."""
 
     def __init__(self, windows: Windows) -> None:
         values = windows.carried
-        mean = nan_mean(values)[:, None]
-        near_zero = (values <= _LEAST_RATIO * mean).any(1, keepdims=True)
-        self._multiplicative = (mean > 0) & ~near_zero
+        self._multiplicative = is_multiplicative(values)
         self._indices = _seasonal_indices(values, windows.season, self._multiplicative)
         phases = np.arange(-values.shape[1], 0) % windows.season
         adjusted = self._with_season(values, -self._indices[:, phases])
@@ -61,6 +50,12 @@ class ThetaFit:
     def _with_season(self, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
         factors = np.exp(np.where(self._multiplicative, indices, 0))
         return np.where(self._multiplicative, values * factors, values + indices)
+
+
+def is_multiplicative(values: np.ndarray) -> np.ndarray:
+    """Return (rows, 1): whether a row's seasons and effects are best taken as factors."""
+    mean = nan_mean(values)[:, None]
+    return (mean > 0) & ~(values <= _LEAST_RATIO * mean).any(1, keepdims=True)
 
 
 def _slope(values: np.ndarray) -> np.ndarray:
@@ -94,8 +89,7 @@ def _seasonal_indices(values: np.ndarray, season: int, multiplicative: np.ndarra
         return np.zeros((count, season))
     values = np.log(values, where=multiplicative, out=values.copy())
     detrended = values - _centred_moving_average(values, season)
-    whole_seasons = np.pad(detrended, ((0, 0), (-window % season, 0)), constant_values=np.nan)
-    indices = np.nan_to_num(nan_mean(whole_seasons.reshape(count, -1, season).swapaxes(1, 2)))
+    indices = np.nan_to_num(nan_mean(by_phase(detrended, season)))
     return indices - indices.mean(1, keepdims=True)
 
 

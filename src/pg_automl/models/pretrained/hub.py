@@ -33,14 +33,17 @@ class Hub:
             for kind in BACKBONE_TYPES.values():
                 getattr(import_transformers(), kind.network)
 
-    def fetch(self, name: str, check: Callable[[], None]) -> Backbone:
-        """`check` raises to stop waiting. A download then carries on, for the next fit."""
+    def require_allowed(self, name: str) -> None:
         if name not in self._allowed:
             raise NotPermitted(
                 f"the pretrained network {shown(name)} is not allowed",
                 "An administrator can start the service with --allow-pretrained NAME.",
                 f"It allows {', '.join(self._allowed) or 'none'}.",
             )
+
+    def fetch(self, name: str, check: Callable[[], None]) -> Backbone:
+        """`check` raises to stop waiting. A download then carries on, for the next fit."""
+        self.require_allowed(name)
         thread = concurrent.futures.ThreadPoolExecutor(1)
         loading = thread.submit(_load, name)
         thread.shutdown(wait=False)
@@ -51,7 +54,7 @@ class Hub:
 
 def _load(name: str) -> Backbone:
     try:
-        return Backbone(_card(name), _weights(_file(name, "model.safetensors"))).shared().ready()
+        return Backbone(_card(name), _weights(model_file(name, "model.safetensors"))).shared().ready()
     except AutomlError as error:
         raise type(error)(f"{name}: {error.message}", error.hint, error.detail) from None
     except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
@@ -60,7 +63,7 @@ def _load(name: str) -> Backbone:
 
 def _card(name: str) -> BackboneCard:
     def read(file: str) -> Any:
-        return json.loads(_file(name, file).read_bytes())
+        return json.loads(model_file(name, file).read_bytes())
 
     config = read("config.json")
     model_type = config.get("model_type")
@@ -100,7 +103,8 @@ def _weights(path: Path) -> dict[str, Tensor]:
         return {name: narrowed(file.get_tensor(name)) for name in names}
 
 
-def _file(name: str, file: str) -> Path:
+def model_file(name: str, file: str) -> Path:
+    """Return one file of a network, from its folder or from the Hub's cache."""
     import huggingface_hub
 
     lacking = NotSupported(f"it has no {file}")

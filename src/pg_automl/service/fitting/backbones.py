@@ -14,6 +14,7 @@ from pg_automl.models import blobs
 from pg_automl.models.pretrained.backbone import Backbone
 from pg_automl.search.plan import Plan, SearchOptions
 from pg_automl.service.session import Session
+from pg_automl.tasks import task_named
 
 _BUDGET_SHARE = 2 / 3
 """Of `max_seconds`, for computing features and fine-tuning. Heads are quick to search."""
@@ -24,6 +25,12 @@ def backbones_of(session: Session, plan: Plan, resuming: bool) -> Backbones:
     names = dict.fromkeys(filter(None, map(str.strip, (how.pretrained or "").split(","))))
     if names and plan.layout.packed:
         raise InvalidParameter("pretrained cannot read a packed table", "Give its source.")
+    timed = plan.max_seconds is not None and not resuming
+    seconds = _BUDGET_SHARE * (plan.max_seconds or 0) if timed else math.inf
+    if task_named(how.task).runs_pretrained:
+        for name in names:
+            session.service.hub.require_allowed(name)
+        return Backbones({}, seconds)
     found = {name: session.service.hub.fetch(name, session.check) for name in names}
     modalities = [backbone.type.modality for backbone in found.values()]
     if len(set(modalities)) < len(modalities):
@@ -41,8 +48,7 @@ def backbones_of(session: Session, plan: Plan, resuming: bool) -> Backbones:
     for name, blob in how.fine_tuned.items():
         weights = blobs.unpack("set of weights", session.store.read(blob))["weights"]
         found[name] = Backbone(found[name].card, weights).shared().ready()
-    timed = plan.max_seconds is not None and not resuming
-    return Backbones(found, _BUDGET_SHARE * (plan.max_seconds or 0) if timed else math.inf)
+    return Backbones(found, seconds)
 
 
 def settle(session: Session, plan: Plan, options: SearchOptions, preparer: Preparer) -> Plan:

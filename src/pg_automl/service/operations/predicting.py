@@ -31,6 +31,7 @@ from pg_automl.protocol.predicting import (
 from pg_automl.scoring.metrics import Sums
 from pg_automl.service import inference
 from pg_automl.service.cluster.workload import Workload
+from pg_automl.service.lessons import SessionSegments
 from pg_automl.service.session import Session, handles
 from pg_automl.tasks.tables import FAR_OUTSIDE
 from pg_automl.tasks.workflow import PredictedBlock, open_workflow
@@ -57,6 +58,13 @@ class Opened:
     @property
     def folder(self) -> Path:
         return self._session.store.folder
+
+    @property
+    def segments(self) -> SessionSegments:
+        return SessionSegments(self._session)
+
+    def require_allowed(self, pretrained: str) -> None:
+        self._session.service.hub.require_allowed(pretrained)
 
     def distribute(self, manifest: Manifest, use_gpus: bool | None = None) -> None:
         session = self._session

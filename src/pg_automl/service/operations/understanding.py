@@ -23,7 +23,9 @@ from pg_automl.protocol.understanding import (
     CompareRows,
     Curve,
     DrawCurve,
+    Contribution,
     ExplainRow,
+    ExplainStep,
     Explanation,
     FeatureDrift,
     Importances,
@@ -77,6 +79,12 @@ def explain_row(session: Session, request: ExplainRow) -> Explanation | None:
         baseline = profile.mean_prediction[output]
     shares = serving.finite(contributions.tolist())
     return Explanation(dict(zip(features.names, shares, strict=True)), baseline, output)
+
+
+@handles(ExplainStep)
+def explain_step(session: Session, request: ExplainStep) -> list[Contribution]:
+    opened = session.get(predicting.Opened)
+    return opened.workflow.explain_step(opened, request)
 
 
 @handles(StoredImportance)

@@ -1,73 +1,87 @@
-"""What the members of a forecast are given: a row for each origin, step ahead and target.
+"""The rows that a forecast's members are given: one for each origin, step ahead and target.
 
-A member predicts how far the truth lies from the base forecast, in units of that forecast's usual
-error on the row's window. So one model serves series of any size, and new ones. A family for tables
-reads the row's features, and a forecaster reads its window.
+The service cuts the series into pieces, the segments compute their rows, and the service spools
+them. A family for tables reads a row's features, and a forecaster reads its window.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from pg_automl.common.errors import WrongState
+from pg_automl.common.families import families_that_need
 from pg_automl.common.layout import Column, distinct_names
 from pg_automl.common.limits import MAX_FORECASTS, check_limit
 from pg_automl.common.time_steps import SECOND, Stream
 from pg_automl.data.columns import Texts
+from pg_automl.data.encoder import Encoder
+from pg_automl.data.lessons import Segments
 from pg_automl.data.shards import Manifest, record_type
 from pg_automl.data.spool import Spool
-from pg_automl.models.forecasters.forecaster import FURTHEST, as_corrections
-from pg_automl.models.forecasters.theta import ThetaFit
-from pg_automl.models.history import ROW
-from pg_automl.models.windows import Windows, nan_mean
+from pg_automl.models.forecasters.chronos import tokens
+from pg_automl.models.forecasters.forecaster import ForecasterFamily, as_corrections
+from pg_automl.models.forecasters.summaries import SUMMARIES
+from pg_automl.models.history import ROW, SeriesHistory
+from pg_automl.models.registry import family_named
 from pg_automl.tasks.forecast.base import BaseForecast
-from pg_automl.tasks.forecast.grid import values_at
+from pg_automl.tasks.forecast.computing import (
+    FACTS,
+    ComputedRows,
+    compute_rows,
+    pretrained_forecasts,
+)
+from pg_automl.tasks.forecast.gathering import gather_anniversaries, gather_history, gather_piece
+from pg_automl.tasks.forecast.pieces import PIECE_VALUES, Piece, on_segments
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.streams.derived import DerivedRows
 
-FACTS = np.dtype(
-    [
-        ("base", float),  # the forecast is this, plus `unit` times the members' prediction
-        ("unit", float),
-        ("actual", float),
-        ("naive", float),  # the seasonal naive forecast
-        ("naive_error", float),  # its mean error within the window
-        ("origin", np.int64),  # a cell of the grid
-        ("step", np.int32),
-        ("target", np.int32),
-        ("negative", bool),  # the window has a negative value
-    ]
-)
-_BLOCK_VALUES = 1 << 19
-"""Rows are computed for 4 MB of windows and features at a time."""
-_FEATURES_PER_ROW = 16
-"""Roughly. It only sizes those blocks."""
+Wanted = Callable[[np.ndarray], np.ndarray]
+"""Masks the rows to keep, given their facts, which it may complete."""
+_PRETRAINED_TOKENS = 600
+"""A piece for the pretrained forecaster takes a segment a few seconds."""
 
 
 class ForecastRows:
-    def __init__(self, spool: Spool, series: Series, stream: Stream, base: BaseForecast) -> None:
+    def __init__(
+        self,
+        spool: Spool,
+        series: Series,
+        stream: Stream,
+        base: BaseForecast,
+        segments: Segments,
+        encoder: Encoder | None = None,
+    ) -> None:
+        """A stored model's `encoder` says how much of each array its members read."""
         self.series = series
+        self.digest = base.digest
+        """Of the weights of the pretrained forecaster, once it has run."""
         self._stream = stream
         self._base = base
+        self._segments = segments
         self._check = spool.check
+        self._widths = {item.name: item.size for item in encoder.inputs} if encoder else {}
         time = spool.layout.time
         assert time
         self._dated = time.kind == "time"
-        given = list(spool.features.values())
-        self._known_ahead = [(column, series.features[column.name].values) for column in given]
 
-        names = [time.name, *(column.name for column in given), "history", "step", "target"]
-        history, step, target = distinct_names(names)[-3:]
-        features = [Column(history, "array"), Column(step, "number"), Column(target, "text")]
+        names = [time.name, *series.features, "history", "step", "target", "calendar"]
+        history, step, target, calendar = distinct_names(names)[-4:]
+        columns = [Column(history, "array"), Column(step, "number"), Column(target, "text")]
+        codes = {target: {column.name: index for index, column in enumerate(spool.layout.targets)}}
         if self._dated:
-            features.append(time)
-        features += [c.column if isinstance(c, Texts) else Column(c.name, "array") for c in given]
-        self.derived = DerivedRows(spool, features, FACTS)
-        codes = {column.name: column.codes for column in given if isinstance(column, Texts)}
-        codes[target] = {column.name: index for index, column in enumerate(spool.layout.targets)}
+            columns.append(time)
+        for name, feature in series.features.items():
+            columns.append(feature.column if feature.is_text else Column(name, "array"))
+            codes[name] = feature.codes or {}
+        if base.dates:
+            columns.append(Column(calendar, "array"))
+        self.derived = DerivedRows(spool, columns, FACTS)
         for name, column in self.derived.spool.features.items():
             if isinstance(column, Texts):
                 column.codes = codes[name]
@@ -76,27 +90,88 @@ class ForecastRows:
         self,
         origins: np.ndarray,
         steps: np.ndarray,
-        wanted: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+        wanted: Wanted,
+        cleaned: Series | None = None,
+        pretrained: bool = False,
     ) -> None:
-        """Add the rows for `steps`, which is (origins, steps ahead) and counts from 1.
+        """Add the rows of ascending `origins` and their `steps`, which count from 1.
 
-        `wanted` picks among them, given their facts and the cells that they forecast.
+        Each window is cleaned by itself, unless it is read from the `cleaned` series.
         """
-        targets = len(self.series.targets)
+        series = self.series
+        targets = len(series.targets)
         hint = "Raise stride, or give a later since, or fewer series."
         check_limit("the number of values to forecast", steps.size * targets, MAX_FORECASTS, hint)
-        per_origin = (self._stream.window + _FEATURES_PER_ROW * steps.shape[1]) * targets
-        size = max(_BLOCK_VALUES // per_origin, 1)
-        for start in range(0, len(origins), size):
-            self._check()
-            block = slice(start, start + size)
-            cells = self.series.grid.cells(origins[block], steps[block])
-            features, facts = self._compute(origins[block], steps[block], cells)
-            kept = wanted(facts, cells.repeat(targets)) if wanted else slice(None)
-            self.derived.append([values[kept] for values in features], facts[kept])
+        values = self._stream.window * (targets + len(series.features))
+        size = PIECE_VALUES // (values + len(SUMMARIES) // 4 * steps.shape[1] * targets)
+        if pretrained:
+            cost = tokens(self._stream.window, int(steps.max(initial=1)), len(series.features))
+            size = min(size, _PRETRAINED_TOKENS // (cost * targets))
+        size = max(size, 1)
+        blocks = [slice(start, start + size) for start in range(0, len(origins), size)]
+        pieces = (self.piece(origins[block], steps[block], cleaned) for block in blocks)
+        computed = self.compute(pieces, raw=cleaned is None, pretrained=pretrained)
+        for block, rows in zip(blocks, computed, strict=True):
+            self.append(rows, origins[block], steps[block], wanted)
 
-    def with_history(self, manifest: Manifest, folder: Path) -> Manifest:
-        """Write, beside each shard of these rows, the values that its forecasters read."""
+    def piece(self, origins: np.ndarray, steps: np.ndarray, cleaned: Series | None = None) -> Piece:
+        """What recurs every year may look like a shock, so it is read from the raw values."""
+        self._check()
+        piece = gather_piece(cleaned or self.series, origins, steps, self._stream)
+        return replace(piece, anniversaries=gather_anniversaries(self.series, origins, steps))
+
+    def compute(self, pieces: Iterable[Piece], raw: bool, pretrained: bool) -> Iterator[ComputedRows]:
+        work = functools.partial(compute_rows, self._stream, self._base, raw)
+        if not pretrained:
+            yield from on_segments(self._segments, work, pieces)
+            return
+        pieces, again = itertools.tee(pieces)
+        forecast = functools.partial(pretrained_forecasts, self._stream, self._base, raw)
+        for rows, (forecasts, digest) in zip(
+            on_segments(self._segments, work, pieces),
+            on_segments(self._segments, forecast, again),
+            strict=True,
+        ):
+            if self.digest not in ("", digest):
+                raise WrongState(
+                    f"the files of {self._stream.pretrained} have changed since this model was fitted",
+                    "Restore them, or fit it again.",
+                )
+            self.digest = digest
+            rows.facts["pretrained"] = forecasts
+            yield rows
+
+    def append(
+        self, rows: ComputedRows, origins: np.ndarray, dates: np.ndarray, wanted: Wanted
+    ) -> None:
+        """Spool the rows of one piece. Their calendar is that of the steps ahead in `dates`."""
+        self._check()
+        series = self.series
+        targets = len(series.targets)
+        facts = rows.facts
+        facts["origin"] = origins.repeat(dates.shape[1] * targets)
+        columns = [rows.summaries, facts["step"], facts["target"]]
+        if self._dated:
+            columns.append(series.grid.times(origins, dates).repeat(targets) / SECOND)
+        columns += rows.features
+        if self._base.dates:
+            chosen = [series.calendar.names.index(name) for name in self._base.dates]
+            calendar = series.calendar.features(origins, dates)[..., chosen]
+            columns.append(calendar.reshape(-1, len(chosen)).repeat(targets, 0))
+        kept = wanted(facts)
+        read = [
+            values[kept, : self._widths.get(name)] if values.ndim > 1 else values[kept]
+            for name, values in zip(self.derived.spool.features, columns, strict=True)
+        ]
+        self.derived.append(read, facts[kept])
+
+    def with_history(
+        self, manifest: Manifest, folder: Path, cleaned: Series | None = None
+    ) -> Manifest:
+        """Write, beside each shard of these rows, what its forecasters read."""
+        families = map(family_named, families_that_need("history"))
+        windows_are_read = any(isinstance(family, ForecasterFamily) for family in families)
+        stream = self._stream
         shards = []
         for shard in manifest.shards:
             self._check()
@@ -104,106 +179,22 @@ class ForecastRows:
             first = int(places.min())
             facts = self.derived.facts.read(first, int(places.max()) + 1)[places - first]
             rows = np.zeros(len(facts), ROW)
-            for name in ("step", "base", "unit"):
+            for name in ("step", "base", "unit", "pretrained"):
                 rows[name] = facts[name]
             rows["held"] = self.series.held_after(facts["origin"])
             rows["usual_scale"] = self._base.scales[facts["target"]]
-            history = self.series.history(
-                facts["origin"], facts["target"], rows, self._stream, self._base.seasons[0]
-            )
+            history = SeriesHistory(np.empty(0), np.empty(0, bool), rows, 0, stream.horizon, 1)
+            if windows_are_read:
+                series = cleaned or self.series
+                history = gather_history(series, facts["origin"], facts["target"], rows, stream)
+            cycles = self._base.cycles
+            raw = bool(cycles) and cleaned is None
+            history = replace(history, season=self._base.seasons[0], cycles=cycles, raw=raw)
             path = folder / f"{shard.name}-history"
             history.save(path)
             size = shard.bytes + path.stat().st_size
             shards.append(replace(shard, bytes=size, history_name=path.name))
         return replace(manifest, shards=tuple(shards))
-
-    def _compute(
-        self, origins: np.ndarray, steps: np.ndarray, cells: np.ndarray
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return the rows' features, a column at a time, and their facts."""
-        base = self._base
-        grid = self.series.grid
-        window_cells = grid.cells(origins, np.arange(1 - self._stream.window, 1))
-        growth = base.growth[steps - 1]
-        facts = np.zeros((*steps.shape, len(base.scales)), FACTS)
-        facts["origin"] = origins[:, None, None]
-        facts["step"] = steps[..., None]
-        summaries = []
-        relative_units = []
-        for target, usual_scale in enumerate(base.scales):
-            values = self.series.targets[target]
-            windows = Windows(values_at(values, window_cells), base.seasons[0], usual_scale)
-            own = facts[..., target]
-            own["target"] = target
-            own["base"] = self._mapped(windows, steps)
-            own["unit"] = windows.scale[:, None] * growth
-            own["actual"] = values_at(values, cells)
-            own["naive"] = windows.seasonal_naive(steps)
-            own["naive_error"] = windows.naive_error[:, None]
-            own["negative"] = (windows.values < 0).any(1, keepdims=True)
-            unit = np.where(own["unit"] > 0, own["unit"], usual_scale * growth)
-            summaries.append(self._summaries(windows, steps, own, unit, usual_scale))
-            relative_units.append(unit / usual_scale)
-
-        facts = facts.ravel()
-        features = [np.stack(summaries, 2).reshape(len(facts), -1), facts["step"], facts["target"]]
-        if self._dated:
-            features.append(grid.times(origins, steps).repeat(len(base.scales)) / SECOND)
-        for column, values in self._known_ahead:
-            if isinstance(column, Texts):
-                features.append(np.where(cells >= 0, values[cells], -1).repeat(len(base.scales)))
-                continue
-            # The map has carried the feature's past effect forward, so its surprise is what counts.
-            ahead = values_at(values, cells)[..., None]
-            windows = Windows(values_at(values, window_cells), base.seasons[0], 1.0)
-            surprise = ahead - self._mapped(windows, steps)[..., None]
-            parts = np.broadcast_arrays(ahead, surprise, surprise / np.stack(relative_units, 2))
-            features.append(np.stack(parts, -1).reshape(-1, len(parts)))
-        return features, facts
-
-    def _summaries(
-        self,
-        windows: Windows,
-        steps: np.ndarray,
-        facts: np.ndarray,
-        unit: np.ndarray,
-        usual_scale: float,
-    ) -> np.ndarray:
-        """Return (origins, steps, features): other guesses at the value, each as a correction to
-        the base forecast; recent rises; and the size and the character of the series.
-
-        Stored models read these by their order, so they cannot change without a migration.
-        """
-        seasons = self._base.seasons
-        window = self._stream.window
-        cycle = seasons[0] if seasons[0] > 1 else max(window // 8, 2)
-        theta = ThetaFit(windows)
-        same_phase = windows.earlier_seasons(seasons[0], steps)
-        guesses = [
-            windows.last[:, None],
-            facts["naive"],
-            theta.forecast(steps),
-            *(theta.smoothed(alpha, steps) for alpha in (0.15, 0.5, 1.0)),
-            same_phase[..., 1],
-            nan_mean(same_phase),
-            windows.earlier_seasons(seasons[-1], steps)[..., 0],
-            *(windows.mean(1, before)[:, None] for before in (1, 2)),
-            *(windows.mean(count)[:, None] for count in (4, cycle, window)),
-        ]
-        rises = [windows.mean(count) - windows.mean(count, cycle) for count in (1, 3, cycle)]
-        zeros = np.where(np.isnan(windows.values), np.nan, windows.values == 0)
-        columns = [
-            *(np.nan_to_num((guess - facts["base"]) / unit) for guess in guesses),
-            *(np.nan_to_num(rise[:, None] / unit) for rise in rises),
-            np.arcsinh(facts["base"] / unit),
-            np.log(unit / usual_scale),
-            theta.alpha[:, None],
-            nan_mean(zeros)[:, None],
-        ]
-        return np.stack(np.broadcast_arrays(*columns), -1).clip(-FURTHEST, FURTHEST)
-
-    def _mapped(self, windows: Windows, steps: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(self._base.linear_map.predict(windows), steps - 1, axis=1)
 
 
 def true_corrections(facts: np.ndarray) -> np.ndarray:

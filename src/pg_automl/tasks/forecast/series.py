@@ -11,7 +11,6 @@ from pg_automl.common.errors import BadData
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.columns import Spooled
 from pg_automl.data.spool import Spool
-from pg_automl.models.history import SeriesHistory
 from pg_automl.tasks.forecast.calendar import Calendar
 from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.known_ahead import KnownAhead, means, read_feature
@@ -19,8 +18,6 @@ from pg_automl.tasks.forecast.placing import Placement
 
 _LARGEST_TARGET = 1e100
 """Squares of larger values, summed, could overflow float64."""
-_BLOCK_VALUES = 1 << 20
-"""Looking a value up takes several 8-byte indices, so it is done for this many at a time."""
 
 
 @dataclass(frozen=True)
@@ -56,48 +53,13 @@ class Series:
 
     @cached_property
     def length(self) -> int:
-        """The steps that a typical series trains on."""
-        firsts, lasts = self.grid.bounds(self.known & ~self.held)
-        return int(np.median(lasts - firsts)) + 1
+        """The steps of the longest series. Young ones are not to limit what is read of old ones."""
+        firsts, lasts = self.grid.bounds(self.known)
+        return int((lasts - firsts).max(initial=0)) + 1
 
     def held_after(self, origins: np.ndarray) -> np.ndarray:
         """Return whether the forecasts from each origin are held out."""
         return self.held[np.minimum(origins + 1, len(self.held) - 1)]
-
-    def history(
-        self,
-        origins: np.ndarray,
-        targets: np.ndarray,
-        rows: np.ndarray,
-        stream: Stream,
-        season: int,
-    ) -> SeriesHistory:
-        """Gather the values that lie within reach of some origins, each of one of the `targets`.
-
-        `rows` are of the type `history.ROW`. This fills in their origins and times.
-        """
-        grid = self.grid
-        span = stream.window + stream.horizon
-        points, which = np.unique(targets * np.int64(grid.size) + origins, return_inverse=True)
-        point_targets, point_origins = np.divmod(points, grid.size)
-        owners = point_targets * len(grid) + grid.series_of(point_origins)
-        # Windows of one series and target overlap, and each value is gathered once.
-        lengths = np.where(
-            np.diff(owners, prepend=-1), span, np.diff(points, prepend=0).clip(0, span)
-        )
-        stops = lengths.cumsum()
-        values = np.empty(lengths.sum())
-        held = np.empty(len(values), bool)
-        for start in range(0, len(values), _BLOCK_VALUES):
-            places = np.arange(start, min(start + _BLOCK_VALUES, len(values)))
-            own = np.searchsorted(stops, places, "right")
-            offsets = places - stops[own] + stream.horizon + 1
-            cells = grid.cells(point_origins[own], offsets[:, None])[:, 0]
-            values[places] = np.where(cells >= 0, self.targets[point_targets[own], cells], np.nan)
-            held[places] = self.held[cells]
-        rows["origin"] = stops[which] - stream.horizon - 1
-        rows["time"] = grid.steps_of(origins)
-        return SeriesHistory(values, held, rows, stream.window, stream.horizon, season)
 
 
 def _read_target(

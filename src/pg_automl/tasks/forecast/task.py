@@ -23,6 +23,10 @@ class Forecast(DerivedTask):
     evaluation_options = ("since", "stride", "horizon", "level")
     purpose = "Forecasts {targets} in {source}."
     baseline = "seasonal naive"
+    headline = "mae"
+    runs_pretrained = True
+    explains_steps = True
+    row_answers = ("explain",)
 
     def check_arguments(self, given: TaskArguments) -> None:
         if given.time_col is None:
@@ -35,6 +39,8 @@ class Forecast(DerivedTask):
     def roles(self, layout: Layout, how: Preparation, notices: list[Notice]) -> Layout:
         """A feature must be known for the steps ahead, so there are none unless they are named."""
         layout = super().roles(layout, how, notices)
+        if "," in (how.pretrained or ""):
+            raise InvalidParameter("a forecast takes one pretrained network: amazon/chronos-2")
         for target in layout.targets:
             require_form(target, "target", NUMERIC, "a number")
         features = measured_features(layout) if layout.chosen else []

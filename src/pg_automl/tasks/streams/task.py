@@ -21,7 +21,7 @@ class DerivedTask(Task):
         check_stream(layout, how, whole_windows=False)
         if layout.weight:
             raise InvalidParameter(f"task '{self.name}' takes no weight_col")
-        if how.pretrained:
+        if how.pretrained and not self.runs_pretrained:
             raise InvalidParameter(f"task '{self.name}' takes no pretrained")
         if how.validation_split == 0:
             raise InvalidParameter(f"task '{self.name}' needs held-out rows, for its level")

@@ -13,6 +13,7 @@ _LEARNERS = {
     "gradient": "gradient:Cohort",
     "closed_form": "closed_form:ClosedForm",
     "boosting": "boosting:Boosting",
+    "rate_boosting": "rate_boosting:RateBoosting",
     "bagging": "bagging:Bagging",
 }
 
