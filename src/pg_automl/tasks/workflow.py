@@ -24,8 +24,7 @@ from pg_automl.inference.model import Model, ModelCard
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
-from pg_automl.protocol.understanding import Curve, DrawCurve
-from pg_automl.protocol.understanding import Contribution, ExplainStep
+from pg_automl.protocol.understanding import Contribution, Curve, DrawCurve, ExplainStep
 from pg_automl.scoring.metrics import Sums
 from pg_automl.search.plan import SearchOptions
 from pg_automl.tasks import task_named

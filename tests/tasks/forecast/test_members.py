@@ -1,5 +1,7 @@
 """A forecast's preparation and its forecasters, in this process."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,10 @@ import torch
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.families import families_that_need
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
-from pg_automl.models.forecasters.theta import Theta
+from pg_automl.models.forecasters.theta import ThetaFit
 from pg_automl.models.registry import family_named
 from pg_automl.models.windows import Windows
+from pg_automl.tasks.forecast import rows as rows_module
 from pg_automl.tasks.workflow import open_workflow
 from tests.support.series import StreamRig, seasonal
 
@@ -21,7 +24,12 @@ VALUES["a"][50:53] = np.nan
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """Two series of two targets, in several shards."""
+    """Two series of two targets, in several shards, as where some forecaster reads windows."""
+    with mock.patch.object(rows_module, "windows_are_read", return_value=True):
+        return two_series(tmp_path_factory)
+
+
+def two_series(tmp_path_factory):
     targets = {name: np.concatenate([values, 2 * values]) for name, values in VALUES.items()}
     return StreamRig(
         tmp_path_factory.mktemp("rig"),
@@ -71,7 +79,7 @@ def test_a_trial_of_theta_forecasts_as_theta_does(rig):
     facts = rig.preparer.facts[places]
     corrections = Model.load(blob_of(rig, run, rig.workflow.state))(batch)[:, 0].numpy()
     windows = Windows(batch.history.windows().values, 12, 1.0)
-    expected = Theta(HORIZON).predict(windows)[np.arange(len(facts)), facts["step"] - 1]
+    expected = ThetaFit(windows).forecast(facts["step"][:, None])[:, 0]
     np.testing.assert_allclose(facts["base"] + facts["unit"] * corrections, expected, rtol=1e-6)
 
 
@@ -104,6 +112,9 @@ def test_a_series_with_nothing_for_the_map_to_learn_from_is_fitted(tmp_path, val
         {"seasons": [10**9]},
         {"seasons": "12"},
         {"nonnegative": [True]},
+        {"cycles": [0]},
+        {"counts": []},
+        {"bands": [{"rows": 5}], "correlation": 0.0},
         {"linear_map": {"weights": torch.zeros(WINDOW + 1, HORIZON).double()}},
         {"linear_map": None},
     ],

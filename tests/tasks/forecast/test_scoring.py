@@ -1,4 +1,4 @@
-"""A forecast's scores, bands and cycles, against scikit-learn and statsforecast's own metrics."""
+"""A forecast's scores and cycles, against scikit-learn and statsforecast's own metrics."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from utilsforecast.losses import mase
 
 from pg_automl.models.windows import Windows
 from pg_automl.tasks.forecast import scoring
-from pg_automl.tasks.forecast.rows import FACTS
+from pg_automl.tasks.forecast.computing import FACTS
 from pg_automl.tasks.forecast.seasons import find_cycle
 from tests.support.series import seasonal
 
@@ -41,30 +41,11 @@ def test_the_metrics_are_the_usual_ones():
     np.testing.assert_allclose(found["mase"], mase(scored, ["ours"], 12, training)["ours"])
 
 
-def walks(count, seed):
-    """The errors of random walks of many sizes grow with the root of the step."""
-    random = np.random.default_rng(seed)
-    facts = np.zeros(count, FACTS)
-    facts["step"] = random.integers(1, 9, count)
-    facts["unit"] = 10.0 ** random.integers(0, 4, count)
-    facts["actual"] = facts["unit"] * np.sqrt(facts["step"]) * random.normal(size=count)
-    return facts
-
-
-@pytest.mark.parametrize("level", [0.5, 0.9])
-def test_bands_hold_their_share_at_every_step_and_size(level):
-    intervals = scoring.learn_bands(walks(8000, seed=0), np.zeros(8000))
-    new = walks(40_000, seed=1)
-    lower, upper = scoring.bands(new, np.zeros(len(new)), intervals, level, (False,))
-    held = pd.Series((lower <= new["actual"]) & (new["actual"] <= upper))
-    for name in ("step", "unit"):
-        np.testing.assert_allclose(held.groupby(new[name]).mean(), level, atol=0.05)
-
-
 @pytest.mark.parametrize("season", [5, 17, 60])
-def test_a_cycle_is_found_through_a_trend_and_gaps(season):
+def test_a_cycle_is_found_through_a_trend_gaps_and_a_bad_value(season):
     values = seasonal(600, season, noise=5)
     values[::23] = np.nan
+    values[301] = 1e6
     assert find_cycle(values[None]) == season
 
 

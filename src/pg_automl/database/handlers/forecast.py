@@ -8,16 +8,16 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_QUANTILES, check_limit
-from pg_automl.database.names import identifiers
-from pg_automl.protocol.connection import Connection
 from pg_automl.database.handlers.options import checked_level
 from pg_automl.database.handlers.predict import require_function, write_predictions
 from pg_automl.database.interface import Database
+from pg_automl.database.names import identifiers
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.time_columns import as_trained
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination, Sink
+from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.predicting import OpenModel, Predict
 from pg_automl.tasks.forecast.task import HORIZON
 

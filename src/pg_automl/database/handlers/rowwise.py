@@ -219,7 +219,9 @@ def _check_task(wanted: str, model: _ModelRow) -> None:
 def _explained_output(signature: Signature, given: dict[str, Any]) -> int | None:
     """Return the place of the output to explain. None stands for the predicted class."""
     wrong: tuple[str, ...] = ("target",) if signature.labels else ("class", "threshold")
-    wrong += ("background_rows",) if task_named(signature.task).explains_steps else (*TABLE_OPTIONS,)
+    wrong += (
+        ("background_rows",) if task_named(signature.task).explains_steps else (*TABLE_OPTIONS,)
+    )
     key = next((key for key in wrong if given[key] is not None), None)
     if key:
         raise InvalidParameter(f"the option {key} does not suit a model for {signature.task}")

@@ -63,7 +63,9 @@ class Baseline(Family):
 
     def build(self, params: Params, schema: Schema) -> BatchMember:
         if params["method"] == PRETRAINED and not schema.pretrained_forecasts:
-            raise InvalidParameter(f"the method {PRETRAINED} needs pretrained => 'amazon/chronos-2'")
+            raise InvalidParameter(
+                f"the method {PRETRAINED} needs pretrained => 'amazon/chronos-2'"
+            )
         return GivenForecast(params["method"], schema)
 
     def learner(self, params: Params) -> str:

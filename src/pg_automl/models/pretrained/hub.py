@@ -54,7 +54,9 @@ class Hub:
 
 def _load(name: str) -> Backbone:
     try:
-        return Backbone(_card(name), _weights(model_file(name, "model.safetensors"))).shared().ready()
+        return (
+            Backbone(_card(name), _weights(model_file(name, "model.safetensors"))).shared().ready()
+        )
     except AutomlError as error:
         raise type(error)(f"{name}: {error.message}", error.hint, error.detail) from None
     except (ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:

@@ -21,9 +21,9 @@ from pg_automl.inference.understanding.samples import ShardRows
 from pg_automl.inference.understanding.shuffling import ranked
 from pg_automl.protocol.understanding import (
     CompareRows,
+    Contribution,
     Curve,
     DrawCurve,
-    Contribution,
     ExplainRow,
     ExplainStep,
     Explanation,

@@ -95,7 +95,9 @@ class Bands:
         covariates = np.column_stack([np.log(forecasts.steps), forecasts.clues])
         knots, effects, usual = _regress(covariates, np.abs(errors))
         growth = usual * np.exp(np.interp(np.log(np.arange(1, horizon + 1)), knots[0], effects[0]))
-        scaled = errors / (growth[forecasts.steps - 1] * _factors(forecasts, knots[1:], effects[1:]))
+        scaled = errors / (
+            growth[forecasts.steps - 1] * _factors(forecasts, knots[1:], effects[1:])
+        )
 
         cells = max(len(errors) // _CELL_ROWS, 1)
         size_of, sizes = _bins(forecasts.sizes, min(cells, _MOST_SIZES))
@@ -136,7 +138,9 @@ class Bands:
     @staticmethod
     def load(state: Mapping[str, Any], horizon: int) -> Bands:
         knots = stored_array(state, "knots", (CLUES, None))
-        steps, sizes, logits = (stored_array(state, n, (None,)) for n in ("steps", "sizes", "logits"))
+        steps, sizes, logits = (
+            stored_array(state, n, (None,)) for n in ("steps", "sizes", "logits")
+        )
         bands = Bands(
             serial.load(int, state["rows"]),
             stored_array(state, "growth", (horizon,)),

@@ -14,9 +14,9 @@ import numpy as np
 from pg_automl.common.errors import BadData, shown
 from pg_automl.protocol.understanding import Contribution, ExplainStep
 from pg_automl.tasks.forecast.continuations import Continuations, continuations
-from pg_automl.tasks.forecast.known_ahead import KnownAhead
 from pg_automl.tasks.forecast.forecasting import StoredForecast
 from pg_automl.tasks.forecast.gathering import steps_in_week
+from pg_automl.tasks.forecast.known_ahead import KnownAhead
 from pg_automl.tasks.forecast.pieces import Piece
 from pg_automl.tasks.workflow import OpenedModel
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pg_automl.common.errors import counted
 from pg_automl.common.layout import Notice
+from pg_automl.common.time_steps import Stream
 from pg_automl.data.encoder import Input, Target
 from pg_automl.data.probe import seeded_sample
 from pg_automl.data.rows.holdout import Split
@@ -105,7 +106,9 @@ class ForecastPreparer(DerivedPreparer):
         return (*others, *cycles_only(times))
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:
-        manifest = self.rows.with_history(super().write(folder, check), folder, self._cleaned.series)
+        manifest = self.rows.with_history(
+            super().write(folder, check), folder, self._cleaned.series
+        )
         del self.rows, self._cleaned  # the series are not needed while the search runs
         return manifest
 

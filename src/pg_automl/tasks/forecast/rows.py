@@ -120,7 +120,9 @@ class ForecastRows:
         piece = gather_piece(cleaned or self.series, origins, steps, self._stream)
         return replace(piece, anniversaries=gather_anniversaries(self.series, origins, steps))
 
-    def compute(self, pieces: Iterable[Piece], raw: bool, pretrained: bool) -> Iterator[ComputedRows]:
+    def compute(
+        self, pieces: Iterable[Piece], raw: bool, pretrained: bool
+    ) -> Iterator[ComputedRows]:
         work = functools.partial(compute_rows, self._stream, self._base, raw)
         if not pretrained:
             yield from on_segments(self._segments, work, pieces)
@@ -134,7 +136,7 @@ class ForecastRows:
         ):
             if self.digest not in ("", digest):
                 raise WrongState(
-                    f"the files of {self._stream.pretrained} have changed since this model was fitted",
+                    f"the files of {self._stream.pretrained} have changed since the fit",
                     "Restore them, or fit it again.",
                 )
             self.digest = digest
@@ -169,8 +171,6 @@ class ForecastRows:
         self, manifest: Manifest, folder: Path, cleaned: Series | None = None
     ) -> Manifest:
         """Write, beside each shard of these rows, what its forecasters read."""
-        families = map(family_named, families_that_need("history"))
-        windows_are_read = any(isinstance(family, ForecasterFamily) for family in families)
         stream = self._stream
         shards = []
         for shard in manifest.shards:
@@ -184,7 +184,7 @@ class ForecastRows:
             rows["held"] = self.series.held_after(facts["origin"])
             rows["usual_scale"] = self._base.scales[facts["target"]]
             history = SeriesHistory(np.empty(0), np.empty(0, bool), rows, 0, stream.horizon, 1)
-            if windows_are_read:
+            if windows_are_read():
                 series = cleaned or self.series
                 history = gather_history(series, facts["origin"], facts["target"], rows, stream)
             cycles = self._base.cycles
@@ -195,6 +195,12 @@ class ForecastRows:
             size = shard.bytes + path.stat().st_size
             shards.append(replace(shard, bytes=size, history_name=path.name))
         return replace(manifest, shards=tuple(shards))
+
+
+def windows_are_read() -> bool:
+    """Say whether any family reads the values themselves. The built-in ones read summaries."""
+    families = map(family_named, families_that_need("history"))
+    return any(isinstance(family, ForecasterFamily) for family in families)
 
 
 def true_corrections(facts: np.ndarray) -> np.ndarray:

@@ -73,7 +73,9 @@ class ForecastWorkflow(Workflow):
         )
         times = self._times[held_out.places]
         uncertainty = Uncertainty.learn(facts, values, times, stream, self._base)
-        return Calibrated(card, replace(profile, findings=findings), self.state | uncertainty.dump())
+        return Calibrated(
+            card, replace(profile, findings=findings), self.state | uncertainty.dump()
+        )
 
     def load(self, model: Model) -> None:
         self._stored = StoredForecast.load(model)

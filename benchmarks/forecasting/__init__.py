@@ -1,0 +1,1 @@
+"""The forecasting benchmark: its sets and scores, pg_automl, and the peers."""
