@@ -117,7 +117,8 @@ def encode(
     completed: list[Completed] = []
     if not encoder.tensors:
         inputs = encoder.inputs
-        if (split.learnt != split.never_held_out).any():
+        # A task has chosen how the rows that it derives are scaled.
+        if not encoder.derived and (split.learnt != split.never_held_out).any():
             outcomes = outcomes_of(selection, split, split.never_held_out)
             inputs = rescaled_inputs(spool, how, inputs, outcomes)
         outcomes = outcomes_of(selection, split, split.learnt)

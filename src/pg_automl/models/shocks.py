@@ -22,8 +22,13 @@ _USUAL_SHARE = 0.75
 """This quantile of the residuals is their usual size, so shocks may fill a quarter of a window."""
 _FAR = 2.0
 """An episode is of residuals over so many times the usual size, as 2% of normal ones are."""
+_EDGE = 0.15
+"""Of a shock's peak. A smaller residual beside it is no part of it."""
 _ROUNDING = 1e-3
 """Of the level. In a series without noise, a smaller residual is no episode."""
+_UPWARDS = 2.0
+"""A peak must be so many times larger than a dip. Sales are skewed, and their peaks count towards
+their mean."""
 _EXCUSE = 30.0
 """A residual that may have a reason must be so many times larger again to be a shock."""
 
@@ -41,10 +46,16 @@ def without_shocks(
     pattern, seen_once = _pattern(values, seasons)
     residuals = values - pattern
     doubt = np.where(seen_once if excused is None else seen_once | excused, _EXCUSE, 1.0)
+    doubt[residuals > 0] *= _UPWARDS
     level = nan_quantile(np.abs(values), 0.5)
     most = _MOST_SHOCKS + values.shape[1] // _STEPS_PER_SHOCK
-    gap = max(seasons[0] // 2, 1) if seasons else 1
-    shocks = _episodes(residuals, doubt, level, most, gap)
+    season = seasons[0] if seasons else 1
+    struck, shocks = _episodes(residuals, doubt, level, most, max(season // 2, 1))
+    if seasons:
+        # The latest season was struck where the one before was, so this has not ended either.
+        again = struck[:, season:] & struck[:, :-season]
+        onsets = np.where(again[:, -season:].any(1), again.argmax(1) - season, values.shape[1])
+        shocks &= np.arange(values.shape[1]) < onsets[:, None]
     shocks |= _spikes(np.where(shocks, np.nan, residuals), doubt, level, most)
     shaken = np.flatnonzero(shocks.any(1))
     if not len(shaken):
@@ -92,15 +103,18 @@ def _resistant_line(values: np.ndarray) -> np.ndarray:
 
 def _episodes(
     residuals: np.ndarray, doubt: np.ndarray, level: np.ndarray, most: int, gap: int
-) -> np.ndarray:
-    """Mask the shocks that have ended. Far values with up to `gap` steps between are an episode."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mask all shocks, and those that have ended.
+
+    Far values with up to `gap` steps between them are one episode.
+    """
     sizes = np.abs(residuals)
     usual = nan_quantile(sizes, _USUAL_SHARE)
     least = np.maximum(_FAR * usual, _ROUNDING * level)
-    shocks = np.zeros(residuals.shape, bool)
+    struck, shocks = np.zeros((2, *residuals.shape), bool)
     rows, places = np.nonzero(sizes > least[:, None])
     if not len(rows):
-        return shocks
+        return struck, shocks
     sizes = sizes[rows, places]
     starts = (np.diff(rows, prepend=-1) > 0) | (np.diff(places, prepend=0) > gap + 1)
     episodes = starts.cumsum() - 1
@@ -113,8 +127,10 @@ def _episodes(
     ordinary[owners[ranks == most]] = peaks[order][ranks == most]
     limits = _limits(ordinary, usual)
     shaken = np.maximum.reduceat(sizes / doubt[rows, places], firsts) > limits[owners]
-    inside = shaken[episodes] & (sizes > ordinary[rows] * doubt[rows, places])
+    edges = np.maximum(ordinary[rows] * doubt[rows, places], _EDGE * peaks[episodes])
+    inside = shaken[episodes] & (sizes > edges)
     rows, places, episodes = rows[inside], places[inside], episodes[inside]
+    struck[rows, places] = True
 
     # An episode goes on if it has been quiet for no longer than it was at some time before.
     pauses = np.zeros(len(firsts), np.int64)
@@ -125,7 +141,7 @@ def _episodes(
     ends = residuals.shape[1] - 1 - np.isnan(residuals[:, ::-1]).argmin(1)
     ended = (ends[owners] - latest >= pauses)[episodes]
     shocks[rows[ended], places[ended]] = True
-    return shocks
+    return struck, shocks
 
 
 def _spikes(residuals: np.ndarray, doubt: np.ndarray, level: np.ndarray, most: int) -> np.ndarray:
@@ -139,8 +155,12 @@ def _spikes(residuals: np.ndarray, doubt: np.ndarray, level: np.ndarray, most: i
     limits = _limits(np.maximum(ordinary, _ROUNDING * level), usual)[:, None] * doubt[:, 1:]
     turned = changes[:, :-1] * changes[:, 1:] < 0
     spikes = np.zeros(residuals.shape, bool)
-    spikes[:, 1:-1] = turned & (np.minimum(sizes[:, :-1], sizes[:, 1:]) > limits[:, :-1])
-    spikes[:, -1] = sizes[:, -1] > np.maximum(limits[:, -1], _LEAST_FACTOR * sizes[:, -2])
+    larger = np.maximum(sizes[:, :-1], sizes[:, 1:])
+    smaller = np.minimum(sizes[:, :-1], sizes[:, 1:])
+    spikes[:, 1:-1] = turned & (smaller > np.maximum(limits[:, :-1], larger / 2))
+    # The last value has one neighbour, so it must also have done most of its own straying.
+    rivals = limits[:, -1], _LEAST_FACTOR * sizes[:, -2], np.abs(residuals[:, -1]) / 2
+    spikes[:, -1] = sizes[:, -1] > np.maximum.reduce(rivals)
     return spikes
 
 

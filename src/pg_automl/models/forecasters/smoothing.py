@@ -11,14 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from pg_automl.models.forecasters.regression import KnownFeatures, feature_effects
-from pg_automl.models.forecasters.theta import is_multiplicative
+from pg_automl.models.forecasters.theta import is_multiplicative, slope
 from pg_automl.models.windows import Windows, by_phase, nan_mean, repeated, running_mean
 
 DAMPING = 0.97
 """Of the trend, at each step."""
-_ALPHAS = np.array([0.03, 0.1, 0.25, 0.5, 1.0, 0.15, 0.4, 0.8])
-_BETAS = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.01, 0.03, 0.08])
-"""The smoothing of level and trend. A few pairs let one pass serve every window."""
+_ALPHAS = np.array([0.03, 0.1, 0.25, 0.5, 1.0, 0.25, 0.7, 0.03, 0.25, 0.8])
+_BETAS = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.02, 0.07, 0.0, 0.0, 0.0])
+_DRIFTS = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 1.0])
+"""The smoothing of level and trend, and whether the window's own slope goes on as a drift. A few
+such settings let one pass serve every window."""
+_DRIFT_CHARGE = 4.0
+"""Twice the log-likelihood that a drift must gain to count as much as none. It is twice Akaike's
+charge, since a slope is wrong for longer than a level is."""
 _GAMMA = 0.15
 """The smoothing of the season, as a share of the error that the level leaves."""
 _SMOOTHED_SEASONS = 3
@@ -54,9 +59,11 @@ class HoltWinters:
         alphas: np.ndarray,
         betas: np.ndarray,
         gammas: np.ndarray,
+        drifts: np.ndarray,
     ) -> None:
         """`level` and the seasonal `indices` are where it starts. The step after the last value
-        has the first index. A missing value moves no state."""
+        has the first index. A missing value moves no state. `drifts` is (settings, windows)."""
+        self._drifts = drifts
         season = indices.shape[1]
         self._level = np.tile(level, (len(alphas), 1))
         self._trend = np.zeros_like(self._level)
@@ -67,7 +74,7 @@ class HoltWinters:
         for step, observed in enumerate(np.nan_to_num(values.T).copy(), -values.shape[1]):
             index = self._indices[step % season]
             self._trend *= DAMPING
-            self._level += self._trend
+            self._level += self._trend + drifts
             error = (observed - self._level - index) * known[step]
             self._level += alphas[:, None] * error
             self._trend += betas[:, None] * error
@@ -80,6 +87,7 @@ class HoltWinters:
         trend = (weights * self._trend).sum(0)[:, None]
         indices = (weights * self._indices).sum(1).T
         season = np.take_along_axis(indices, (steps - 1) % indices.shape[1], axis=1)
+        level = level + (weights * self._drifts).sum(0)[:, None] * steps
         return level + trend * DAMPING * (1 - DAMPING**steps) / (1 - DAMPING), season
 
 
@@ -103,9 +111,11 @@ def smooth(windows: Windows, steps: np.ndarray, features: KnownFeatures | None =
     ranks = (~np.isnan(latest)).cumsum(1)
     level = np.nan_to_num(nan_mean(np.where(ranks <= _STARTING_VALUES, adjusted, np.nan)))
     gammas = _GAMMA * (1 - _ALPHAS) * (windows.season > 1)
-    states = HoltWinters(latest, level, indices, _ALPHAS, _BETAS, gammas)
+    drifts = _DRIFTS[:, None] * slope(adjusted)
+    states = HoltWinters(latest, level, indices, _ALPHAS, _BETAS, gammas, drifts)
     squares = states.squares + np.finfo(float).tiny
     weights = (squares.min(0) / squares) ** (_EVIDENCE * ranks[:, -1] / 2)
+    weights *= np.exp(-_EVIDENCE * _DRIFT_CHARGE / 2 * _DRIFTS)[:, None]
     trend, season = states.forecast(steps, weights / weights.sum(0))
 
     def own_units(deviations: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class ThetaFit:
         self._indices = _seasonal_indices(values, windows.season, self._multiplicative)
         phases = np.arange(-values.shape[1], 0) % windows.season
         adjusted = self._with_season(values, -self._indices[:, phases])
-        self._slope = _slope(adjusted)
+        self._slope = slope(adjusted)
         self._levels, errors = _smooth(adjusted)
         self._best = errors.argmin(0)
         self.alpha = np.array(ALPHAS)[self._best]
@@ -58,7 +58,7 @@ def is_multiplicative(values: np.ndarray) -> np.ndarray:
     return (mean > 0) & ~(values <= _LEAST_RATIO * mean).any(1, keepdims=True)
 
 
-def _slope(values: np.ndarray) -> np.ndarray:
+def slope(values: np.ndarray) -> np.ndarray:
     """Return the slope of each row's least-squares line."""
     times = np.where(np.isnan(values), np.nan, np.arange(values.shape[1]))
     times -= nan_mean(times)[:, None]
