@@ -91,7 +91,9 @@ def print_table() -> None:
     for who, records in kept.items():
         if who == "chronos":
             continue
-        print(f"\n{who}\n| Set | MASE | Of Chronos-2's | Pinball, of Chronos-2's | Bands hold | Fit |")
+        print(
+            f"\n{who}\n| Set | MASE | Of Chronos-2's | Pinball, of Chronos-2's | Bands hold | Fit |"
+        )
         for name, record in records.items():
             rival = kept.get("chronos", {}).get(name)
             pinball = f"{record['pinball'] / rival['pinball']:.2f}" if rival else ""

@@ -74,7 +74,7 @@ def without_shocks(
 def _pattern(values: np.ndarray, seasons: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return a line and seasons that a few values cannot move; and the steps whose phase of the
     shortest season the window has only once."""
-    pattern = _resistant_line(values)
+    pattern = _resistant_line(values, seasons[0] if seasons else 1)
     seen_once = np.zeros(values.shape, bool)
     for season in seasons:
         phases = np.sort(by_phase(values - pattern, season), axis=2)
@@ -89,16 +89,15 @@ def _pattern(values: np.ndarray, seasons: list[int]) -> tuple[np.ndarray, np.nda
     return pattern, seen_once
 
 
-def _resistant_line(values: np.ndarray) -> np.ndarray:
-    """Return the line through the medians of the earlier and the later half of each row."""
-    known = ~np.isnan(values)
-    ranks = known.cumsum(1)
-    counts = ranks[:, -1:]
-    early = 2 * ranks <= counts
-    first = nan_quantile(np.where(early, values, np.nan), 0.5)[:, None]
-    second = nan_quantile(np.where(early, np.nan, values), 0.5)[:, None]
-    rise = np.nan_to_num(second - first)
-    return second + rise * (2 * ranks / np.maximum(counts, 1) - 1.5)
+def _resistant_line(values: np.ndarray, season: int) -> np.ndarray:
+    """Return a line whose slope is the median rise over a whole number of seasons."""
+    window = values.shape[1]
+    slopes = np.full(len(values), np.nan)
+    for lag in (max(window // (3 * season), 1) * season, season):  # the second is for young series
+        young = np.isnan(slopes)
+        slopes[young] = nan_quantile(values[young, lag:] - values[young, :-lag], 0.5) / lag
+    line = np.nan_to_num(slopes)[:, None] * np.arange(window)
+    return line + nan_quantile(values - line, 0.5)[:, None]
 
 
 def _episodes(

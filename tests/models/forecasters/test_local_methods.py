@@ -77,7 +77,9 @@ def test_the_recursion_of_exponential_smoothing_is_that_of_statsmodels():
     values = seasonal(72, noise=3)
     indices = 20 * np.sin(2 * np.pi * np.arange(12) / 12)
     alpha, beta, gamma = settings = np.array([[0.3], [0.05], [0.2]])
-    states = HoltWinters(values[None], np.array([100.0]), indices[None], *settings, np.zeros((1, 1)))
+    states = HoltWinters(
+        values[None], np.array([100.0]), indices[None], *settings, np.zeros((1, 1))
+    )
     model = ETSModel(
         values,
         trend="add",

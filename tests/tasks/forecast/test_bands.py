@@ -66,7 +66,9 @@ def test_a_bias_in_the_backtest_widens_a_band_and_does_not_move_it():
 def test_the_intervals_of_an_earlier_release_become_the_same_bands(rows):
     forecasts, actual, _ = walks(rows, seed=0)
     steps = forecasts.steps[:, None].astype(float)
-    intervals = Intervals.learn(steps, steps + ((actual - forecasts.values) / forecasts.units)[:, None])
+    intervals = Intervals.learn(
+        steps, steps + ((actual - forecasts.values) / forecasts.units)[:, None]
+    )
     model = {
         "card": {"encoder": {"task": "forecast", "stream": {"horizon": HORIZON}}},
         "task": {"scales": torch.ones(1).double()},

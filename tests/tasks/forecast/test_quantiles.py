@@ -29,14 +29,27 @@ ROLES = {
     "time_col": "day",
     "features": "offer",
     "horizon": 7,
+}
+TREES = {
     "family": "rate_trees",
+    "model_params_grid": {
+        "num_boost_round": 60,
+        "learning_rate": 0.08,
+        "num_leaves": 8,
+        "min_data_in_leaf": 50,
+        "feature_fraction": 0.5,
+        "extra_trees": False,
+        "variance_power": 1.0,
+    },
+    "automl_method": "hyperopt",
+    "automl_params": "num_configs=1, num_iterations=2",
 }
 
 
 @pytest.fixture(scope="module")
 def each(shared):
     shared.execute(SALES)
-    fit(shared, "sales", "demand", **ROLES)
+    fit(shared, "sales", "demand", **ROLES | TREES)
     return forecast(shared, quantiles=[0.05, 0.5, 0.975])
 
 
@@ -65,7 +78,7 @@ def test_the_forecast_is_the_mean_and_its_quantiles_are_whole(db, each):
 
 
 def test_under_mae_the_forecast_is_the_median(db, each):
-    fit(db, "sales", "middle", **ROLES | {"objective": "mae", "family": "rate_trees, linear"})
+    fit(db, "sales", "middle", **ROLES | TREES, objective="mae")
     found = forecast(db, "middle")
     medians = stats.poisson.median(true_rates(db))
     assert (found.sold % 1 == 0).all() and np.abs(found.sold - medians).mean() < 0.55
