@@ -18,6 +18,9 @@ CREATE VIEW payments AS SELECT *, a + b > 0.7 AS is_fraud FROM drawn;
 CREATE VIEW builds AS SELECT *, (a > b)::text AS grade, a * b AS nickel FROM drawn;
 CREATE VIEW pyrometer AS SELECT id AS part_id, t, sin(t * a) AS heat
     FROM drawn, generate_series(1, 40) t;
+CREATE VIEW pumps AS SELECT id, chr(97 + id % 3) AS maker, a AS load, date '2020-01-01' + id AS
+    installed_on, CASE WHEN b > 0 THEN date '2022-01-01' - (300 * a)::int END AS failed_on
+    FROM drawn;
 CREATE VIEW engines AS SELECT unit, cycle, cycle / (24.0 + unit % 15) + sin(cycle * unit) / 9 AS s2
     FROM generate_series(1, 100, 3) unit, generate_series(1, 24 + unit % 15) cycle;
 """

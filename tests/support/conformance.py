@@ -27,6 +27,7 @@ FEATURES = {
 TARGETS = {
     "classes": {"y": np.where(_X[:, 0] > 0, "p", "q")},
     "numbers": {"y": _X[:, 0] + _RANDOM.normal(size=ROWS)},
+    "lifetimes": {"y": np.exp(_X[:, 0]), "event": np.arange(ROWS) % 3 > 0},
     "embedding": {},
 }
 OF_ROWS = {name: able for name, able in FAMILIES.items() if able.needs != "history"}
@@ -40,6 +41,7 @@ CLAIMS = [
 """A family that needs one kind of input is given any other kind beside it."""
 
 _HEADS = {"classes": (Head("y", "class", 2),), "numbers": (Head("y", "number"),), "embedding": ()}
+_HEADS["lifetimes"] = (Head("y", "lifetime", 2, (-1.0, 1.0)),)
 _SHAPES = {
     "columns": {"numbers": 2},
     "signal": {"signal": SignalShape(2, 32, 32, 32)},
@@ -92,7 +94,7 @@ def trained(folder, name, goal, kind):
     features = FEATURES[kind]
     if needs and kind == "columns":
         features = features | FEATURES[needs]
-    task = "embedding" if goal == "embedding" else None
+    task = {"embedding": "embedding", "lifetimes": "survival"}.get(goal)
     # How an array is prepared depends on the family. A vector can then be left unscaled.
     prepared_for = {"image": "cnn", "tensors": "mlp"}.get(kind, name)
     rig = Rig(folder, features, TARGETS[goal], family=prepared_for, task=task)

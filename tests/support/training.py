@@ -45,9 +45,13 @@ def packed(values):
 
 
 def spool_of(folder, features, targets, weights=None):
-    roles = [features, targets, {} if weights is None else {"weight": weights}]
+    """A target called `event` is the layout's event."""
+    events = {name: values for name, values in targets.items() if name == "event"}
+    targets = {name: values for name, values in targets.items() if name != "event"}
+    roles = [features, targets, {} if weights is None else {"weight": weights}, events]
     columns = [[Column(name, packed(v)[0]) for name, v in role.items()] for role in roles]
     layout = Layout(tuple(columns[0]), tuple(columns[1]), weight=next(iter(columns[2]), None))
+    layout = replace(layout, event=next(iter(columns[3]), None))
     everything = [values for role in roles for values in role.values()]
     _, encodings, buffers = zip(*map(packed, everything), strict=True)
     spool = Spool(layout, folder / "spool")

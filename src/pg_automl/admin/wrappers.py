@@ -93,6 +93,8 @@ def _row_query(routine: Routine) -> str:
     target = "target" if "target" in names else "NULL"
     if "level" in names:  # an interval has its target among its options
         target = "level::pg_catalog.text"
+    if "within" in names:
+        target = "within::pg_catalog.text"
     mst_key = "mst_key" if "mst_key" in names else "NULL"
     passed = f"'{routine.row_answer}', model_table, input, {target}, {mst_key}, options"
     answer = f"@extschema@._automl_predict_row({passed})"

@@ -238,6 +238,12 @@ class AutoML:
             "automl_explain", model_table=model, input=_json(row), options=_options(options)
         )
 
+    def predict_risk(self, model: str, row: Input, within: float, **options: Any) -> float | None:
+        """Return the chance that a row has its event within that time."""
+        given = {"input": _json(row), "within": within, "options": _options(options)}
+        risk: float | None = self._call("automl_predict_risk", model_table=model, **given)[0][0]
+        return risk
+
     def predict_interval(
         self, model: str, row: Input, level: float | None = None, **options: Any
     ) -> Interval:

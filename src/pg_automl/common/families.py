@@ -12,7 +12,7 @@ KERAS = "madlib_keras"
 AUTO = "auto"
 """No family, but all those that suit the data."""
 
-Goal = Literal["classes", "numbers", "embedding"]
+Goal = Literal["classes", "numbers", "lifetimes", "embedding"]
 """What a member learns. A task sets its members one of these."""
 InputKind = Literal["columns", "signal", "image", "tensors", "history"]
 """Numbers and categories; readings of any length; pixels; the unscaled arrays of a packed table;
@@ -50,21 +50,26 @@ def forecaster(location: str) -> Capabilities:
 _ARRAYS: tuple[InputKind, ...] = ("columns", "image", "tensors")
 _ANYTHING: tuple[InputKind, ...] = ("columns", "signal", "image", "tensors")
 _SIGNALS: tuple[InputKind, ...] = ("columns", "signal")
+_TARGETS: tuple[Goal, ...] = ("classes", "numbers", "lifetimes")
 
 FAMILIES: dict[str, Capabilities] = {
     "baseline": forecaster("baseline:Baseline"),
-    "linear": Capabilities("linear.family:Linear", reads=_ARRAYS, gpu=False, traceable=True),
-    "trees": Capabilities("trees.family:BoostedForests", gpu=False, traceable=True),
+    "linear": Capabilities(
+        "linear.family:Linear", _TARGETS, reads=_ARRAYS, gpu=False, traceable=True
+    ),
+    "trees": Capabilities("trees.family:BoostedForests", _TARGETS, gpu=False, traceable=True),
     "rate_trees": forecaster("rate_trees:RateTrees"),
-    "mlp": Capabilities("mlp.family:Mlp", reads=_ARRAYS, traceable=True),
+    "mlp": Capabilities("mlp.family:Mlp", _TARGETS, reads=_ARRAYS, traceable=True),
     "gaussian_process": Capabilities(
         "gaussian_process.family:GaussianProcess", gpu=False, traceable=True
     ),
     "intervals": Capabilities(
         "intervals.family:IntervalForests", reads=_SIGNALS, needs="signal", gpu=False
     ),
-    "signal_net": Capabilities("signal_net.family:SignalNet", reads=_SIGNALS, needs="signal"),
-    "cnn": Capabilities("cnn:Cnn", reads=_ARRAYS, needs="image"),
+    "signal_net": Capabilities(
+        "signal_net.family:SignalNet", _TARGETS, reads=_SIGNALS, needs="signal"
+    ),
+    "cnn": Capabilities("cnn:Cnn", _TARGETS, reads=_ARRAYS, needs="image"),
     "seq_autoencoder": Capabilities(
         "seq_autoencoder:SeqAutoencoder", ("embedding",), ("signal",), needs="signal"
     ),

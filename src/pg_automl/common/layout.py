@@ -143,6 +143,8 @@ class Layout:
     """Columns that are no features, but may show which rows are about one customer or the like."""
     ungrouped: bool = False
     """The caller has said that such rows need not stay on one side of the hold-out."""
+    event: Column | None = None
+    """Where it is false, the target is only a lower bound."""
 
     @property
     def packed(self) -> bool:
@@ -150,7 +152,7 @@ class Layout:
 
     def slots(self) -> dict[str, Column]:
         roles = {"id": self.id, "group": self.group, "weight": self.weight}
-        roles |= {"series": self.series, "time": self.time}
+        roles |= {"series": self.series, "time": self.time, "event": self.event}
         return {
             **{f"feature {index}": column for index, column in enumerate(self.features)},
             **{f"target {index}": column for index, column in enumerate(self.targets)},

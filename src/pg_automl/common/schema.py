@@ -14,11 +14,14 @@ class Head:
     class: the target is one column holding the index of a class.
     number: the target is `width` columns of numbers.
     array: `width` columns given as they are, such as soft labels; the loss says what they mean.
+    lifetime: a time and whether its event was seen, which `models/lifetimes.py` predicts.
     """
 
     name: str
-    kind: Literal["class", "number", "array"]
+    kind: Literal["class", "number", "array", "lifetime"]
     width: int = 1
+    edges: tuple[float, ...] = ()
+    """Of a lifetime: the ascending scores that part its events into ranges."""
 
     @property
     def target_columns(self) -> int:
@@ -66,6 +69,11 @@ class Schema:
     def classifies(self) -> bool:
         """Whether a member predicts classes."""
         return not self.embeds and any(head.kind == "class" for head in self.heads[:1])
+
+    @property
+    def has_lifetimes(self) -> bool:
+        """Whether a member predicts the time until an event. That is then its only target."""
+        return any(head.kind == "lifetime" for head in self.heads)
 
     @property
     def outputs(self) -> int:

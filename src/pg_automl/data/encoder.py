@@ -18,6 +18,8 @@ from pg_automl.common.time_steps import Stream
 Cycle = Literal["day", "week", "month", "year"]
 FURTHEST_SPREADS = 1e12
 """The edge of a number that has no nearer one. Its square is still finite in float32."""
+_MOST_KNOTS = 1000
+"""This bounds the work that a forged model can ask for."""
 
 
 @dataclass(frozen=True)
@@ -131,11 +133,39 @@ class LogScale:
 
 
 @dataclass(frozen=True)
+class TimeScale:
+    """Knots on the training rows' Kaplan-Meier curve, which `targets/time_scale.py` joins."""
+
+    times: tuple[float, ...]
+    scores: tuple[float, ...]
+    """The log odds of an event by each time."""
+    whole: bool = False
+    """Every event's time was a whole number."""
+    widening: float = 1.0
+    """Multiplies a finished model's spreads, so that they suit rows that it has not seen."""
+
+    def __post_init__(self) -> None:
+        possible = (
+            2 <= len(self.times) == len(self.scores) <= _MOST_KNOTS
+            and (np.diff([0, *self.times, math.inf]) > 0).all()
+            and (np.diff([-math.inf, *self.scores, math.inf]) > 0).all()
+            and 0 < self.widening < math.inf
+        )
+        if not possible:
+            raise Corrupt("a target has an impossible time scale")
+
+    @property
+    def middle_time(self) -> float:
+        """A time by which about half of the training rows' events had happened."""
+        return self.times[(len(self.times) - 1) // 2]
+
+
+@dataclass(frozen=True)
 class Target:
     """What has been learnt of one column that a model predicts."""
 
     name: str
-    kind: Literal["class", "number", "array"]
+    kind: Literal["class", "number", "array", "lifetime"]
     type: str = ""
     """The column's SQL type."""
     labels: tuple[str | None, ...] = ()
@@ -151,6 +181,8 @@ class Target:
     """The decimal mark, where the column held numbers as text."""
     balance: float = 1.0
     """Multiplies a finished model's predictions, so that they add up to the true total."""
+    time_scale: TimeScale | None = None
+    """Only a lifetime has one."""
 
     def __post_init__(self) -> None:
         if not 0 < self.balance < math.inf:
@@ -158,12 +190,14 @@ class Target:
 
     @property
     def head(self) -> Head:
+        if self.kind == "lifetime":
+            return Head(self.name, self.kind, 2, self.time_scale.scores if self.time_scale else ())
         width = len(self.labels) if self.kind == "class" else math.prod(self.shape)
         return Head(self.name, self.kind, width)
 
     @property
     def parts(self) -> list[str]:
-        """A name for each output: its class, or its element."""
+        """A name for each output: its class, or its element. A lifetime's spread has none."""
         if self.labels:
             return [str(label) for label in self.labels]
         if not self.shape:

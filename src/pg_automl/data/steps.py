@@ -177,6 +177,9 @@ def review(spool: Spool, description: Description, originals: np.ndarray | None)
     for target, values in zip(encoder.targets, parts, strict=True):
         if not target.shape:
             notices += warn_of_leaks(spool, encoder.inputs, target, values[:, 0], rows.index)
+    if spool.layout.event:
+        event = Target(spool.layout.event.name, "class", labels=("false", "true"))
+        notices += warn_of_leaks(spool, encoder.inputs, event, rows.targets[:, 1], rows.index)
     return notices
 
 

@@ -24,6 +24,8 @@ KERAS_LOSSES = {
 _KERAS_HIGHER_IS_BETTER = ("top_k_categorical_accuracy", "binary_accuracy", "cosine_similarity")
 _KERAS_LOWER_IS_BETTER = (*KERAS_LOSSES.values(), "binary_crossentropy")
 
+LIFETIME_LOSS = "censored_likelihood"
+"""The one loss of a lifetime."""
 LOSSES = {
     "cross_entropy": "cross_entropy",
     "categorical_crossentropy": "cross_entropy",
@@ -36,6 +38,7 @@ LOSSES = {
     "mean_absolute_error": "mae",
     "huber": "huber",
     "huber_loss": "huber",
+    LIFETIME_LOSS: LIFETIME_LOSS,
     **KERAS_LOSSES,
 }
 """Each spelling, and the loss that it means."""
@@ -52,6 +55,7 @@ CLASS_METRICS = (
 )
 PER_CLASS_METRICS = ("precision", "recall", "f1", "tp", "fp", "tn", "fn")
 NUMBER_METRICS = ("mse", "rmse", "mae", "r2")
+LIFETIME_METRICS = ("concordance", "brier")
 _ALIASES = {
     "acc": "accuracy",
     "categorical_accuracy": "accuracy",
@@ -65,9 +69,9 @@ _ALIASES = {
     "mean_absolute_error": "mae",
 }
 _METRICS = ("loss", "reconstruction_error", *CLASS_METRICS, *NUMBER_METRICS, *_ALIASES)
-_METRICS += (*_KERAS_HIGHER_IS_BETTER, *_KERAS_LOWER_IS_BETTER)
+_METRICS += (*LIFETIME_METRICS, *_KERAS_HIGHER_IS_BETTER, *_KERAS_LOWER_IS_BETTER)
 _LOWER_IS_BETTER = {"loss", "log_loss", "reconstruction_error", "mse", "rmse", "mae", "fp", "fn"}
-_LOWER_IS_BETTER |= {*_KERAS_LOWER_IS_BETTER}
+_LOWER_IS_BETTER |= {"brier", *_KERAS_LOWER_IS_BETTER}
 
 
 def custom_function(name: str) -> str | None:

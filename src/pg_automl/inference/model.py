@@ -230,6 +230,10 @@ def _check_card(card: ModelCard) -> None:
     if not all(1e-9 < n < 1e9 for n in (card.temperature, *(m.weight for m in card.members))):
         raise Corrupt("this model has an impossible weight or temperature")
     card.decision.check(card.encoder.schema.outputs)
+    targets = card.encoder.targets
+    for target in targets:
+        if (target.kind == "lifetime") != (target.time_scale is not None and len(targets) == 1):
+            raise Corrupt("this model has an impossible lifetime")
     signal = card.encoder.signal
     if signal and signal.shape and not all(0 < n < 2**31 for n in vars(signal.shape).values()):
         raise Corrupt("this model has a signal of an impossible shape")

@@ -73,6 +73,8 @@ class Pipeline(nn.Module):
             return found | ({"cluster_probabilities": clusters} if network.clusters else {})
         if self.signature.labels:
             return {"probabilities": predictions}
+        if self.encoder.schema.has_lifetimes:
+            return {targets[0].name: predictions[:, 0]}
         parts = predictions.split([target.head.width for target in targets], dim=1)
         return {
             f"{target.name}_probabilities" if target.labels else target.name: (

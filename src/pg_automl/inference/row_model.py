@@ -12,6 +12,7 @@ from torch import Tensor
 from pg_automl.common.families import FAMILIES
 from pg_automl.data.features.records import RawInputs
 from pg_automl.inference.bounds import Bounds
+from pg_automl.inference.lifetimes import SurvivalCurves
 from pg_automl.inference.model import Model
 from pg_automl.inference.pipeline import Pipeline
 from pg_automl.models.registry import family_named
@@ -43,6 +44,10 @@ class RowModel:
     @functools.cached_property
     def bounds(self) -> Bounds:
         return Bounds(self.pipeline.model)
+
+    @functools.cached_property
+    def curves(self) -> SurvivalCurves:
+        return SurvivalCurves(self.pipeline.encoder)
 
     def __call__(self, row: RawInputs) -> list[float]:
         # Optimising a trace would stall its second call, and fuse steps that then round otherwise.

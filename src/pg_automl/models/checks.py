@@ -9,7 +9,7 @@ from typing import Any
 from pg_automl.common.errors import InvalidParameter, shown
 from pg_automl.common.families import FAMILIES, Goal, InputKind
 from pg_automl.common.schema import Schema
-from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.hyperparameters.metrics import LIFETIME_LOSS, LOSSES
 
 _NAMES: dict[InputKind, str] = {
     "signal": "a signal",
@@ -52,7 +52,10 @@ def check_capabilities(family: str, schema: Schema) -> None:
             _HOW_TO_GIVE[able.needs],
         )
     if goal not in able.learns:
-        raise InvalidParameter(f"family {family} cannot learn {goal}")
+        others = [name for name, other in FAMILIES.items() if goal in other.learns]
+        raise InvalidParameter(
+            f"family {family} cannot learn {goal}", f"Those that can are {', '.join(others)}."
+        )
     for kind, hint in _WHO_READS.items():
         if kind in given and kind not in able.reads:
             raise InvalidParameter(f"family {family} cannot read {_NAMES[kind]}", hint)
@@ -61,6 +64,8 @@ def check_capabilities(family: str, schema: Schema) -> None:
 def goal_of(schema: Schema) -> Goal:
     if schema.embeds:
         return "embedding"
+    if schema.has_lifetimes:
+        return "lifetimes"
     return "classes" if schema.classifies else "numbers"
 
 
@@ -99,4 +104,6 @@ def check_loss(family: str, settings: Mapping[str, Any], known: Collection[str])
 
 
 def usual_loss(schema: Schema) -> list[str]:
+    if schema.has_lifetimes:
+        return [LIFETIME_LOSS]
     return ["cross_entropy" if schema.classifies else "mse"]

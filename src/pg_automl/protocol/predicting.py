@@ -52,6 +52,8 @@ class Predict(Request[list[OutputColumn]]):
     """A forecast is of the total up to each step."""
     total_by: tuple[str, ...] | None = None
     """The series columns to keep. A forecast adds up over the others, unless this is None."""
+    within: float | None = None
+    """The time by which each row's risk is wanted."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Evaluate(Request[Evaluated]):
     """The steps between the origins of a backtest."""
     level: float | None = None
     """The level of the bands whose coverage it measures."""
+    within: float | None = None
+    """The time at which Brier's score is taken."""
     horizon: int | None = None
     """The steps ahead that a backtest scores."""
     after: int | float | None = None
@@ -121,6 +125,7 @@ class RowPrediction:
     """The predicted class."""
     bounds: list[list[float]] | None = None
     """The lower and the upper ends of the outputs' intervals."""
+    risk: float | None = None
 
 
 @dataclass(frozen=True)
@@ -139,6 +144,7 @@ class PredictRow(Request[RowPrediction | None]):
     threshold: float | None = None
     positive: str | None = None
     """The class that `threshold` is about."""
+    within: float | None = None
 
 
 @dataclass(frozen=True)

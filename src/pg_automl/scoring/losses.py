@@ -16,6 +16,7 @@ from pg_automl.hyperparameters.metrics import custom_function, is_row_function
 from pg_automl.models import whole_batch
 from pg_automl.models.batch import Batch
 from pg_automl.models.family import Link
+from pg_automl.models.lifetimes import ScoreRanges, spread_of
 from pg_automl.scoring import functions
 from pg_automl.scoring.class_weights import class_indices, class_weights
 from pg_automl.scoring.postprocessor import HeadPostprocessor, Postprocessor, apply_link
@@ -50,6 +51,12 @@ def row_losses(
     head = postprocessor.head
     loss = postprocessor.loss
     link: Link = "identity" if read_out else postprocessor.link
+    if postprocessor.lifetimes is not None:
+        ranges = ScoreRanges.of(targets, head.edges)
+        first, second = values.unbind(-1)
+        if read_out:
+            return ranges.losses(postprocessor.lifetimes.score_of(first), second), None
+        return ranges.losses(first, spread_of(second)), None
     if is_row_function(loss):
         predictions = values if read_out else postprocessor.own_units(values)
         return by_function(loss, postprocessor, predictions, targets)

@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from pg_automl.data.encoder import Encoder
-from pg_automl.hyperparameters.metrics import NUMBER_METRICS, is_row_function
+from pg_automl.hyperparameters.metrics import LIFETIME_METRICS, NUMBER_METRICS, is_row_function
+from pg_automl.scoring import lifetimes
 from pg_automl.scoring.losses import by_function, row_losses
 from pg_automl.scoring.postprocessor import Postprocessor
 
 Sums = dict[str, list[Tensor]]
-"""Each is one running total. "ranking" alone keeps rows, until they become a "histogram"."""
+"""Each is one running total. Only "ranking" keeps rows, until they become a "histogram"; and
+"lifetimes", until a sample takes their place."""
 
 _RANKING_METRICS = {"auc", "average_precision"}
 _CONFUSION_CLASSES = 50
@@ -34,7 +36,7 @@ _LARGEST_LOGIT = 20.0
 
 def merge(sums: Sums, more: Sums) -> None:
     for name, values in more.items():
-        if name == "ranking" or name not in sums:
+        if name in ("ranking", "lifetimes") or name not in sums:
             sums.setdefault(name, []).extend(values)
         else:
             sums[name] = [sums[name][0] + values[0]]
@@ -43,6 +45,11 @@ def merge(sums: Sums, more: Sums) -> None:
         merge(sums, {"histogram": [_histogram(torch.cat(sums.pop("ranking")))]})
     elif len(parts) > _RANKING_PARTS:
         sums["ranking"] = [torch.cat(parts)]
+    parts = sums.get("lifetimes", [])
+    if sum(map(len, parts)) > 2 * lifetimes.MOST_ROWS:
+        sums["lifetimes"] = [lifetimes.resampled(torch.cat(parts))]
+    elif len(parts) > _RANKING_PARTS:
+        sums["lifetimes"] = [torch.cat(parts)]
 
 
 class Scorer:
@@ -59,12 +66,13 @@ class Scorer:
         self._loss_weights = loss_weights
         self._targets = encoder.targets if self._heads else ()
         self._columns = [target.head.target_columns for target in self._targets]
-        kinds = {target.kind for target in self._targets}
+        kinds = {target.kind for target in self._targets} - {"lifetime"}
         measures = {name.partition(":")[0] for name in wanted}
-        self._classes = bool(self._targets) and self._targets[0].kind != "number"
+        self._classes = bool(kinds) and self._targets[0].kind != "number"
         self._numbers = bool(kinds - {"class"} or (kinds and measures & set(NUMBER_METRICS)))
         self._functions = sorted(set(filter(is_row_function, wanted)))
         self._ranking = bool(measures & _RANKING_METRICS)
+        self._of_lifetimes = [name for name in wanted if name.startswith(LIFETIME_METRICS)]
 
     def tally(
         self,
@@ -117,6 +125,8 @@ class Scorer:
             sums["functions"] = [self._function_sums(by_head[0], by_target[0], weights)]
         if errors:
             sums["errors"] = [torch.cat(errors, 1)]
+        if self._of_lifetimes:
+            sums["lifetimes"] = [lifetimes.kept_rows(predictions, targets, weights)]
         if self._classes:
             sums |= self._class_sums(by_head[0], by_target[0], weights, guesses)
         return sums
@@ -133,6 +143,11 @@ class Scorer:
             found: dict[str, float] = {} if self._heads else {"reconstruction_error": loss}
             if "classes" in sums:
                 found |= _class_measures(sums, self._class_names())
+            if "lifetimes" in sums:
+                scaler = self._heads[0].lifetimes
+                assert scaler is not None
+                rows = torch.cat(sums["lifetimes"])
+                found |= lifetimes.lifetime_measures(rows, scaler, self._of_lifetimes)
             if "functions" in sums:
                 totals, counts = sums["functions"][0].numpy().T
                 found |= dict(zip(self._functions, totals / counts, strict=True))

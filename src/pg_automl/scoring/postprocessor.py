@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from pg_automl.common.schema import Head
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.targets.scaler import TargetScaler
-from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.data.targets.time_scale import LifetimeScaler
+from pg_automl.hyperparameters.metrics import LIFETIME_LOSS, LOSSES
 from pg_automl.models.family import BatchMember, Link
 
 _LOGARITHMIC_LOSSES = ("poisson", "msle")
@@ -17,6 +18,8 @@ _LOGARITHMIC_LOSSES = ("poisson", "msle")
 
 def loss_of(head: Head, name: str | None) -> str:
     """Return the loss that `name` means for this head."""
+    if head.kind == "lifetime":
+        return LIFETIME_LOSS
     if name is None:
         return "cross_entropy" if head.kind == "class" else "mse"
     return LOSSES.get(name, name)
@@ -41,12 +44,15 @@ class HeadPostprocessor(nn.Module):
         self.standardised = self.head.kind == "number" and scaled and self.link == "identity"
         """The outputs are in the units of `Batch.targets`, not the target's own."""
         self.scaler = TargetScaler(target)
+        self.lifetimes = LifetimeScaler(target.time_scale) if target.time_scale else None
         self._nonnegative = target.nonnegative and self.standardised
         self._uses_softplus = (
             self._nonnegative and self.loss in _LOGARITHMIC_LOSSES and not target.log
         )
 
     def forward(self, values: Tensor) -> Tensor:
+        if self.lifetimes is not None:
+            return self.lifetimes.prediction(values)
         values = self.own_units(values)
         return values.clamp_min(0.0) if self._nonnegative else values
 

@@ -35,6 +35,8 @@ def default_metric(encoder: Encoder, objective: str = "loss") -> str:
     """
     if objective != "loss" and not is_row_function(objective):
         return objective
+    if encoder.schema.has_lifetimes:
+        return "concordance"
     return "log_loss" if encoder.classifies else "rmse"
 
 

@@ -17,6 +17,7 @@ TASKS = {
     "embedding": "embedding.task.Embedding",
     "forecast": "forecast.task.Forecast",
     "anomaly": "anomaly.task.Anomaly",
+    "survival": "survival.task.Survival",
 }
 _UNNAMED = "supervised.task.Supervised"
 
@@ -29,10 +30,10 @@ def task_named(name: str | None) -> Task:
     return task
 
 
-def task_of_fit(name: str | None, family: str | None) -> Task:
-    """Return the task that a fit names, or else the one that its family implies."""
+def task_of_fit(name: str | None, family: str | None, has_events: bool = False) -> Task:
+    """Return the task that a fit names, or else the one that its family or `event_col` implies."""
     if not name:
         for task in map(task_named, TASKS):
-            if family in task.implied_by:
+            if family in task.implied_by or (has_events and task.takes_events):
                 return task
     return task_named(name)

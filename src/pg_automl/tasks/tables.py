@@ -37,6 +37,10 @@ class TableWorkflow(Workflow):
     def metrics(self, opened: OpenedModel) -> list[tuple[str, str | None]]:
         """Return what `automl_evaluate` lists after the loss: each metric, and its part if any."""
 
+    def ranking_metrics(self, request: Evaluate, values: int) -> list[str]:
+        """Name the metrics that keep rows in memory, given so many predicted values."""
+        return ["auc"] if values <= _RANKED_VALUES else []
+
     def wanted_rows(self, opened: OpenedModel, since: float | None) -> np.ndarray | None:
         """Make the spool ready to be encoded, and mask its rows. None stands for all."""
         return None
@@ -77,7 +81,7 @@ class TableWorkflow(Workflow):
             raise BadData("the source table has no rows")
         opened.distribute(manifest)
         values = sum(shard.units for shard in manifest.shards) * model.encoder.schema.outputs
-        wanted = ["auc"] if values <= _RANKED_VALUES else []
+        wanted = self.ranking_metrics(request, values)
         scorer = model.scorer(wanted)
         metrics = [("loss", None), *self.metrics(opened)]
         constant = _constant_guess(opened, manifest)

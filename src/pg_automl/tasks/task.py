@@ -22,6 +22,7 @@ class TaskArguments:
     horizon: int | None = None
     window_size: int | None = None
     window_step: int | None = None
+    event_col: str | None = None
     missing_steps: str | None = None
     holidays: str | None = None
 
@@ -39,6 +40,8 @@ class Task:
     """A fit needs a target, and so do the rows that a model is scored on."""
     target_kind: Literal["class", "number"] | None = None
     """How the targets are read. With None, their types and values decide."""
+    takes_events = False
+    """A target may be only a lower bound, and `event_col` says where."""
     derives_rows = False
     """Its members read rows that it computes from a whole table, and not the table's own."""
     runs_pretrained = False
@@ -50,7 +53,7 @@ class Task:
     function = "automl_predict"
     """The SQL function that applies a model to a table."""
     row_answers: tuple[str, ...] = ()
-    """What a model gives for one row, out of label, proba, value, interval and explain."""
+    """What a model gives for one row, out of label, proba, value, interval, risk and explain."""
     explains_steps = False
     """`automl_explain` reads a series' history, since one row says too little."""
     row_functions: str | None = None
@@ -99,6 +102,13 @@ class Task:
 def horizon_mismatch() -> InvalidParameter:
     return InvalidParameter(
         "task => 'forecast' and horizon go together", "horizon is the steps to forecast."
+    )
+
+
+def event_mismatch() -> InvalidParameter:
+    return InvalidParameter(
+        "task => 'survival' and event_col go together",
+        "event_col is false where the event has not happened yet. With it, leave task out.",
     )
 
 

@@ -20,6 +20,7 @@ PANELS: dict[str | None, dict[str, str]] = {
         "replace": "Take the place of an earlier fit of that name.",
         "random_state": "The seed.",
         "mst_key": "The trial whose model to use. Default: the winner.",
+        "within": "Add the chance of the event within this time.",
         "level": "The share of true values in an interval, or of normal rows under the alarm.",
         "if_exists": "What to do if OUTPUT is there: error, replace or append.",
         "options": 'JSON, such as {"threshold": 0.8} or {"since": "2026-01-01"}.',
@@ -29,6 +30,7 @@ PANELS: dict[str | None, dict[str, str]] = {
         "validation_table": "Score on this table.",
         "validation_split": "Hold out this share of the rows.",
         "group_col": "Keep rows with the same value, such as a customer, on one side.",
+        "event_col": "A boolean. False says that the target is only a lower bound on a lifetime.",
         "weight_col": "Weigh each row by this column.",
     },
     "Streams and forecasts": {

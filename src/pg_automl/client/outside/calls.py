@@ -31,10 +31,14 @@ def refuse_jobs(name: str, given: Mapping[str, Any]) -> None:
         )
 
 
+_ONLY_IN_QUERIES = ("label", "proba", "value")
+"""A program has these answers from the model that it loads."""
+
+
 def call(link: Link, service: ServiceProcess, routine: Routine, given: Mapping[str, Any]) -> Any:
     """Return what its handler returns."""
     db = Psycopg(link, service, starts_service=routine.name not in _ONLY_ASKING)
-    if routine.row_answer and not routine.columns:
+    if routine.row_answer in _ONLY_IN_QUERIES:
         raise NotSupported(f"{routine.name} needs the pg_automl extension")
     if routine.row_answer:
         return _in_transaction(db, service, lambda: _for_row(db, str(routine.row_answer), given))
@@ -71,7 +75,8 @@ def _arguments(db: Database, routine: Routine, given: Mapping[str, Any]) -> dict
 
 
 def _for_row(db: Database, wanted: str, given: Mapping[str, Any]) -> Any:
-    level = str(given["level"]) if "level" in given else None
+    number = given.get("level", given.get("within"))
+    level = None if number is None else str(number)
     model = given["model_table"]
     text = given["input"]
     options = given.get("options")

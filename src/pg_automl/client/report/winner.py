@@ -44,6 +44,8 @@ _MEANINGS = {
     "mae": "mean absolute error",
     "mase": "mean error, over seasonal naive's in the past",
     "wape": "all errors, as a share of all actual values",
+    "concordance": "share of pairs in the right order",
+    "brier": "squared error of its risks; lower is better",
     "r2": "share of the variance explained",
 }
 
@@ -116,7 +118,10 @@ class WinnerSections:
         if task.derives_rows:
             known_ahead = self.drivers() if self.findings.importance else None
             return [tag("div.even", self.quality(), known_ahead), pictures]
-        wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
+        if task.takes_events:  # a target that is only a lower bound gives a row no error
+            wrong = tag("div.even", self.risks())
+        else:
+            wrong = tag("div.even", self.predictions(), self.calibration(), self.worst_rows())
         good = tag("div.even", self.quality(), self.drivers())
         return [good, self.ranking(), pictures, tag("h2.part", "Where it is wrong"), wrong]
 
@@ -240,6 +245,17 @@ class WinnerSections:
             subject = self._classes[1 if positive is None else positive]
         note += "probability. On the dashed line, a probability means what it says."
         return section("calibration", "Calibration", note, charts.calibration(subject, bins))
+
+    def risks(self) -> Child:
+        bins = self.findings.calibration
+        if len(bins) < 2:
+            return None
+        note = (
+            f"Held-out rows in {len(bins)} equal groups, by their risk within the time that half "
+            "of the events took, against Kaplan and Meier's estimate. On the dashed line, a risk "
+            "means what it says."
+        )
+        return section("calibration", "Calibration", note, charts.calibration("the event", bins))
 
     def worst_rows(self) -> Element:
         found, note = self._outcomes

@@ -19,6 +19,7 @@ _FOR_TABLES = (
             *_SIGNAL,
             *optional("level", type="float8"),
             *optional("if_exists"),
+            *optional("within", type="float8"),
         ],
         returns="bigint",
         comment=(
@@ -230,6 +231,22 @@ _FOR_ROWS = (
             "Each column's Shapley value for one row, and last the baseline. They add up to "
             "its prediction.\n"
             "SELECT e.* FROM customers c, automl_explain('churn', c) e WHERE c.id = 7;"
+        ),
+    ),
+    Routine(
+        name="automl_predict_risk",
+        row_answer="risk",
+        arguments=[
+            *required("model_table"),
+            *required("input", type="anyelement"),
+            *required("within", type="float8"),
+            *_OPTIONS,
+        ],
+        returns="float8",
+        stable=True,
+        comment=(
+            "The chance that a row has its event within that time, by a model with event_col.\n"
+            "SELECT automl_predict_risk('life', p, 90) FROM pumps p;"
         ),
     ),
     Routine(

@@ -63,6 +63,7 @@ ROUTINES = (
             *optional("horizon", type="integer"),
             *optional("time_step", "pretrained"),
             *optional("replace", "background", type="boolean"),
+            *optional("event_col"),
             *optional("missing_steps", "holidays"),
         ],
         columns={

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pg_automl.data.encoder import Encoder, Target
 from pg_automl.data.features.adopting import check_targets
 from pg_automl.data.shards import SelectedRows
 from pg_automl.data.spool import Spool
-from pg_automl.data.targets import describe_targets, placeholders
+from pg_automl.data.targets import describe_targets, events, placeholders
 from pg_automl.data.targets.reading import check_classes, has_target, split_targets, target_matrix
 from pg_automl.data.values import outliers
 
@@ -37,7 +37,9 @@ class Selection:
 
     @property
     def strata(self) -> np.ndarray:
-        """Each row's class, or 0 where the target is no class."""
+        """Each row's class, or whether its event was seen; or else 0."""
+        if self.supervised and self.targets[0].kind == "lifetime":
+            return self.rows.targets[:, 1].astype(np.int64)
         if self.supervised and self.targets[0].kind == "class":
             return self.rows.targets[:, 0].astype(np.int64)
         return np.zeros(len(self.rows.index), np.int64)
@@ -49,6 +51,8 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
     first_held = spool.rows - spool.validation_rows
     index = _canonical_order(spool)
     supervised = not how.embeds and bool(spool.targets)
+    if spool.layout.event:
+        events.check_censored_times(spool)
     if supervised:
         index = index[_labelled(has_target(spool.targets, spool.rows)[index], notices)]
     weights = _weights(spool, index)
@@ -76,6 +80,9 @@ def select_for_fit(spool: Spool, how: Preparation, trained: Encoder | None = Non
         if targets[0].kind == "class" and spool.validation_rows:
             held = index[index >= first_held]
             notices += check_classes(targets[0], spool.targets[0], held, warn=True)
+    if spool.layout.event:
+        targets = (replace(targets[0], kind="lifetime"),)
+        values = events.with_events(spool, index, values)
     _check_sides(spool, index)
     weights = _weights(spool, index)
     if weights is not None:
@@ -101,6 +108,9 @@ def select_for_model(
         for target, part in zip(targets, split_targets(targets, values), strict=True):
             if target.kind == "number":
                 notices += placeholders.check_scored(target, part, index, spool)
+        if spool.layout.event:
+            events.check_censored_times(spool)
+            values = events.with_events(spool, index, values)
     weights = _weights(spool, index)
     if weights is not None and _weight_cap(weights) < weights.max():
         notices.append(Notice(_heaviest(spool, index, weights), warning=True))

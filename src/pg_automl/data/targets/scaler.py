@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pg_automl.data.encoder import Target
+from pg_automl.data.targets.time_scale import LifetimeScaler
 
 _FLOAT32_ROUNDING = 2.0**-23
 
@@ -61,7 +62,10 @@ class TargetsScaler(nn.Module):
 
     def __init__(self, targets: tuple[Target, ...]) -> None:
         super().__init__()
-        self._scalers = list(map(TargetScaler, targets))
+        self._scalers = [
+            LifetimeScaler(target.time_scale) if target.time_scale else TargetScaler(target)
+            for target in targets
+        ]
         self._columns = [target.head.target_columns for target in targets]
 
     def forward(self, values: Tensor) -> Tensor:

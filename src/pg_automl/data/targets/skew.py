@@ -13,6 +13,7 @@ from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import LogScale, Target
 from pg_automl.data.probe import PROBE_ROWS, Probe, seeded_sample
 from pg_automl.data.scaling import moments
+from pg_automl.data.targets.time_scale import learn_time_scale
 
 _LEAST_ROWS = 50
 """On fewer, the probe's comparison is noise."""
@@ -52,6 +53,9 @@ def scaled_target(target: Target, values: np.ndarray) -> Target:
     """`values` are those of the training rows, as (rows, the target's columns)."""
     if np.isnan(values).all(axis=0).any():
         raise BadData(f'target "{target.name}" is NULL in every training row')
+    if target.kind == "lifetime":
+        time_scale = learn_time_scale(target.name, values[:, 0], values[:, 1])
+        return replace(target, center=(0.0,), scale=(1.0,), nonnegative=True, time_scale=time_scale)
     if target.kind != "number":
         return target
     center, spread = moments(np.arcsinh(values / target.log.unit) if target.log else values)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pg_automl.data.encoder import Target
 from pg_automl.data.splitting import TRAINING
+from pg_automl.data.values.censoring import log_rank_scores
 
 _MOST_OUTPUTS = 64
 """Classes or numbers that get a score. Each costs a regression and an input."""
@@ -67,6 +68,8 @@ class Outcomes:
     def values(self, places: np.ndarray) -> np.ndarray:
         """Return centred columns: a flag for each common class, and each number soft-clipped."""
         targets = self._values[places]
+        if self._targets and self._targets[0].kind == "lifetime" and len(places):
+            targets = log_rank_scores(targets[:, 0], targets[:, 1])[:, None]
         found = []
         for column, label in self._columns:
             known = ~np.isnan(targets[:, column])
@@ -115,7 +118,7 @@ class Outcomes:
                 common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else None]
                 found += [(at, label) for label in common.tolist()]
             else:
-                found += [(at + part, None) for part in range(target.head.width)]
+                found += [(at + part, None) for part in range(len(target.parts))]
             at += target.head.target_columns
         return found[:_MOST_OUTPUTS]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, shown
@@ -27,6 +28,15 @@ def read_options(options: Any, known: Registry) -> dict[str, Any]:
     if not isinstance(options, dict | None):
         raise InvalidParameter(f"options must be a JSON object, not {shown(options)}")
     return with_defaults("option", options or {}, known)
+
+
+def checked_within(within: Any) -> float:
+    """Check the time of a risk. NaN and the infinities may reach a handler as text."""
+    if within is None or isinstance(within, str) or not 0 < within < math.inf:
+        raise InvalidParameter(
+            f"within must be above zero, not {shown(within)}", "It is in the target's units."
+        )
+    return float(within)
 
 
 def checked_level(level: Any) -> float:

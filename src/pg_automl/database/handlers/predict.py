@@ -8,7 +8,12 @@ from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.layout import Notice
-from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
+from pg_automl.database.handlers.options import (
+    THRESHOLD,
+    checked_level,
+    checked_within,
+    read_options,
+)
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
 from pg_automl.database.relation import Attribute, Relation
@@ -37,6 +42,7 @@ _STREAM_OPTIONS = {
     "stride": Parameter(int, low=1),
     "horizon": Parameter(int, low=1),
     "level": Parameter(float),
+    "within": Parameter(float),
 }
 
 
@@ -108,8 +114,15 @@ def _evaluation(
             raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
     since = moment(db, time, given["since"]) if time and given["since"] is not None else None
     level = checked_level(given["level"])
+    within = None if given["within"] is None else checked_within(given["within"])
     return Evaluate(
-        given["threshold"], given["class"], since, given["stride"], level, given["horizon"]
+        given["threshold"],
+        given["class"],
+        since,
+        given["stride"],
+        level,
+        horizon=given["horizon"],
+        within=within,
     )
 
 
@@ -143,7 +156,7 @@ def send_rows(
             else t
             for t in trained.targets
         )
-        layout = replace(layout, targets=targets)
+        layout = replace(layout, targets=targets, event=trained.event)
     if scored and trained.weight and source.has(trained.weight.name):
         layout = replace(layout, weight=trained.weight)
     key = key_of([by] if by else [])
@@ -172,15 +185,19 @@ def predict(
     id_col: str | None,
     mst_key: int | None,
     level: float | None = None,
+    within: float | None = None,
     **signal: str | None,
 ) -> int:
     level = None if level is None else checked_level(level)
+    within = None if within is None else checked_within(within)
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, mst_key)
     source = Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob, "an interval" if level else None))
         require_function(model_table, opened, function)
+        if within is not None and not task_named(opened.task).takes_events:
+            raise WrongType(f"within is for a model with event_col, not one for {opened.task}")
         trained = opened.layout
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
         layout = as_trained(source, layout, trained, id_col)
@@ -188,7 +205,9 @@ def predict(
         if layout.id is None and layout.time is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
         packing.send(connection, TableSource(db, layout, source, None, signals))
-        return write_predictions(db, connection, output, connection.call(Predict(level)))
+        return write_predictions(
+            db, connection, output, connection.call(Predict(level, within=within))
+        )
 
 
 def write_predictions(

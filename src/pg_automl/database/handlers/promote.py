@@ -18,7 +18,7 @@ from pg_automl.protocol.predicting import OpenModel
 _WEIGHTED = "weighted_"
 _MASE = "mase"
 """Of a backtest, and no objective of a search."""
-_COMPARABLE = ("log_loss", "rmse", "reconstruction_error")
+_COMPARABLE = ("log_loss", "rmse", "brier", "reconstruction_error")
 """In place of `loss`, which is on a scale of each fit's own."""
 Scores = dict[str, float | None]
 

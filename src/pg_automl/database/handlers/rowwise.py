@@ -24,7 +24,12 @@ from pg_automl.common.errors import (
 from pg_automl.common.layout import Notice
 from pg_automl.common.signature import Signature, place_of_class
 from pg_automl.database.handlers.explain_forecast import TABLE_OPTIONS, explain_forecast
-from pg_automl.database.handlers.options import THRESHOLD, checked_level, read_options
+from pg_automl.database.handlers.options import (
+    THRESHOLD,
+    checked_level,
+    checked_within,
+    read_options,
+)
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
 from pg_automl.database.row_service import Patience, RowService
@@ -47,6 +52,7 @@ _OWN_OPTIONS: dict[str, dict[str, Parameter]] = {
     "label": THRESHOLD,
     "proba": THRESHOLD,
     "interval": _CHOICE,
+    "risk": {"mst_key": _CHOICE["mst_key"]},
     "explain": {
         **_CHOICE,
         **THRESHOLD,
@@ -101,9 +107,10 @@ class RowPredictor:
         mst_key: int | None,
         options: str | None,
     ) -> str | None:
-        """An interval has its level in the place of `target`."""
+        """An interval has its level in the place of `target`, and a risk its time."""
         given, patience = _options(wanted, options)
         level = checked_level(target and float(target)) if wanted == "interval" else None
+        within = checked_within(target and float(target)) if wanted == "risk" else None
         target = given.get("target", target)
         mst_key = given.get("mst_key", mst_key)
         model, version, statement = self._find(model_table, mst_key)
@@ -121,7 +128,7 @@ class RowPredictor:
                 return _as_json(("feature", "value", "contribution"), parts)
             row = self._reader.read(model.signature, text, input_type)
             threshold = given.get("threshold"), given.get("class")
-            request = PredictRow(model.digest, statement, *row, None, level, *threshold)
+            request = PredictRow(model.digest, statement, *row, None, level, *threshold, within)
             if wanted == "explain":
                 return self._explained(model, request, text, given)
             reply = self._ask(model, lambda blob: replace(request, blob=blob) if blob else request)
@@ -241,6 +248,8 @@ def _formatted(
     values = reply.outputs
     if wanted == "value":
         return repr(values[_place_of(target, names)])
+    if wanted == "risk":
+        return repr(reply.risk)
     if reply.bounds:
         row = tuple(each[_place_of(target, names)] for each in (values, *reply.bounds))
         return _as_json(("prediction", "lower", "upper"), [row])

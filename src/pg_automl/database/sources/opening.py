@@ -19,7 +19,7 @@ from pg_automl.database.sources.time_columns import with_time
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.tasks import task_named, task_of_fit
-from pg_automl.tasks.task import Task, TaskArguments
+from pg_automl.tasks.task import Task, TaskArguments, event_mismatch
 
 _COUNT = Parameter(int, low=1)
 
@@ -69,8 +69,10 @@ def open_source(
         families = [architecture.family for architecture in architectures]
         given = replace(given, family=KERAS if KERAS in families else families[0])
     relation = Relation.named(db, given.source_table)
-    task = task_of_fit(given.task, given.family and given.family.lower())
+    task = task_of_fit(given.task, given.family and given.family.lower(), bool(given.event_col))
     task.check_arguments(given)
+    if given.event_col and not task.takes_events:
+        raise event_mismatch()
     how = _preparation(given, task)
     if PackedTable.recognises(db, relation):
         _refuse_with_packed(given, relation, "task")
@@ -91,7 +93,7 @@ def open_source(
         changes = {name: value for name, value in vars(how).items() if value is not None}
         defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
         return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
-    layout, signals = training_layout(db, relation, given, task)
+    layout, signals = training_layout(db, relation, given, task, given.event_col)
     layout, how = with_time(db, relation, task, given, layout, how)
     notices: list[Notice] = []
     layout = task.roles(layout, how, notices)
@@ -112,7 +114,7 @@ def open_source(
 def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
     roles = [field.name for field in fields(RoleArguments)]
     of_streams = ("time_col", "series_col", "horizon", "time_step", "missing_steps", "holidays")
-    for name in (*roles, *of_streams, other):
+    for name in (*roles, *of_streams, "event_col", other):
         if getattr(given, name) is not None:
             raise InvalidParameter(
                 f'{name} cannot be given with "{relation.table.name}"',

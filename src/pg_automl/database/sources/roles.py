@@ -37,7 +37,7 @@ class RoleArguments(SignalArguments):
 
 
 def training_layout(
-    db: Database, source: Relation, given: RoleArguments, task: Task
+    db: Database, source: Relation, given: RoleArguments, task: Task, event_col: str | None = None
 ) -> tuple[Layout, Relation | None]:
     """The layout, and the table of readings if there is one."""
     targets = source.listed("target", given.target)
@@ -56,14 +56,20 @@ def training_layout(
     weight = source.single("weight_col", given.weight_col)
     if weight:
         require_kind(weight, "weight_col", _NUMERIC, "a number")
+    event = source.single("event_col", event_col)
+    if event:
+        require_kind(event, "event_col", ("boolean", *_NUMERIC), "a boolean")
+    if event in targets:
+        raise InvalidParameter("event_col and target must name different columns")
+    outcomes = [*targets, event] if event else targets
     excluded = source.listed("exclude", given.exclude)
     if given.features is None:
-        taken = {*targets, *excluded, *never_features, group, weight}
-        features = _default_features(db, source, lineage, targets, taken)
+        taken = {*outcomes, *excluded, *never_features, group, weight}
+        features = _default_features(db, source, lineage, outcomes, taken)
     else:
         features = [a for a in source.listed("features", given.features) if a not in excluded]
     for feature in features:
-        if feature in targets:
+        if feature in outcomes:
             raise InvalidParameter(f'"{feature.name}" is both a feature and a target')
         if feature.kind is None:
             raise WrongType(
@@ -83,9 +89,10 @@ def training_layout(
         chosen=given.features is not None,
         zone=session_zone(db) if instants else None,
         ungrouped=given.group_col is not None and not group,
+        event=replace(event.column, kind="boolean") if event else None,
     )
     if given.group_col is None:
-        taken = {*features, *targets, weight, *(id_ if len(id_) == 1 else ())}
+        taken = {*features, *outcomes, weight, *(id_ if len(id_) == 1 else ())}
         layout = replace(layout, keys=_other_keys(source, lineage, taken))
     return layout, signals
 

@@ -14,6 +14,7 @@ from pg_automl.data.encoder import Encoder
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_starts
 from pg_automl.data.targets.reading import split_targets
+from pg_automl.data.targets.time_scale import LifetimeScaler
 from pg_automl.inference.understanding.features import FIELDS
 
 _BLOCK_BYTES = 4 << 20
@@ -110,7 +111,10 @@ class ShardRows:
         return SampledRows(np.concatenate(parts), signals)
 
     def constant_guess(self) -> tuple[float, ...]:
-        """Return each class's share of the rows, and each number's mean."""
+        """Return each class's share of the rows, and each number's mean; or a lifetime's curve."""
+        scale = self.encoder.targets[0].time_scale if self.encoder.targets else None
+        if scale:
+            return float(LifetimeScaler(scale).time_of(torch.zeros(1).double())), 1.0
         targets = () if self.encoder.embeds else self.encoder.targets
         totals = [np.zeros((2, target.head.width)) for target in targets]
         for records in self.blocks() if targets else ():

@@ -12,8 +12,11 @@ from pg_automl.models.batch import Batch
 from pg_automl.models.bins import Bins
 from pg_automl.models.family import Network, Params, RowSample
 from pg_automl.models.joining import Joint
+from pg_automl.models.lifetimes import ScoreRanges
 from pg_automl.models.linear.solver import (
+    CensoredLikelihood,
     CrossEntropy,
+    Loss,
     PenalisedRegression,
     SquaredError,
     principal_axes,
@@ -89,8 +92,10 @@ class LinearNetwork(Network):
             parts.append(self.one_hot(categories))
         return torch.cat(parts, 1)
 
-    def _losses(self, targets: Tensor, weights: Tensor) -> list[SquaredError | CrossEntropy]:
+    def _losses(self, targets: Tensor, weights: Tensor) -> list[Loss]:
         heads = self.schema.heads
+        if self.schema.has_lifetimes:
+            return [CensoredLikelihood(ScoreRanges.of(targets.double(), heads[0].edges), weights)]
         if all(head.kind != "class" for head in heads):
             return [SquaredError(targets, weights)]
         columns = targets.split([head.target_columns for head in heads], 1)

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pg_automl.models.lifetimes import ScoreRanges, spread_of
+
 MOST_AXES = 1024
 """Finding the axes costs the cube of their number."""
 _BLOCK_WORK = 2**31
@@ -135,10 +137,39 @@ class CrossEntropy:
         return (degrees_of_freedom.sum() * (1 - 1 / len(size)) / size.sum()).expand(len(size))
 
 
+class CensoredLikelihood:
+    """The negative log likelihood of lifetimes, with the methods of `SquaredError`."""
+
+    def __init__(self, ranges: ScoreRanges, weights: Tensor) -> None:
+        self._ranges = ranges
+        self._weights = weights.double()
+
+    def start(self) -> Tensor:
+        return self._weights.new_zeros(2)
+
+    def value(self, outputs: Tensor) -> Tensor:
+        return self._ranges.losses(outputs[0], spread_of(outputs[1])) @ self._weights
+
+    def gradients(self, outputs: Tensor) -> Tensor:
+        return self._weights * self._ranges.derivatives(outputs)[0]
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        return (self._weights * self._ranges.derivatives(outputs)[1]).mean(1)
+
+    def second_derivative(self, outputs: Tensor, change: Tensor) -> Tensor:
+        return (self._ranges.derivatives(outputs)[1] * change.square()).sum(0) @ self._weights
+
+    def penalty(self, outputs: Tensor, degrees_of_freedom: Tensor, size: Tensor) -> Tensor:
+        return degrees_of_freedom / size
+
+
+Loss = SquaredError | CrossEntropy | CensoredLikelihood
+
+
 class PenalisedRegression:
     """The last coefficient of each output is its intercept, which is not penalised."""
 
-    def __init__(self, axes: Directions, loss: SquaredError | CrossEntropy) -> None:
+    def __init__(self, axes: Directions, loss: Loss) -> None:
         rows = len(axes.values)
         start = loss.start()
         self._inputs = functional.pad(axes.values, (0, 1), value=1.0)

@@ -21,7 +21,8 @@ class Compressing(Network):
     def __init__(self, params: Params, schema: Schema) -> None:
         super().__init__()
         self.schema = schema
-        name = params["out_act"]
+        # A lifetime's outputs are on a scale of their own, and may have either sign.
+        name = "identity" if schema.has_lifetimes else params["out_act"]
         self.scaled_targets = name == "identity"
         # As a link, a sigmoid leaves its logits to the losses that want them.
         self.out_act = None if name in ("identity", "sigmoid") else activation(name)

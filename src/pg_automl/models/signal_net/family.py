@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.schema import Schema
 from pg_automl.models.family import Family, Grids, Network, Params, Stack
 from pg_automl.models.signal_net import space
@@ -44,6 +45,8 @@ class SignalNet(Family):
         return space.budget(schema)
 
     def build(self, params: Params, schema: Schema) -> Network:
+        if schema.has_lifetimes and params["preset"] == "bank":
+            raise InvalidParameter("preset bank cannot learn lifetimes", "Use pooled or classic.")
         return _NETWORKS[params["preset"]](params, schema)
 
     def learner(self, params: Params) -> str:

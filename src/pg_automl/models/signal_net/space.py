@@ -113,7 +113,7 @@ def _bank_suits(schema: Schema) -> bool:
     return (
         shape.median * shape.channels <= _BANK_TYPICAL_VALUES
         and 4 * shape.longest * shape.channels <= MOST_VALUES
-        and all(head.kind != "array" for head in schema.heads)
+        and all(head.kind in ("class", "number") for head in schema.heads)
     )
 
 

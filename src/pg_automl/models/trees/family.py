@@ -11,7 +11,7 @@ from pg_automl.common.limits import MAX_TREE_DEPTH
 from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import check_loss
+from pg_automl.models.checks import check_loss, usual_loss
 from pg_automl.models.family import PORTFOLIO_ITERATIONS, Family, Grids, Params
 from pg_automl.models.trees import sizes, spaces
 from pg_automl.models.trees.categories import CATEGORY_PARAMETERS
@@ -65,6 +65,8 @@ class BoostedForests(Family):
         losses = ["mse", "mae", "huber", "poisson", "binary"]
         if schema.classifies:
             losses = ["cross_entropy", "binary"] if schema.outputs == 2 else ["cross_entropy"]
+        if schema.has_lifetimes:
+            losses = usual_loss(schema)
         check_loss(self.name, settings, losses)
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:

@@ -9,6 +9,8 @@ from pg_automl.common.schema import Schema
 from pg_automl.data.encoder import Encoder, Target
 from pg_automl.hyperparameters.keys import monitored
 from pg_automl.hyperparameters.metrics import (
+    LIFETIME_LOSS,
+    LIFETIME_METRICS,
     LOSSES,
     NUMBER_METRICS,
     is_row_function,
@@ -44,6 +46,11 @@ def check_against_data(plan: Plan, encoder: Encoder) -> None:
 
 
 def _check_loss(loss: str, target: Target) -> None:
+    if loss and (loss == LIFETIME_LOSS) != (target.kind == "lifetime"):
+        raise InvalidParameter(
+            f'loss "{loss}" does not suit "{target.name}"',
+            f"{LIFETIME_LOSS} is the loss of a fit with event_col, and of no other.",
+        )
     if target.kind != "number":
         return
     if LOSSES.get(loss) in ("cross_entropy", "kld") and target.head.width == 1:
@@ -60,9 +67,12 @@ def _check_loss(loss: str, target: Target) -> None:
 
 def check_metric(metric: str, encoder: Encoder) -> None:
     measure, colon, part = metric.partition(":")
-    if measure == "loss" or (is_row_function(metric) and not encoder.embeds):
+    lifetimes = encoder.schema.has_lifetimes
+    if measure == "loss" or (is_row_function(metric) and not (encoder.embeds or lifetimes)):
         return
-    if encoder.embeds:
+    if lifetimes or measure in LIFETIME_METRICS:
+        fits = lifetimes and measure in LIFETIME_METRICS
+    elif encoder.embeds:
         fits = measure == "reconstruction_error"
     else:
         numeric = encoder.targets[0].kind == "number"

@@ -14,6 +14,7 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters import grids
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.grids import Grids
+from pg_automl.hyperparameters.metrics import LIFETIME_LOSS
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Dimension
 from pg_automl.models.family import Family
@@ -166,6 +167,8 @@ def _default_compile(family: Family, schema: Schema) -> dict[str, Any]:
         return {}
     if schema.classifies:
         return {"loss": "cross_entropy", "metrics": ["accuracy"]}
+    if schema.has_lifetimes:
+        return {"loss": LIFETIME_LOSS, "metrics": ["concordance"]}
     loss = "mae" if schema.medians and family.learns_medians else "mse"
     return {"loss": loss, "metrics": ["rmse"]}
 

@@ -183,7 +183,8 @@ def _source_fold(session: Session) -> int | None:
 
 def _has_numbers_to_bound(session: Session) -> bool:
     encoder = session.workload.manifest.encoder
-    return not (encoder.schema.classifies or encoder.schema.embeds or encoder.derived)
+    schema = encoder.schema
+    return not (schema.classifies or schema.embeds or schema.has_lifetimes or encoder.derived)
 
 
 def _describe_rows(session: Session, request: Assemble) -> _OfTrainingRows:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pg_automl.common.errors import BadData
+from pg_automl.common.layout import Notice
 from pg_automl.data.features.records import Record
 from pg_automl.inference import exporter, frozen
 from pg_automl.inference.row_model import RowModel
@@ -31,6 +32,7 @@ class _Statement:
     start: float
     scans: dict[str, Scan] = field(default_factory=dict)
     """By the digest of their model."""
+    said: set[Notice] = field(default_factory=set)
 
 
 @handles(CacheModel)
@@ -51,10 +53,33 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     row = encoded_rows(encoder, inputs)
     bounds = None
     if request.level is not None:
-        ends = model.bounds.about(np.array([outputs]), row, request.level)
+        if encoder.schema.has_lifetimes:
+            ends = model.curves.interval(np.array([outputs]), request.level)
+        else:
+            ends = model.bounds.about(np.array([outputs]), row, request.level)
         bounds = [end[0].tolist() for end in ends]
     scan = _scan(session, model, request)
-    return RowPrediction(outputs, scan.warnings_after(row) if scan else [], chosen, bounds)
+    notices = scan.warnings_after(row) if scan else []
+    risk = None
+    if request.within is not None:
+        risk = float(model.curves.risks(np.array([outputs]), request.within)[0])
+        notices += _once(session, request, model.curves.warnings(request.within))
+    return RowPrediction(outputs, notices, chosen, bounds, risk)
+
+
+def _once(session: Session, request: PredictRow, notices: list[Notice]) -> list[Notice]:
+    """Return those of `notices` that this statement has not had yet."""
+    said = _statement(session, request).said
+    new = [notice for notice in notices if notice not in said]
+    said.update(new)
+    return new
+
+
+def _statement(session: Session, request: PredictRow) -> _Statement:
+    statement = session.find(_Statement)
+    if statement is None or statement.start != request.statement:
+        statement = session.put(_Statement(request.statement))
+    return statement
 
 
 def _scan(session: Session, model: RowModel, request: PredictRow) -> Scan | None:
@@ -62,9 +87,7 @@ def _scan(session: Session, model: RowModel, request: PredictRow) -> Scan | None
     profile = model.pipeline.model.profile
     if profile is None:
         return None
-    statement = session.find(_Statement)
-    if statement is None or statement.start != request.statement:
-        statement = session.put(_Statement(request.statement))
+    statement = _statement(session, request)
     if request.digest not in statement.scans:
         scan = Scan(model.pipeline.encoder, profile.summaries, profile.source_rows)
         statement.scans[request.digest] = scan

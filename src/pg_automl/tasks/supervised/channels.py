@@ -31,7 +31,7 @@ _PROBE_FOLDS = 3
 _FEWEST_PROBED_ROWS = 30
 """With under ten rows in a fold, trees have no split to make."""
 _LEAST_GAIN = 0.03
-"""A longer window costs more, and is partial for longer, so it must cut the error by this share."""
+"""A longer window must cut the error by this share. A useless one often gains 1% by chance."""
 _PATIENCE = 2
 """After this many longer windows have not gained, one more is tried."""
 _BLOCK_ROWS = 1 << 16
@@ -61,7 +61,8 @@ def choose_window(
 ) -> int:
     """Choose by how well small boosted trees predict stretches of some rows from the others.
 
-    The rows are in the timeline's order. A longer window must gain in every stretch.
+    The rows are in the timeline's order. Only the total error counts: in a stretch where nothing
+    happens every window is right, and one of them is worse by chance.
     """
     if not channels or len(rows) < _FEWEST_PROBED_ROWS:
         return 1
@@ -76,18 +77,17 @@ def choose_window(
     folds = np.arange(len(rows)) * _PROBE_FOLDS // len(rows)
     targets = targets.T[:_PROBED_TARGETS]
     best = 0
-    least_errors = np.full(_PROBE_FOLDS, np.inf)
+    least_error = np.inf
     for index in range(len(windows)):
         spool.check()
         features = np.hstack([part[:, : 1 + _SUMMARIES_PER_SPAN * index] for part in parts])
         predictions = out_of_fold(
             segments, features, folds, targets, max_bin=31, feature_fraction=0.5
         )
-        errors = np.bincount(folds, np.square(predictions - targets).sum(0))
-        gains = errors.sum() < (1 - _LEAST_GAIN) * least_errors.sum()
-        if gains and (errors <= least_errors).all():
+        error = np.square(predictions - targets).sum()
+        if error < (1 - _LEAST_GAIN) * least_error:
             best = index
-            least_errors = errors
+            least_error = error
         elif index > best + _PATIENCE:
             break
     return windows[best]

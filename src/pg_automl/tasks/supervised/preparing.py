@@ -20,6 +20,7 @@ from pg_automl.data.values.windows import Channel
 from pg_automl.tasks.streams.learning import cycles_only, learn_channel, sample_rows
 from pg_automl.tasks.streams.timeline import Timeline
 from pg_automl.tasks.supervised import channels
+from pg_automl.tasks.supervised.countdown import still_running_warnings
 from pg_automl.tasks.supervised.task import Classification, Regression
 
 _MOST_READINGS = 500_000
@@ -37,7 +38,7 @@ _SHORTEST_SIGNAL = 16
 """Convolutions and intervals find little shape in fewer steps."""
 _SCALED_READINGS = 100_000
 """A channel's scaling is as good from this many as from all."""
-_FEWEST_RUNS = 5
+FEWEST_SERIES = 5
 """With fewer series, holding out a fifth of them would hold out none."""
 _STARTING_SHARE = 0.8
 _STARTING_SPAN = 0.02
@@ -75,6 +76,11 @@ class TimedPreparer(SupervisedPreparer):
         notices = (*selection.notices, *self._timeline.untimed_warnings())
         return replace(selection, rows=rows, notices=notices)
 
+    @property
+    def reason_to_hold_out_series(self) -> str | None:
+        """Say why the latest rows would be a poor guide, if they would."""
+        return "the series start together and end apart" if self._run_to_failure else None
+
     def choose_splitter(self) -> Splitter:
         layout = self.spool.layout
         if layout.validation or layout.group:
@@ -82,9 +88,9 @@ class TimedPreparer(SupervisedPreparer):
         assert layout.time
         places = self._timeline.places(self.selection.rows.index)
         share = share_of(self.how)
-        if self._run_to_failure and share:
-            text = "the series start together and end apart, so whole series are held out"
-            self.notices.append(Notice(text))
+        reason = self.reason_to_hold_out_series
+        if reason and share:
+            self.notices.append(Notice(f"{reason}, so whole series are held out"))
             series = self._timeline.series[places]
             return RandomHoldout(self.selection.strata, series, share, derive(self.seed, "split"))
         return LatestHoldout(self.selection, self._timeline.times[places], layout.time.name, share)
@@ -96,6 +102,7 @@ class StreamPreparer(TimedPreparer):
     def select(self) -> Selection:
         selection = super().select()
         notices = [*selection.notices, *self._timeline.repeat_notices()]
+        notices += still_running_warnings(self.spool, self._timeline, selection)
         features = max(len(self.spool.features), 1)
         most = min(_MOST_READINGS, _MOST_CHANNEL_READINGS // features)
         if self.how.wants_signal:
@@ -128,6 +135,11 @@ class StreamPreparer(TimedPreparer):
         """Readings that are alike have histories that are not."""
         return False
 
+    @property
+    def learns_age(self) -> bool:
+        """Whether the time is each series' age, which new series will go through too."""
+        return self._run_to_failure
+
     def describe_split(self, split: Split) -> Description:
         """Only the cycles of the time count, unless it was named or is each series' age."""
         description = super().describe_split(split)
@@ -136,7 +148,7 @@ class StreamPreparer(TimedPreparer):
         inputs = description.encoder.inputs
         times = [item for item in inputs if item.name == layout.time.name]
         others = [item for item in inputs if item.name != layout.time.name]
-        if others and not (self._run_to_failure or layout.chosen):
+        if others and not (self.learns_age or layout.chosen):
             inputs = (*others, *cycles_only(times))
         encoder = replace(description.encoder, inputs=inputs, stream=self._stream)
         return replace(description, encoder=encoder)
@@ -182,4 +194,4 @@ def is_run_to_failure(timeline: Timeline) -> bool:
     span = ends.max() - starts.min()
     together = np.quantile(starts, _STARTING_SHARE) - starts.min() <= _STARTING_SPAN * span
     apart = ends.max() - np.median(ends) > _ENDING_SPAN * span
-    return bool(len(firsts) >= _FEWEST_RUNS and together and apart)
+    return bool(len(firsts) >= FEWEST_SERIES and together and apart)

@@ -27,11 +27,14 @@ from pg_automl.tasks.workflow import Calibrated, FitInputs, HeldOutRows, OpenedM
 
 
 class SupervisedWorkflow(TableWorkflow):
+    stream_preparer = StreamPreparer
+
     def prepare(self, inputs: FitInputs) -> Preparer:
         layout = inputs.spool.layout
         preparer = SupervisedPreparer
         if layout.time:
-            preparer = StreamPreparer if self.task.is_stream(layout, inputs.how) else TimedPreparer
+            is_stream = self.task.is_stream(layout, inputs.how)
+            preparer = self.stream_preparer if is_stream else TimedPreparer
         how = replace(inputs.how, target_kind=self.task.target_kind)
         return preparer(
             inputs.spool, how, inputs.seed, inputs.segments, inputs.trained, inputs.backbones

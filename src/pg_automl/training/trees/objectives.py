@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.special import logit
 
+from pg_automl.models.lifetimes import ScoreRanges, spread_of
 from pg_automl.scoring.losses import head_weights
 from pg_automl.scoring.postprocessor import HeadPostprocessor
 from pg_automl.training.trees.rows import Labels
@@ -152,6 +153,25 @@ class Multinomial(Objective):
         return self.targets * (np.log(np.exp(shifted).sum(0)) - shifted)
 
 
+class Censored(Objective):
+    """The likelihood of lifetimes. One tree of a round moves the location, and one the spread."""
+
+    def __init__(self, targets: np.ndarray, weights: np.ndarray, edges: Sequence[float]) -> None:
+        super().__init__(targets, weights)
+        self._ranges = ScoreRanges.of(torch.from_numpy(targets.T), edges)
+
+    def _score(self, means: np.ndarray) -> np.ndarray:
+        return np.zeros_like(means)
+
+    def _derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, curvatures = self._ranges.derivatives(torch.from_numpy(scores))
+        return slopes.numpy(), curvatures.numpy()
+
+    def _losses(self, scores: np.ndarray) -> np.ndarray:
+        location, log_spread = torch.from_numpy(scores)
+        return self._ranges.losses(location, spread_of(log_spread)).numpy()
+
+
 _DISTANCES: dict[str, type[Squared | Huber | Absolute]] = {
     "mse": Squared,
     "huber": Huber,
@@ -167,6 +187,8 @@ def objective_of(heads: Heads, labels: Labels, settings: Mapping[str, Any]) -> O
     first = heads[0]
     smoothing = settings["label_smoothing"]
     shares = head_weights(settings["loss_weights"], [head.head for head in heads])
+    if first.head.kind == "lifetime":
+        return Censored(labels.values, labels.weights[None], first.head.edges)
     if first.head.kind == "class":
         count = first.head.width
         chances = labels.values == np.arange(count == 2, count)[:, None]

@@ -1,0 +1,1 @@
+"""Predicting the time until an event, where for some rows it has not happened yet."""
