@@ -8,25 +8,23 @@ from __future__ import annotations
 
 import functools
 import json
-import logging
 import os
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.datasets import load_digits
-from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from timing import data
 from timing.harness import CORES, Bench, bench, in_turns, on_every_core, report, report_ratio
+from timing.lightning_trials import Problem, run_trial
 from timing.stock import BATCH, OPTIMIZER, network, stock, tensors
 
 _WARM_UP = ({"lr": 1e-3, "weight_decay": 0.0}, 1)
@@ -34,9 +32,9 @@ _WARM_UP = ({"lr": 1e-3, "weight_decay": 0.0}, 1)
 
 def run() -> None:
     peers = {
-        "stock loop": (stock, "10"),
+        "stock loop": (stock, "12"),
         "stock loop, fused Adam": (functools.partial(stock, fused=True), ""),
-        "Optuna with Lightning": (optuna_with_lightning, "20"),
+        "Optuna with Lightning": (optuna_with_lightning, "25"),
     }
     seconds, trials = _against(peers, data.mlp(64, BATCH, OPTIMIZER))
     if found := _ray_tune_apart(trials):
@@ -49,7 +47,7 @@ def small() -> None:
     each trial's activation, and is spared the bins."""
     arguments = data.mlp(64, BATCH, OPTIMIZER)
     del arguments["model_params_grid"]["activation"]
-    _against({"stock loop": (stock, "6")}, arguments)
+    _against({"stock loop": (stock, "10")}, arguments)
 
 
 def defaults() -> None:
@@ -90,44 +88,11 @@ def _against(peers: dict[str, Any], arguments: dict[str, Any]) -> tuple[float, l
 
 
 def optuna_with_lightning(params: dict[str, Any], epochs: int) -> float:
-    import lightning
-    import optuna
-
-    torch.set_flush_denormal(True)
-    warnings.simplefilter("ignore")
-    for name in ("lightning.pytorch", "optuna"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-
-    class Classifier(lightning.LightningModule):
-        def __init__(self, **rates: float) -> None:
-            super().__init__()
-            self.net, self.rates = network(), rates
-
-        def training_step(self, batch: list[Tensor]) -> Tensor:
-            return functional.cross_entropy(self.net(batch[0]), batch[1])
-
-        def validation_step(self, batch: list[Tensor]) -> None:
-            self.log("loss", functional.cross_entropy(self.net(batch[0]), batch[1]))
-
-        def configure_optimizers(self) -> torch.optim.Optimizer:
-            return torch.optim.Adam(self.parameters(), **self.rates)  # type: ignore[arg-type]
-
-    def objective(trial: optuna.Trial) -> float:
-        x, y, held_x, held_y = tensors()
-        rates = {name: trial.suggest_float(name, 0, 1) for name in ("lr", "weight_decay")}
-        trainer = lightning.Trainer(
-            accelerator="cpu", max_epochs=epochs, check_val_every_n_epoch=epochs,
-            num_sanity_val_steps=0, logger=False, enable_checkpointing=False,
-            enable_progress_bar=False, enable_model_summary=False,
-        )  # fmt: skip
-        training = DataLoader(TensorDataset(x, y), BATCH, shuffle=True)
-        trainer.fit(Classifier(**rates), training, DataLoader(TensorDataset(held_x, held_y), 512))
-        return trainer.callback_metrics["loss"].item()
-
-    study = optuna.create_study()
-    study.enqueue_trial(params)
-    study.optimize(objective, n_trials=1)
-    return study.best_value
+    x, y, held_x, held_y = tensors()
+    training = DataLoader(TensorDataset(x, y), BATCH, shuffle=True)
+    validation = DataLoader(TensorDataset(held_x, held_y), len(held_y))
+    problem = Problem(network, functional.cross_entropy, torch.optim.Adam, training, validation)
+    return run_trial(problem, params, epochs)
 
 
 def _ray_tune_apart(trials: list[Any]) -> tuple[float, float] | None:

@@ -1,94 +1,101 @@
-"""Long signals, against the classic network fed chunk by chunk from dask.array."""
+"""A search over the compression/conv/FF network on long signals, against Optuna with Lightning."""
 
 from __future__ import annotations
 
 import functools
 from typing import Any
 
-import dask.array
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
 
 from timing import data
 from timing.harness import bench, on_every_core, report, report_ratio
+from timing.lightning_trials import Problem, run_trial
 
-_SAMPLES, _TRAINING, _LENGTH = 24, 19, 1_000_000
-_KERNEL, _CHUNK, _WIDTH, _DEPTH = 128, 128 * 128, 512, 2
+_SAMPLES = 24
+_TRAINING = 19
+_LENGTH = 1_000_000
+_KERNEL = 128
+"""Of both the compressor and the convolution, as in the classic form's defaults."""
+_WIDTH = 512
+_DEPTH = 2
 _ACTIVATED = ("compressor", "conv", "channel_combine", "param_ff", "ff")
-_CLASSIC = {
-    "preset": "classic", "conv_norm": False, "ff_width": _WIDTH, "ff_depth": _DEPTH,
-    "param_ff_width": 16, "param_ff_depth": 2, **{f"{part}_act": "tanh" for part in _ACTIVATED},
-}  # fmt: skip
+CLASSIC = {
+    "preset": "classic",
+    "conv_norm": False,
+    "ff_width": _WIDTH,
+    "ff_depth": _DEPTH,
+    "param_ff_width": 16,
+    "param_ff_depth": 2,
+    **{f"{part}_act": "tanh" for part in _ACTIVATED},
+}
 
 
 def run() -> None:
+    """Each side takes one turn, since the peer's lasts minutes."""
     with bench() as here:
         readings = data.load_signals(here, "parts", _SAMPLES, _LENGTH)
         here.db.execute(f"CREATE VIEW training AS SELECT * FROM parts WHERE id < {_TRAINING}")
         here.db.execute(f"CREATE VIEW validation AS SELECT * FROM parts WHERE id >= {_TRAINING}")
         arguments = readings | {"validation_table": "validation", "automl_params": "R=9"}
-        default = here.fit("training", **arguments)
-        report("pg_automl, default form", default.seconds, default.score)
-        constant = {"lr_schedule": "constant"}
-        classic = here.fit(
-            "training", model_params_grid=_CLASSIC, compile_params_grid=constant, **arguments
-        )
-        report("pg_automl, classic form", classic.seconds, classic.score)
-    _dataset()
-    seconds, loss = on_every_core(_train, classic.trials, (classic.trials[0][0], 0))
-    report("dask.array and Conv1d, classic form", seconds, loss)
-    report_ratio("classic form, faster by", seconds / classic.seconds, "3")
-    report_ratio("default form, faster by", seconds / default.seconds, "10")
+        search = functools.partial(here.fit, "training", family="signal_net", **arguments)
+        report("pg_automl, pooled form", *search().result)
+        classic = search(model_params_grid=CLASSIC, compile_params_grid={"lr_schedule": "constant"})
+    iterations = sum(epochs for _, epochs in classic.trials)
+    print(f"  {len(classic.trials)} trials, {iterations} iterations")
+    report("pg_automl, classic form", *classic.result)
+    _problem()  # before the peer's processes are forked
+    seconds, loss = on_every_core(_train, classic.trials, (classic.trials[0][0], 1))
+    report("Optuna with Lightning, classic form", seconds, loss)
+    report_ratio("faster than: Optuna with Lightning", seconds / classic.seconds, "5")
 
 
-class Classic(nn.Module):
+class StockClassic(nn.Module):
+    """The classic form in torch's own layers, on (rows, channels, readings) from `padded`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.compressor = nn.Conv1d(data.CHANNELS, data.CHANNELS, _KERNEL, _KERNEL)
         self.conv = nn.Conv1d(data.CHANNELS, data.CHANNELS, _KERNEL)
         self.combine = nn.Conv1d(data.CHANNELS, 1, 1)
-        hidden = [
-            part for _ in range(1 + _DEPTH) for part in (nn.Linear(_WIDTH, _WIDTH), nn.Tanh())
-        ]
-        self.ff = nn.Sequential(*hidden, nn.Linear(_WIDTH, 1))
+        self.ff = nn.Sequential()
+        for _ in range(1 + _DEPTH):
+            self.ff.extend([nn.Linear(_WIDTH, _WIDTH), nn.Tanh()])
+        self.output = nn.Linear(_WIDTH, 1)
 
-    def forward(self, signal: dask.array.Array) -> Tensor:
-        chunks = (chunk.compute(scheduler="synchronous") for chunk in signal.blocks.ravel())
-        x = torch.cat([self.compressor(torch.from_numpy(chunk)) for chunk in chunks], 1).tanh()
-        while x.shape[1] > _WIDTH:
+    def forward(self, signals: Tensor) -> Tensor:
+        x = self.compressor(signals).tanh()
+        while x.shape[2] > _WIDTH:
             x = self.conv(x).tanh()
-        missing = _WIDTH - x.shape[1]
-        return self.ff(
-            functional.pad(self.combine(x).tanh(), (missing // 2, missing - missing // 2))
-        )
+        x = self.combine(x).tanh()[:, 0]
+        return self.output(self.ff(_centred(x, _WIDTH - x.shape[1])))
+
+
+def padded(signal: Tensor) -> Tensor:
+    """Return (readings, channels) as (channels, readings), in whole chunks of the compressor."""
+    return _centred(signal.T, -len(signal) % _KERNEL**2)
+
+
+def _centred(x: Tensor, missing: int) -> Tensor:
+    return functional.pad(x, (missing // 2, missing - missing // 2))
 
 
 @functools.cache
-def _dataset() -> tuple[list[dask.array.Array], Tensor]:
-    """Scaled, padded and in memory before the clock starts."""
+def _problem() -> Problem:
+    """The signals are scaled, padded and in memory before the clock starts."""
     signals = [data.signal(sample, _LENGTH) for sample in range(_SAMPLES)]
     thinned = np.concatenate([signal[::97] for signal in signals[:_TRAINING]])
-    missing = -_LENGTH % _CHUNK
-    margins = ((0, 0), (missing // 2, missing - missing // 2))
-    scaled = (np.pad(((s - thinned.mean(0)) / thinned.std(0)).T.copy(), margins) for s in signals)
-    arrays = [dask.array.from_array(signal, (-1, _CHUNK), name=False) for signal in scaled]
-    y = torch.tensor(list(map(data.level, range(_SAMPLES))))
-    return arrays, (y - y[:_TRAINING].mean()) / y[:_TRAINING].std(correction=0)
+    x = torch.stack([padded(torch.tensor((s - thinned.mean(0)) / thinned.std(0))) for s in signals])
+    y = torch.tensor([[data.level(sample)] for sample in range(_SAMPLES)])
+    y = (y - y[:_TRAINING].mean()) / y[:_TRAINING].std(correction=0)
+    training = DataLoader(TensorDataset(x[:_TRAINING], y[:_TRAINING]), shuffle=True)
+    validation = DataLoader(TensorDataset(x[_TRAINING:], y[_TRAINING:]))
+    optimizer = functools.partial(torch.optim.AdamW, fused=True)
+    return Problem(StockClassic, functional.mse_loss, optimizer, training, validation)
 
 
 def _train(params: dict[str, Any], epochs: int) -> float:
-    torch.set_flush_denormal(True)
-    (signals, y), net = _dataset(), Classic()
-    optimizer = torch.optim.AdamW(
-        net.parameters(), params["lr"], weight_decay=params["weight_decay"], fused=True
-    )
-    for _ in range(epochs):
-        for sample in torch.randperm(_TRAINING).tolist():
-            optimizer.zero_grad()
-            (net(signals[sample]) - y[sample]).square().sum().backward()
-            optimizer.step()
-    with torch.no_grad():
-        held = torch.cat([net(signal)[0] for signal in signals[_TRAINING:]])
-        return functional.mse_loss(held, y[_TRAINING:]).item()
+    return run_trial(_problem(), params, epochs)

@@ -18,12 +18,12 @@ from hypothesis import strategies as st
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.building import outline
 from pg_automl.models.registry import family_named
-from pg_automl.training import compiled_steps
+from pg_automl.training import compiled
 from pg_automl.training.kernel import compiling, elementary
 from pg_automl.training.kernel.coverage import ACTIVATIONS, NORMS, covers
 from pg_automl.training.learners.gradient import Cohort
 from pg_automl.training.sampling import Memo
-from tests.support.training import Rig, config
+from tests.support.training import Rig, config, tones
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(100, 4))
@@ -69,7 +69,7 @@ def by_autograd():
 
 
 def counted():
-    return mock.patch.object(compiled_steps, "take_steps", wraps=compiled_steps.take_steps)
+    return mock.patch.object(compiled.mlp, "take_steps", wraps=compiled.mlp.take_steps)
 
 
 def first_step(rig, configuration):
@@ -87,14 +87,14 @@ def first_step(rig, configuration):
 @given(st.sampled_from(list(DATA)), MODELS, st.sampled_from([1, 5, 32, 75]), st.data())
 def test_its_gradient_is_that_of_autograd(rigs, name, model, rows, data):
     rig = rigs[name]
-    compiled = {"loss_weights": [0.5, 2.0][: len(DATA[name][1])]}
+    keys = {"loss_weights": [0.5, 2.0][: len(DATA[name][1])]}
     fit = {"batch_size": rows, "steps_per_epoch": 1}
     if rig.manifest.encoder.classifies:
-        compiled["label_smoothing"] = data.draw(st.sampled_from([0, 0.2]))
+        keys["label_smoothing"] = data.draw(st.sampled_from([0, 0.2]))
         fit["class_weight"] = data.draw(st.sampled_from([None, {"a": 3.0}]))
     else:
-        compiled["loss"] = data.draw(st.sampled_from(["mse", "mae", "huber"]))
-    configuration = config(model=model, compile=compiled, fit=fit)
+        keys["loss"] = data.draw(st.sampled_from(["mse", "mae", "huber"]))
+    configuration = config(model=model, compile=keys, fit=fit)
     with counted() as kernel:
         gradient, buffers = first_step(rig, configuration)
         with by_autograd():
@@ -140,7 +140,7 @@ def test_resuming_after_every_step_changes_nothing(rigs, monkeypatch, norm):
     model = RICH | {"norm": norm, "dropout": 0.2}
     configs = [config("AdamW", model=model, compile={"ema_decay": 0.8}, fit={"batch_size": 16})]
     straight = trained(rigs["a number"], configs)
-    monkeypatch.setattr(compiled_steps, "_STRETCH_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr(compiled.mlp, "_STRETCH_MULTIPLY_ADDS", 0)
     with counted() as kernel:
         broken = trained(rigs["a number"], configs, seconds=0)
     assert kernel.call_count == 3 * 5
@@ -171,6 +171,36 @@ def test_it_covers_all_that_a_default_search_tries(rigs, name):
             assert covers(network, config().settings(), encoder)
 
 
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 9), st.integers(16, 300), st.integers(0, 700))
+def test_its_convolution_is_that_of_torch(channels, kernel, more):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv1d(channels, channels, kernel)
+    x = torch.randn(channels, kernel + more, requires_grad=True)
+    slopes = torch.randn(channels, 1 + more)
+    ours, expected = (
+        [y, *torch.autograd.grad(y, [x, *conv.parameters()], slopes)]
+        for y in (compiled.compiled_convolution(conv)(x), conv(x))
+    )
+    for own, theirs in zip(ours, expected, strict=True):
+        assert own.shape == theirs.shape
+        assert (own - theirs).norm() <= 1e-5 * theirs.norm()
+
+
+def test_the_classic_signal_network_trains_with_it_as_without(tmp_path):
+    rig = Rig(tmp_path, *tones(20, 400), family="signal_net")
+    sizes = {"compressor_kernel_size": 4, "compressor_chunk_size": 4, "conv_kernel_size": 20}
+    configs = [config("SGD", lr=0.1, model={"preset": "classic", "ff_width": 32, **sizes})]
+    module = compiled.convolution
+    with mock.patch.object(module, "convolve_backwards", wraps=module.convolve_backwards) as kernel:
+        ours = trained(rig, configs)
+        calls = kernel.call_count
+        with by_autograd():
+            expected = trained(rig, configs)
+    assert kernel.call_count == calls > 0
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-6)
+
+
 def test_the_elementary_functions_are_right_to_rounding():
     @numba.njit
     def each(x):
@@ -187,18 +217,20 @@ def test_the_elementary_functions_are_right_to_rounding():
 
 
 ENTRY = """
+import numpy
 from numba import types
 from callee import factor
 from compiling import entry_point, source_digest
 
 def load(digest):
-    def scaled(x):
+    def scale(x):
         _ = digest
-        return factor() * x
-    return entry_point(scaled, types.int64)
+        x[0] *= factor()
+    return entry_point(scale, types.float64[::1])
 
-scaled = load(source_digest())
-print(scaled(1), "cached" if scaled.stats.cache_hits else "compiled")
+scale, x = load(source_digest()), numpy.ones(1)
+scale(x)
+print(int(x[0]), "cached" if scale.stats.cache_hits else "compiled")
 """
 
 

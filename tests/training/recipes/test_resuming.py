@@ -20,7 +20,7 @@ def rig(tmp_path_factory):
 
 def one_step(rig, run, shard, **options):
     time_slice = TimeSlice((run.job,), [shard], 0, **options)
-    with mock.patch("pg_automl.training.compiled_steps._STRETCH_MULTIPLY_ADDS", 0):
+    with mock.patch("pg_automl.training.compiled.mlp._STRETCH_MULTIPLY_ADDS", 0):
         report = Loop(rig.plan, rig.dataset, time_slice, lambda: None).run()
     return report.updates[0], report.shard
 

@@ -37,6 +37,8 @@ class Classic(Compressing):
         self.compressor = nn.Linear(self.kernel * channels, channels)
         self.compressor_act = activation(params["compressor_act"])
         self.conv = nn.Conv1d(channels, channels, params["conv_kernel_size"], params["conv_stride"])
+        self.long_convolution = fft_convolution
+        """What applies a long kernel at stride 1. Training on a CPU puts a quicker one here."""
         self.conv_norm = ResponseNorm() if params["conv_norm"] else nn.Identity()
         self.conv_act = activation(params["conv_act"])
         self.combine = nn.Linear(channels, 1)
@@ -100,7 +102,7 @@ class Classic(Compressing):
 
     def _convolution(self) -> Callable[[Tensor], Tensor]:
         if self.conv.stride[0] == 1 and self.conv.kernel_size[0] >= _FFT_FROM_KERNEL:
-            return fft_convolution(self.conv)
+            return self.long_convolution(self.conv)
         return self.conv
 
     def _shorten(self, compressed: Tensor, convolve: Callable[[Tensor], Tensor]) -> Tensor:

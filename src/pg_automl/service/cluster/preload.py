@@ -9,7 +9,7 @@ import torch
 
 for _name in (
     "pg_automl.service.cluster.segment",
-    "pg_automl.training.compiled_steps",
+    "pg_automl.training.compiled",
     "lightgbm",
     "sklearn.tree",
 ):

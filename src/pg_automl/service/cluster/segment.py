@@ -116,7 +116,7 @@ def greet(service_scratch: str) -> dict[str, Any]:
     if device.startswith("cuda"):
         memory = _claim_gpu(device, int(os.environ.get(SHARERS_VARIABLE, 1)))
         _caches[device] = ShardCache(_cache_budget(memory))
-    importlib.import_module("pg_automl.training.compiled_steps")  # a worker of ours already has
+    importlib.import_module("pg_automl.training.compiled")  # a worker of ours already has
     warm_up(worker.state.nthreads)
     # The scratch folder's name is random, so whoever sees it shares the service's files.
     root = shared if os.access(shared, os.W_OK) else Path(worker.local_directory) / "pg_automl"

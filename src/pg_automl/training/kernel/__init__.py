@@ -1,6 +1,6 @@
-"""The training steps of a feed-forward network, compiled by Numba.
+"""Training on the CPU, compiled by Numba: a feed-forward network's steps, and a long convolution.
 
-For a small network, calling torch takes far longer than the arithmetic. The kernel takes many steps
-in one call, on the very memory of the network and its optimizer, so all else is torch's as usual.
-Values are laid out (features, rows), so that every inner loop runs along the rows.
+On small arrays, calling torch takes far longer than the arithmetic. The kernel does much in one
+call, on the very memory of the network and its optimizer, so all else is torch's as usual.
+A feed-forward network's values are laid out (features, rows), and inner loops run along the rows.
 """

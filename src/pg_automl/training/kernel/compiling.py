@@ -60,15 +60,11 @@ def source_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def entry_point(function: Callable[..., None], *arguments: types.Type) -> Any:
+def entry_point(function: Callable[..., Any], *arguments: types.Type) -> Any:
     """Compile a function now, or load it from the cache. No call of it ever compiles again."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    signature = types.void(*arguments)
     try:
-        dispatcher.enable_caching()
-    except RuntimeError:
-        log.warning(
-            "the training kernel is compiled at every start; set NUMBA_CACHE_DIR to keep it"
-        )
-    dispatcher.compile(arguments)
-    dispatcher.disable_compile()
-    return dispatcher
+        return numba.njit(signature, cache=True, nogil=True, **_OPTIONS)(function)
+    except (RuntimeError, OSError) as error:  # no folder for the cache, or one that is unusable
+        log.warning("%s; set NUMBA_CACHE_DIR to a writable folder, for a quicker start", error)
+        return numba.njit(signature, nogil=True, **_OPTIONS)(function)

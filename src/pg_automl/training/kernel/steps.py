@@ -1,4 +1,4 @@
-"""The kernel's entry point. Importing this compiles it, or loads it from Numba's cache."""
+"""A feed-forward network's steps. Importing this compiles it, or loads it from Numba's cache."""
 
 from __future__ import annotations
 

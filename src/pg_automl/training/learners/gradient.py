@@ -22,6 +22,7 @@ from pg_automl.models.batch import Batch
 from pg_automl.models.building import check_size, outline
 from pg_automl.models.family import Embedder, Stack
 from pg_automl.models.registry import family_named
+from pg_automl.models.signal_net.classic import Classic
 from pg_automl.scoring.class_weights import balanced_draw
 from pg_automl.scoring.losses import Criterion
 from pg_automl.scoring.postprocessor import Postprocessor
@@ -40,7 +41,7 @@ from pg_automl.training.run import ActiveRun
 from pg_automl.training.sampling import Memo
 
 if TYPE_CHECKING:
-    from pg_automl.training.compiled_steps import CompiledSteps
+    from pg_automl.training.compiled import CompiledSteps
 
 _STEP_SECONDS = 150e-6
 """Python's time for any step. With the next three it only sizes a cohort's work."""
@@ -72,7 +73,7 @@ class Cohort(Learner):
     uses_gpu = True
     data_parallel = True
     uses_kernel = True
-    """On a CPU, the compiled kernel takes the steps if it covers them."""
+    """On a CPU, the compiled kernel does all that it covers."""
 
     def __init__(self, plan: Plan, jobs: Sequence[Job], dataset: Dataset, memo: Memo) -> None:
         self._plan = plan
@@ -109,7 +110,9 @@ class Cohort(Learner):
         self._ones = torch.ones(len(jobs), device=self._device)
         self._penalised = first.network.penalty() is not None
         self._wants_losses = searches_lines(self.settings["optimizer"])
-        self._compiled = self._compiled_steps()
+        self._compiled: CompiledSteps | None = None
+        if self.uses_kernel and self._device.type == "cpu" and self.settings["amp"] == "off":
+            self._use_kernel()
         self._on_gradient = [hook for run in self.runs for hook in run.on_gradient]
         self._adam: CohortAdam | None = None
         self.graphs: dict[int, StepGraph] = {}
@@ -234,15 +237,15 @@ class Cohort(Learner):
         for run in self.runs:
             run.stepped()
 
-    def _compiled_steps(self) -> CompiledSteps | None:
-        if not self.uses_kernel or self._device.type != "cpu":
-            return None
-        if not covers(self.runs[0].network, self.settings, self._dataset.manifest.encoder):
-            return None
+    def _use_kernel(self) -> None:
         # Only here, since the service imports this module and has no use for the kernel.
-        from pg_automl.training.compiled_steps import CompiledSteps
+        from pg_automl.training import compiled
 
-        return CompiledSteps(self.runs, self._dataset)
+        if covers(self.runs[0].network, self.settings, self._dataset.manifest.encoder):
+            self._compiled = compiled.CompiledSteps(self.runs, self._dataset)
+        for run in self.runs:
+            if isinstance(run.network, Classic):
+                run.network.long_convolution = compiled.compiled_convolution
 
     def _step_through(self, shard: int, units: np.ndarray, size: int, seed: int) -> Iterator[int]:
         """Train by autograd, and yield the number of steps taken after each."""

@@ -1,4 +1,4 @@
-"""A cohort's steps, taken by the kernel. Importing this loads the kernel."""
+"""A cohort's steps, taken by the kernel."""
 
 from __future__ import annotations
 
