@@ -133,6 +133,8 @@ def install(extra: str) -> None:
     # pip would compile on one core, and the libraries' own tests too. Like pip, ignore failures.
     compiler = [PYTHON, "-Wignore", "-m", "compileall", "-qq", "-j0"]
     succeeds(*compiler, "-x", "site-packages/.*/tests/", VENV / "lib", ROOT / "src")
+    # So that no start of the service has to compile the training kernel.
+    succeeds(PYTHON, "-c", "import pg_automl.training.compiled")
     for done in (stamp, VENV / ".installed"):
         done.write_text(digest)
 

@@ -15,8 +15,8 @@ from timing import data
 from timing.harness import bench, on_every_core, report, report_ratio
 from timing.lightning_trials import Problem, run_trial
 
-_SAMPLES = 24
-_TRAINING = 19
+_SAMPLES = 10
+_TRAINING = 8
 _LENGTH = 1_000_000
 _KERNEL = 128
 """Of both the compressor and the convolution, as in the classic form's defaults."""
@@ -41,15 +41,14 @@ def run() -> None:
         here.db.execute(f"CREATE VIEW training AS SELECT * FROM parts WHERE id < {_TRAINING}")
         here.db.execute(f"CREATE VIEW validation AS SELECT * FROM parts WHERE id >= {_TRAINING}")
         arguments = readings | {"validation_table": "validation", "automl_params": "R=9"}
-        search = functools.partial(here.fit, "training", family="signal_net", **arguments)
-        report("pg_automl, pooled form", *search().result)
-        classic = search(model_params_grid=CLASSIC, compile_params_grid={"lr_schedule": "constant"})
+        grids = {"model_params_grid": CLASSIC, "compile_params_grid": {"lr_schedule": "constant"}}
+        classic = here.fit("training", family="signal_net", **grids, **arguments)
     iterations = sum(epochs for _, epochs in classic.trials)
     print(f"  {len(classic.trials)} trials, {iterations} iterations")
-    report("pg_automl, classic form", *classic.result)
+    report("pg_automl", *classic.result)
     _problem()  # before the peer's processes are forked
     seconds, loss = on_every_core(_train, classic.trials, (classic.trials[0][0], 1))
-    report("Optuna with Lightning, classic form", seconds, loss)
+    report("Optuna with Lightning", seconds, loss)
     report_ratio("faster than: Optuna with Lightning", seconds / classic.seconds, "5")
 
 
