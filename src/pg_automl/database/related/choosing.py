@@ -1,0 +1,244 @@
+"""A fit's features from related tables: many are tried on a sample, and the few that help are kept."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pg_automl.common.errors import InvalidParameter, counted
+from pg_automl.common.layout import Layout, Notice, Preparation, distinct_names
+from pg_automl.common.related import CLOCKS, MOST_FEATURES, Join, Related, RelatedFeature
+from pg_automl.database.interface import READING_SETTINGS, Database, Table, quote
+from pg_automl.database.related import links, query, times
+from pg_automl.database.related.candidates import candidates, windows_of
+from pg_automl.database.related.indexes import missing_indexes
+from pg_automl.database.related.listing import Listing
+from pg_automl.database.related.paths import FoundPath, PathFinder
+from pg_automl.database.related.profiles import PathProfile, profile
+from pg_automl.database.related.query import Examples
+from pg_automl.database.related.routes import Labels
+from pg_automl.database.related.scoring import Enriched, column_of, examples_in
+from pg_automl.database.related.tables import SOURCE, Tables, lasting_schema
+from pg_automl.database.related.wording import described
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources import packing
+from pg_automl.database.sources.packing import TableSource
+from pg_automl.protocol.fitting import ScreenFeatures
+
+_MOST_SAMPLED = 12_000
+_FEWEST_SAMPLED = 1500
+"""Examples. With fewer, chance would choose the features."""
+_SAMPLE_WORK = 400_000_000
+"""Related rows times the aggregates of them. It is about ten seconds' work."""
+_ROW_WORK = 50
+"""Joining and sorting a row takes as long as so many aggregates."""
+_LEAST_ALLOWED_ROWS = 20_000_000
+_ROWS_PER_ROW = 20
+"""A path may read each row of its table so many times over all examples, or else the former."""
+_MOST_COMPARED = 30
+"""Times what is allowed. Beyond that, even finding the rows of a short window takes too long."""
+_FEW_CLASSES = 20
+"""A target with no more values is sampled evenly, so that a rare one is not missed."""
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """A path's candidates, and what they cost."""
+
+    features: list[RelatedFeature]
+    rows_each: float
+
+
+class FeatureChooser:
+    def __init__(self, db: Database, source: Relation, layout: Layout, listing: Listing) -> None:
+        self._db = db
+        self._source = source
+        self._layout = layout
+        self._tables = Tables(db)
+        time = layout.time and times.clock_of(source.attribute(layout.time.name), "time_col")
+        self._finder = PathFinder(self._tables, source.table, listing, self._labels(), time)
+        self._paths = self._finder.find()
+        if not self._paths and not self._finder.left_out:
+            raise self._nothing_related()
+        own = [link for link in self._finder.walk.links if link.child == SOURCE]
+        parents = [
+            Join(lasting_schema(k.parent), k.parent.name, "parent", 0, k.columns, k.parent_columns)
+            for k in own
+        ]
+        stored = (lasting_schema(source.table), source.table.name)
+        self._blank = Related((), time, db.setting("TimeZone"), tuple(parents), stored)
+        starts = [join for found in self._paths for join in found.path.joins if join.start == 0]
+        self._keys = list(dict.fromkeys(name for join in starts for name in join.start_columns))
+
+    def choose(self, how: Preparation, seed: int) -> Layout:
+        """Return the fit's layout with the features that help."""
+        db = self._db
+        with db.settings(READING_SETTINGS):
+            offers = list(filter(None, map(self._offer, self._paths)))
+        left_out = [f"{name} ({why})" for name, why in self._finder.left_out.items()]
+        if left_out:
+            db.notify(Notice(f"left out of related: {', '.join(left_out)}", left_out=True))
+        if not offers:
+            db.notify("no related table has anything to learn from")
+            return self._layout
+        db.notify(f"related: {'; '.join(described(o.features[0].path) for o in offers)}")
+        tried = self._with_features(_interleaved(offers))
+        assert tried.related
+        sample = Enriched(self._source, tried.related, self._sample(_sample_size(offers, tried)))
+        # The rows of a validation table are not sent, so none of the source's is held out.
+        how = replace(how, validation_split=0.0) if tried.validation else how
+        screened = replace(tried, validation=False, readings=None, chosen=False)
+        with db.connect() as connection:
+            packing.send(connection, TableSource(db, screened, sample))
+            names = connection.call(ScreenFeatures(how, seed))
+        kept = tried.related.only(names)
+        db.notify(f"kept {len(names)} of {counted(len(tried.related.features), 'related feature')}")
+        self._advise(kept)
+        return self._with_features(kept.features)
+
+    def _with_features(self, features: Sequence[RelatedFeature]) -> Layout:
+        """A key is no feature unless it was named: it would only tell one entity from another."""
+        layout = self._layout
+        keys = [c for c in layout.features if c.name in self._keys and not layout.chosen]
+        own = [column for column in layout.features if column not in keys]
+        names = distinct_names([*self._source.attributes, *(f.name for f in features)])
+        names = names[len(self._source.attributes) :]
+        features = [replace(f, name=name) for f, name in zip(features, names, strict=True)]
+        if not (layout.time or layout.group or layout.ungrouped):
+            layout = replace(layout, keys=(*layout.keys, *(k for k in keys if k.is_key)))
+        related = replace(self._blank, features=tuple(features)) if features else None
+        return replace(layout, features=(*own, *map(column_of, features)), related=related)
+
+    def _labels(self) -> Labels:
+        """Find the tables that the targets are stored in, or computed from."""
+        source = self._source
+        layout = self._layout
+        lineage = self._tables.lineage(source.table)
+        targets = [source.attribute(name) for column in layout.targets for name in column.names]
+        answers = {origin for target in targets for origin in lineage.stored_inputs(target)}
+        known: dict[Table, set[str]] = {table: set() for table, _ in answers}
+        for column in layout.features:
+            origin = lineage.stored_in(source.attribute(column.name))
+            if origin and origin[0] in known and origin not in answers:
+                known[origin[0]].add(origin[1])
+        time = layout.time.name if layout.time else None
+        return Labels(tuple(target.name for target in targets), time, known)
+
+    def _offer(self, found: FoundPath) -> _Offer | None:
+        seen = profile(self._db, self._blank, found, self._sample)
+        if seen is None:
+            self._finder.left_out.setdefault(found.path.label, "no example has rows in it")
+            return None
+        numeric_time = bool(self._blank.time and self._blank.time.reading == "number")
+        longest, share = self._affordable(found, seen, numeric_time)
+        if not share:
+            self._finder.left_out[found.path.label] = "too many rows for each example"
+            return None
+        features = candidates(found.path, seen, numeric_time, longest)
+        return _Offer(features, seen.rows_each * share) if features else None
+
+    def _affordable(
+        self, found: FoundPath, seen: PathProfile, numeric_time: bool
+    ) -> tuple[float | None, float]:
+        """Return the longest window that keeps the work linear, and its share of the rows."""
+        if not found.path.has_many:
+            return None, 1
+        groups = self._db.value(query.groups_query(self._blank, self._examples(), found.path))
+        work = groups * seen.rows_each
+        if work <= _LEAST_ALLOWED_ROWS:
+            return None, 1
+        children = [Table(j.schema, j.table) for j in found.path.joins if j.role == "child"]
+        allowed = max(_ROWS_PER_ROW * max(map(self._estimated_rows, children)), _LEAST_ALLOWED_ROWS)
+        if work <= allowed:
+            return None, 1
+        windows = [(w, s) for w, s in windows_of(seen, numeric_time) if work * s <= allowed]
+        if not windows or work > _MOST_COMPARED * allowed:
+            return None, 0
+        self._finder.left_out[f"older rows of {found.path.label}"] = "too many for each example"
+        return windows[-1]
+
+    def _estimated_rows(self, table: Table) -> float:
+        plan = json.loads(self._db.value(f"EXPLAIN (FORMAT JSON) SELECT FROM {table}"))
+        return float(plan[0]["Plan"]["Plan Rows"])
+
+    def _examples(self) -> Examples:
+        time = examples_in(self._db, self._source, self._blank).time
+        return Examples(str(self._source.table), {k: f"s.{quote(k)}" for k in self._keys}, time)
+
+    def _sample(self, count: int) -> Examples:
+        """Draw by the rows' content, so that their order in the table changes nothing."""
+        source = self._source
+        layout = self._layout
+        examples = self._examples()
+        if not self._db.query(f"SELECT 1 FROM {source.table} OFFSET {count} LIMIT 1"):
+            return examples
+        target = quote(layout.targets[0].names[0])
+        names = [*self._keys, *(n for c in (layout.time, layout.id) if c for n in c.names)]
+        content = f"pg_catalog.to_json(ROW({', '.join(map(quote, names))}))::pg_catalog.text"
+        order = f"pg_catalog.hashtext({content})"
+        if count >= _FEWEST_SAMPLED and layout.targets[0].kind in ("integer", "text"):
+            classes = f"SELECT DISTINCT {target}::pg_catalog.text FROM {source.table}"
+            if not self._db.query(f"{classes} OFFSET {_FEW_CLASSES} LIMIT 1"):
+                by_class = f"PARTITION BY {target}::pg_catalog.text ORDER BY {order}"
+                order = f"pg_catalog.row_number() OVER ({by_class}), {order}"
+        readable = [quote(a.name) for a in source.attributes.values() if a.readable]
+        rows = (
+            f"(SELECT {', '.join(readable)} FROM {source.table} WHERE {target} IS NOT NULL"
+            f" ORDER BY {order} LIMIT {count})"
+        )
+        return replace(examples, rows=rows)
+
+    def _advise(self, related: Related) -> None:
+        """Name what may have changed since the examples' times, and the indexes that are lacking."""
+        changing: dict[str, None] = {}
+        timeless: dict[str, None] = {}
+        for feature in related.features if related.time else ():
+            path = feature.path
+            found = next(found for found in self._paths if found.path == path)
+            name = self._tables.name(found.table)
+            if path.has_many and not path.is_timed:
+                timeless[name] = None
+            elif path.joins[path.end - 1].role == "parent" or self._has_other_times(found.table):
+                columns = [o.column for o in feature.operands if o.reading not in CLOCKS]
+                changing |= dict.fromkeys(f"{name}.{column}" for column in columns)
+        if timeless:
+            self._db.notify(
+                f"the rows of {', '.join(timeless)} have no time, so all are read; if some came"
+                f" after an example's time, pass exclude => '{next(iter(timeless))}.*'"
+            )
+        if changing:
+            self._db.notify(
+                f"{', '.join(changing)}: read as they are now; if one has been updated since an"
+                f" example's time, leave it out, as in exclude => '{next(iter(changing))}'"
+            )
+        statements = missing_indexes(self._tables, related)
+        if statements:
+            self._db.notify(f"these would make predictions much quicker: {' '.join(statements)}")
+
+    def _has_other_times(self, table: Table) -> bool:
+        """Tell whether its rows have a life after they are added, as an order that is shipped."""
+        return sum(map(times.is_date, self._tables.relation(table).attributes.values())) > 1
+
+    def _nothing_related(self) -> InvalidParameter:
+        source = self._source.table
+        entries = links.likely_entries(self._tables, source) or ["orders(customer_id = id)"]
+        return InvalidParameter(
+            f"no foreign key leads from {self._tables.name(source)} to a table to learn from",
+            f"List the tables with their joins, as in {links.related_argument(entries)}.",
+        )
+
+
+def _interleaved(offers: list[_Offer]) -> list[RelatedFeature]:
+    """Take from each path in turn, so that one wide table does not crowd the others out."""
+    rounds = itertools.zip_longest(*(offer.features for offer in offers))
+    taken = set(itertools.islice(filter(None, itertools.chain(*rounds)), MOST_FEATURES))
+    return [feature for offer in offers for feature in offer.features if feature in taken]
+
+
+def _sample_size(offers: list[_Offer], tried: Layout) -> int:
+    assert tried.related
+    paths = [feature.path for feature in tried.related.features]
+    work = sum(o.rows_each * (paths.count(o.features[0].path) + _ROW_WORK) for o in offers)
+    return int(min(max(_SAMPLE_WORK / work, _FEWEST_SAMPLED), _MOST_SAMPLED))

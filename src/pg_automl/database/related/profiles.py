@@ -1,0 +1,115 @@
+"""A look at the rows that a path gives some examples: how many, how old, and with what values.
+
+It reads only rows that those examples may see, so no later event has a say in what is tried.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pg_automl.common.related import Operand, Reading, Related
+from pg_automl.database.interface import Database
+from pg_automl.database.related import query, times
+from pg_automl.database.related.paths import FoundPath
+from pg_automl.database.related.query import Examples
+from pg_automl.database.relation import Attribute
+
+_EXAMPLES = (1000, 100, 10)
+"""Each is tried in turn, until their rows are few enough to be counted."""
+_MOST_COUNTED = 200_000
+"""Rows. So many take about half a second."""
+_MOST_READ = 2000
+"""Of those rows, drawn at random. They show every category that has a few percent of them."""
+_MOST_COLUMNS = 200
+"""Of one table. There is no room for features of more."""
+_DIGITS_SHARE = 0.95
+"""Text is read as numbers if so many of its values are."""
+_READINGS: dict[str, Reading] = {"money": "money", "interval": "interval", "uuid": "key"}
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    operand: Operand
+    counts: Counter[Any]
+    """Of the values that are not NULL."""
+    groups: Counter[Any]
+    """For each value, how many sets of examples see it."""
+    nulls: int
+
+
+@dataclass(frozen=True)
+class PathProfile:
+    rows_each: float
+    """The mean number of rows that one example sees."""
+    has_several: bool
+    """Some example sees more than one."""
+    ages: list[float]
+    columns: list[ColumnProfile]
+
+
+def profile(
+    db: Database, related: Related, found: FoundPath, sample: Callable[[int], Examples]
+) -> PathProfile | None:
+    """Return None if no example sees any row. `sample` gives so many examples."""
+    operands = {a.name: _operand(a, related, found) for a in found.columns[:_MOST_COLUMNS]}
+    usable = [operand for operand in operands.values() if operand]
+    names = ["grp", *(f"v{number}" for number in range(1, len(usable) + 1))]
+    listed = ", ".join(f"pg_catalog.to_json(r.{name})" for name in names)
+    for count in _EXAMPLES:
+        examples = sample(count)
+        seen = query.rows_query(related, examples, found.path, usable)
+        rows = db.query(
+            f"SELECT total, age, pg_catalog.to_json(ARRAY[{listed}])::pg_catalog.text AS cells FROM"
+            f" (SELECT r.*, pg_catalog.count(*) OVER () AS total FROM ({seen} LIMIT {_MOST_COUNTED}) r"
+            f" ORDER BY pg_catalog.hashtext(r::pg_catalog.text) LIMIT {_MOST_READ}) r"
+        )
+        if not rows:
+            return None
+        if rows[0]["total"] < _MOST_COUNTED:
+            break
+    groups = db.value(query.groups_query(related, examples, found.path)) if found.path.has_many else 1
+    owners, *cells = zip(*(json.loads(row["cells"]) for row in rows), strict=True)
+    columns = [_column(operand, owners, own) for operand, own in zip(usable, cells, strict=True)]
+    ages = sorted(row["age"] for row in rows if row["age"] is not None)
+    return PathProfile(rows[0]["total"] / groups, len(set(owners)) < len(owners), ages, columns)
+
+
+def _operand(attribute: Attribute, related: Related, found: FoundPath) -> Operand | None:
+    """Say how a column is read. Arrays, documents and files are not."""
+    name = attribute.name
+    end = found.path.joins[found.path.end - 1]
+    if end.role == "child" and any(time.column == name for time in end.times):
+        return None
+    if times.is_date(attribute):
+        comparable = related.time is None or related.time.reading != "number"
+        return times.clock_of(attribute, "") if comparable else None
+    if attribute.kind in ("array", "document") or attribute.type.endswith("]"):
+        return None
+    if attribute.base in _READINGS:
+        return Operand(name, _READINGS[attribute.base])
+    if attribute.kind in ("integer", "text") and (name in found.keys or attribute.column.is_key):
+        return Operand(name, "key")
+    readings: dict[str | None, Reading] = {
+        "integer": "integer",
+        "number": "real",
+        "boolean": "boolean",
+        "text": "category",
+    }
+    return Operand(name, readings[attribute.kind]) if attribute.kind in readings else None
+
+
+def _column(operand: Operand, owners: tuple[int, ...], cells: tuple[Any, ...]) -> ColumnProfile:
+    known = [(owner, cell) for owner, cell in zip(owners, cells, strict=True) if cell is not None]
+    if operand.reading == "category" and known:
+        digits = [(o, float(cell)) for o, cell in known if re.match(query.DIGITS, cell)]
+        if len(digits) >= _DIGITS_SHARE * len(known):
+            operand = replace(operand, reading="digits")
+            known = digits
+    counts = Counter(cell for _, cell in known)
+    groups = Counter(cell for _, cell in set(known))
+    return ColumnProfile(operand, counts, groups, len(cells) - len(known))

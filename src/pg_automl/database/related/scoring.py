@@ -1,0 +1,221 @@
+"""Giving the rows of a table, or a single row, their features from related tables."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, shown
+from pg_automl.common.layout import Column, Layout
+from pg_automl.common.related import Operand, Related, RelatedFeature
+from pg_automl.database.dependencies import tables_read
+from pg_automl.database.interface import STABLE_TEXT, Database, Table, quote
+from pg_automl.database.names import locate
+from pg_automl.database.related.authors import AuthorCheck
+from pg_automl.database.related.query import Examples, features_query, literal
+from pg_automl.database.related.times import clock_of
+from pg_automl.database.relation import Attribute, Relation
+
+_ROW_SETTINGS = {**STABLE_TEXT, "jit": "off", "plan_cache_mode": "force_generic_plan"}
+"""Planning the query, or compiling it, takes longer than running it for one row."""
+_ROW_TYPE = "SELECT reltype::pg_catalog.int8 FROM pg_catalog.pg_class WHERE oid = $1::pg_catalog.oid"
+_TABLE_OF_TYPE = """
+SELECT n.nspname, c.relname
+FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+WHERE c.reltype = $1::pg_catalog.oid
+"""
+_TYPE_OF_COLUMN = """
+SELECT pg_catalog.format_type(atttypid, -1) FROM pg_catalog.pg_attribute
+WHERE attrelid = $1::pg_catalog.regclass::pg_catalog.oid AND attname = $2
+"""
+
+
+def column_of(feature: RelatedFeature) -> Column:
+    if feature.is_label:
+        return Column(feature.name, "text", "text", base="text")
+    return Column(feature.name, "number", "double precision", base="float8")
+
+
+class Enriched(Relation):
+    """A table with a column for each related feature. It exists only inside a query."""
+
+    def __init__(
+        self, source: Relation, related: Related, examples: Examples, supplies_time: bool = False
+    ) -> None:
+        """With `supplies_time`, it also has the examples' time, under the name that it had."""
+        vars(self).update(vars(source))
+        self.by_page = False
+        self._related = related
+        self._examples = examples
+        self._expressions = {name: f"s.{quote(name)}" for name in source.attributes}
+        self.attributes = dict(source.attributes)
+        if supplies_time and related.time and examples.time:
+            name = related.time.column
+            base = related.time.reading
+            self.attributes[name] = Attribute(name, "time", base, base, True, 0)
+            self._expressions[name] = examples.time
+        # A feature's name may be longer than a column's can be.
+        prefix = "f"
+        while any(name.startswith(prefix) for name in self.attributes):
+            prefix += "_"
+        self._names = [f"{prefix}{number}" for number in range(len(related.features))]
+        for name, feature in zip(self._names, related.features, strict=True):
+            column = column_of(feature)
+            self.attributes[feature.name] = Attribute(
+                name, column.kind, column.type, column.base, True, 0
+            )
+
+    def rows(self, columns: Collection[str]) -> str:
+        passed = {name: sql for name, sql in self._expressions.items() if name in columns}
+        return f"({features_query(self._related, self._examples, self._names, passed)})"
+
+
+def examples_in(db: Database, source: Relation, related: Related, as_of: Any = None) -> Examples:
+    """Find a model's keys and its time in a table."""
+    is_entity = _is_entity(db, source.table)
+    names = _key_columns(related, source.attributes, is_entity, f'"{source.table.name}"')
+    keys = {key: f"s.{quote(name)}" for key, name in names.items()}
+    time = related.time
+    if time is None or not _takes_as_of(time, source.has(time.column), as_of):
+        return Examples(str(source.table), keys, time and _own_time(source, related))
+    moment = db.value("SELECT pg_catalog.to_json($1::pg_catalog.timestamptz)", _text(as_of))
+    instant = f"{literal(json.loads(moment))}::pg_catalog.timestamptz"
+    return Examples(str(source.table), keys, f"{instant}::pg_catalog.{time.reading}")
+
+
+def with_related(
+    db: Database, source: Relation, trained: Layout, model: Relation, as_of: Any = None
+) -> Relation:
+    """Return the source with all the columns that the model takes."""
+    related = trained.related
+    if related is None:
+        refuse_as_of(as_of)
+        return source
+    AuthorCheck(db).require_safe(related, str(model.table), db.value(_ROW_TYPE, source.oid))
+    examples = examples_in(db, source, related, as_of)
+    return Enriched(source, related, examples, supplies_time=as_of is not None)
+
+
+def related_tables(db: Database, related: Related | None) -> list[Table]:
+    joins = related.joins if related else []
+    return list(filter(None, (locate(db, Table(join.schema, join.table)) for join in joins)))
+
+
+def refuse_as_of(as_of: Any) -> None:
+    if as_of is not None:
+        raise InvalidParameter("as_of is for a model that was fitted with related and time_col")
+
+
+class RowEnricher:
+    """Adds the features to one row at a time, by a query that is planned once."""
+
+    def __init__(self, db: Database, related: Related, model: str) -> None:
+        self._db = db
+        self._related = related
+        self._model = model
+        self._authors = AuthorCheck(db)
+        self._run: Callable[..., Any] | None = None
+
+    def enriched(self, row: Any, input_type: int | None, as_of: Any) -> dict[str, Any]:
+        db = self._db
+        related = self._related
+        if not isinstance(row, dict):
+            raise WrongType("a model with related tables takes a row or a JSON object")
+        self._authors.require_safe(related, self._model, input_type)
+        names = _key_columns(related, row, lambda p: self._is_row_of(input_type, p), "the input")
+        values = [_text(row[name]) for name in names.values()]
+        time = related.time
+        if time is None:
+            refuse_as_of(as_of)
+        elif _takes_as_of(time, time.column in row, as_of):
+            cast = f"$1::pg_catalog.timestamptz::pg_catalog.{time.reading}"
+            moment = db.value(f"SELECT pg_catalog.to_json({cast})", _text(as_of))
+            row = row | {time.column: json.loads(moment)}
+        values += [_text(row[time.column])] if time else []
+        self._run = self._run or self._plan()
+        with db.settings(_ROW_SETTINGS):
+            (found,) = self._run(*values)
+        return row | dict(zip((f.name for f in related.features), found.values(), strict=True))
+
+    def _plan(self) -> Callable[..., Any]:
+        """A key is read as the type of the column that it is compared with."""
+        related = self._related
+        keys = {}
+        for number, key in enumerate(related.keys, 1):
+            join = next(j for j in related.joins if j.start == 0 and key in j.start_columns)
+            table = Table(join.schema, join.table)
+            column = join.columns[join.start_columns.index(key)]
+            kind = self._db.value(_TYPE_OF_COLUMN, str(table), column)
+            if kind is None:
+                raise UndefinedColumn(f'column "{column}" does not exist in "{table.name}"')
+            keys[key] = f"${number}::{kind}"
+        time = related.time and f"${len(keys) + 1}::pg_catalog.{_sql_type(related.time)}"
+        names = [f"f{number}" for number in range(len(related.features))]
+        query = features_query(related, Examples("(SELECT)", keys, time), names, {})
+        return self._db.prepare(query, *["text"] * (len(keys) + bool(time)))
+
+    def _is_row_of(self, input_type: int | None, parent: Table) -> bool:
+        found = self._db.query(_TABLE_OF_TYPE, input_type or 0)
+        return not found or _is_entity(self._db, Table(*found[0].values()))(parent)
+
+
+def _is_entity(db: Database, table: Table) -> Callable[[Table], bool]:
+    return lambda parent: (table == parent) or locate(db, parent) in tables_read(db, [table])
+
+
+def _key_columns(
+    related: Related, columns: Mapping[str, Any], is_entity: Callable[[Table], bool], what: str
+) -> dict[str, str]:
+    """Say which column holds each key. The entities' own table may call it `id`."""
+    names = {key: key for key in related.keys if key in columns}
+    lacking = [join for join in related.parents if not set(join.start_columns) <= names.keys()]
+    fitting = [
+        join
+        for join in lacking
+        if set(join.start_columns) & set(related.keys) and set(join.columns) <= columns.keys()
+        if is_entity(Table(join.schema, join.table))
+    ]
+    if len(fitting) == 1:
+        pairs = zip(fitting[0].start_columns, fitting[0].columns, strict=True)
+        names |= dict(pairs)
+    for key in related.keys:
+        if key not in names:
+            raise UndefinedColumn(f'{what} has no "{key}", by which the model finds related rows')
+    return {key: names[key] for key in related.keys}
+
+
+def _takes_as_of(time: Operand, has_time: bool, as_of: Any) -> bool:
+    if has_time and as_of is not None:
+        raise InvalidParameter(
+            f'as_of cannot be given for rows that have their own time, "{time.column}"',
+            "Leave as_of out, or leave the column out in a view.",
+        )
+    if not has_time and (as_of is None or time.reading == "number"):
+        hint = "Pass as_of => now(), or the option as_of."
+        raise UndefinedColumn(
+            f'the rows have no "{time.column}", the moment at which to predict',
+            "Add it in a view." if time.reading == "number" else hint,
+        )
+    return not has_time
+
+
+def _own_time(source: Relation, related: Related) -> str:
+    """A time of another type is cast as `ALTER TABLE` would cast it back."""
+    assert related.time
+    attribute = source.attribute(related.time.column)
+    if (clock_of(attribute, "time_col").reading == "number") != (related.time.reading == "number"):
+        raise WrongType(f'time_col "{attribute.name}" must be a {related.time.reading}')
+    column = f"s.{quote(attribute.name)}"
+    is_number = related.time.reading == "number"
+    return column if is_number else f"{column}::pg_catalog.{related.time.reading}"
+
+
+def _sql_type(time: Operand) -> str:
+    return "numeric" if time.reading == "number" else time.reading
+
+
+def _text(value: Any) -> str | None:
+    if isinstance(value, dict | list):
+        raise WrongType(f"a key or a time cannot be {shown(value)}")
+    return value if isinstance(value, str | None) else json.dumps(value)
