@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, shown, suggest
 from pg_automl.common.layout import Column
+from pg_automl.common.related import Related
 
 SIGNAL = "signal"
 """The name under which any model's whole signal may be given."""
@@ -39,6 +40,8 @@ class Signature:
     """A name for each number that the model gives: a class, a target or a target's element."""
     labels: tuple[str | None, ...] = ()
     """The classes, where the model has one target and that is a class."""
+    related: Related | None = None
+    """Those of the features that the backend computes from other tables."""
 
 
 def place_of_class(name: str, classes: Sequence[str]) -> int:

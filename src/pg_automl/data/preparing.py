@@ -15,7 +15,7 @@ from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.seeds import derive
 from pg_automl.data import steps
 from pg_automl.data.columns import Arrays
-from pg_automl.data.encoder import Encoder
+from pg_automl.data.encoder import Encoder, Input
 from pg_automl.data.features.adopting import adopted
 from pg_automl.data.lessons import Segments
 from pg_automl.data.rows.extraction import Backbones, Extractor
@@ -34,6 +34,7 @@ from pg_automl.data.shards import Manifest, ShardWriter
 from pg_automl.data.splitting import TRAINING
 from pg_automl.data.spool import Spool
 from pg_automl.data.steps import Description
+from pg_automl.data.values.outcomes import Outcomes
 from pg_automl.models.pretrained.backbone import Backbone
 
 
@@ -103,7 +104,8 @@ class Preparer:
             return encoder
         # Which rows are related depends on which columns have turned out to be features.
         if isinstance(splitter, RandomHoldout | ValidationTable) and self.seeks_relatives:
-            self._relatives = find_relatives(self.spool, self.how, self.selection, encoder.inputs)
+            own = self._own_inputs(encoder)
+            self._relatives = find_relatives(self.spool, self.how, self.selection, own)
             if self._relatives.found:
                 self.splitter = replace(splitter, relatives=self._relatives)
                 return self.describe(folds, may_refit)
@@ -143,6 +145,20 @@ class Preparer:
         self.notices += tuner.notices
         self._tuned = bool(tuned)
         return tuned
+
+    def outcomes_never_held_out(self, folds: int) -> Outcomes:
+        """Return the rows that may choose features, without making the held-out score flatter."""
+        split = self.splitter.split(folds)
+        if isinstance(self.splitter, RandomHoldout):
+            self.describe(folds)  # which finds the rows that must stay together
+            split = self.description.split
+        return steps.outcomes_of(self.selection, split, split.never_held_out)
+
+    def _own_inputs(self, encoder: Encoder) -> tuple[Input, ...]:
+        """Leave out those of related tables. They are chosen after the rows have been split."""
+        related = self.spool.layout.related
+        computed = related.names if related else set()
+        return tuple(item for item in encoder.inputs if item.name not in computed)
 
     def _extract(self, backbones: Backbones) -> None:
         rows = self.selection.rows

@@ -100,7 +100,7 @@ class Probe:
     def _features(self, rows: np.ndarray) -> np.ndarray:
         spool = self._spool
         columns = list(spool.features.values())[:_COLUMNS]
-        parts = [np.zeros(len(rows)), *(_summary(column, rows) for column in columns)]
+        parts = [np.zeros(len(rows)), *(rough_numbers(column, rows) for column in columns)]
         parts.insert(0, self._further(rows)[:, :_COLUMNS])
         if spool.layout.readings:
             width = len(spool.readings.channels)
@@ -109,7 +109,8 @@ class Probe:
         return np.column_stack(parts)[:, : 2 * _COLUMNS]
 
 
-def _summary(column: Spooled, rows: np.ndarray) -> np.ndarray:
+def rough_numbers(column: Spooled, rows: np.ndarray) -> np.ndarray:
+    """Return numbers for a column of any kind, which are good enough for trees."""
     if isinstance(column, Arrays):
         summary = np.full((len(rows), _ELEMENTS + 4), np.nan)
         for found, row in zip(summary, rows, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, suggest
@@ -87,6 +88,10 @@ class Relation:
     @staticmethod
     def named(db: Database, text: str | None) -> Relation:
         return Relation(db, existing_table(db, text))
+
+    def rows(self, columns: Collection[str]) -> str:
+        """Return what follows FROM in a query that reads these columns."""
+        return str(self.table)
 
     def has(self, *names: str) -> bool:
         return all(name in self.attributes for name in names)

@@ -107,6 +107,10 @@ def to_onnx(pipeline: Pipeline) -> bytes:
             pipeline.signature.outputs[decision.positive or 0]: decision.threshold
         }
     facts |= {"channels": columns.signal.channels} if columns.signal else {}
+    related = pipeline.signature.related
+    if related:
+        facts["computed_features"] = [feature.name for feature in related.features]
+        model.doc_string = "It reads no table: computed_features are inputs that the caller gives."
     helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     for node in graph.node:
         del node.metadata_props[:]  # stack traces, with this host's paths

@@ -30,7 +30,9 @@ class Pipeline(nn.Module):
         outputs = tuple(part for target in self.encoder.targets for part in target.parts)
         single = self.encoder.classifies and len(self.encoder.targets) == 1
         labels = self.encoder.targets[0].labels if single else ()
-        self.signature = Signature(self.encoder.task, self.reader.features, outputs, labels)
+        self.signature = Signature(
+            self.encoder.task, self.reader.features, outputs, labels, model.card.layout.related
+        )
         if self.encoder.derived:
             layout = model.card.layout
             features = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pg_automl.common.findings import Findings
-from pg_automl.common.layout import Layout
+from pg_automl.common.layout import Layout, Preparation
 from pg_automl.hyperparameters.config import Architecture, Config
 from pg_automl.hyperparameters.space import Space
 from pg_automl.protocol.request import Request
@@ -32,6 +32,15 @@ class AdoptEncoder(Request[Layout | None]):
     """`Prepare` is to encode the rows as a model does. Weights from elsewhere have no layout."""
 
     weights: bytes
+
+
+@dataclass(frozen=True)
+class ScreenFeatures(Request[list[str]]):
+    """Name those related features of the rows received that help. The fields are the fit's."""
+
+    how: Preparation
+    seed: int
+    folds: int
 
 
 @dataclass(frozen=True)

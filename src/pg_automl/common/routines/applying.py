@@ -19,6 +19,7 @@ _FOR_TABLES = (
             *_SIGNAL,
             *optional("level", type="float8"),
             *optional("if_exists"),
+            *optional("as_of", type="timestamptz"),
             *optional("within", type="float8"),
         ],
         returns="bigint",
@@ -70,6 +71,14 @@ _FOR_TABLES = (
             "How much worse a model scores with each column shuffled: on a table, or on held-"
             "out rows."
         ),
+    ),
+    Routine(
+        name="automl_features",
+        handler="database.handlers.features.automl_features",
+        arguments=[*required("model_table"), *_OPTIONS],
+        columns={"feature": "text", "description": "text", "sql": "text"},
+        stable=True,
+        comment="What each feature of a model is, and a query for those of related tables.",
     ),
     Routine(
         name="automl_drift",

@@ -83,7 +83,9 @@ def find_relatives(
 ) -> Relatives:
     """Find copies, by the columns that have become `inputs`; and repeated entities."""
     layout = spool.layout
-    originals = find_copies(spool, inputs, selection.rows.index, selection.rows.targets)
+    originals = None
+    if inputs or layout.readings:
+        originals = find_copies(spool, inputs, selection.rows.index, selection.rows.targets)
     if layout.ungrouped or layout.group or layout.validation or layout.packed or not share_of(how):
         return Relatives(originals)
     columns, entities = find_entities(spool, selection, inputs, originals)
@@ -211,6 +213,8 @@ class LatestHoldout:
     times: np.ndarray
     time_name: str
     share: float
+    gap: int = 0
+    """The time that a row's target takes to be known."""
 
     def split(self, count: int) -> Split:
         related = _runs(len(self.times))
@@ -228,8 +232,27 @@ class LatestHoldout:
                 "a class is missing from the earlier half of the rows, or from the later",
                 "Leave folds out, or hold out whole groups with group_col.",
             )
+        unsettled = self._unsettled(folds, count)
+        if unsettled.any():
+            folds = np.where(unsettled, count, folds)  # no run scores that fold, or learns from it
+            rows = counted(int(unsettled.sum()), "row")
+            text += f"; {rows} whose outcomes reach into them are learnt only by the refit"
         notices = (Notice(f"held out: {text}"), *warnings)
         return Split(folds, related, notices, forward=True, refitted=True)
+
+    def _unsettled(self, folds: np.ndarray, count: int) -> np.ndarray:
+        """Mask the rows whose targets were not yet known when a later fold began."""
+        unsettled = np.zeros(len(folds), bool)
+        for fold in range(count):
+            start = self.times[folds == fold].min()
+            unsettled |= (self.times < start) & (self.times > start - self.gap)
+        if len(np.unique(folds[~unsettled])) <= count:
+            raise BadData(
+                "the examples' times are too few to keep `ahead` between those that are learnt"
+                " and those that are held out",
+                "Make examples with a shorter time ahead, or pass validation_split => 0.",
+            )
+        return unsettled
 
     def _latest(self) -> np.ndarray:
         """Mask about `share` of the rows. Those of one time stay together."""

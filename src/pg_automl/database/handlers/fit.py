@@ -14,6 +14,7 @@ from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import jobs, replacing
 from pg_automl.database.names import existing_table, name_to_remember, output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
+from pg_automl.database.related.scoring import related_tables
 from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import open_source
 from pg_automl.database.sources.snapshot import Recording
@@ -59,16 +60,18 @@ def search(
     if given.background:
         jobs.check(db, given.run, outputs)
     said = db.keep_notices()
-    data = open_source(db, given, architectures)
+    seed = draw_seed(db) if given.random_state is None else given.random_state
+    data = open_source(db, given, architectures, seed=seed, folds=options.search.get("folds", 1))
     named = (given.source_table, given.validation_table, given.signal_table)
-    replacing.require_unread(db, outputs, [existing_table(db, text) for text in named if text])
     source = data.source
+    read = [existing_table(db, text) for text in named if text]
+    replacing.require_unread(db, outputs, read + related_tables(db, source.layout.related))
     preparation = data.preparation
     options = replace(
         options, family_search=data.defaults.family_search, keep_models=given.keep_models
     )
     draft = Plan(
-        draw_seed(db) if given.random_state is None else given.random_state,
+        seed,
         source.layout,
         preparation,
         method,

@@ -32,6 +32,7 @@ from pg_automl.database.handlers.options import (
 )
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
+from pg_automl.database.related.scoring import RowEnricher, refuse_as_of
 from pg_automl.database.row_service import Patience, RowService
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
@@ -46,6 +47,7 @@ _REMEMBERED = 64
 _OPTIONS = {
     "on_unavailable": Parameter(str, "error", choices=("error", "null")),
     "timeout_ms": Parameter(float, low=0),
+    "as_of": Parameter(str),
 }
 _CHOICE = {"mst_key": Parameter(int), "target": Parameter(str)}
 _OWN_OPTIONS: dict[str, dict[str, Parameter]] = {
@@ -85,6 +87,7 @@ class _ModelRow:
     version: Any = None
     digest: str = ""
     signature: Signature = field(init=False)
+    enricher: RowEnricher | None = None
 
 
 class RowPredictor:
@@ -126,6 +129,11 @@ class RowPredictor:
                 output = _explained_output(model.signature, given) or 0
                 parts = explain_forecast(self._db, model_table, text, input_type, given, output)
                 return _as_json(("feature", "value", "contribution"), parts)
+            if model.enricher:
+                given_row = self._reader.parsed(text)
+                text = json.dumps(model.enricher.enriched(given_row, input_type, given["as_of"]))
+            else:
+                refuse_as_of(given["as_of"])
             row = self._reader.read(model.signature, text, input_type)
             threshold = given.get("threshold"), given.get("class")
             request = PredictRow(model.digest, statement, *row, None, level, *threshold, within)
@@ -194,6 +202,8 @@ class RowPredictor:
         cached = self._service.call(CacheModel(self._read(model)))
         model.digest = cached.digest
         model.signature = cached.signature
+        related = cached.signature.related
+        model.enricher = related and RowEnricher(self._db, related, _quoted(model.table))
 
 
 @functools.lru_cache(_REMEMBERED)

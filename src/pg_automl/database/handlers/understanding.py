@@ -9,13 +9,15 @@ from pg_automl.common.errors import InvalidParameter, counted
 from pg_automl.database.handlers.options import THRESHOLD, read_options
 from pg_automl.database.handlers.predict import send_rows
 from pg_automl.database.interface import Database, Row
+from pg_automl.database.related.scoring import with_related
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
 from pg_automl.database.sources.time_columns import moment
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.metrics import metric_named, rankable
 from pg_automl.hyperparameters.parameters import Parameter
-from pg_automl.protocol.predicting import OpenModel
+from pg_automl.protocol.connection import Connection
+from pg_automl.protocol.predicting import ModelDescription, OpenModel
 from pg_automl.protocol.understanding import (
     CompareRows,
     DrawCurve,
@@ -24,7 +26,7 @@ from pg_automl.protocol.understanding import (
 )
 
 _SIGNAL = ("signal_table", "signal_key", "signal_order")
-_SOURCE = {"mst_key": Parameter(int), **dict.fromkeys(("id_col", *_SIGNAL), Parameter(str))}
+_SOURCE = {"mst_key": Parameter(int), **dict.fromkeys(("id_col", "as_of", *_SIGNAL), Parameter(str))}
 _SHUFFLING = {
     "metric": Parameter(str),
     "repeats": Parameter(int, 5, low=2, high=100),
@@ -57,7 +59,7 @@ def automl_feature_importance(
             kind = "held-out row"
         else:
             source = Relation.named(db, source_table)
-            send_rows(db, connection, opened, source, given["id_col"], _signal(given), model)
+            _send(db, connection, opened, model, source, given, scored=True)
             request = ShuffleFeatures(metric, given["repeats"], given["max_rows"])
             reply = connection.call(request)
             kind = "row"
@@ -69,11 +71,12 @@ def automl_drift(
     db: Database, model_table: str | None, source_table: str | None, options: Any
 ) -> list[Row]:
     given = read_options(options, _DRIFT)
-    blob = models.read_model(db, models.model_table(db, model_table), given["mst_key"])
+    model = models.model_table(db, model_table)
+    blob = models.read_model(db, model, given["mst_key"])
     source = Relation.named(db, source_table)
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob, needs_profile="automl_drift"))
-        send_rows(db, connection, opened, source, given["id_col"], _signal(given))
+        _send(db, connection, opened, model, source, given, scored=False)
         request = CompareRows(given["significance"], given["min_distance"], given["prediction"])
         found = connection.call(request)
     return list(map(asdict, found))
@@ -93,7 +96,7 @@ def automl_curve(
             if opened.layout.time is None:
                 raise InvalidParameter("the option since is for a model of a stream")
             since = moment(db, opened.layout.time, given["since"])
-        send_rows(db, connection, opened, source, given["id_col"], _signal(given), model)
+        _send(db, connection, opened, model, source, given, scored=True)
         curve = connection.call(DrawCurve(given["class"], since))
     db.notify(*curve.notices)
     if given["class"] is None:
@@ -101,5 +104,15 @@ def automl_curve(
     return list(map(asdict, curve.points))
 
 
-def _signal(given: dict[str, Any]) -> SignalArguments:
-    return SignalArguments(**{name: given[name] for name in _SIGNAL})
+def _send(
+    db: Database,
+    connection: Connection,
+    opened: ModelDescription,
+    model: Relation,
+    source: Relation,
+    given: dict[str, Any],
+    scored: bool,
+) -> None:
+    signal = SignalArguments(**{name: given[name] for name in _SIGNAL})
+    source = with_related(db, source, opened.layout, model, given["as_of"])
+    send_rows(db, connection, opened, source, given["id_col"], signal, model if scored else None)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pg_automl.common.errors import InvalidParameter, counted
-from pg_automl.common.layout import Layout, Notice, Preparation, distinct_names
+from pg_automl.common.layout import Layout, Notice, distinct_names
 from pg_automl.common.related import CLOCKS, MOST_FEATURES, Join, Related, RelatedFeature
 from pg_automl.database.interface import READING_SETTINGS, Database, Table, quote
 from pg_automl.database.related import links, query, times
@@ -25,6 +25,7 @@ from pg_automl.database.related.wording import described
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
+from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import ScreenFeatures
 
 _MOST_SAMPLED = 12_000
@@ -72,8 +73,12 @@ class FeatureChooser:
         starts = [join for found in self._paths for join in found.path.joins if join.start == 0]
         self._keys = list(dict.fromkeys(name for join in starts for name in join.start_columns))
 
-    def choose(self, how: Preparation, seed: int) -> Layout:
+    def choose(self, request: ScreenFeatures) -> Layout:
         """Return the fit's layout with the features that help."""
+        with self._db.connect() as connection:  # first, so that an outage is told at once
+            return self._choose(connection, request)
+
+    def _choose(self, connection: Connection, request: ScreenFeatures) -> Layout:
         db = self._db
         with db.settings(READING_SETTINGS):
             offers = list(filter(None, map(self._offer, self._paths)))
@@ -87,12 +92,11 @@ class FeatureChooser:
         tried = self._with_features(_interleaved(offers))
         assert tried.related
         sample = Enriched(self._source, tried.related, self._sample(_sample_size(offers, tried)))
-        # The rows of a validation table are not sent, so none of the source's is held out.
-        how = replace(how, validation_split=0.0) if tried.validation else how
+        if tried.validation:  # its rows are not sent, and none of the source's is held out
+            request = replace(request, how=replace(request.how, validation_split=0.0))
         screened = replace(tried, validation=False, readings=None, chosen=False)
-        with db.connect() as connection:
-            packing.send(connection, TableSource(db, screened, sample))
-            names = connection.call(ScreenFeatures(how, seed))
+        packing.send(connection, TableSource(db, screened, sample))
+        names = connection.call(request)
         kept = tried.related.only(names)
         db.notify(f"kept {len(names)} of {counted(len(tried.related.features), 'related feature')}")
         self._advise(kept)

@@ -13,22 +13,22 @@ AHEAD_COMMENT = "pg_automl: the outcome looks ahead by "
 """Begins the comment on `as_of`. An interval follows, as ISO 8601 spells it."""
 
 
-def outcome_gap(db: Database, source: Relation, time: Column) -> float:
+def outcome_gap(db: Database, source: Relation, time: Column) -> int:
     """Return the time that an example's outcome takes to be known, as the service counts times.
 
     Months and days differ in length, and the shortest is taken. With a longer one, examples whose
     outcomes end just as the held-out ones begin would be set aside for nothing.
     """
     if time.kind != "time":
-        return 0.0
+        return 0
     origin = Lineage(db, source).stored_in(source.attribute(time.name))
     comment = column_comment(db, *origin) if origin else ""
     if not comment.startswith(AHEAD_COMMENT):
-        return 0.0
+        return 0
     column = quote(time.name)
     span = f"{column} + $1::pg_catalog.interval - {column}"
     query = (
         f"SELECT pg_catalog.date_part('epoch', pg_catalog.min({span})) FROM {source.table}"
         f" WHERE pg_catalog.isfinite({column})"
     )
-    return float(round((db.value(query, comment.removeprefix(AHEAD_COMMENT)) or 0) * SECOND))
+    return int(round((db.value(query, comment.removeprefix(AHEAD_COMMENT)) or 0) * SECOND))

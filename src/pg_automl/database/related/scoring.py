@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, shown
 from pg_automl.common.layout import Column, Layout
-from pg_automl.common.related import Operand, Related, RelatedFeature
-from pg_automl.database.dependencies import tables_read
+from pg_automl.common.related import Join, Operand, Related, RelatedFeature
 from pg_automl.database.interface import STABLE_TEXT, Database, Table, quote
 from pg_automl.database.names import locate
 from pg_automl.database.related.authors import AuthorCheck
 from pg_automl.database.related.query import Examples, features_query, literal
+from pg_automl.database.related.tables import Tables
 from pg_automl.database.related.times import clock_of
 from pg_automl.database.relation import Attribute, Relation
 
@@ -73,8 +74,8 @@ class Enriched(Relation):
 
 def examples_in(db: Database, source: Relation, related: Related, as_of: Any = None) -> Examples:
     """Find a model's keys and its time in a table."""
-    is_entity = _is_entity(db, source.table)
-    names = _key_columns(related, source.attributes, is_entity, f'"{source.table.name}"')
+    as_entity = functools.partial(_entity_key, db, source.table)
+    names = _key_columns(related, source.attributes, as_entity, f'"{source.table.name}"')
     keys = {key: f"s.{quote(name)}" for key, name in names.items()}
     time = related.time
     if time is None or not _takes_as_of(time, source.has(time.column), as_of):
@@ -89,8 +90,9 @@ def with_related(
 ) -> Relation:
     """Return the source with all the columns that the model takes."""
     related = trained.related
-    if related is None:
+    if related is None or related.time is None:
         refuse_as_of(as_of)
+    if related is None:
         return source
     AuthorCheck(db).require_safe(related, str(model.table), db.value(_ROW_TYPE, source.oid))
     examples = examples_in(db, source, related, as_of)
@@ -115,6 +117,7 @@ class RowEnricher:
         self._related = related
         self._model = model
         self._authors = AuthorCheck(db)
+        self._entity_key = functools.cache(self._find_entity_key)
         self._run: Callable[..., Any] | None = None
 
     def enriched(self, row: Any, input_type: int | None, as_of: Any) -> dict[str, Any]:
@@ -123,7 +126,8 @@ class RowEnricher:
         if not isinstance(row, dict):
             raise WrongType("a model with related tables takes a row or a JSON object")
         self._authors.require_safe(related, self._model, input_type)
-        names = _key_columns(related, row, lambda p: self._is_row_of(input_type, p), "the input")
+        as_entity = functools.partial(self._entity_key, input_type)
+        names = _key_columns(related, row, as_entity, "the input")
         values = [_text(row[name]) for name in names.values()]
         time = related.time
         if time is None:
@@ -155,30 +159,35 @@ class RowEnricher:
         query = features_query(related, Examples("(SELECT)", keys, time), names, {})
         return self._db.prepare(query, *["text"] * (len(keys) + bool(time)))
 
-    def _is_row_of(self, input_type: int | None, parent: Table) -> bool:
+    def _find_entity_key(self, input_type: int | None, parent: Join) -> tuple[str, ...]:
+        """JSON has no table, so its names are taken at their word."""
         found = self._db.query(_TABLE_OF_TYPE, input_type or 0)
-        return not found or _is_entity(self._db, Table(*found[0].values()))(parent)
+        return _entity_key(self._db, Table(*found[0].values()), parent) if found else parent.columns
 
 
-def _is_entity(db: Database, table: Table) -> Callable[[Table], bool]:
-    return lambda parent: (table == parent) or locate(db, parent) in tables_read(db, [table])
+def _entity_key(db: Database, source: Table, parent: Join) -> tuple[str, ...]:
+    """Return the source's columns with a parent's key, if it is that parent or a view of it."""
+    table = locate(db, Table(parent.schema, parent.table))
+    if table == source:
+        return parent.columns
+    return Tables(db).shown_columns(source, table, parent.columns) if table else ()
 
 
 def _key_columns(
-    related: Related, columns: Mapping[str, Any], is_entity: Callable[[Table], bool], what: str
+    related: Related,
+    columns: Collection[str],
+    as_entity: Callable[[Join], tuple[str, ...]],
+    what: str,
 ) -> dict[str, str]:
     """Say which column holds each key. The entities' own table may call it `id`."""
-    names = {key: key for key in related.keys if key in columns}
-    lacking = [join for join in related.parents if not set(join.start_columns) <= names.keys()]
-    fitting = [
-        join
-        for join in lacking
-        if set(join.start_columns) & set(related.keys) and set(join.columns) <= columns.keys()
-        if is_entity(Table(join.schema, join.table))
-    ]
+    keys = related.keys
+    names = {key: key for key in keys if key in columns}
+    lacking = set(keys) - names.keys()
+    parents = [join for join in related.parents if lacking & set(join.start_columns)]
+    found = {join.start_columns: as_entity(join) for join in parents}
+    fitting = [(key, own) for key, own in found.items() if own and set(own) <= set(columns)]
     if len(fitting) == 1:
-        pairs = zip(fitting[0].start_columns, fitting[0].columns, strict=True)
-        names |= dict(pairs)
+        names |= dict(zip(*fitting[0], strict=True))
     for key in related.keys:
         if key not in names:
             raise UndefinedColumn(f'{what} has no "{key}", by which the model finds related rows')

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pg_automl.database.interface import Database, Row, quote
+from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources import node_tree
 from pg_automl.database.sources.node_tree import TYPE, Node
@@ -36,7 +36,7 @@ _TABLE_COLUMNS = """
 WITH root(oid) AS (
     SELECT COALESCE(pg_catalog.pg_partition_root($1::pg_catalog.oid::pg_catalog.regclass)
                     ::pg_catalog.oid, $1::pg_catalog.oid))
-SELECT a.attnum,
+SELECT a.attnum, a.attname, n.nspname, t.relname,
        (SELECT pg_catalog.array_position(c.conkey, a.attnum) FROM pg_catalog.pg_constraint c
         WHERE c.conrelid = a.attrelid AND c.contype = 'p') AS key_place,
        ARRAY[a.attnum] IN (SELECT c.conkey FROM pg_catalog.pg_constraint c
@@ -53,6 +53,8 @@ SELECT a.attnum,
        CASE WHEN a.attgenerated <> '' THEN e.adbin::pg_catalog.text END AS formula
 FROM pg_catalog.pg_attribute a
 JOIN pg_catalog.pg_attribute r ON r.attrelid = (TABLE root) AND r.attname = a.attname
+JOIN pg_catalog.pg_class t ON t.oid = r.attrelid
+JOIN pg_catalog.pg_namespace n ON n.oid = t.relnamespace
 LEFT JOIN pg_catalog.pg_attrdef e ON e.adrelid = a.attrelid AND e.adnum = a.attnum
 WHERE a.attrelid = $1::pg_catalog.oid AND a.attnum > 0 AND NOT a.attisdropped
 """
@@ -64,6 +66,8 @@ class _Origin:
 
     inputs: set[_Origin] = field(default_factory=set)
     """All in the same row that it is computed from, directly or not."""
+    stored: tuple[Table, str] | None = None
+    """The table and the column that hold them. A partition counts as its whole table."""
     generated: bool = False
     """It is a table's generated column."""
     serial: bool = False
@@ -102,6 +106,15 @@ class Lineage:
 
     def is_foreign_key(self, column: Attribute) -> bool:
         return self._origins[column] in self._foreign_keys
+
+    def stored_in(self, column: Attribute) -> tuple[Table, str] | None:
+        """Return the table and the column that it shows, unless a view computes it."""
+        return self._origins[column].stored
+
+    def stored_inputs(self, column: Attribute) -> set[tuple[Table, str]]:
+        """Return that column, and those of the same row that it is computed from."""
+        origin = self._origins[column]
+        return {each.stored for each in (origin, *origin.inputs) if each.stored}
 
     def is_computed_from(self, column: Attribute, other: Attribute) -> bool:
         """Tell whether `column` is a copy of `other`, or has it in its formula."""
@@ -180,6 +193,7 @@ class _Tracer:
         key = {}
         for column in columns:
             origin = origins[column["attnum"]]
+            origin.stored = Table(column["nspname"], column["relname"]), column["attname"]
             origin.serial = column["serial"]
             origin.foreign_key = column["refers"]
             origin.partitions = column["partitions"]

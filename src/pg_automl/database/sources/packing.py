@@ -165,10 +165,11 @@ class TableSource:
             return
         unbounded = any(field.large for field in fields)
         self._fetched[part] = _MOST_FETCHED_LARGE if unbounded else _MOST_FETCHED
+        rows = table.rows({a.name for field in fields for a in field.attributes})
         self._queries.append(
             f"{head}, 1::pg_catalog.int8 AS rows,"
             f" {row_expression(fields, self._db.array_bytes)} AS buffers"
-            f" FROM {table.table} t WHERE {condition or 'true'}"
+            f" FROM {rows} t WHERE {condition or 'true'}"
         )
 
 

@@ -61,7 +61,7 @@ class InputReader:
         self, signature: Signature, text: str, input_type: int | None
     ) -> tuple[dict[str, Any], dict[str, list[int]], list[bytes]]:
         """The other features' values; and the arrays' shapes, each with a buffer of float64."""
-        row = self._parsed(_loads(text))
+        row = self.parsed(text)
         types = {}
         if isinstance(row, list):
             row = _by_position(signature, row)
@@ -98,7 +98,7 @@ class InputReader:
 
     def texts(self, signature: Signature, text: str) -> dict[str, str | None]:
         """Return each value of an input that `read` has taken, as a short text for a person."""
-        row = self._parsed(_loads(text))
+        row = self.parsed(text)
         row = _by_position(signature, row) if isinstance(row, list) else row
         texts: dict[str, str | None] = {}
         files = {feature.name for feature in signature.features if feature.column.base == "bytea"}
@@ -111,6 +111,10 @@ class InputReader:
                 value = value[:_SHOWN] + "..."
             texts[name] = value
         return texts
+
+    def parsed(self, text: str) -> Any:
+        """Return the input as JSON's values."""
+        return self._parsed(_loads(text))
 
     def _parsed(self, value: Any) -> Any:
         """Text holds JSON, as a literal or one of pgvector's types does; or an SQL array."""

@@ -155,6 +155,7 @@ def _card(plan: Plan, encoder: Encoder, runs: Sequence[RunWeights]) -> ModelCard
         )
     features = encoder.features_of(plan.layout)
     layout = replace(plan.layout, features=features, group=None, chosen=True, validation=False)
-    layout = replace(layout, keys=())
+    related = layout.related and layout.related.only(encoder.columns)
+    layout = replace(layout, keys=(), related=related)
     layout = layout if encoder.stream else replace(layout, time=None)
     return ModelCard(encoder, layout, tuple(members))

@@ -117,6 +117,8 @@ def _search_defaults(
             unwanted |= {"folds", "refit", "ensemble"}
     if draft.layout.validation or draft.preparation.validation_split is not None:
         unwanted |= {"folds", "refit"}
+    elif draft.layout.related:  # folds would score the rows that chose its features
+        unwanted.add("folds")
     if draft.max_seconds is not None and not options.search:
         search |= {"sweeps": 0, "patience": _PATIENCE}
     elif (

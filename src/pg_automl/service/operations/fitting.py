@@ -7,6 +7,7 @@ from dataclasses import replace
 from pg_automl.common.findings import Findings
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Encoder
+from pg_automl.data.features.screening import helpful_features
 from pg_automl.protocol.fitting import (
     Assemble,
     Planned,
@@ -14,6 +15,7 @@ from pg_automl.protocol.fitting import (
     Prepare,
     RoundNews,
     ScoreModel,
+    ScreenFeatures,
     StartRound,
     WeighTrials,
     WinnerFindings,
@@ -36,6 +38,18 @@ _POLL_SECONDS = 0.25
 """A poll waits so long for news, and then lets the backend see to its budget and progress."""
 _COHORT_BYTES_ON_CPU = 48 << 20
 """It is `Plan.cohort_bytes` on CPUs. On GPUs, that is half of the smallest cache of shards."""
+
+
+@handles(ScreenFeatures)
+def screen_features(session: Session, request: ScreenFeatures) -> list[str]:
+    workflow = workflow_of(task_named(request.how.task))
+    segments = SessionSegments(session)
+    with session.spool() as spool:
+        related = spool.layout.related
+        preparer = workflow.prepare(FitInputs(spool, request.how, request.seed, segments))
+        outcomes = preparer.outcomes_never_held_out(request.folds)
+        candidates = related.names if related else set()
+        return helpful_features(spool, candidates, outcomes, segments, request.seed)
 
 
 @handles(Prepare)

@@ -93,7 +93,8 @@ class TimedPreparer(SupervisedPreparer):
             self.notices.append(Notice(f"{reason}, so whole series are held out"))
             series = self._timeline.series[places]
             return RandomHoldout(self.selection.strata, series, share, derive(self.seed, "split"))
-        return LatestHoldout(self.selection, self._timeline.times[places], layout.time.name, share)
+        times = self._timeline.times[places]
+        return LatestHoldout(self.selection, times, layout.time.name, share, self.how.outcome_gap)
 
 
 class StreamPreparer(TimedPreparer):
