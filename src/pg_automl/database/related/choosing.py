@@ -21,11 +21,9 @@ from pg_automl.database.related.query import Examples
 from pg_automl.database.related.routes import Labels
 from pg_automl.database.related.scoring import Enriched, column_of, examples_in
 from pg_automl.database.related.tables import SOURCE, Tables, lasting_schema
-from pg_automl.database.related.wording import described
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
-from pg_automl.protocol.connection import Connection
 from pg_automl.protocol.fitting import ScreenFeatures
 
 _MOST_SAMPLED = 12_000
@@ -61,6 +59,7 @@ class FeatureChooser:
         time = layout.time and times.clock_of(source.attribute(layout.time.name), "time_col")
         self._finder = PathFinder(self._tables, source.table, listing, self._labels(), time)
         self._paths = self._finder.find()
+        self._offers: list[_Offer] = []
         if not self._paths and not self._finder.left_out:
             raise self._nothing_related()
         own = [link for link in self._finder.walk.links if link.child == SOURCE]
@@ -75,32 +74,33 @@ class FeatureChooser:
 
     def choose(self, request: ScreenFeatures) -> Layout:
         """Return the fit's layout with the features that help."""
-        with self._db.connect() as connection:  # first, so that an outage is told at once
-            return self._choose(connection, request)
-
-    def _choose(self, connection: Connection, request: ScreenFeatures) -> Layout:
         db = self._db
-        with db.settings(READING_SETTINGS):
-            offers = list(filter(None, map(self._offer, self._paths)))
-        left_out = [f"{name} ({why})" for name, why in self._finder.left_out.items()]
-        if left_out:
-            db.notify(Notice(f"left out of related: {', '.join(left_out)}", left_out=True))
-        if not offers:
-            db.notify("no related table has anything to learn from")
-            return self._layout
-        db.notify(f"related: {'; '.join(described(o.features[0].path) for o in offers)}")
-        tried = self._with_features(_interleaved(offers))
-        assert tried.related
-        sample = Enriched(self._source, tried.related, self._sample(_sample_size(offers, tried)))
-        if tried.validation:  # its rows are not sent, and none of the source's is held out
-            request = replace(request, how=replace(request.how, validation_split=0.0))
-        screened = replace(tried, validation=False, readings=None, chosen=False)
-        packing.send(connection, TableSource(db, screened, sample))
-        names = connection.call(request)
-        kept = tried.related.only(names)
-        db.notify(f"kept {len(names)} of {counted(len(tried.related.features), 'related feature')}")
+        with db.connect() as connection:  # first, so that an outage is told at once
+            tried = self.candidates()
+            if tried.related is None:
+                db.notify("no related table has anything to learn from")
+                return tried
+            examples = self._sample(_sample_size(self._offers, tried.related))
+            sample = Enriched(self._source, tried.related, examples)
+            if tried.validation:  # its rows are not sent, and none of the source's is held out
+                request = replace(request, how=replace(request.how, validation_split=0.0))
+            screened = replace(tried, validation=False, readings=None, chosen=False)
+            packing.send(connection, TableSource(db, screened, sample))
+            kept = tried.related.only(connection.call(request))
+        total = counted(len(tried.related.features), "feature")
+        tables = dict.fromkeys(feature.path.label for feature in tried.related.features)
+        db.notify(f"tried {total} of {', '.join(tables)}; kept {len(kept.features)}")
         self._advise(kept)
         return self._with_features(kept.features)
+
+    def candidates(self) -> Layout:
+        """Return the fit's layout with every feature that is worth trying."""
+        with self._db.settings(READING_SETTINGS):
+            self._offers = list(filter(None, map(self._offer, self._paths)))
+        left_out = [f"{name} ({why})" for name, why in self._finder.left_out.items()]
+        if left_out:
+            self._db.notify(Notice(f"left out of related: {', '.join(left_out)}", left_out=True))
+        return self._with_features(_interleaved(self._offers)) if self._offers else self._layout
 
     def _with_features(self, features: Sequence[RelatedFeature]) -> Layout:
         """A key is no feature unless it was named: it would only tell one entity from another."""
@@ -241,8 +241,7 @@ def _interleaved(offers: list[_Offer]) -> list[RelatedFeature]:
     return [feature for offer in offers for feature in offer.features if feature in taken]
 
 
-def _sample_size(offers: list[_Offer], tried: Layout) -> int:
-    assert tried.related
-    paths = [feature.path for feature in tried.related.features]
+def _sample_size(offers: list[_Offer], tried: Related) -> int:
+    paths = [feature.path for feature in tried.features]
     work = sum(o.rows_each * (paths.count(o.features[0].path) + _ROW_WORK) for o in offers)
     return int(min(max(_SAMPLE_WORK / work, _FEWEST_SAMPLED), _MOST_SAMPLED))
