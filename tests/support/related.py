@@ -1,8 +1,7 @@
 """A small shop, and ways to look at the features that a fit would try."""
 
-
-
 from pg_automl.client.outside.database import Psycopg
+from pg_automl.common.layout import Preparation
 from pg_automl.common.related import Related
 from pg_automl.database.related.choosing import FeatureChooser
 from pg_automl.database.related.listing import own_exclusions, read_listing
@@ -12,7 +11,6 @@ from pg_automl.database.relation import Relation
 from pg_automl.database.sources.opening import DataArguments
 from pg_automl.database.sources.roles import training_layout
 from pg_automl.database.sources.time_columns import with_time
-from pg_automl.common.layout import Preparation
 from pg_automl.models import blobs
 from pg_automl.tasks import task_named
 from tests.support.sql import fit, value

@@ -56,7 +56,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Join:
-    """One step of a path, to a table whose `columns` equal the `start_columns` of an earlier one."""
+    """A step to a table whose `columns` equal the `start_columns` of an earlier one."""
 
     schema: str
     table: str

@@ -100,7 +100,9 @@ def plain_feature(feature, events, now):
             return 1 - len(values) / len(ages)
         case "share":
             is_text = feature.operands[0].reading in ("category", "key")
-            return values.count(feature.category if is_text else float(feature.category)) / len(ages)
+            return values.count(feature.category if is_text else float(feature.category)) / len(
+                ages
+            )
     functions = {"min": min, "max": max, "spread": statistics.pstdev}
     function = min if feature.is_label else functions.get(feature.aggregate, statistics.fmean)
     return function(values) if values else None

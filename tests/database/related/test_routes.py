@@ -57,7 +57,9 @@ def test_all_routes_agree(db):
         "SELECT automl_predict_proba('m', t) FROM timed t",
         "SELECT automl_predict_proba('m', to_jsonb(t)) FROM timed t",
     ):
-        assert chances(db, f"{query} ORDER BY id LIMIT 20") == pytest.approx(expected[:20], abs=1e-6)
+        assert chances(db, f"{query} ORDER BY id LIMIT 20") == pytest.approx(
+            expected[:20], abs=1e-6
+        )
     returned = rows(db, f"SELECT probability FROM automl_predictions('m', 'customers', '{OPTION}')")
     assert np.ravel(returned) == pytest.approx(expected, abs=1e-6)
 
@@ -99,8 +101,13 @@ def test_a_planned_fit_of_numbers_keeps_ahead_between_its_sides(db):
     )
     with notices(db) as told:
         fit_related(db, "spend", "spending", related="orders")
-    held, unsettled = map(int, re.search(r"latest ([\d,]+) rows; (\d+) rows", " ".join(told).replace(",", "")).groups())
-    by_date = [row[0] for row in rows(db, "SELECT count(*) FROM made GROUP BY as_of ORDER BY as_of")]
+    held, unsettled = map(
+        int,
+        re.search(r"latest ([\d,]+) rows; (\d+) rows", " ".join(told).replace(",", "")).groups(),
+    )
+    by_date = [
+        row[0] for row in rows(db, "SELECT count(*) FROM made GROUP BY as_of ORDER BY as_of")
+    ]
     dates = list(np.cumsum(by_date[::-1])).index(held) + 1
     assert unsettled == sum(by_date[-dates - 2 : -dates])
     call(db, "automl_predict", "spending", "customers", "amounts", as_of=MOMENT, level=0.9)
@@ -126,7 +133,9 @@ def test_a_job_keeps_the_features_that_it_was_planned_with(shop):
 def test_choosing_features_does_not_flatter_the_score(db):
     db.execute("CREATE VIEW noise AS SELECT id, hashint4(id) > 0 AS outcome FROM customers")
     db.execute("CREATE TABLE wide (customer_id int REFERENCES customers)")
-    db.execute(f"ALTER TABLE wide {', '.join(f'ADD x{n} real DEFAULT random()' for n in range(60))}")
+    db.execute(
+        f"ALTER TABLE wide {', '.join(f'ADD x{n} real DEFAULT random()' for n in range(60))}"
+    )
     db.execute("INSERT INTO wide SELECT id FROM customers, generate_series(1, 3)")
     fitted = fit_related(db, "noise", "noisy", related="wide", time_col=None, objective="auc")
     assert fitted.score < 0.7

@@ -210,7 +210,9 @@ def test_a_time_may_be_a_number(people):
 def test_without_declared_keys_the_hint_lists_the_joins(db):
     db.execute("CREATE SCHEMA bare; SET LOCAL search_path = bare")
     db.execute("CREATE TABLE users AS SELECT id, as_of, outcome FROM public.examples")
-    db.execute("CREATE TABLE sales AS SELECT id, customer_id AS user_id, placed_at FROM public.orders")
+    db.execute(
+        "CREATE TABLE sales AS SELECT id, customer_id AS user_id, placed_at FROM public.orders"
+    )
     db.execute("CREATE VIEW items AS SELECT order_id + 0 AS sale_id, quantity FROM public.lines")
     message, related = refusal(db, "users")
     assert "no foreign key" in message
@@ -253,7 +255,9 @@ def test_rights_and_row_security_hold(db):
     assert 9 < max(row["orders: greatest total so far"] or 0 for row in tried.values()) < 10
     assert "permission denied" in refusal(db, related="lines")[0]
     db.execute(f"RESET ROLE; REVOKE SELECT ON orders FROM {reader}")
-    db.execute(f"GRANT SELECT (id, customer_id, total) ON orders TO {reader}; SET LOCAL ROLE {reader}")
+    db.execute(
+        f"GRANT SELECT (id, customer_id, total) ON orders TO {reader}; SET LOCAL ROLE {reader}"
+    )
     assert "orders (no privilege on its time)" in Tried(db).said
 
 

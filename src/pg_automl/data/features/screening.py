@@ -52,7 +52,9 @@ def helpful_features(
     distinct = _first_of_equals(tried)
     random = np.random.default_rng(seed)
     shuffled = tried[:, random.choice(distinct, int(_SHUFFLED_SHARE * len(distinct)) + 1)]
-    own = [rough_numbers(column, rows) for name, column in columns.items() if name not in candidates]
+    own = [
+        rough_numbers(column, rows) for name, column in columns.items() if name not in candidates
+    ]
     features = np.column_stack([tried[:, distinct], random.permutation(shuffled), *own])
     targets = outcomes.values(np.arange(len(rows))).T[:_MOST_OUTCOMES]
 

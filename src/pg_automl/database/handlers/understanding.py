@@ -26,7 +26,10 @@ from pg_automl.protocol.understanding import (
 )
 
 _SIGNAL = ("signal_table", "signal_key", "signal_order")
-_SOURCE = {"mst_key": Parameter(int), **dict.fromkeys(("id_col", "as_of", *_SIGNAL), Parameter(str))}
+_SOURCE = {
+    "mst_key": Parameter(int),
+    **dict.fromkeys(("id_col", "as_of", *_SIGNAL), Parameter(str)),
+}
 _SHUFFLING = {
     "metric": Parameter(str),
     "repeats": Parameter(int, 5, low=2, high=100),

@@ -33,7 +33,8 @@ WHERE c.relowner NOT IN (TABLE trusted) AND NOT (
     SELECT FROM pg_catalog.pg_class m, pg_catalog.pg_roles w
     WHERE m.oid = pg_catalog.to_regclass($3)::pg_catalog.oid AND w.oid NOT IN (TABLE trusted)
       AND w.rolname <> 'pg_write_all_data' AND (
-          w.oid = m.relowner OR pg_catalog.has_any_column_privilege(w.oid, m.oid, 'INSERT, UPDATE')))
+          w.oid = m.relowner
+          OR pg_catalog.has_any_column_privilege(w.oid, m.oid, 'INSERT, UPDATE')))
 LIMIT 1
 """
 

@@ -98,7 +98,9 @@ def _of_children(
         yield from (_spec("value", last, c) for c in columns if _has_usable_values(c))
     if not profile.has_several:
         return
-    latest = [_Span(whole.window, n) for n in _LATEST if path.is_timed and n < profile.rows_each * 2]
+    latest = [
+        _Span(whole.window, n) for n in _LATEST if path.is_timed and n < profile.rows_each * 2
+    ]
     numbers = [c for c in columns if c.operand.reading not in LABELS and len(c.counts) > 1]
     amounts = [c for c in numbers if len(c.counts) > 2]
     labels = [c for c in columns if c.operand.reading in LABELS]

@@ -1,4 +1,4 @@
-"""A fit's features from related tables: many are tried on a sample, and the few that help are kept."""
+"""A fit's related features: many are tried on a sample, and the few that help are kept."""
 
 from __future__ import annotations
 
@@ -195,7 +195,7 @@ class FeatureChooser:
         return replace(examples, rows=rows)
 
     def _advise(self, related: Related) -> None:
-        """Name what may have changed since the examples' times, and the indexes that are lacking."""
+        """Name what may have changed since the examples' times, and any lacking index."""
         changing: dict[str, None] = {}
         timeless: dict[str, None] = {}
         for feature in related.features if related.time else ():

@@ -31,4 +31,5 @@ def outcome_gap(db: Database, source: Relation, time: Column) -> int:
         f"SELECT pg_catalog.date_part('epoch', pg_catalog.min({span})) FROM {source.table}"
         f" WHERE pg_catalog.isfinite({column})"
     )
-    return int(round((db.value(query, comment.removeprefix(AHEAD_COMMENT)) or 0) * SECOND))
+    seconds: float = db.value(query, comment.removeprefix(AHEAD_COMMENT)) or 0
+    return round(seconds * SECOND)

@@ -45,7 +45,9 @@ def listed_links(
         other, other_columns = _partner(tables, source, table, columns, earlier)
     _check_pairs(tables, table, columns, other, other_columns)
     if other == source:
-        is_parent = any((k.parent, k.parent_columns) == (table, columns) for k in tables.foreign_keys)
+        is_parent = any(
+            (k.parent, k.parent_columns) == (table, columns) for k in tables.foreign_keys
+        )
         other = SOURCE
     else:
         is_parent = tables.repeats(other, other_columns) and not tables.repeats(table, columns)

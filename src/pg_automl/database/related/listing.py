@@ -17,7 +17,9 @@ _ENTRY = re.compile(
     re.IGNORECASE,
 )
 _KEY = re.compile(rf"\s*(?P<own>{NAME})\s*(?:=\s*(?P<other>{_DOTTED})\s*)?(?:,|\Z)")
-_EXCLUDED = re.compile(rf"\s*(?:(?P<table>(?:{NAME}\s*\.\s*){{1,2}}))?(?P<column>{NAME}|\*)\s*(?:,|\Z)")
+_EXCLUDED = re.compile(
+    rf"\s*(?:(?P<table>(?:{NAME}\s*\.\s*){{1,2}}))?(?P<column>{NAME}|\*)\s*(?:,|\Z)"
+)
 _FORM = "Write 'auto', or tables as in 'orders(customer_id = id) AT placed_at, tickets'."
 
 

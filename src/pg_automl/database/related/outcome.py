@@ -35,7 +35,9 @@ class Outcome:
         return f"pg_catalog.{self.function}({argument})"
 
     def result(self, aggregated: str) -> str:
-        return f"COALESCE({aggregated}, {_OF_NO_EVENTS.get(self.function, 'NULL')}){self.comparison}"
+        return (
+            f"COALESCE({aggregated}, {_OF_NO_EVENTS.get(self.function, 'NULL')}){self.comparison}"
+        )
 
 
 def read_outcome(text: str | None, events: Relation) -> Outcome:
@@ -47,7 +49,9 @@ def read_outcome(text: str | None, events: Relation) -> Outcome:
             " some of the events, pass a view of them.",
         )
     function = choose("aggregate", found["function"], _FUNCTIONS)
-    names = [identifiers("outcome", name, ",")[0] for name in found.group("column", "factor") if name]
+    names = [
+        identifiers("outcome", name, ",")[0] for name in found.group("column", "factor") if name
+    ]
     columns = list(map(events.attribute, names))
     if not columns and function != "count":
         raise InvalidParameter(f"{function} needs a column, as in '{function}(amount)'")

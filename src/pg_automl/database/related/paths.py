@@ -71,7 +71,9 @@ class PathFinder:
         found = []
         for label, (route, joins) in zip(labels, kept, strict=True):
             table = route[-1].table
-            keys = {name for link in self.walk.links if link.child == table for name in link.columns}
+            keys = {
+                name for link in self.walk.links if link.child == table for name in link.columns
+            }
             columns = self._columns(route)
             found.append(FoundPath(JoinPath(label, joins), table, columns, frozenset(keys)))
         return found
@@ -286,5 +288,7 @@ def _spellings(route: Route) -> list[str]:
     tables = [hop.table.name for hop in hops]
     keyed = [f"{hop.table.name} ({', '.join(hop.link.columns)})" for hop in hops]
     whole = [f"{h.table.schema}.{h.table.name} ({', '.join(h.link.columns)})" for h in route]
-    ways = [f"{hop.table.name} ({'its' if hop.up else 'by'} {hop.link.columns[0]})" for hop in route]
+    ways = [
+        f"{hop.table.name} ({'its' if hop.up else 'by'} {hop.link.columns[0]})" for hop in route
+    ]
     return [tables[-1], *(" of ".join(reversed(parts)) for parts in (tables, keyed, ways, whole))]

@@ -65,14 +65,17 @@ def profile(
         seen = query.rows_query(related, examples, found.path, usable)
         rows = db.query(
             f"SELECT total, age, pg_catalog.to_json(ARRAY[{listed}])::pg_catalog.text AS cells FROM"
-            f" (SELECT r.*, pg_catalog.count(*) OVER () AS total FROM ({seen} LIMIT {_MOST_COUNTED}) r"
+            f" (SELECT r.*, pg_catalog.count(*) OVER () AS total"
+            f" FROM ({seen} LIMIT {_MOST_COUNTED}) r"
             f" ORDER BY pg_catalog.hashtext(r::pg_catalog.text) LIMIT {_MOST_READ}) r"
         )
         if not rows:
             return None
         if rows[0]["total"] < _MOST_COUNTED:
             break
-    groups = db.value(query.groups_query(related, examples, found.path)) if found.path.has_many else 1
+    groups = (
+        db.value(query.groups_query(related, examples, found.path)) if found.path.has_many else 1
+    )
     owners, *cells = zip(*(json.loads(row["cells"]) for row in rows), strict=True)
     columns = [_column(operand, owners, own) for operand, own in zip(usable, cells, strict=True)]
     ages = sorted(row["age"] for row in rows if row["age"] is not None)

@@ -69,7 +69,9 @@ def features_query(
         f"\nFULL JOIN ({rows.aggregated()}) {rows.alias} ON {rows.alias}.grp = e.{rows.group}"
         for rows in by_path.values()
     )
-    return f"{builder.head()}\nSELECT DISTINCT ON (e.n) {listed}\nFROM example e{joins}\nORDER BY e.n"
+    return (
+        f"{builder.head()}\nSELECT DISTINCT ON (e.n) {listed}\nFROM example e{joins}\nORDER BY e.n"
+    )
 
 
 def rows_query(
@@ -113,7 +115,10 @@ class _Builder:
         """Return the WITH clause. The source is read once, since it may differ each time."""
         own = [f"{expression} AS {name}" for expression, name in self._source.items()]
         own = ["pg_catalog.row_number() OVER () AS n", *own]
-        columns = ["x.n", *(f"{expression} AS {name}" for expression, name in self._columns.items())]
+        columns = [
+            "x.n",
+            *(f"{expression} AS {name}" for expression, name in self._columns.items()),
+        ]
         return (
             f"WITH example AS MATERIALIZED (SELECT {', '.join(columns)}"
             f"\n  FROM (SELECT {', '.join(own)} FROM {self._examples.rows} s) x"
@@ -153,7 +158,9 @@ class _Builder:
             conditions = _matches(alias, join, keys)
             if join.times:
                 conditions.append(_exists_by(self.related, alias, join, self._now() or "NULL"))
-            self._joins.append(f"\n  LEFT JOIN {_table(join)} {alias} ON {' AND '.join(conditions)}")
+            self._joins.append(
+                f"\n  LEFT JOIN {_table(join)} {alias} ON {' AND '.join(conditions)}"
+            )
         return self._parents[joins]
 
     def _of_source(self, expression: str) -> str:
@@ -205,7 +212,9 @@ class _Rows:
         age = f"LEAST({', '.join(ages)})" if ages else "NULL::float8"
         listed.append(f"{age} AS age")
         if any(feature.latest for feature in self._features):
-            listed.append(f"pg_catalog.dense_rank() OVER (PARTITION BY g.grp ORDER BY {age}) AS nth")
+            listed.append(
+                f"pg_catalog.dense_rank() OVER (PARTITION BY g.grp ORDER BY {age}) AS nth"
+            )
         if len(ages) > 1 or any(join.role == "clock" for join in self._path.joins):
             conditions += [f"{age} IS NOT NULL"] if ages else []
         conditions += self._youngest()
@@ -244,7 +253,9 @@ class _Rows:
     def _times(self) -> list[tuple[str, Operand]]:
         """List the times of which the latest is a row's own."""
         places = enumerate(self._path.joins, 1)
-        return [(f"t{n}", time) for n, join in places if join.role != "parent" for time in join.times]
+        return [
+            (f"t{n}", time) for n, join in places if join.role != "parent" for time in join.times
+        ]
 
     def _youngest(self) -> list[str]:
         """Return a condition that spares reading rows which are too old for every window."""
@@ -266,7 +277,9 @@ class _Rows:
 
         def call(function: str, argument: str, *more: str) -> str:
             wanted = " AND ".join([*limits, *more])
-            return f"pg_catalog.{function}({argument}){f' FILTER (WHERE {wanted})' if wanted else ''}"
+            return (
+                f"pg_catalog.{function}({argument}){f' FILTER (WHERE {wanted})' if wanted else ''}"
+            )
 
         count = call("count", "*")
         unit = _unit(self._related)
@@ -370,7 +383,7 @@ def _value(related: Related, alias: str, operand: Operand, now: str | None) -> s
         case "key":
             return f'{text} COLLATE "C"'
         case "category":
-            return f'NULLIF(pg_catalog.lower(pg_catalog.btrim({text})) COLLATE "C", \'\')'
+            return f"NULLIF(pg_catalog.lower(pg_catalog.btrim({text})) COLLATE \"C\", '')"
         case "digits":
             return f"CASE WHEN {text} ~ {literal(DIGITS)} THEN {text}::float8 END"
         case "integer":

@@ -153,7 +153,9 @@ class Walk:
     def _holds_examples(self, table: Table) -> bool:
         relation = self._tables.relation(table)
         labels = self._labels
-        return relation.has("as_of") or bool(labels.time and relation.has(labels.time, *labels.targets))
+        return relation.has("as_of") or bool(
+            labels.time and relation.has(labels.time, *labels.targets)
+        )
 
     def _is_sources_own(self, first: Hop, hop: Hop) -> bool:
         """Tell whether the source has this key of its own table, and so has followed it already."""

@@ -20,7 +20,9 @@ from pg_automl.database.relation import Attribute, Relation
 
 _ROW_SETTINGS = {**STABLE_TEXT, "jit": "off", "plan_cache_mode": "force_generic_plan"}
 """Planning the query, or compiling it, takes longer than running it for one row."""
-_ROW_TYPE = "SELECT reltype::pg_catalog.int8 FROM pg_catalog.pg_class WHERE oid = $1::pg_catalog.oid"
+_ROW_TYPE = (
+    "SELECT reltype::pg_catalog.int8 FROM pg_catalog.pg_class WHERE oid = $1::pg_catalog.oid"
+)
 _TABLE_OF_TYPE = """
 SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace

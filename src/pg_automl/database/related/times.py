@@ -44,7 +44,8 @@ def clock_of(attribute: Attribute, role: str) -> Operand:
         return Operand(attribute.name, clocks.get(attribute.base, "timestamptz"))
     if attribute.kind not in ("integer", "number"):
         raise WrongType(
-            f'{role} "{attribute.name}" must be a date, a timestamp or a number, not {attribute.type}',
+            f'{role} "{attribute.name}" must be a date, a timestamp or a number,'
+            f" not {attribute.type}",
             "Cast it in a view.",
         )
     return Operand(attribute.name, "number")
