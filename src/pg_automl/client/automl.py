@@ -154,6 +154,19 @@ class AutoML:
         with self._session(model if progress else None) as db:
             return Fit(*db.call("automl_fit", arguments)[0])
 
+    def examples(
+        self,
+        entities: str,
+        output: str,
+        events: str,
+        outcome: str,
+        ahead: str | datetime.timedelta,
+        **arguments: Any,
+    ) -> int:
+        """`automl_examples`, into a new table. Returns the number of rows."""
+        arguments |= {"entity_table": entities, "output_table": output, "events": events}
+        return int(self._call("automl_examples", outcome=outcome, ahead=ahead, **arguments)[0][0])
+
     def run(
         self,
         model: str,
@@ -262,6 +275,10 @@ class AutoML:
         options["class"] = options.pop("label", options.get("class"))
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_curve", **tables, options=_options(options))
+
+    def features(self, model: str, **options: Any) -> Rows[Any]:
+        """Rows of `feature`, `description` and `sql`."""
+        return self._call("automl_features", model_table=model, options=_options(options))
 
     def drift(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Rows of `feature`, `distance`, `drifted` and `detail`."""

@@ -144,13 +144,16 @@ CHANGES = [
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_later_event_changes_a_feature(db, tried, seed):
-    before = [pytest.approx(row, rel=1e-12) for row in tried.values()]
+    before = tried.values()
     draw = random.Random(seed)
     db.execute("SELECT setseed(%s)", [draw.random()])
     for change in draw.sample(CHANGES, len(CHANGES)):
         soon = f"interval '{draw.choice(['1 microsecond', '3 hours', '40 days'])}'"
         assert db.execute(change.format(soon=soon)).rowcount
-    assert tried.values() == before
+    for row, earlier in zip(tried.values(), before, strict=True):
+        changed = {name: value for name, value in row.items() if value != earlier[name]}
+        # A sum may be taken in another order.
+        assert changed == pytest.approx({name: earlier[name] for name in changed}, abs=1e-9)
     db.execute("INSERT INTO orders (customer_id, placed_at) SELECT customer_id, as_of FROM moments")
     counts = [row["orders: count so far"] - 1 for row in tried.values()]
-    assert counts == [row.expected["orders: count so far"] for row in before]
+    assert counts == [row["orders: count so far"] for row in before]

@@ -222,9 +222,10 @@ class PathFinder:
         lineage = tables.lineage(table)
         known = self._labels.known.get(table)
         is_own = len(route) == 1 and route[0].up and self._is_source(route[0])
+        joining = {*route[-1].columns, *self.walk.pointers_of(table)}
         found = []
         for name, attribute in tables.relation(table).attributes.items():
-            if name in route[-1].columns or not attribute.readable or lineage.is_row_id(attribute):
+            if name in joining or not attribute.readable or lineage.is_row_id(attribute):
                 continue
             if (table, name) in self._listing.excluded or (known is not None and name not in known):
                 continue

@@ -89,6 +89,11 @@ class Walk:
         ups = [link for link in self.links if link.child == table and link.unique]
         return [link for link in ups if not self._points_at_latest(link)]
 
+    def pointers_of(self, table: Table) -> set[str]:
+        """Name the table's columns that move on with each new child."""
+        own = [link for link in self.links if link.child == table]
+        return {name for link in own if self._points_at_latest(link) for name in link.columns}
+
     def _is_linked(self, entry: ListedTable) -> bool:
         """Tell whether it is some table's parent. It may be listed only to settle its time."""
         return any(link.parent == entry.table and link.unique for link in self.links)
