@@ -1,0 +1,1 @@
+"""What `related.py` needs: the databases of the suite, our side and the peer's."""
