@@ -24,7 +24,7 @@ def run(sandbox: Sandbox, data: DataSet, split: Split, settings: Settings) -> Ou
     call = told | settings.arguments
     with psycopg.connect(sandbox.dsn, autocommit=True) as db:
         db.execute("DROP TABLE IF EXISTS samples, readings, train, test, predictions")
-        _load(sandbox, data)
+        load(sandbox, data)
         _copy_samples(db, "train", [*data.features, data.target], split.train.index)
         _copy_samples(db, "test", data.features, split.test.index)
         try:
@@ -92,7 +92,7 @@ def composition(db: psycopg.Connection) -> dict[str, float]:
     return {member: round(share, 4) for member, share in shares}
 
 
-def _load(sandbox: Sandbox, data: DataSet) -> None:
+def load(sandbox: Sandbox, data: DataSet) -> None:
     installation = sandbox.installation
     psql = [str(installation.bindir / "psql"), "-Xq", "-v", "ON_ERROR_STOP=1", "-d", sandbox.dsn]
     environment = {**os.environ, **installation.libraries()}

@@ -20,6 +20,8 @@ def score(metric: str, truth: pd.Series, predictions: Predictions) -> float:
     match metric:
         case "rmse":
             return float(np.sqrt(np.mean((predictions.to_numpy() - truth.to_numpy()) ** 2)))
+        case "mae":
+            return float(np.mean(np.abs(predictions.to_numpy() - truth.to_numpy())))
         case "accuracy":
             classes = predictions.idxmax(axis=1) if predictions.ndim == 2 else predictions
             return float(np.mean(classes.to_numpy() == truth.to_numpy()))

@@ -43,10 +43,14 @@ def warn_of_leaks(
     if len(rows) < _FEWEST_ROWS:
         return []
     flags = _outcome_flags(target, values)
+    related = spool.layout.related
+    # These are NULL where nothing had happened by the example's time, which is fair to know.
+    of_the_past = {f.name for f in related.features if f.path.is_timed} if related else set()
     notices = []
     for item in inputs:
         column = column_of(spool, item)
         may_be_absent = item.missing or item.categories or not item.shape
+        may_be_absent = may_be_absent and item.name not in of_the_past
         text = f'column "{item.label}" alone gives away "{target.name}"'
         if not item.shape and _gives_away(item, column, rows, target, values):
             notices.append(Notice(f"{text}; {_ADVICE}", warning=True))
