@@ -87,7 +87,8 @@ def _of_children(
 ) -> Iterator[_Spec]:
     whole = spans[0]
     last = _Span(whole.window, 1 if path.is_timed else None)
-    if path.joins[path.end - 1].role == "child":  # a parent's would repeat those of its child
+    is_child = path.joins[path.end - 1].role == "child"
+    if is_child:  # a parent's would repeat those of its child
         yield from (_spec("count", span) for span in spans)
         if path.is_timed:
             yield _spec("since_latest", whole)
@@ -101,6 +102,9 @@ def _of_children(
     latest = [
         _Span(whole.window, n) for n in _LATEST if path.is_timed and n < profile.rows_each * 2
     ]
+    if not is_child:  # what kind of product or place it was changes slowly
+        spans = spans[::2][:2]
+        latest = []
     numbers = [c for c in columns if c.operand.reading not in LABELS and len(c.counts) > 1]
     amounts = [c for c in numbers if len(c.counts) > 2]
     labels = [c for c in columns if c.operand.reading in LABELS]
@@ -112,12 +116,12 @@ def _of_children(
             yield from (_spec("share", span, column, category=c) for c in _categories(column))
             if _is_often_null(column):
                 yield _spec("missing", span, column)
-    for span in spans:
-        yield from (_spec("sum", span, column) for column in numbers)
-        yield from (_spec("sum", span, *pair) for pair in pairs)
     for span in spans[:3]:  # counting distinct values takes a sort for each example
         yield from (_spec("distinct", span, c) for c in labels if len(c.counts) > 2)
     for span in spans:
+        yield from (_spec("sum", span, column) for column in numbers)
+        yield from (_spec("sum", span, *pair) for pair in pairs if is_child)
+    for span in spans if is_child else ():
         for aggregate in ("max", "min", "spread"):
             yield from (_spec(aggregate, span, column) for column in amounts)
 

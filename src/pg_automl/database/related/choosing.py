@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -235,9 +235,17 @@ class FeatureChooser:
 
 
 def _interleaved(offers: list[_Offer]) -> list[RelatedFeature]:
-    """Take from each path in turn, so that one wide table does not crowd the others out."""
-    rounds = itertools.zip_longest(*(offer.features for offer in offers))
-    taken = set(itertools.islice(filter(None, itertools.chain(*rounds)), MOST_FEATURES))
+    """Take from each path in turn, so that one wide table does not crowd the others out.
+
+    A path gets half as many for each join that it has beyond the first.
+    """
+    turns = [
+        (place * 2 ** sum(j.role != "clock" for j in feature.path.joins), feature)
+        for offer in offers
+        for place, feature in enumerate(offer.features)
+    ]
+    turns.sort(key=operator.itemgetter(0))
+    taken = {feature for _, feature in turns[:MOST_FEATURES]}
     return [feature for offer in offers for feature in offer.features if feature in taken]
 
 
