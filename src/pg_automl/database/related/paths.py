@@ -71,11 +71,8 @@ class PathFinder:
         found = []
         for label, (route, joins) in zip(labels, kept, strict=True):
             table = route[-1].table
-            keys = {
-                name for link in self.walk.links if link.child == table for name in link.columns
-            }
             columns = self._columns(route)
-            found.append(FoundPath(JoinPath(label, joins), table, columns, frozenset(keys)))
+            found.append(FoundPath(JoinPath(label, joins), table, columns, self._keys_of(table)))
         return found
 
     def _joins(self, route: Route) -> tuple[Join, ...]:
@@ -222,7 +219,9 @@ class PathFinder:
         lineage = tables.lineage(table)
         known = self._labels.known.get(table)
         is_own = len(route) == 1 and route[0].up and self._is_source(route[0])
+        own_keys = self._keys_of(table)
         joining = {*route[-1].columns, *self.walk.pointers_of(table)}
+        joining |= {a.name for a in lineage.primary_key if _is_serial_number(a, own_keys)}
         found = []
         for name, attribute in tables.relation(table).attributes.items():
             if name in joining or not attribute.readable or lineage.is_row_id(attribute):
@@ -237,6 +236,10 @@ class PathFinder:
                 found.append(attribute)
         return tuple(found)
 
+    def _keys_of(self, table: Table) -> frozenset[str]:
+        own = [link for link in self.walk.links if link.child == table]
+        return frozenset(name for link in own for name in link.columns)
+
     def _is_source(self, hop: Hop) -> bool:
         """Tell whether a first hop leads to a table that the source is a view of, or to itself."""
         return self._tables.shown_columns(self._source, hop.table, hop.columns) == hop.start_columns
@@ -245,6 +248,11 @@ class PathFinder:
         table = route[-1].table
         has_time = self._labels.time and self._tables.relation(table).has(self._labels.time)
         return bool(self._listing.of(table)) and not route[-1].up and not has_time
+
+
+def _is_serial_number(part_of_key: Attribute, foreign_keys: frozenset[str]) -> bool:
+    """Tell whether it only numbers rows, as a line's number within its invoice does."""
+    return part_of_key.kind == "integer" and part_of_key.name not in foreign_keys
 
 
 def _join(hop: Hop, start: int) -> Join:
