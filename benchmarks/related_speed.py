@@ -46,14 +46,17 @@ max(total) FILTER (WHERE placed_at > as_of - interval '365 days'),
 date_part('epoch', as_of - max(placed_at)) / 86400,
 date_part('epoch', as_of - min(placed_at)) / 86400,
 count(*) FILTER (WHERE channel = 'web') / nullif(count(o.placed_at), 0)::float8,
-count(DISTINCT store_id) FILTER (WHERE placed_at > as_of - interval '90 days'),
-(array_agg(total ORDER BY placed_at DESC))[1]
+count(DISTINCT store_id) FILTER (WHERE placed_at > as_of - interval '90 days')
 """
 SEEN = "o.customer_id = e.customer_id AND placed_at <= as_of"
 BY_GROUP = f"""
-SELECT {AGGREGATES} FROM examples e LEFT JOIN orders o ON {SEEN} GROUP BY e.customer_id, as_of
+SELECT {AGGREGATES}, (array_agg(total ORDER BY placed_at DESC))[1]
+FROM examples e LEFT JOIN orders o ON {SEEN} GROUP BY e.customer_id, as_of
 """
-BY_LOOKUP = f"SELECT a.* FROM examples e, LATERAL (SELECT {AGGREGATES} FROM orders o WHERE {SEEN}) a"
+BY_LOOKUP = f"""
+SELECT a.*, (SELECT total FROM orders o WHERE {SEEN} ORDER BY placed_at DESC LIMIT 1)
+FROM examples e, LATERAL (SELECT {AGGREGATES} FROM orders o WHERE {SEEN}) a
+"""
 FIT = """
 SELECT seconds FROM automl_fit('examples', 'model', target => 'outcome', time_col => 'as_of',
                                related => 'auto', random_state => 0, replace => true)

@@ -20,6 +20,9 @@ _EDGE = "1e30"
 """A further number is pulled in to it, so that no product or sum of squares overflows."""
 _TINY = "1e-30"
 """A smaller one is zero, since PostgreSQL refuses a product that underflows."""
+_TENFOLD = "pg_catalog.unnest((SELECT ARRAY[1])) one"
+"""It has one row, and the planner expects ten. Of a view's many rows it often expects only one, and
+would then read a whole related table for each."""
 _STATISTICS = {"min": "min", "max": "max", "spread": "stddev_pop"}
 
 
@@ -121,7 +124,7 @@ class _Builder:
         ]
         return (
             f"WITH example AS MATERIALIZED (SELECT {', '.join(columns)}"
-            f"\n  FROM (SELECT {', '.join(own)} FROM {self._examples.rows} s) x"
+            f"\n  FROM (SELECT {', '.join(own)} FROM {self._examples.rows} s, {_TENFOLD}) x"
             f"{''.join(self._joins)})"
         )
 
@@ -209,7 +212,9 @@ class _Rows:
         tables, conditions = self._tables()
         listed = ["g.grp"]
         ages = [_age(self._related, alias, time, "g.now") for alias, time in self._times()]
-        age = f"LEAST({', '.join(ages)})" if ages else "NULL::float8"
+        age = ages[0] if ages else "NULL::float8"
+        if len(ages) > 1:
+            age = f"LEAST({', '.join(ages)})"
         listed.append(f"{age} AS age")
         if any(feature.latest for feature in self._features):
             listed.append(
