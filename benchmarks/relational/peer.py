@@ -51,7 +51,9 @@ def _entity_set(data: RelationalSet) -> featuretools.EntitySet:
             logical_types=dict.fromkeys(codes, "Categorical"),
         )
     for key in keys:
-        entities.add_relationship(key.parent, data.primary_key(key.parent)[0], key.child, key.column)
+        entities.add_relationship(
+            key.parent, data.primary_key(key.parent)[0], key.child, key.column
+        )
     return entities
 
 
@@ -67,7 +69,9 @@ def _synthesise(data: RelationalSet, examples: pd.DataFrame) -> pd.DataFrame:
     features[data.time] = examples[data.time].astype("int64")
     for name, column in features.items():
         is_number = pd.api.types.is_numeric_dtype(column)
-        features[name] = column.astype(float) if is_number else column.astype(str).astype("category")
+        features[name] = (
+            column.astype(float) if is_number else column.astype(str).astype("category")
+        )
     return features.set_axis([f"f{place}" for place in range(features.shape[1])], axis=1)
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.families import FAMILIES, families_that_need
 from pg_automl.common.kinds import JSON_TYPES
+from pg_automl.common.related import Related
 from pg_automl.common.time_steps import Step
 
 Form = Literal["number", "integer", "boolean", "time", "text", "array", "document"]
@@ -143,6 +144,8 @@ class Layout:
     """Columns that are no features, but may show which rows are about one customer or the like."""
     ungrouped: bool = False
     """The caller has said that such rows need not stay on one side of the hold-out."""
+    related: Related | None = None
+    """Those of the features that are computed from other tables."""
     event: Column | None = None
     """Where it is false, the target is only a lower bound."""
 
@@ -190,6 +193,8 @@ class Preparation:
     """How the targets are read, unless their values decide. The task sets this and the next."""
     embeds: bool = False
     """Each row's signal is cut into windows, which need no target."""
+    outcome_gap: int = 0
+    """The time that a target takes to be known. It lies between learnt and held-out rows."""
 
     @property
     def families(self) -> tuple[str, ...]:

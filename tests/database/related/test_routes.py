@@ -44,6 +44,7 @@ def test_it_learns_what_only_the_orders_show(db, said):
     assert evaluate(db, "m", "examples")["auc"] > 0.9
     assert call(db, "automl_feature_importance", "m")[0].feature.startswith(("orders:", "lines:"))
     assert "CREATE INDEX ON orders (customer_id, placed_at);" in said
+    assert "WARNING" not in said
     assert value(db, "SELECT count(*) FROM pg_indexes WHERE tablename = 'orders'") == 1
 
 
@@ -115,6 +116,27 @@ def test_a_planned_fit_of_numbers_keeps_ahead_between_its_sides(db):
     assert value(db, one, OPTION) == pytest.approx(
         value(db, "SELECT outcome FROM amounts WHERE id = 7"), rel=1e-5
     )
+
+
+def test_lifetimes(db):
+    db.execute(
+        "CREATE VIEW waits AS SELECT e.id, as_of, next IS NOT NULL AS came,"
+        " date_part('epoch', coalesce(next, '2024-01-01') - as_of) / 86400 AS days"
+        " FROM examples e, LATERAL (SELECT min(placed_at) AS next FROM orders"
+        " WHERE customer_id = e.id AND placed_at > as_of) n"
+    )
+    db.execute("CREATE INDEX ON orders (customer_id)")
+    fit_related(db, "waits", "waiting", target="days", event_col="came", related="orders")
+    assert evaluate(db, "waiting", "waits")["concordance"] > 0.7
+    call(db, "automl_predict", "waiting", "customers", "soon", as_of=MOMENT, within=30)
+    one = "SELECT automl_predict_risk('waiting', c, 30, %s) FROM customers c WHERE id = 7"
+    risk = value(db, "SELECT risk FROM soon WHERE id = 7")
+    assert value(db, one, OPTION) == pytest.approx(risk, abs=1e-5)
+
+
+def test_it_cannot_be_compiled(db):
+    with refused(db, "0A000", "related tables"), db.transaction():
+        call(db, "automl_compile", "m", "risk", "examples")
 
 
 def test_a_model_with_other_features_is_promoted(db):

@@ -46,6 +46,10 @@ PANELS: dict[str | None, dict[str, str]] = {
         "cumulative": "Forecast the total up to each step.",
         "total_by": "The series columns to keep, adding up over the others. '' keeps none.",
     },
+    "Related tables": {
+        "related": "auto, or the tables to learn from too, such as 'orders AT placed_at'.",
+        "as_of": "The moment at which to predict, where the source has no time.",
+    },
     "Signals, images and text": {
         "signal_table": "A table with a row for each reading.",
         "signal_key": "Its column that refers to the id.",

@@ -63,6 +63,7 @@ ROUTINES = (
             *optional("horizon", type="integer"),
             *optional("time_step", "pretrained"),
             *optional("replace", "background", type="boolean"),
+            *optional("related"),
             *optional("event_col"),
             *optional("missing_steps", "holidays"),
         ],
@@ -84,8 +85,25 @@ ROUTINES = (
             "group_col, replace.\n"
             "Readings over time: time_col and series_col; with task => 'forecast' also "
             "horizon.\n"
+            "Other tables too, as of time_col: related => 'auto'.\n"
             "Signals: signal_table, signal_key and signal_order. A long search: background => "
             "true."
+        ),
+    ),
+    Routine(
+        name="automl_examples",
+        handler="database.handlers.examples.automl_examples",
+        arguments=[
+            *required("entity_table", "output_table", "events", "outcome"),
+            *required("ahead", type="interval"),
+            *optional("every", type="interval"),
+            *optional("event_time"),
+        ],
+        returns="bigint",
+        comment=(
+            "Writes each entity's outcome as of past dates into a new table, and returns their "
+            "number.\n"
+            "SELECT automl_examples('customers', 'examples', 'orders', 'count(*) = 0', '60 days');"
         ),
     ),
     Routine(

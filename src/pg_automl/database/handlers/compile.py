@@ -147,6 +147,11 @@ def _compile(
 
 
 def _check_model(db: Database, opened: ModelDescription) -> None:
+    if opened.layout.related:
+        raise NotSupported(
+            "a model with related tables cannot be compiled, since its features read other tables",
+            "Use automl_predictions, or a row-wise call such as automl_predict_proba.",
+        )
     task = task_named(opened.task)
     if not task.compiles:
         message = f"a model for task '{opened.task}' cannot be compiled"

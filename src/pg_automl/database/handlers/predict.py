@@ -16,6 +16,7 @@ from pg_automl.database.handlers.options import (
 )
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
+from pg_automl.database.related.scoring import with_related
 from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
@@ -69,7 +70,10 @@ def measures(
     after: float | None = None,
     **signal: str | None,
 ) -> list[Row]:
-    given = read_options(options, THRESHOLD | _STREAM_OPTIONS | {"by": Parameter(str)})
+    given = read_options(
+        options, THRESHOLD | _STREAM_OPTIONS | dict.fromkeys(("by", "as_of"), Parameter(str))
+    )
+    as_of = given.pop("as_of")
     if given["class"] is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
     model = models.model_table(db, model_table)
@@ -79,6 +83,7 @@ def measures(
         opened = connection.call(OpenModel(blob))
         request = replace(_evaluation(db, model_table, opened, given), after=after)
         by = source.single("by", given["by"])
+        source = with_related(db, source, opened.layout, model, as_of)
         send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model, by)
         reply = connection.call(request)
     db.notify(*reply.notices)
@@ -185,6 +190,7 @@ def predict(
     id_col: str | None,
     mst_key: int | None,
     level: float | None = None,
+    as_of: str | None = None,
     within: float | None = None,
     **signal: str | None,
 ) -> int:
@@ -202,6 +208,7 @@ def predict(
         layout, signals = prediction_layout(db, source, trained, id_col, SignalArguments(**signal))
         layout = as_trained(source, layout, trained, id_col)
         output.check(model, trained, source, signals)
+        source = with_related(db, source, trained, model, as_of)
         if layout.id is None and layout.time is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
         packing.send(connection, TableSource(db, layout, source, None, signals))

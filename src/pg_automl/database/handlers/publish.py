@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from typing import Any
 
-from pg_automl.common import checksum
+from pg_automl.common import checksum, serial
 from pg_automl.common.errors import (
     Corrupt,
     InvalidParameter,
@@ -13,7 +14,11 @@ from pg_automl.common.errors import (
     NotSupported,
     WrongType,
     choose,
+    counted,
 )
+from pg_automl.common.layout import Column
+from pg_automl.common.related import Related
+from pg_automl.common.signature import Feature, Signature
 from pg_automl.database.handlers.compile import script
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.lifecycle import catalog, history
@@ -25,6 +30,7 @@ from pg_automl.database.names import (
     require_new,
     table_parts,
 )
+from pg_automl.database.related.authors import AuthorCheck
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
 from pg_automl.database.tables.checks import migrate
@@ -84,7 +90,9 @@ def put(
 ) -> None:
     """`blob` is the model of `source` that has that key."""
     if not force:
-        checksum.verified("model", blob)
+        related = _related_in(blob)
+        if related:  # its readers will trust the serving table's owner
+            AuthorCheck(db).require_safe(related, str(source.table), None)
     serving = serving_table(db, as_table)
     if serving:
         migrate(db, serving.table, "serving")
@@ -148,8 +156,28 @@ def _contract(db: Database, blob: bytes) -> Contract:
         opened = connection.call(OpenModel(blob))
         signature = connection.call(CacheModel(blob)).signature
     layout = opened.layout
+    signature = _as_given(signature)
     keys = tuple(key_names(layout))
     return Contract(signature, tuple(t.name for t in layout.targets), keys, opened.stream)
+
+
+def _as_given(signature: Signature) -> Signature:
+    """Readers give a model's keys and time, whichever features it computes from them."""
+    related = signature.related
+    if related is None:
+        return signature
+    names = [*related.keys, *([related.time.column] if related.time else [])]
+    own = [f for f in signature.features if f.name not in {*related.names, *names}]
+    keys = [Feature(Column(name, "text", "key"), "category") for name in names]
+    return replace(signature, features=(*own, *keys))
+
+
+def _related_in(blob: bytes) -> Related | None:
+    """Read a model's related features without the service. This also checks that it is whole."""
+    found = json.loads(checksum.verified("model", blob))
+    for key in ("card", "layout", "related"):
+        found = found.get(key) if isinstance(found, dict) else None
+    return None if found is None else serial.load(Related, found)
 
 
 def automl_export(
@@ -162,7 +190,12 @@ def automl_export(
     if options:
         raise InvalidParameter(f"the format {format} takes no options")
     blob = models.read_model(db, model, mst_key)
-    checksum.verified("model", blob)
+    related = _related_in(blob)
+    if related:
+        db.notify(
+            f"the export reads no table: it takes {counted(len(related.features), 'feature')}"
+            " computed from related tables as inputs, and automl_features gives the SQL of each"
+        )
     if format == "safetensors":
         return blob
     with db.connect() as connection:

@@ -120,7 +120,8 @@ class FeatureChooser:
         source = self._source
         layout = self._layout
         lineage = self._tables.lineage(source.table)
-        targets = [source.attribute(name) for column in layout.targets for name in column.names]
+        answering = filter(None, (*layout.targets, layout.event))
+        targets = [source.attribute(column.name) for column in answering]
         answers = {origin for target in targets for origin in lineage.stored_inputs(target)}
         known: dict[Table, set[str]] = {table: set() for table, _ in answers}
         for column in layout.features:

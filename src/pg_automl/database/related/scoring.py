@@ -97,6 +97,10 @@ def with_related(
     if related is None:
         return source
     AuthorCheck(db).require_safe(related, str(model.table), db.value(_ROW_TYPE, source.oid))
+    return enriched(db, source, related, as_of)
+
+
+def enriched(db: Database, source: Relation, related: Related, as_of: Any = None) -> Relation:
     examples = examples_in(db, source, related, as_of)
     return Enriched(source, related, examples, supplies_time=as_of is not None)
 

@@ -9,6 +9,10 @@ from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.database.interface import Database
+from pg_automl.database.related.choosing import FeatureChooser
+from pg_automl.database.related.horizon import outcome_gap
+from pg_automl.database.related.listing import own_exclusions, read_listing
+from pg_automl.database.related.scoring import enriched
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.sources.packed import PackedRows, PackedTable
@@ -18,6 +22,7 @@ from pg_automl.database.sources.snapshot import Snapshot
 from pg_automl.database.sources.time_columns import with_time
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.hyperparameters.parameters import Parameter
+from pg_automl.protocol.fitting import ScreenFeatures
 from pg_automl.tasks import task_named, task_of_fit
 from pg_automl.tasks.task import Task, TaskArguments, event_mismatch
 
@@ -32,6 +37,7 @@ class DataArguments(RoleArguments, TaskArguments):
     task: str | None = None
     family: str | None = None
     pretrained: str | None = None
+    related: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,13 @@ def open_source(
     given: DataArguments,
     architectures: Sequence[Architecture] = (),
     trained: Layout | None = None,
+    seed: int = 0,
+    folds: int = 1,
 ) -> TrainingData:
-    """`trained` is the layout of a model whose training goes on."""
+    """`trained` is the layout of a model whose training goes on.
+
+    The fit's `seed` and `folds` say which rows may choose features of related tables.
+    """
     if architectures:
         if given.family is not None:
             raise InvalidParameter("give model_arch_table or family, not both")
@@ -93,6 +104,10 @@ def open_source(
         changes = {name: value for name, value in vars(how).items() if value is not None}
         defaults = _PACKED_DEFAULTS if snapshot.layout.packed else SearchDefaults()
         return TrainingData(snapshot, replace(snapshot.preparation, **changes), defaults)
+    listing = None
+    if given.related is not None:
+        listing = read_listing(db, given.related, given.exclude)
+        given = replace(given, exclude=own_exclusions(given.exclude))
     layout, signals = training_layout(db, relation, given, task, given.event_col)
     layout, how = with_time(db, relation, task, given, layout, how)
     notices: list[Notice] = []
@@ -102,19 +117,42 @@ def open_source(
         layout = replace(layout, keys=())
     if trained:
         layout = aligned(layout, trained)
+    if layout.time and not task.derives_rows:
+        how = replace(how, outcome_gap=outcome_gap(db, relation, layout.time))
     validation = None
     if given.validation_table is not None:
         validation = Relation.named(db, given.validation_table)
         layout = replace(layout, validation=True, group=None, keys=())
         if layout.id and not layout.readings and not validation.has(*layout.id.names):
             layout = replace(layout, id=None)
+    if listing:
+        _require_plain_rows(task, layout, how)
+        layout = FeatureChooser(db, relation, layout, listing).choose(
+            ScreenFeatures(how, seed, folds)
+        )
+    if layout.related:
+        relation = enriched(db, relation, layout.related)
+        validation = validation and enriched(db, validation, layout.related)
     return TrainingData(TableSource(db, layout, relation, validation, signals), how)
+
+
+def _require_plain_rows(task: Task, layout: Layout, how: Preparation) -> None:
+    if task.derives_rows or not task.predicts_targets:
+        raise InvalidParameter(
+            f"related cannot be given with task => '{task.name}'",
+            "It is for classes, numbers and lifetimes.",
+        )
+    if task.is_stream(layout, how):
+        raise InvalidParameter(
+            "related cannot be given for a stream",
+            "Leave series_col and window_size out: the keys say whose rows are whose.",
+        )
 
 
 def _refuse_with_packed(given: DataArguments, relation: Relation, other: str) -> None:
     roles = [field.name for field in fields(RoleArguments)]
     of_streams = ("time_col", "series_col", "horizon", "time_step", "missing_steps", "holidays")
-    for name in (*roles, *of_streams, "event_col", other):
+    for name in (*roles, "related", *of_streams, "event_col", other):
         if getattr(given, name) is not None:
             raise InvalidParameter(
                 f'{name} cannot be given with "{relation.table.name}"',
