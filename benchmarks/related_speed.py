@@ -15,7 +15,7 @@ import time
 import psycopg
 
 from pg_automl.common.related import Join, JoinPath, Operand, Related, RelatedFeature
-from pg_automl.database.related.query import DAY, Examples, features_query
+from pg_automl.database.related.query import DAY, ExampleRows, features_query
 from sandboxes import temporary_sandbox
 
 CUSTOMERS = 50_000
@@ -88,7 +88,7 @@ def generated_query() -> str:
     ]
     features = tuple(RelatedFeature("", JoinPath("orders", (join,)), *spec) for spec in specs)
     related = Related(features, Operand("as_of", "timestamp"))
-    examples = Examples("examples", {"customer_id": "s.customer_id"}, "s.as_of")
+    examples = ExampleRows("examples", {"customer_id": "s.customer_id"}, "s.as_of")
     return features_query(related, examples, [f"f{n}" for n in range(len(specs))], {})
 
 

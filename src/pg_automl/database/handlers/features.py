@@ -8,7 +8,7 @@ from typing import Any
 from pg_automl.common.related import Related, RelatedFeature
 from pg_automl.database.handlers.options import read_options
 from pg_automl.database.interface import Database, Row, Table, quote
-from pg_automl.database.related.query import Examples, features_query
+from pg_automl.database.related.query import ExampleRows, features_query
 from pg_automl.database.related.scoring import examples_in
 from pg_automl.database.related.wording import described
 from pg_automl.database.relation import Relation
@@ -35,14 +35,14 @@ def automl_features(db: Database, model_table: str | None, options: Any) -> list
     if given["source_table"] is None:
         keys = {key: f"s.{quote(key)}" for key in related.keys}
         time = related.time and f"s.{quote(related.time.column)}"
-        examples = Examples(str(Table(*related.source)), keys, time)
+        examples = ExampleRows(str(Table(*related.source)), keys, time)
     else:
         source = Relation.named(db, given["source_table"])
         examples = examples_in(db, source, related, given["as_of"])
     return rows + [_row(related, examples, feature) for feature in related.features]
 
 
-def _row(related: Related, examples: Examples, feature: RelatedFeature) -> Row:
+def _row(related: Related, examples: ExampleRows, feature: RelatedFeature) -> Row:
     """Its query gives each example's keys and time, and the feature as `value`."""
     passed = dict(examples.keys)
     if related.time and examples.time:

@@ -17,8 +17,8 @@ from pg_automl.database.related.indexes import missing_indexes
 from pg_automl.database.related.listing import Listing
 from pg_automl.database.related.paths import FoundPath, PathFinder
 from pg_automl.database.related.profiles import PathProfile, profile
-from pg_automl.database.related.query import Examples
-from pg_automl.database.related.routes import Labels
+from pg_automl.database.related.query import ExampleRows
+from pg_automl.database.related.routes import Answers
 from pg_automl.database.related.scoring import Enriched, column_of, examples_in
 from pg_automl.database.related.tables import SOURCE, Tables, lasting_schema
 from pg_automl.database.relation import Relation
@@ -57,7 +57,7 @@ class FeatureChooser:
         self._layout = layout
         self._tables = Tables(db)
         time = layout.time and times.clock_of(source.attribute(layout.time.name), "time_col")
-        self._finder = PathFinder(self._tables, source.table, listing, self._labels(), time)
+        self._finder = PathFinder(self._tables, source.table, listing, self._answers(), time)
         self._paths = self._finder.find()
         self._offers: list[_Offer] = []
         if not self._paths and not self._finder.left_out:
@@ -115,21 +115,21 @@ class FeatureChooser:
         related = replace(self._blank, features=tuple(features)) if features else None
         return replace(layout, features=(*own, *map(column_of, features)), related=related)
 
-    def _labels(self) -> Labels:
+    def _answers(self) -> Answers:
         """Find the tables that the targets are stored in, or computed from."""
         source = self._source
         layout = self._layout
         lineage = self._tables.lineage(source.table)
         answering = filter(None, (*layout.targets, layout.event))
         targets = [source.attribute(column.name) for column in answering]
-        answers = {origin for target in targets for origin in lineage.stored_inputs(target)}
-        known: dict[Table, set[str]] = {table: set() for table, _ in answers}
+        stored = {origin for target in targets for origin in lineage.stored_inputs(target)}
+        known: dict[Table, set[str]] = {table: set() for table, _ in stored}
         for column in layout.features:
             origin = lineage.stored_in(source.attribute(column.name))
-            if origin and origin[0] in known and origin not in answers:
+            if origin and origin[0] in known and origin not in stored:
                 known[origin[0]].add(origin[1])
         time = layout.time.name if layout.time else None
-        return Labels(tuple(target.name for target in targets), time, known)
+        return Answers(tuple(target.name for target in targets), time, known)
 
     def _offer(self, found: FoundPath) -> _Offer | None:
         seen = profile(self._db, self._blank, found, self._sample)
@@ -168,11 +168,11 @@ class FeatureChooser:
         plan = json.loads(self._db.value(f"EXPLAIN (FORMAT JSON) SELECT FROM {table}"))
         return float(plan[0]["Plan"]["Plan Rows"])
 
-    def _examples(self) -> Examples:
+    def _examples(self) -> ExampleRows:
         time = examples_in(self._db, self._source, self._blank).time
-        return Examples(str(self._source.table), {k: f"s.{quote(k)}" for k in self._keys}, time)
+        return ExampleRows(str(self._source.table), {k: f"s.{quote(k)}" for k in self._keys}, time)
 
-    def _sample(self, count: int) -> Examples:
+    def _sample(self, count: int) -> ExampleRows:
         """Draw by the rows' content, so that their order in the table changes nothing."""
         source = self._source
         layout = self._layout

@@ -10,7 +10,7 @@ from pg_automl.common.errors import InvalidParameter, WrongType, counted
 from pg_automl.database.interface import Table
 from pg_automl.database.names import existing_table
 from pg_automl.database.related.listing import ListedTable
-from pg_automl.database.related.tables import SOURCE, Link, Tables, column_comment, spelt
+from pg_automl.database.related.tables import SOURCE, TableLink, Tables, column_comment, spelt
 
 KEY_COMMENT = "pg_automl: a key of "
 """Begins the comment on a column of examples that could not be given a foreign key."""
@@ -23,7 +23,7 @@ ORDER BY 1 LIMIT 200
 """A hint is made of these. In a larger schema it may miss a table."""
 
 
-def source_links(tables: Tables, source: Table) -> list[Link]:
+def source_links(tables: Tables, source: Table) -> list[TableLink]:
     """Return the source's keys. A copy of a table has none, and its columns' names stand in."""
     links = tables.keys_under(source) or _commented(tables, source) or _by_name(tables, source)
     return [replace(link, child=SOURCE) for link in links]
@@ -31,7 +31,7 @@ def source_links(tables: Tables, source: Table) -> list[Link]:
 
 def listed_links(
     tables: Tables, source: Table, entry: ListedTable, earlier: Sequence[ListedTable]
-) -> list[Link]:
+) -> list[TableLink]:
     """Join a listed table that no declared key reaches, to the source or to an earlier entry."""
     table = entry.table
     columns = entry.columns
@@ -52,8 +52,8 @@ def listed_links(
     else:
         is_parent = tables.repeats(other, other_columns) and not tables.repeats(table, columns)
     if is_parent:
-        return [Link(other, other_columns, table, columns)]
-    return [Link(table, columns, other, other_columns, unique=False)]
+        return [TableLink(other, other_columns, table, columns)]
+    return [TableLink(table, columns, other, other_columns, unique=False)]
 
 
 def likely_entries(tables: Tables, source: Table) -> list[str]:
@@ -67,7 +67,7 @@ def likely_entries(tables: Tables, source: Table) -> list[str]:
     return entries
 
 
-def _commented(tables: Tables, source: Table) -> list[Link]:
+def _commented(tables: Tables, source: Table) -> list[TableLink]:
     """Return the link of examples to entities that `automl_examples` has noted."""
     by_parent: dict[str, list[tuple[str, str]]] = {}
     for attribute in tables.relation(source).attributes.values():
@@ -80,14 +80,14 @@ def _commented(tables: Tables, source: Table) -> list[Link]:
     for name, pairs in by_parent.items():
         own, stored = zip(*pairs, strict=True)
         parent = existing_table(tables.db, name)
-        links.append(Link(source, own, parent, stored))
+        links.append(TableLink(source, own, parent, stored))
         for key in tables.keys_under(parent):  # the entities may be a view
             if key.columns == stored and key.parent != parent:
-                links.append(Link(source, own, key.parent, key.parent_columns))
+                links.append(TableLink(source, own, key.parent, key.parent_columns))
     return links
 
 
-def _by_name(tables: Tables, source: Table) -> list[Link]:
+def _by_name(tables: Tables, source: Table) -> list[TableLink]:
     """Take columns for a key where all the declared keys of the same names have one parent."""
     relation = tables.relation(source)
     parents: dict[tuple[str, ...], set[tuple[Table, tuple[str, ...]]]] = {}
@@ -98,7 +98,7 @@ def _by_name(tables: Tables, source: Table) -> list[Link]:
     for columns, found in parents.items():
         found = {pair for pair in found if pair[0].schema == source.schema} or found
         if len(found) == 1:
-            links.append(Link(source, columns, *found.pop()))
+            links.append(TableLink(source, columns, *found.pop()))
     return links
 
 

@@ -12,7 +12,7 @@ from pg_automl.database.interface import Table
 from pg_automl.database.related import times
 from pg_automl.database.related.links import related_argument
 from pg_automl.database.related.listing import Listing
-from pg_automl.database.related.routes import MOST_JOINS, Hop, Labels, Route, Walk
+from pg_automl.database.related.routes import MOST_JOINS, Answers, Hop, Route, Walk
 from pg_automl.database.related.tables import Tables, lasting_schema, spelt
 from pg_automl.database.relation import Attribute
 
@@ -37,16 +37,21 @@ class _Unreadable(Exception):
 
 class PathFinder:
     def __init__(
-        self, tables: Tables, source: Table, listing: Listing, labels: Labels, time: Operand | None
+        self,
+        tables: Tables,
+        source: Table,
+        listing: Listing,
+        answers: Answers,
+        time: Operand | None,
     ) -> None:
         self._tables = tables
         self._source = source
         self._listing = listing
-        self._labels = labels
+        self._answers = answers
         self._time = time
         self._doubts: dict[Table, list[Attribute]] = {}
         """The tables that have several times, none of which the caller has chosen."""
-        self.walk = Walk(tables, source, listing, labels)
+        self.walk = Walk(tables, source, listing, answers)
         self.left_out: dict[str, str] = {}
         """Tables and columns, each with the reason."""
 
@@ -131,7 +136,7 @@ class PathFinder:
             return named
         relation = self._tables.relation(table)
         time = self._time
-        is_shared = table in self._labels.known or (time and time.reading == "number")
+        is_shared = table in self._answers.known or (time and time.reading == "number")
         if time and is_shared and relation.has(time.column):
             return (self._checked(table, relation.attribute(time.column)),)
         return self._chosen(table, times.event_times)
@@ -217,7 +222,7 @@ class PathFinder:
         tables = self._tables
         table = route[-1].table
         lineage = tables.lineage(table)
-        known = self._labels.known.get(table)
+        known = self._answers.known.get(table)
         is_own = len(route) == 1 and route[0].up and self._is_source(route[0])
         own_keys = self._keys_of(table)
         joining = {*route[-1].columns, *self.walk.pointers_of(table)}
@@ -230,7 +235,7 @@ class PathFinder:
                 continue
             if is_own and tables.shown_columns(self._source, table, [name]):
                 continue
-            if name in self._labels.targets and not self._is_listed_event(route):
+            if name in self._answers.targets and not self._is_listed_event(route):
                 self.left_out[f"{tables.name(table)}.{name}"] = "named as the target is"
             elif not (self._time and times.is_overwritten(attribute)):
                 found.append(attribute)
@@ -246,7 +251,7 @@ class PathFinder:
 
     def _is_listed_event(self, route: Route) -> bool:
         table = route[-1].table
-        has_time = self._labels.time and self._tables.relation(table).has(self._labels.time)
+        has_time = self._answers.time and self._tables.relation(table).has(self._answers.time)
         return bool(self._listing.of(table)) and not route[-1].up and not has_time
 
 
@@ -282,10 +287,11 @@ def _labels(routes: list[Route]) -> list[str]:
     """Call each route by its last table, and add only as much as tells it from the others."""
     choices = [_spellings(route) for route in routes]
     labels: list[str] = []
-    for own in choices:
-        counts = [Counter(other[level] for other in choices) for level in range(len(own))]
+    counts = [Counter(level) for level in zip(*choices, strict=True)]
+    for route, own in zip(routes, choices, strict=True):
         unique = [label for label, count in zip(own, counts, strict=True) if count[label] == 1]
-        is_nearest = own[0] not in labels and counts[1][own[1]] == 1 and own[0] == own[1]
+        rivals = [r for r in routes if r is not route and r[-1].table.name == own[0]]
+        is_nearest = all(len(rival) > len(route) for rival in rivals)
         label = own[0] if is_nearest else (unique or own[-1:])[0]
         labels.append(label + "'" * labels.count(label))
     return labels

@@ -16,7 +16,7 @@ from pg_automl.common.related import Operand, Reading, Related
 from pg_automl.database.interface import Database
 from pg_automl.database.related import query, times
 from pg_automl.database.related.paths import FoundPath
-from pg_automl.database.related.query import Examples
+from pg_automl.database.related.query import ExampleRows
 from pg_automl.database.relation import Attribute
 
 _EXAMPLES = (1000, 100, 10)
@@ -53,7 +53,7 @@ class PathProfile:
 
 
 def profile(
-    db: Database, related: Related, found: FoundPath, sample: Callable[[int], Examples]
+    db: Database, related: Related, found: FoundPath, sample: Callable[[int], ExampleRows]
 ) -> PathProfile | None:
     """Return None if no example sees any row. `sample` gives so many examples."""
     operands = {a.name: _operand(a, related, found) for a in found.columns[:_MOST_COLUMNS]}

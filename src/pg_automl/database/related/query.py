@@ -27,7 +27,7 @@ _STATISTICS = {"min": "min", "max": "max", "spread": "stddev_pop"}
 
 
 @dataclass(frozen=True)
-class Examples:
+class ExampleRows:
     """The rows to compute features for. Each expression is SQL of ours, about `rows` as `s`."""
 
     rows: str
@@ -46,23 +46,23 @@ def literal(text: str) -> str:
 
 
 def features_query(
-    related: Related, examples: Examples, names: Sequence[str], passed: Mapping[str, str]
+    related: Related, examples: ExampleRows, names: Sequence[str], passed: Mapping[str, str]
 ) -> str:
     """Return a row for each example, in their order.
 
-    Its columns are those of `passed`, which are expressions as in `Examples`, and then the
+    Its columns are those of `passed`, which are expressions as in `ExampleRows`, and then the
     features under `names`.
     """
     builder = _Builder(related, examples)
     results = [builder.passed(expression) for expression in passed.values()]
-    by_path: dict[JoinPath, _Rows] = {}
+    by_path: dict[JoinPath, _PathRows] = {}
     for feature in related.features:
         path = feature.path
         if not path.has_many:
             results.append(builder.of_parent(path, feature.operands[0]))
             continue
         if path not in by_path:
-            by_path[path] = _Rows(builder, path, f"r{len(by_path) + 1}")
+            by_path[path] = _PathRows(builder, path, f"r{len(by_path) + 1}")
         results.append(by_path[path].add(feature))
     named = zip(results, [*passed, *names], strict=True)
     listed = ", ".join(f"{result} AS {quote(name)}" for result, name in named)
@@ -78,12 +78,12 @@ def features_query(
 
 
 def rows_query(
-    related: Related, examples: Examples, path: JoinPath, operands: Sequence[Operand]
+    related: Related, examples: ExampleRows, path: JoinPath, operands: Sequence[Operand]
 ) -> str:
     """Return the rows that a path's features read: `grp`, `age`, and the operands `v1`, `v2`..."""
     builder = _Builder(related, examples)
     if path.has_many:
-        rows = _Rows(builder, path, "r")
+        rows = _PathRows(builder, path, "r")
         for operand in operands:
             rows.value((operand,))
         body = rows.joined()
@@ -95,17 +95,17 @@ def rows_query(
     return f"{builder.head()}\n{body}"
 
 
-def groups_query(related: Related, examples: Examples, path: JoinPath) -> str:
+def groups_query(related: Related, examples: ExampleRows, path: JoinPath) -> str:
     """Count the sets of rows that a path has to read. Examples of one key and time share a set."""
     builder = _Builder(related, examples)
-    group = _Rows(builder, path, "r").group
+    group = _PathRows(builder, path, "r").group
     return f"{builder.head()}\nSELECT COALESCE(pg_catalog.max({group}), 0) AS groups FROM example"
 
 
 class _Builder:
     """Gathers the common table `example`: each example with its keys and its parents' values."""
 
-    def __init__(self, related: Related, examples: Examples) -> None:
+    def __init__(self, related: Related, examples: ExampleRows) -> None:
         self.related = related
         self._examples = examples
         self._source: dict[str, str] = {}
@@ -173,7 +173,7 @@ class _Builder:
         return self._columns.setdefault(expression, f"c{len(self._columns) + 1}")
 
 
-class _Rows:
+class _PathRows:
     """The rows that one path gives each group of examples, and the aggregates of them."""
 
     def __init__(self, builder: _Builder, path: JoinPath, alias: str) -> None:

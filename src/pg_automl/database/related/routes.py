@@ -14,7 +14,7 @@ from pg_automl.common.errors import InvalidParameter, NotPermitted
 from pg_automl.database.interface import Table
 from pg_automl.database.related import links
 from pg_automl.database.related.listing import ListedTable, Listing
-from pg_automl.database.related.tables import SOURCE, Link, Tables
+from pg_automl.database.related.tables import SOURCE, TableLink, Tables
 from pg_automl.database.related.times import event_times
 
 MOST_JOINS = 3
@@ -24,7 +24,7 @@ _MOST_WALKED = 5000
 
 @dataclass(frozen=True)
 class Hop:
-    link: Link
+    link: TableLink
     up: bool
 
     @property
@@ -44,7 +44,7 @@ Route = tuple[Hop, ...]
 
 
 @dataclass(frozen=True)
-class Labels:
+class Answers:
     """Where the answers to a fit's question are, so that no feature reads them."""
 
     targets: tuple[str, ...] = ()
@@ -54,11 +54,11 @@ class Labels:
 
 
 class Walk:
-    def __init__(self, tables: Tables, source: Table, listing: Listing, labels: Labels) -> None:
+    def __init__(self, tables: Tables, source: Table, listing: Listing, answers: Answers) -> None:
         self._tables = tables
         self._source = source
         self._listing = listing
-        self._labels = labels
+        self._answers = answers
         self.skipped: dict[Table, str] = {}
         """The tables that keys reach and the walk does not enter, each with the reason."""
         self.links = [*links.source_links(tables, source), *tables.foreign_keys]
@@ -85,7 +85,7 @@ class Walk:
             wanted += direct or [route for route in own if len(route) == len(own[0])]
         return sorted(dict.fromkeys(wanted), key=_length)
 
-    def parents_of(self, table: Table) -> list[Link]:
+    def parents_of(self, table: Table) -> list[TableLink]:
         ups = [link for link in self.links if link.child == table and link.unique]
         return [link for link in ups if not self._points_at_latest(link)]
 
@@ -147,7 +147,7 @@ class Walk:
         table = hop.table
         if not tables.may_read(table, hop.columns):
             return "no privilege"
-        if table in self._labels.known:
+        if table in self._answers.known:
             return None if hop.up or listed or hop.link.parent == table else ""
         if tables.is_output(table):
             return "written by pg_automl"
@@ -157,16 +157,16 @@ class Walk:
 
     def _holds_examples(self, table: Table) -> bool:
         relation = self._tables.relation(table)
-        labels = self._labels
+        answers = self._answers
         return relation.has("as_of") or bool(
-            labels.time and relation.has(labels.time, *labels.targets)
+            answers.time and relation.has(answers.time, *answers.targets)
         )
 
     def _is_sources_own(self, first: Hop, hop: Hop) -> bool:
         """Tell whether the source has this key of its own table, and so has followed it already."""
         return bool(self._tables.shown_columns(self._source, first.table, hop.start_columns))
 
-    def _points_at_latest(self, link: Link) -> bool:
+    def _points_at_latest(self, link: TableLink) -> bool:
         """Tell whether it is like `customers.last_order_id`, which moves on with each new child."""
         tables = self._tables
         mutual = any((k.child, k.parent) == (link.parent, link.child) for k in tables.foreign_keys)

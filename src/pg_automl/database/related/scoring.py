@@ -13,7 +13,7 @@ from pg_automl.common.related import Join, Operand, Related, RelatedFeature
 from pg_automl.database.interface import STABLE_TEXT, Database, Table, quote
 from pg_automl.database.names import locate
 from pg_automl.database.related.authors import AuthorCheck
-from pg_automl.database.related.query import Examples, features_query, literal
+from pg_automl.database.related.query import ExampleRows, features_query, literal
 from pg_automl.database.related.tables import Tables
 from pg_automl.database.related.times import clock_of
 from pg_automl.database.relation import Attribute, Relation
@@ -44,7 +44,7 @@ class Enriched(Relation):
     """A table with a column for each related feature. It exists only inside a query."""
 
     def __init__(
-        self, source: Relation, related: Related, examples: Examples, supplies_time: bool = False
+        self, source: Relation, related: Related, examples: ExampleRows, supplies_time: bool = False
     ) -> None:
         """With `supplies_time`, it also has the examples' time, under the name that it had."""
         vars(self).update(vars(source))
@@ -74,17 +74,17 @@ class Enriched(Relation):
         return f"({features_query(self._related, self._examples, self._names, passed)})"
 
 
-def examples_in(db: Database, source: Relation, related: Related, as_of: Any = None) -> Examples:
+def examples_in(db: Database, source: Relation, related: Related, as_of: Any = None) -> ExampleRows:
     """Find a model's keys and its time in a table."""
     as_entity = functools.partial(_entity_key, db, source.table)
     names = _key_columns(related, source.attributes, as_entity, f'"{source.table.name}"')
     keys = {key: f"s.{quote(name)}" for key, name in names.items()}
     time = related.time
     if time is None or not _takes_as_of(time, source.has(time.column), as_of):
-        return Examples(str(source.table), keys, time and _own_time(source, related))
+        return ExampleRows(str(source.table), keys, time and _own_time(source, related))
     moment = db.value("SELECT pg_catalog.to_json($1::pg_catalog.timestamptz)", _text(as_of))
     instant = f"{literal(json.loads(moment))}::pg_catalog.timestamptz"
-    return Examples(str(source.table), keys, f"{instant}::pg_catalog.{time.reading}")
+    return ExampleRows(str(source.table), keys, f"{instant}::pg_catalog.{time.reading}")
 
 
 def with_related(
@@ -162,7 +162,7 @@ class RowEnricher:
             keys[key] = f"${number}::{kind}"
         time = related.time and f"${len(keys) + 1}::pg_catalog.{_sql_type(related.time)}"
         names = [f"f{number}" for number in range(len(related.features))]
-        query = features_query(related, Examples("(SELECT)", keys, time), names, {})
+        query = features_query(related, ExampleRows("(SELECT)", keys, time), names, {})
         return self._db.prepare(query, *["text"] * (len(keys) + bool(time)))
 
     def _find_entity_key(self, input_type: int | None, parent: Join) -> tuple[str, ...]:

@@ -56,7 +56,7 @@ _OUTPUT_COLUMNS = (("confidence", "probabilities"), ("score", "is_anomaly"), ("m
 
 
 @dataclass(frozen=True)
-class Link:
+class TableLink:
     """A foreign key, or a join that the caller has named."""
 
     child: Table
@@ -78,9 +78,9 @@ class Tables:
         self.name = functools.cache(lambda table: display(db, table))
 
     @functools.cached_property
-    def foreign_keys(self) -> list[Link]:
+    def foreign_keys(self) -> list[TableLink]:
         return [
-            Link(
+            TableLink(
                 Table(row["child_schema"], row["child"]),
                 tuple(row["columns"]),
                 Table(row["parent_schema"], row["parent"]),
@@ -128,7 +128,7 @@ class Tables:
         found = [own.get((table, name)) for name in names]
         return tuple(attribute.name for attribute in found if attribute) if all(found) else ()
 
-    def keys_under(self, view: Table) -> list[Link]:
+    def keys_under(self, view: Table) -> list[TableLink]:
         """Return the foreign keys of the tables that a view's columns come from, as its own."""
         lineage = self.lineage(view)
         stored = map(lineage.stored_in, self.relation(view).attributes.values())
@@ -136,11 +136,11 @@ class Tables:
         links = []
         for key in self.foreign_keys:
             if key.child in under and (own := self.shown_columns(view, key.child, key.columns)):
-                links.append(Link(view, own, key.parent, key.parent_columns))
+                links.append(TableLink(view, own, key.parent, key.parent_columns))
             if key.parent in under and (
                 own := self.shown_columns(view, key.parent, key.parent_columns)
             ):
-                links.append(Link(view, own, key.parent, key.parent_columns))
+                links.append(TableLink(view, own, key.parent, key.parent_columns))
         return list(dict.fromkeys(links))
 
 
