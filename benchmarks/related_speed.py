@@ -15,7 +15,7 @@ import time
 import psycopg
 
 from pg_automl.common.related import Join, JoinPath, Operand, Related, RelatedFeature
-from pg_automl.database.related.query import DAY, ExampleRows, features_query
+from pg_automl.database.sources.related.query import DAY, ExampleRows, features_query
 from sandboxes import temporary_sandbox
 
 CUSTOMERS = 50_000

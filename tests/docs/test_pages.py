@@ -42,6 +42,8 @@ def test_the_sql_of_a_page(db, new_role, page):
     demo.load_penguins(db)
     if "CREATE TABLE parts" not in text:
         db.execute(PARTS)
+    if "shop." in text:
+        demo.load_shop(db)
     if "watch_" in text:
         demo.load(db)
         db.execute("DELETE FROM watch_readings WHERE t >= 300")

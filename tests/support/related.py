@@ -3,12 +3,12 @@
 from pg_automl.client.outside.database import Psycopg
 from pg_automl.common.layout import Preparation
 from pg_automl.common.related import Related
-from pg_automl.database.related.choosing import FeatureChooser
-from pg_automl.database.related.listing import own_exclusions, read_listing
-from pg_automl.database.related.query import features_query
-from pg_automl.database.related.scoring import examples_in
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.opening import DataArguments
+from pg_automl.database.sources.related.choosing import FeatureChooser
+from pg_automl.database.sources.related.listing import own_exclusions, read_listing
+from pg_automl.database.sources.related.query import features_query
+from pg_automl.database.sources.related.scoring import examples_in
 from pg_automl.database.sources.roles import training_layout
 from pg_automl.database.sources.time_columns import with_time
 from pg_automl.models import blobs

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psycopg
 
+from pg_automl.admin.demo.shop import SHOP
+
 _DATA = Path(__file__).with_name("watch")
 
 CREDIT = (
@@ -72,6 +74,7 @@ def load(db: psycopg.Connection) -> None:
     """Load the data if it is not there, and drop what an earlier demo made of it."""
     with db.transaction():
         load_penguins(db)
+        load_shop(db)
         if not _exists(db, "watch_samples"):
             db.execute(_TABLES)
             for name in ("samples", "readings"):
@@ -87,6 +90,11 @@ def load_penguins(db: psycopg.Connection) -> None:
     if not _exists(db, "penguins"):
         db.execute(_PENGUINS)
         _copy(db, "penguins", _DATA.with_name("penguins") / "penguins.csv.gz")
+
+
+def load_shop(db: psycopg.Connection) -> None:
+    if db.execute("SELECT to_regnamespace('shop') IS NULL").fetchone() == (True,):
+        db.execute(SHOP)
 
 
 def _copy(db: psycopg.Connection, table: str, file: Path) -> None:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from pg_automl.common.errors import BadData, InvalidParameter, WrongType, counted
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import new_table
-from pg_automl.database.related import links, times
-from pg_automl.database.related.examples import (
+from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related import links, times
+from pg_automl.database.sources.related.examples import (
     Events,
     Span,
     example_times,
     examples_query,
     read_span,
 )
-from pg_automl.database.related.horizon import AHEAD_COMMENT
-from pg_automl.database.related.listing import ListedTable, read_listing
-from pg_automl.database.related.outcome import read_outcome
-from pg_automl.database.related.query import literal
-from pg_automl.database.related.tables import SOURCE, Tables, spelt
-from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related.horizon import AHEAD_COMMENT
+from pg_automl.database.sources.related.listing import ListedTable, read_listing
+from pg_automl.database.sources.related.outcome import read_outcome
+from pg_automl.database.sources.related.query import literal
+from pg_automl.database.sources.related.tables import SOURCE, Tables, spelt
 
 _SETTINGS = {"jit": "off", "enable_nestloop": "off"}
 """Every event is read, and the planner cannot know how many windows each falls in."""

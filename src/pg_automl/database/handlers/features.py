@@ -8,10 +8,10 @@ from typing import Any
 from pg_automl.common.related import Related, RelatedFeature
 from pg_automl.database.handlers.options import read_options
 from pg_automl.database.interface import Database, Row, Table, quote
-from pg_automl.database.related.query import ExampleRows, features_query
-from pg_automl.database.related.scoring import examples_in
-from pg_automl.database.related.wording import described
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related.query import ExampleRows, features_query
+from pg_automl.database.sources.related.scoring import examples_in
+from pg_automl.database.sources.related.wording import described
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.protocol.predicting import OpenModel

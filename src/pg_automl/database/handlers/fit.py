@@ -14,9 +14,9 @@ from pg_automl.database.interface import Database, Row, Table
 from pg_automl.database.lifecycle import jobs, replacing
 from pg_automl.database.names import existing_table, name_to_remember, output_table, require_new
 from pg_automl.database.preparing import draw_seed, prepare
-from pg_automl.database.related.scoring import related_tables
 from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import open_source
+from pg_automl.database.sources.related.scoring import related_tables
 from pg_automl.database.sources.snapshot import Recording
 from pg_automl.database.tables.architectures import ArchitectureTable
 from pg_automl.database.tables.checkpoints import Checkpoints

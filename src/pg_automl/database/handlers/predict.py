@@ -16,10 +16,10 @@ from pg_automl.database.handlers.options import (
 )
 from pg_automl.database.interface import Database, Row
 from pg_automl.database.names import type_sql
-from pg_automl.database.related.scoring import with_related
 from pg_automl.database.relation import Attribute, Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
+from pg_automl.database.sources.related.scoring import with_related
 from pg_automl.database.sources.roles import SignalArguments, key_of, prediction_layout
 from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import models

@@ -30,8 +30,8 @@ from pg_automl.database.names import (
     require_new,
     table_parts,
 )
-from pg_automl.database.related.authors import AuthorCheck
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related.authors import AuthorCheck
 from pg_automl.database.tables import models
 from pg_automl.database.tables.checks import migrate
 from pg_automl.protocol.predicting import CacheModel, ExportOnnx, OpenModel

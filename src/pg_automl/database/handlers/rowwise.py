@@ -32,8 +32,8 @@ from pg_automl.database.handlers.options import (
 )
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.names import identifiers, table_parts
-from pg_automl.database.related.scoring import RowEnricher, refuse_as_of
 from pg_automl.database.row_service import Patience, RowService
+from pg_automl.database.sources.related.scoring import RowEnricher, refuse_as_of
 from pg_automl.database.sources.row_input import InputReader
 from pg_automl.database.tables import models
 from pg_automl.hyperparameters.parameters import Parameter

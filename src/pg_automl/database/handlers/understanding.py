@@ -9,8 +9,8 @@ from pg_automl.common.errors import InvalidParameter, counted
 from pg_automl.database.handlers.options import THRESHOLD, read_options
 from pg_automl.database.handlers.predict import send_rows
 from pg_automl.database.interface import Database, Row
-from pg_automl.database.related.scoring import with_related
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related.scoring import with_related
 from pg_automl.database.sources.roles import SignalArguments
 from pg_automl.database.sources.time_columns import moment
 from pg_automl.database.tables import models

@@ -9,14 +9,14 @@ from pg_automl.common.errors import InvalidParameter
 from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.database.interface import Database
-from pg_automl.database.related.choosing import FeatureChooser
-from pg_automl.database.related.horizon import outcome_gap
-from pg_automl.database.related.listing import own_exclusions, read_listing
-from pg_automl.database.related.scoring import enriched
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.aligning import aligned
 from pg_automl.database.sources.packed import PackedRows, PackedTable
 from pg_automl.database.sources.packing import Source, TableSource
+from pg_automl.database.sources.related.choosing import FeatureChooser
+from pg_automl.database.sources.related.horizon import outcome_gap
+from pg_automl.database.sources.related.listing import own_exclusions, read_listing
+from pg_automl.database.sources.related.scoring import enriched
 from pg_automl.database.sources.roles import RoleArguments, training_layout
 from pg_automl.database.sources.snapshot import Snapshot
 from pg_automl.database.sources.time_columns import with_time

@@ -12,8 +12,8 @@ from pg_automl.common.layout import Layout, distinct_names
 from pg_automl.database.dependencies import tables_read, training_tables
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import locate, output_table, remembered_table, require_new
-from pg_automl.database.related.scoring import related_tables
 from pg_automl.database.relation import Relation
+from pg_automl.database.sources.related.scoring import related_tables
 from pg_automl.database.tables import refilling
 from pg_automl.protocol.predicting import OutputColumn
 

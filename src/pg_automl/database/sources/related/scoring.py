@@ -12,11 +12,11 @@ from pg_automl.common.layout import Column, Layout
 from pg_automl.common.related import Join, Operand, Related, RelatedFeature
 from pg_automl.database.interface import STABLE_TEXT, Database, Table, quote
 from pg_automl.database.names import locate
-from pg_automl.database.related.authors import AuthorCheck
-from pg_automl.database.related.query import ExampleRows, features_query, literal
-from pg_automl.database.related.tables import Tables
-from pg_automl.database.related.times import clock_of
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.related.authors import AuthorCheck
+from pg_automl.database.sources.related.query import ExampleRows, features_query, literal
+from pg_automl.database.sources.related.tables import Tables
+from pg_automl.database.sources.related.times import clock_of
 
 _ROW_SETTINGS = {**STABLE_TEXT, "jit": "off", "plan_cache_mode": "force_generic_plan"}
 """Planning the query, or compiling it, takes longer than running it for one row."""

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pg_automl.common.errors import InvalidParameter, WrongType
 from pg_automl.common.related import Join, JoinPath, Operand
 from pg_automl.database.interface import Table
-from pg_automl.database.related import times
-from pg_automl.database.related.links import related_argument
-from pg_automl.database.related.listing import Listing
-from pg_automl.database.related.routes import MOST_JOINS, Answers, Hop, Route, Walk
-from pg_automl.database.related.tables import Tables, lasting_schema, spelt
 from pg_automl.database.relation import Attribute
+from pg_automl.database.sources.related import times
+from pg_automl.database.sources.related.links import related_argument
+from pg_automl.database.sources.related.listing import Listing
+from pg_automl.database.sources.related.routes import MOST_JOINS, Answers, Hop, Route, Walk
+from pg_automl.database.sources.related.tables import Tables, lasting_schema, spelt
 
 _MOST_PATHS = 40
 """Each costs a query. The nearest are kept."""

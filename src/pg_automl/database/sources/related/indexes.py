@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pg_automl.common.related import Join, Related
 from pg_automl.database.interface import Table
-from pg_automl.database.related.tables import Tables
+from pg_automl.database.sources.related.tables import Tables
 
 _FEWEST_ROWS = 1000
 """Reading a smaller table whole takes about as long as the rest of one row's prediction."""

@@ -11,19 +11,19 @@ from pg_automl.common.errors import InvalidParameter, counted
 from pg_automl.common.layout import Layout, Notice, distinct_names
 from pg_automl.common.related import CLOCKS, MOST_FEATURES, Join, Related, RelatedFeature
 from pg_automl.database.interface import READING_SETTINGS, Database, Table, quote
-from pg_automl.database.related import links, query, times
-from pg_automl.database.related.candidates import candidates, windows_of
-from pg_automl.database.related.indexes import missing_indexes
-from pg_automl.database.related.listing import Listing
-from pg_automl.database.related.paths import FoundPath, PathFinder
-from pg_automl.database.related.profiles import PathProfile, profile
-from pg_automl.database.related.query import ExampleRows
-from pg_automl.database.related.routes import Answers
-from pg_automl.database.related.scoring import Enriched, column_of, examples_in
-from pg_automl.database.related.tables import SOURCE, Tables, lasting_schema
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
+from pg_automl.database.sources.related import links, query, times
+from pg_automl.database.sources.related.candidates import candidates, windows_of
+from pg_automl.database.sources.related.indexes import missing_indexes
+from pg_automl.database.sources.related.listing import Listing
+from pg_automl.database.sources.related.paths import FoundPath, PathFinder
+from pg_automl.database.sources.related.profiles import PathProfile, profile
+from pg_automl.database.sources.related.query import ExampleRows
+from pg_automl.database.sources.related.routes import Answers
+from pg_automl.database.sources.related.scoring import Enriched, column_of, examples_in
+from pg_automl.database.sources.related.tables import SOURCE, Tables, lasting_schema
 from pg_automl.protocol.fitting import ScreenFeatures
 
 _MOST_SAMPLED = 12_000

@@ -9,8 +9,14 @@ from dataclasses import replace
 from pg_automl.common.errors import InvalidParameter, WrongType, counted
 from pg_automl.database.interface import Table
 from pg_automl.database.names import existing_table
-from pg_automl.database.related.listing import ListedTable
-from pg_automl.database.related.tables import SOURCE, TableLink, Tables, column_comment, spelt
+from pg_automl.database.sources.related.listing import ListedTable
+from pg_automl.database.sources.related.tables import (
+    SOURCE,
+    TableLink,
+    Tables,
+    column_comment,
+    spelt,
+)
 
 KEY_COMMENT = "pg_automl: a key of "
 """Begins the comment on a column of examples that could not be given a foreign key."""

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pg_automl.common.related import LABELS, Aggregate, JoinPath, Operand, RelatedFeature
-from pg_automl.database.related.profiles import ColumnProfile, PathProfile
-from pg_automl.database.related.query import DAY
-from pg_automl.database.related.wording import named
+from pg_automl.database.sources.related.profiles import ColumnProfile, PathProfile
+from pg_automl.database.sources.related.query import DAY
+from pg_automl.database.sources.related.wording import named
 
 _HOUR = 3600
 _SPANS = (60, 600, _HOUR, 6 * _HOUR, *(DAY * days for days in (1, 7, 30, 90, 365, 1095, 3650)))

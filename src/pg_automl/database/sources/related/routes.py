@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 from pg_automl.common.errors import InvalidParameter, NotPermitted
 from pg_automl.database.interface import Table
-from pg_automl.database.related import links
-from pg_automl.database.related.listing import ListedTable, Listing
-from pg_automl.database.related.tables import SOURCE, TableLink, Tables
-from pg_automl.database.related.times import event_times
+from pg_automl.database.sources.related import links
+from pg_automl.database.sources.related.listing import ListedTable, Listing
+from pg_automl.database.sources.related.tables import SOURCE, TableLink, Tables
+from pg_automl.database.sources.related.times import event_times
 
 MOST_JOINS = 3
 _MOST_WALKED = 5000

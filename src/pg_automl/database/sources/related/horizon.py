@@ -5,9 +5,9 @@ from __future__ import annotations
 from pg_automl.common.layout import Column
 from pg_automl.common.time_steps import SECOND
 from pg_automl.database.interface import Database, quote
-from pg_automl.database.related.tables import column_comment
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.lineage import Lineage
+from pg_automl.database.sources.related.tables import column_comment
 
 AHEAD_COMMENT = "pg_automl: the outcome looks ahead by "
 """Begins the comment on `as_of`. An interval follows, as ISO 8601 spells it."""

@@ -14,10 +14,10 @@ from typing import Any
 
 from pg_automl.common.related import Operand, Reading, Related
 from pg_automl.database.interface import Database
-from pg_automl.database.related import query, times
-from pg_automl.database.related.paths import FoundPath
-from pg_automl.database.related.query import ExampleRows
 from pg_automl.database.relation import Attribute
+from pg_automl.database.sources.related import query, times
+from pg_automl.database.sources.related.paths import FoundPath
+from pg_automl.database.sources.related.query import ExampleRows
 
 _EXAMPLES = (1000, 100, 10)
 """Each is tried in turn, until their rows are few enough to be counted."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pg_automl.common.errors import InvalidParameter, WrongType, choose, shown
 from pg_automl.database.interface import quote
 from pg_automl.database.names import identifiers
-from pg_automl.database.related.listing import NAME
 from pg_automl.database.relation import Attribute, Relation
+from pg_automl.database.sources.related.listing import NAME
 
 _OUTCOME = re.compile(
     rf"\s*(?P<function>[a-z_]+)\s*\(\s*(?:\*|(?P<distinct>DISTINCT\s+)?(?P<column>{NAME})"

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pg_automl.common.errors import BadData, InvalidParameter, LimitExceeded
 from pg_automl.database.interface import Database, Table, quote
-from pg_automl.database.related.outcome import Outcome
-from pg_automl.database.related.query import literal
 from pg_automl.database.relation import Attribute
+from pg_automl.database.sources.related.outcome import Outcome
+from pg_automl.database.sources.related.query import literal
 
 _MOST_TIMES = 10_000
 """Each is a row for every entity. It is 27 years of days."""

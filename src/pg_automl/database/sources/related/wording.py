@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pg_automl.common.errors import counted
 from pg_automl.common.related import CLOCKS, Join, JoinPath, Operand, RelatedFeature
-from pg_automl.database.related.query import DAY
+from pg_automl.database.sources.related.query import DAY
 
 _UNITS = ((365 * DAY, "year"), (DAY, "day"), (3600, "hour"), (60, "minute"))
 _PHRASES = {

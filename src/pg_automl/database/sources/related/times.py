@@ -9,8 +9,8 @@ from pg_automl.common.errors import WrongType
 from pg_automl.common.layout import DATE_TYPES
 from pg_automl.common.related import Clock, Operand
 from pg_automl.database.interface import Table, quote
-from pg_automl.database.related.tables import Tables
 from pg_automl.database.relation import Attribute
+from pg_automl.database.sources.related.tables import Tables
 
 Lister = Callable[[Tables, Table], list[Attribute]]
 
