@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
+from pg_automl.common.related import Related
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import remembered_table
 from pg_automl.database.relation import inert
@@ -70,6 +71,12 @@ def training_tables(db: Database, model: Table) -> set[Table]:
         pending += named - found
         found |= named
     return found
+
+
+def related_tables(related: Related | None) -> list[Table]:
+    """Return the tables that a model's related features read."""
+    joins = related.joins if related else []
+    return [Table(join.schema, join.table) for join in joins]
 
 
 def _named_by(db: Database, record: Table) -> set[Table]:

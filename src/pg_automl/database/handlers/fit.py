@@ -8,6 +8,7 @@ from typing import Any
 
 from pg_automl.common.errors import NotSupported, choose
 from pg_automl.database import trust
+from pg_automl.database.dependencies import related_tables
 from pg_automl.database.driver import Driver, announce
 from pg_automl.database.handlers.arguments import MAX_SECONDS, FitArguments, search_options
 from pg_automl.database.interface import Database, Row, Table
@@ -16,7 +17,6 @@ from pg_automl.database.names import existing_table, name_to_remember, output_ta
 from pg_automl.database.preparing import draw_seed, prepare
 from pg_automl.database.reminders import remind_if_long
 from pg_automl.database.sources.opening import open_source
-from pg_automl.database.sources.related.scoring import related_tables
 from pg_automl.database.sources.snapshot import Recording
 from pg_automl.database.tables.architectures import ArchitectureTable
 from pg_automl.database.tables.checkpoints import Checkpoints
@@ -65,7 +65,7 @@ def search(
     named = (given.source_table, given.validation_table, given.signal_table)
     source = data.source
     read = [existing_table(db, text) for text in named if text]
-    replacing.require_unread(db, outputs, read + related_tables(db, source.layout.related))
+    replacing.require_unread(db, outputs, read + related_tables(source.layout.related))
     preparation = data.preparation
     options = replace(
         options, family_search=data.defaults.family_search, keep_models=given.keep_models

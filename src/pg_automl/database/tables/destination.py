@@ -9,11 +9,10 @@ from typing import Protocol
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, choose
 from pg_automl.common.layout import Layout, distinct_names
-from pg_automl.database.dependencies import tables_read, training_tables
+from pg_automl.database.dependencies import related_tables, tables_read, training_tables
 from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import locate, output_table, remembered_table, require_new
 from pg_automl.database.relation import Relation
-from pg_automl.database.sources.related.scoring import related_tables
 from pg_automl.database.tables import refilling
 from pg_automl.protocol.predicting import OutputColumn
 
@@ -83,7 +82,7 @@ class Destination:
             message = f'the source reads "{name}", so it cannot be replaced'
             raise InvalidParameter(message, _OTHER_TABLE)
         training = training_tables(db, model.table)
-        training.update(related_tables(db, trained.related))
+        training.update(related_tables(trained.related))
         if trained.readings:
             readings = remembered_table(db, trained.readings.table, model.table.schema)
             training.update([readings] if readings else [])

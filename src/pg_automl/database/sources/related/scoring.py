@@ -105,11 +105,6 @@ def enriched(db: Database, source: Relation, related: Related, as_of: Any = None
     return Enriched(source, related, examples, supplies_time=as_of is not None)
 
 
-def related_tables(db: Database, related: Related | None) -> list[Table]:
-    joins = related.joins if related else []
-    return list(filter(None, (locate(db, Table(join.schema, join.table)) for join in joins)))
-
-
 def refuse_as_of(as_of: Any) -> None:
     if as_of is not None:
         raise InvalidParameter("as_of is for a model that was fitted with related and time_col")
