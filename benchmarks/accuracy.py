@@ -58,7 +58,7 @@ def parse_options() -> argparse.Namespace:
     for name in options.only:
         data = NAMED[name].data
         if not (file := options.folder / data.name / "samples.csv.gz").exists():
-            parser.error(f"{file} does not exist; docs/figures.md says what it should hold")
+            parser.error(f"{file} does not exist; benchmarks/README.md says what it should hold")
         rocket = options.peers and data.channels and name not in DEMONSTRATIONS
         if rocket and not importlib.util.find_spec("aeon"):
             parser.error("MiniRocket needs aeon: pip install '.[accuracy]', or pass --no-peers")

@@ -154,7 +154,7 @@ def main() -> None:
     options = parser.parse_args()
     file = options.folder / ADULT.data.name / "samples.csv.gz"
     if "adult" in options.only and not file.exists():
-        parser.error(f"{file} does not exist; docs/figures.md says what it should hold")
+        parser.error(f"{file} does not exist; benchmarks/README.md says what it should hold")
     print("{processor}, {cores} cores".format_map(machine()))
     for name in options.only:
         with temporary_sandbox() as sandbox, psycopg.connect(sandbox.dsn, autocommit=True) as db:
