@@ -37,6 +37,7 @@ DATA = {
     "a number": (FEATURES, {"y": X[:, 0] * X[:, 1]}, None),
     "weighted numbers with gaps": (FEATURES, {"y": X[:, 0], "z": GAPPED}, RANDOM.random(100)),
     "a vector": (FEATURES, {"y": X[:, :2] ** 3}, None),
+    "lifetimes": (FEATURES, {"y": np.exp(X[:, 0]).round(1), "event": X[:, 1] < 1}, None),
 }
 RICH = {"periodic": 2, "scale_rate": 2, "bins": 4, "sliding_dropout": True, "activation": "silu"}
 MODELS = st.fixed_dictionaries(
@@ -87,12 +88,12 @@ def first_step(rig, configuration):
 @given(st.sampled_from(list(DATA)), MODELS, st.sampled_from([1, 5, 32, 75]), st.data())
 def test_its_gradient_is_that_of_autograd(rigs, name, model, rows, data):
     rig = rigs[name]
-    keys = {"loss_weights": [0.5, 2.0][: len(DATA[name][1])]}
+    keys = {"loss_weights": [0.5, 2.0][: len(rig.manifest.encoder.targets)]}
     fit = {"batch_size": rows, "steps_per_epoch": 1}
     if rig.manifest.encoder.classifies:
         keys["label_smoothing"] = data.draw(st.sampled_from([0, 0.2]))
         fit["class_weight"] = data.draw(st.sampled_from([None, {"a": 3.0}]))
-    else:
+    elif name != "lifetimes":
         keys["loss"] = data.draw(st.sampled_from(["mse", "mae", "huber"]))
     configuration = config(model=model, compile=keys, fit=fit)
     with counted() as kernel:

@@ -19,16 +19,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_BEYOND = 1e4
+BEYOND = 1e4
 """Stands for an infinite score, whose gradient would be NaN."""
-_LOG_SPREADS = (-5.0, 3.0)
+LOG_SPREADS = (-5.0, 3.0)
 """From much narrower than the gap between two edges, to much wider than all of them."""
 _LEAST_CURVATURE = 1e-3
 """Far in a tail the true curvature vanishes, and Newton's step would have no bound."""
 
 
 def spread_of(log_spread: Tensor) -> Tensor:
-    return log_spread.clamp(*_LOG_SPREADS).exp()
+    return log_spread.clamp(*LOG_SPREADS).exp()
 
 
 class ScoreRanges(NamedTuple):
@@ -40,13 +40,11 @@ class ScoreRanges(NamedTuple):
     @staticmethod
     def of(targets: Tensor, edges: Sequence[float]) -> ScoreRanges:
         """`targets` are a `Batch`'s: each row's score, and whether its event was seen."""
-        scores = targets[:, 0].clamp(-_BEYOND / 2, _BEYOND / 2)
+        scores = targets[:, 0].clamp(-BEYOND / 2, BEYOND / 2)
         seen = targets[:, 1] > 0
         bounds = _bounds(tuple(edges), scores.dtype, scores.device)
         above = torch.bucketize(scores, bounds)
-        return ScoreRanges(
-            bounds[above - 1].where(seen, scores), bounds[above].where(seen, _BEYOND)
-        )
+        return ScoreRanges(bounds[above - 1].where(seen, scores), bounds[above].where(seen, BEYOND))
 
     def losses(self, location: Tensor, spread: Tensor) -> Tensor:
         """Return each row's negative log likelihood."""
@@ -82,4 +80,4 @@ class ScoreRanges(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _bounds(edges: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Return the edges between the infinities. A step that copied them would wait for a GPU."""
-    return torch.tensor([-_BEYOND, *edges, _BEYOND], dtype=dtype, device=device)
+    return torch.tensor([-BEYOND, *edges, BEYOND], dtype=dtype, device=device)

@@ -232,6 +232,7 @@ def _loss_record(run: GradientRun, dataset: Dataset) -> KernelLoss:
         np.array(head_weights(settings["loss_weights"], heads), np.float32),
         np.array(by_class, np.float32),
         float(settings["label_smoothing"]),
+        np.array(heads[0].edges, np.float32),
     )
 
 

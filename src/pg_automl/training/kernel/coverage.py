@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pg_automl.data.encoder import Encoder
+from pg_automl.hyperparameters.metrics import LIFETIME_LOSS
 from pg_automl.hyperparameters.optimizers import searches_lines
 from pg_automl.models.family import BatchMember
 from pg_automl.models.mlp.network import MlpNetwork
@@ -14,7 +15,7 @@ from pg_automl.scoring.postprocessor import HeadPostprocessor, Postprocessor
 # The place of a name in each of these is its code in the kernel.
 ACTIVATIONS = ("relu", "leakyrelu", "elu", "sigmoid", "tanh", "silu", "gelu")
 NORMS = ("none", "layer", "batch")
-LOSSES = ("cross_entropy", "mse", "mae", "huber")
+LOSSES = ("cross_entropy", "mse", "mae", "huber", LIFETIME_LOSS)
 
 
 def covers(member: BatchMember, settings: Mapping[str, Any], encoder: Encoder) -> bool:
@@ -33,4 +34,6 @@ def covers(member: BatchMember, settings: Mapping[str, Any], encoder: Encoder) -
 def _covers_loss(head: HeadPostprocessor, encoder: Encoder) -> bool:
     if head.head.kind == "class":
         return head.loss == "cross_entropy"
+    if head.head.kind == "lifetime":
+        return True
     return head.standardised and head.loss in LOSSES and not encoder.classifies

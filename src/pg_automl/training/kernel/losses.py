@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
+from pg_automl.models.lifetimes import BEYOND, LOG_SPREADS
 from pg_automl.training.kernel.compiling import compiled
 from pg_automl.training.kernel.coverage import LOSSES
 from pg_automl.training.kernel.elementary import ONE, TWO, ZERO, exp, fill
 from pg_automl.training.kernel.records import KernelLoss
 
-_CROSS_ENTROPY, _MSE, _MAE, _HUBER = range(len(LOSSES))
+_CROSS_ENTROPY, _MSE, _MAE, _HUBER, _CENSORED = range(len(LOSSES))
 
 
 @compiled
@@ -32,6 +35,8 @@ def replace_by_slopes(
             _softmax(own, by_row[0], by_row[1])
             _class_slopes(own, targets, column, np.float32(loss.smoothing), loss.class_weights)
             column += 1
+        elif kind == _CENSORED:
+            _lifetime_slopes(own, targets, loss.edges)
         else:
             known = _distance_slopes(kind, own, targets, column)
             if len(outputs) > 1:
@@ -80,6 +85,32 @@ def _class_slopes(
         weight = class_weights[int(label)] if len(class_weights) else ONE
         for index in range(classes):
             probabilities[index, row] = (probabilities[index, row] - uniform) * weight
+
+
+@compiled
+def _lifetime_slopes(outputs: np.ndarray, targets: np.ndarray, edges: np.ndarray) -> None:
+    """Replace locations and log spreads by their slopes, as `ScoreRanges` gives them."""
+    least, greatest = LOG_SPREADS
+    for row in range(outputs.shape[1]):
+        low = min(max(targets[row, 0], -BEYOND / 2), BEYOND / 2)
+        high = BEYOND
+        if targets[row, 1] > 0:
+            passed = 0
+            for index in range(len(edges)):
+                passed += edges[index] < low
+            low = edges[passed - 1] if passed else -BEYOND
+            high = edges[passed] if passed < len(edges) else BEYOND
+        log_spread = outputs[1, row]
+        spread = math.exp(min(max(log_spread, least), greatest))
+        width = (high - low) / spread
+        low = (low - outputs[0, row]) / spread
+        high = (high - outputs[0, row]) / spread
+        earlier = 1 / (1 + math.exp(-low))
+        later = 1 / (1 + math.exp(high))
+        outputs[0, row] = (later - earlier) / spread
+        outputs[1, row] = ZERO
+        if least <= log_spread <= greatest:
+            outputs[1, row] = high * later - low * earlier + width / math.expm1(width)
 
 
 @compiled

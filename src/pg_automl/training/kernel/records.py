@@ -55,6 +55,8 @@ class KernelLoss(NamedTuple):
     head_weights: Vector
     class_weights: Vector
     smoothing: Real
+    edges: Vector
+    """Those of a lifetime's head."""
 
 
 class KernelAdam(NamedTuple):
