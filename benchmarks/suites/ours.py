@@ -23,10 +23,7 @@ def run(sandbox: Sandbox, data: DataSet, split: Split, settings: Settings) -> Ou
     told = roles(data) | {"random_state": settings.seed, "max_seconds": settings.max_seconds}
     call = told | settings.arguments
     with psycopg.connect(sandbox.dsn, autocommit=True) as db:
-        db.execute("DROP TABLE IF EXISTS samples, readings, train, test, predictions")
-        load(sandbox, data)
-        _copy_samples(db, "train", [*data.features, data.target], split.train.index)
-        _copy_samples(db, "test", data.features, split.test.index)
+        load_split(sandbox, db, data, split)
         try:
             seconds = fit(db, call)
             predictions = predict(db, data.target, data.classifies)
@@ -44,6 +41,14 @@ def run(sandbox: Sandbox, data: DataSet, split: Split, settings: Settings) -> Ou
             "composition": composition(db),
         }
     return Outcome(predictions, details)
+
+
+def load_split(sandbox: Sandbox, db: psycopg.Connection, data: DataSet, split: Split) -> None:
+    """Create the tables `train` and `test`, of which only the first has the target."""
+    db.execute("DROP TABLE IF EXISTS samples, readings, train, test, predictions")
+    load(sandbox, data)
+    _copy_samples(db, "train", [*data.features, data.target], split.train.index)
+    _copy_samples(db, "test", data.features, split.test.index)
 
 
 def roles(data: DataSet) -> dict[str, Any]:

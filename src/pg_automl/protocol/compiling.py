@@ -26,6 +26,7 @@ class OutlineFunction(Request[FunctionOutline]):
     positive: str | None
     """The class whose probability is wanted."""
     max_terms: int
+    max_loss: float
     has_test_rows: bool
 
 

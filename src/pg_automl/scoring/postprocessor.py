@@ -46,7 +46,7 @@ class HeadPostprocessor(nn.Module):
         self.scaler = TargetScaler(target)
         self.lifetimes = LifetimeScaler(target.time_scale) if target.time_scale else None
         self._nonnegative = target.nonnegative and self.standardised
-        self._uses_softplus = (
+        self.uses_softplus = (
             self._nonnegative and self.loss in _LOGARITHMIC_LOSSES and not target.log
         )
 
@@ -62,7 +62,7 @@ class HeadPostprocessor(nn.Module):
         if not self.standardised:
             return values
         values = self.scaler.prediction(values)
-        if not self._uses_softplus:
+        if not self.uses_softplus:
             return values
         # A softplus, spelt out since onnxruntime has none for float64.
         width = self.scaler.center.minimum(self.scaler.scale).clamp_min(1e-30).to(values)

@@ -41,10 +41,10 @@ _FEWEST_ROWS = 500
 """A student of fewer rows would know a part of what the model knows, and seem to know it all."""
 
 
-def distil(
-    session: Session, model: Model, blob: str, answer: Answer, max_terms: int
-) -> tuple[Formula, TaughtRows]:
-    """Return a student of the model in `blob`, and some rows that neither has learnt from."""
+def teach_mixtures(
+    session: Session, model: Model, blob: str, answer: Answer
+) -> tuple[str, TaughtRows]:
+    """Return the name of rows for a student of the model in `blob`, and more to judge it by."""
     schema = model.encoder.schema
     check_limit(
         "the number of outputs of a model to distil", schema.outputs, _MOST_OUTPUTS, INSTEAD
@@ -61,9 +61,15 @@ def distil(
     ]
     unseen, *parts = inference.each(session, tasks)
     arrays = [torch.from_numpy(array) for array in TaughtRows.join(parts)]
-    taught = session.store.write(blobs.pack({"rows": arrays}))
-    task = DaskTask(_learn, (taught, answer, schema.categories, max_terms), [taught])
-    return inference.once(session, task), unseen
+    return session.store.write(blobs.pack({"rows": arrays})), unseen
+
+
+def learn(session: Session, model: Model, answer: Answer, taught: str, max_terms: int) -> Formula:
+    counts = model.encoder.schema.categories
+    student: Formula = inference.once(
+        session, DaskTask(_learn, (taught, answer, counts, max_terms), [taught])
+    )
+    return student
 
 
 def teach(session: Session, blob: str, answer: Answer, rows: str) -> TaughtRows:

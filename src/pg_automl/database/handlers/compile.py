@@ -41,8 +41,8 @@ _OPTIONS = {
     "class": THRESHOLD["class"],
     "target": Parameter(str),
     "max_loss": Parameter(float, 0.03, low=0),
-    # Each transaction prepares a function's expressions again: this many in under 2 ms.
-    "max_terms": Parameter(int, 6_000, low=100, high=100_000),
+    # Each transaction prepares a function's expressions again: half of these in under 2 ms.
+    "max_terms": Parameter(int, 8_000, low=100, high=100_000),
     "test_table": Parameter(str),
 }
 _NOW = """
@@ -126,9 +126,9 @@ def _compile(
     with db.connect() as connection:
         opened = connection.call(OpenModel(blob))
         _check_model(db, opened)
-        outline = connection.call(
-            OutlineFunction(given["target"], given["class"], given["max_terms"], test is not None)
-        )
+        limits = given["max_terms"], given["max_loss"]
+        request = OutlineFunction(given["target"], given["class"], *limits, test is not None)
+        outline = connection.call(request)
         functions = CompiledFunctions(name, source, opened.layout.features, outline.result)
         test_rows = _test_rows(db, model, blob, test) if test else None
         if not outline.exact:

@@ -44,7 +44,7 @@ def exact_members(model: Model, answer: Answer, max_terms: int) -> list[Compiled
         room -= formula.size
         if room < 0:
             return None
-        members.append(CompiledMember(formula, card.weight / total, head._uses_softplus))
+        members.append(CompiledMember(formula, card.weight / total, head.uses_softplus))
     return members
 
 

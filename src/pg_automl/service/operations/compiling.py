@@ -39,6 +39,7 @@ _ESTIMATED = Notice(
 class _Compilation:
     answer: Answer
     max_terms: int
+    max_loss: float
     members: list[CompiledMember] | None
     """None where the model must be distilled."""
 
@@ -54,9 +55,9 @@ def outline_function(session: Session, request: OutlineFunction) -> FunctionOutl
             f"this model must be distilled, and has no held-out {answer.metric} to judge that by",
             "Pass the option test_table, with rows that it has not learnt from.",
         )
-    session.put(_Compilation(answer, request.max_terms, members))
-    result = "text" if answer.is_label else "float8"
-    return FunctionOutline(result, answer.meaning, members is not None)  # type: ignore[arg-type]
+    session.put(_Compilation(answer, request.max_terms, request.max_loss, members))
+    exact = members is not None
+    return FunctionOutline("text" if answer.is_label else "float8", answer.meaning, exact)
 
 
 @handles(SampleRows)
@@ -88,16 +89,36 @@ def write_function(session: Session, request: WriteFunction) -> WrittenFunction:
         return WrittenFunction(body, scores, ())
 
     notices = list(shard(session, False))
-    student, unseen = distilling.distil(session, model, opened.name, answer, plan.max_terms)
+    student, estimate = _student(session, plan, score)
     if request.test_rows is None:
-        assert score is not None
-        predictions = student_predictions(answer, student, unseen)
-        scores = answer.estimated(score, unseen.predictions, predictions)
+        assert estimate
+        scores = estimate
         notices.append(_ESTIMATED)
     else:
         scores = _measured(session, answer, student, request.test_rows)
     body = function_body(model.card, answer, [CompiledMember(student)], 1.0, request.arguments)
     return WrittenFunction(body, scores, tuple(notices))
+
+
+def _student(
+    session: Session, plan: _Compilation, score: float | None
+) -> tuple[Formula, FunctionScores | None]:
+    """Return one of half the terms if that loses at most half of what it may, since it is quicker.
+
+    Test rows have no part in that choice, so without a held-out `score` it gets all the terms.
+    """
+    opened = session.get(Opened)
+    answer = plan.answer
+    taught, unseen = distilling.teach_mixtures(session, opened.model, opened.name, answer)
+    if score is None:
+        return distilling.learn(session, opened.model, answer, taught, plan.max_terms), None
+    for terms in (plan.max_terms // 2, plan.max_terms):
+        student = distilling.learn(session, opened.model, answer, taught, terms)
+        predictions = student_predictions(answer, student, unseen)
+        estimate = answer.estimated(score, unseen.predictions, predictions)
+        if estimate.added <= plan.max_loss / 2:
+            break
+    return student, estimate
 
 
 def _measured(

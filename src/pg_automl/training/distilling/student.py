@@ -27,7 +27,8 @@ _NETWORK_SHARE = 0.6
 """The most of the terms that the network takes."""
 _MOST_UNITS = 32
 """A row pays for every term of a network, and for only one path through a tree."""
-_MOST_LEAVES = 48
+_MOST_LEAVES = 64
+"""Of two forests with as many leaves, the one of fewer trees is quicker."""
 _FEWEST_ROUNDS = 8
 """With many classes, trees are made smaller so that each class has this many."""
 _BOOSTING = {"learning_rate": 0.4, "min_data_in_leaf": 20, "lambda_l2": 1.0, "max_delta_step": 2.0}
