@@ -11,7 +11,7 @@ from pg_automl.admin import extension, provision
 from pg_automl.admin.sandbox.server import SandboxServer
 from tests.support.cli import cli
 from tests.support.sandboxes import open_folder
-from tests.support.sql import value
+from tests.support.sql import call, create_base, fit, rows, value
 
 
 @contextlib.contextmanager
@@ -70,3 +70,18 @@ def test_a_standby_gets_the_files_and_a_moved_cluster_is_found_out(tmp_path):
             shutil.rmtree(library.parent)
             assert "is up to date" in cli("check", "--dsn", dsn, status=1)
             assert rounds(standby) == 6
+
+
+def test_a_standby_predicts_by_a_view_and_by_a_compiled_function(sandbox):
+    with new_server() as primary:
+        cli("install", "--dsn", dsn_of(primary), "--socket", sandbox.socket)
+        with psycopg.connect(dsn_of(primary), autocommit=True) as db:
+            create_base(db)
+            fit(db, family="linear")
+            call(db, "automl_compile", "m", "risk", "base")
+            db.execute("CREATE VIEW risks AS SELECT * FROM automl_predictions('m', 'base')")
+        with new_server(primary) as standby, psycopg.connect(dsn_of(standby)) as db:
+            assert value(db, "SELECT pg_is_in_recovery()")
+            query = "SELECT probability, risk(b) FROM risks r JOIN base b ON b.id = r.id::int"
+            by_service, compiled = zip(*rows(db, query), strict=True)
+            assert len(compiled) == 200 and compiled == pytest.approx(by_service, abs=1e-5)

@@ -10,7 +10,7 @@ from tests.support.manual import code_blocks
 from tests.support.sql import value
 
 TABLES = """
-CREATE VIEW customers AS SELECT id, x1, x2, y AS churned FROM base;
+CREATE VIEW customers AS SELECT id, x1, x2, x1 + x2 + sin(id * id) / 4 > 0 AS churned FROM base;
 CREATE VIEW last_month AS TABLE customers;
 CREATE VIEW new_customers AS SELECT id, x1, x2 FROM base
 """
@@ -26,9 +26,10 @@ def test_the_guide(bare, bare_dsn, running, monkeypatch):
         if language == "python":
             exec(code, {})
         for line in re.findall("^pg-automl (.*)", code, re.MULTILINE):
-            service = () if line == "models" else ("--socket", running.socket)
-            said += cli(*shlex.split(line), *service)
-    assert "accuracy" in said and "Wrote 200 rows to churn_risk" in said
-    assert value(bare, "SELECT count(*) FROM churn_risk JOIN customers USING (id, churned)") > 170
+            said += cli(*shlex.split(line), "--socket", running.socket)
+    assert "accuracy" in said and "Wrote 200 rows to scores" in said
+    assert value(bare, "SELECT count(*) FROM scores JOIN customers USING (id, churned)") > 170
+    assert value(bare, "SELECT count(*) FROM customers c WHERE churn_risk(c) > 0.5 = churned") > 170
     assert value(bare, "SELECT state FROM churn_long_summary") in ("stopped", "finished")
+    assert "churn_live" in cli("models")
     assert "churn_long" in cli("watch", "churn_long", "--once")
