@@ -21,7 +21,7 @@ OPTION = json.dumps({"as_of": MOMENT})
 @pytest.fixture(scope="module")
 def said(shop):
     with notices(shop) as found:
-        fit_related(shop, exclude="as_of")
+        fit_related(shop)
     return "\n".join(found)
 
 
@@ -140,14 +140,14 @@ def test_it_cannot_be_compiled(db):
 
 
 def test_a_model_with_other_features_is_promoted(db):
-    fit_related(db, out="weak", related="products", exclude="as_of")
+    fit_related(db, out="weak", related="products")
     call(db, "automl_publish", "weak", "served")
     assert call(db, "automl_promote", "m", "served", "examples")[0].promoted
     assert bulk(db, "served") == pytest.approx(bulk(db))
 
 
 def test_a_job_keeps_the_features_that_it_was_planned_with(shop):
-    fit_related(shop, out="job", exclude="as_of", run=False)
+    fit_related(shop, out="job", run=False)
     shop.execute("CALL automl_run('job')")
     assert bulk(shop, "job") == pytest.approx(bulk(shop))
 

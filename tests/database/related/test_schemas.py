@@ -59,6 +59,7 @@ def test_exclude_takes_related_columns_and_tables(db):
     tried = Tried(db, exclude="as_of, orders.total, public.lines.*")
     assert tried.labels == {"customers", "orders"}
     assert not any("total" in name for name in tried.names)
+    assert '"totl" does not exist' in refusal(db, exclude="orders.totl")[0]
 
 
 def test_a_view_or_a_copy_of_the_examples_has_their_keys(db):
@@ -89,6 +90,42 @@ def test_outputs_and_other_examples_are_never_read(db):
     for reason in ("others (it holds examples)", "spend (written by", "scored (written by"):
         assert reason in tried.said
     assert "written by pg_automl" in refusal(db, related="spend")[0]
+
+
+def test_what_a_view_computes_the_target_from_is_not_read(db):
+    db.execute(
+        "CREATE TABLE gone AS SELECT id FROM customers WHERE id % 3 = 0;"
+        "ALTER TABLE gone ADD FOREIGN KEY (id) REFERENCES customers;"
+        "CREATE VIEW joined AS SELECT c.id, t AS as_of,"
+        " o.id IS NULL OR plan = 'free' OR g.id > 0 AS outcome"
+        " FROM customers c CROSS JOIN (VALUES (timestamp '2023-06-01')) d(t)"
+        " LEFT JOIN gone g USING (id) LEFT JOIN orders o ON customer_id = c.id AND placed_at > t"
+    )
+    tried = Tried(db, "joined")
+    assert tried.labels == SHOP_TABLES
+    assert "customers: plan" not in tried.names
+
+
+def test_a_small_parent_gives_its_names(db):
+    db.execute(
+        "CREATE TABLE regions (id int PRIMARY KEY, name text);"
+        "INSERT INTO regions VALUES (0, 'north'), (1, 'south');"
+        "ALTER TABLE customers ADD region int REFERENCES regions, ADD email text;"
+        "UPDATE customers SET region = id % 2, email = id || '@example.org'"
+    )
+    names = Tried(db).names
+    assert "regions: name" in names and "customers: email" not in names
+
+
+def test_work_that_would_grow_with_the_square_is_left_out(db):
+    db.execute(
+        "CREATE TABLE ticks AS SELECT 1 AS hub_id,"
+        " timestamp '2024-01-01' + n * interval '1 minute' AS at FROM generate_series(1, 20000) n;"
+        "CREATE TABLE timed AS SELECT hub_id, at AS as_of, random() > 0.5 AS outcome FROM ticks"
+    )
+    tried = Tried(db, "timed", "ticks(hub_id)")
+    assert "older rows of ticks (too many" in tried.said
+    assert max(feature.window for feature in tried.related.features) <= 86400
 
 
 def test_the_sources_own_table_gives_only_its_features(db):
@@ -235,6 +272,7 @@ def test_null_keys_empty_children_and_wild_numbers(people):
     )
     tried = Tried(people, "asked")
     assert "empty (no rows)" in tried.said
+    assert Tried(people, "asked", "empty, gifts").labels == {"gifts"}
     values = tried.values()
     assert [row["gifts: count so far"] for row in values[-4:]] == [10, 0, 0, None]
     assert values[0]["gifts: sum of digits so far"] == values[0]["gifts: sum of cost so far"] == 55

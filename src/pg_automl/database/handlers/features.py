@@ -34,7 +34,7 @@ def automl_features(db: Database, model_table: str | None, options: Any) -> list
         return rows
     if given["source_table"] is None:
         keys = {key: f"s.{quote(key)}" for key in related.keys}
-        time = related.time and f"s.{quote(related.time.column)}"
+        time = f"s.{quote(related.time.column)}" if related.time else None
         examples = ExampleRows(str(Table(*related.source)), keys, time)
     else:
         source = Relation.named(db, given["source_table"])

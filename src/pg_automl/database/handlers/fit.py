@@ -61,7 +61,9 @@ def search(
         jobs.check(db, given.run, outputs)
     said = db.keep_notices()
     seed = draw_seed(db) if given.random_state is None else given.random_state
-    data = open_source(db, given, architectures, seed=seed, folds=options.search.get("folds", 1))
+    max_seconds = MAX_SECONDS.check("max_seconds", given.max_seconds)
+    folds = options.search.get("folds", 1)
+    data = open_source(db, given, architectures, seed=seed, folds=folds, max_seconds=max_seconds)
     named = (given.source_table, given.validation_table, given.signal_table)
     source = data.source
     read = [existing_table(db, text) for text in named if text]
@@ -79,7 +81,7 @@ def search(
         space=space or Space(),
         frequency=_COUNT.check("metrics_compute_frequency", given.metrics_compute_frequency),
         keep_models=_COUNT.check("keep_models", given.keep_models) or data.defaults.keep_models,
-        max_seconds=MAX_SECONDS.check("max_seconds", given.max_seconds),
+        max_seconds=max_seconds,
         use_gpus=given.use_gpus,
     )
     record = {

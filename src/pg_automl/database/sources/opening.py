@@ -68,10 +68,11 @@ def open_source(
     trained: Layout | None = None,
     seed: int = 0,
     folds: int = 1,
+    max_seconds: float | None = None,
 ) -> TrainingData:
     """`trained` is the layout of a model whose training goes on.
 
-    The fit's `seed` and `folds` say which rows may choose features of related tables.
+    The last three are the fit's. They say which rows choose features of related tables.
     """
     if architectures:
         if given.family is not None:
@@ -127,9 +128,8 @@ def open_source(
             layout = replace(layout, id=None)
     if listing:
         _require_plain_rows(task, layout, how)
-        layout = FeatureChooser(db, relation, layout, listing).choose(
-            ScreenFeatures(how, seed, folds)
-        )
+        chooser = FeatureChooser(db, relation, layout, listing)
+        layout = chooser.choose(ScreenFeatures(how, seed, folds), max_seconds)
     if layout.related:
         relation = enriched(db, relation, layout.related)
         validation = validation and enriched(db, validation, layout.related)

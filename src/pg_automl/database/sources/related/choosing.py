@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pg_automl.common.errors import InvalidParameter, counted
-from pg_automl.common.layout import Layout, Notice, distinct_names
-from pg_automl.common.related import CLOCKS, MOST_FEATURES, Join, Related, RelatedFeature
+from pg_automl.common.layout import Column, Layout, Notice, distinct_names
+from pg_automl.common.related import MOST_FEATURES, Join, Related, RelatedFeature
 from pg_automl.database.interface import READING_SETTINGS, Database, Table, quote
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.related import links, query, times
+from pg_automl.database.sources.related.advice import advice
 from pg_automl.database.sources.related.candidates import candidates, windows_of
-from pg_automl.database.sources.related.indexes import missing_indexes
 from pg_automl.database.sources.related.listing import Listing
 from pg_automl.database.sources.related.paths import FoundPath, PathFinder
 from pg_automl.database.sources.related.profiles import PathProfile, profile
-from pg_automl.database.sources.related.query import ExampleRows
 from pg_automl.database.sources.related.routes import Answers
+from pg_automl.database.sources.related.sampling import ExampleSampler
 from pg_automl.database.sources.related.scoring import Enriched, column_of, examples_in
 from pg_automl.database.sources.related.tables import SOURCE, Tables, lasting_schema
 from pg_automl.protocol.fitting import ScreenFeatures
@@ -29,8 +30,11 @@ from pg_automl.protocol.fitting import ScreenFeatures
 _MOST_SAMPLED = 12_000
 _FEWEST_SAMPLED = 1500
 """Examples. With fewer, chance would choose the features."""
-_SAMPLE_WORK = 400_000_000
-"""Related rows times the aggregates of them. It is about ten seconds' work."""
+_SAMPLE_SECONDS = 15
+_SAMPLE_SHARE = 0.25
+"""The sample is sized to take about so long, or this share of `max_seconds` if that is less."""
+_WORK_PER_SECOND = 20_000_000
+"""Related rows times the aggregates of them. It is counted, so that a seeded fit never varies."""
 _ROW_WORK = 50
 """Joining and sorting a row takes as long as so many aggregates."""
 _LEAST_ALLOWED_ROWS = 20_000_000
@@ -38,8 +42,9 @@ _ROWS_PER_ROW = 20
 """A path may read each row of its table so many times over all examples, or else the former."""
 _MOST_COMPARED = 30
 """Times what is allowed. Beyond that, even finding the rows of a short window takes too long."""
-_FEW_CLASSES = 20
-"""A target with no more values is sampled evenly, so that a rare one is not missed."""
+_FEW_VALUES = 30
+"""A key with no more values names a kind of thing, such as a region, and not an entity. So few
+times teach nothing of the calendar."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,9 @@ class FeatureChooser:
         self._source = source
         self._layout = layout
         self._tables = Tables(db)
-        time = layout.time and times.clock_of(source.attribute(layout.time.name), "time_col")
+        time = None
+        if layout.time:
+            time = times.clock_of(source.attribute(layout.time.name), "time_col")
         self._finder = PathFinder(self._tables, source.table, listing, self._answers(), time)
         self._paths = self._finder.find()
         self._offers: list[_Offer] = []
@@ -70,9 +77,11 @@ class FeatureChooser:
         stored = (lasting_schema(source.table), source.table.name)
         self._blank = Related((), time, db.setting("TimeZone"), tuple(parents), stored)
         starts = [join for found in self._paths for join in found.path.joins if join.start == 0]
-        self._keys = list(dict.fromkeys(name for join in starts for name in join.start_columns))
+        keys = {name: f"s.{quote(name)}" for join in starts for name in join.start_columns}
+        whole = replace(examples_in(db, source, self._blank), keys=keys)
+        self._sampler = ExampleSampler(db, source, layout, whole)
 
-    def choose(self, request: ScreenFeatures) -> Layout:
+    def choose(self, request: ScreenFeatures, max_seconds: float | None) -> Layout:
         """Return the fit's layout with the features that help."""
         db = self._db
         with db.connect() as connection:  # first, so that an outage is told at once
@@ -80,7 +89,8 @@ class FeatureChooser:
             if tried.related is None:
                 db.notify("no related table has anything to learn from")
                 return tried
-            examples = self._sample(_sample_size(self._offers, tried.related))
+            size = _sample_size(self._offers, tried.related, max_seconds)
+            examples = self._sampler.labelled(size)
             sample = Enriched(self._source, tried.related, examples)
             if tried.validation:  # its rows are not sent, and none of the source's is held out
                 request = replace(request, how=replace(request.how, validation_split=0.0))
@@ -90,7 +100,7 @@ class FeatureChooser:
         total = counted(len(tried.related.features), "feature")
         tables = dict.fromkeys(feature.path.label for feature in tried.related.features)
         db.notify(f"tried {total} of {', '.join(tables)}; kept {len(kept.features)}")
-        self._advise(kept)
+        db.notify(*advice(self._tables, kept, self._paths))
         return self._with_features(kept.features)
 
     def candidates(self) -> Layout:
@@ -103,17 +113,23 @@ class FeatureChooser:
         return self._with_features(_interleaved(self._offers)) if self._offers else self._layout
 
     def _with_features(self, features: Sequence[RelatedFeature]) -> Layout:
-        """A key is no feature unless it was named: it would only tell one entity from another."""
         layout = self._layout
-        keys = [c for c in layout.features if c.name in self._keys and not layout.chosen]
-        own = [column for column in layout.features if column not in keys]
+        unused = [] if layout.chosen else list(filter(self._only_places, layout.features))
+        own = [column for column in layout.features if column not in unused]
         names = distinct_names([*self._source.attributes, *(f.name for f in features)])
         names = names[len(self._source.attributes) :]
         features = [replace(f, name=name) for f, name in zip(features, names, strict=True)]
         if not (layout.time or layout.group or layout.ungrouped):
-            layout = replace(layout, keys=(*layout.keys, *(k for k in keys if k.is_key)))
+            layout = replace(layout, keys=(*layout.keys, *(k for k in unused if k.is_key)))
         related = replace(self._blank, features=tuple(features)) if features else None
         return replace(layout, features=(*own, *map(column_of, features)), related=related)
+
+    def _only_places(self, column: Column) -> bool:
+        """Tell whether a column says only whose example it is, or which of a few dates."""
+        if self._layout.time and column.name == self._layout.time.name:
+            return self._sampler.has_few(quote(column.name), _FEW_VALUES)
+        is_key = column.name in self._sampler.whole.keys and column.kind != "time"
+        return is_key and not self._sampler.has_few(quote(column.name), _FEW_VALUES)
 
     def _answers(self) -> Answers:
         """Find the tables that the targets are stored in, or computed from."""
@@ -122,19 +138,23 @@ class FeatureChooser:
         lineage = self._tables.lineage(source.table)
         answering = filter(None, (*layout.targets, layout.event))
         targets = [source.attribute(column.name) for column in answering]
-        stored = {origin for target in targets for origin in lineage.stored_inputs(target)}
-        known: dict[Table, set[str]] = {table: set() for table, _ in stored}
+        inputs = {origin for target in targets for origin in lineage.stored_inputs(target)}
+        holders = {table for table, _ in inputs}
+        if layout.time:  # or they are events, of which those before the example are fair
+            holders &= {t for t, _ in lineage.stored_inputs(source.attribute(layout.time.name))}
+        holders |= {origin[0] for origin in map(lineage.stored_in, targets) if origin}
+        known: dict[Table, set[str]] = {table: set() for table in holders}
         for column in layout.features:
             origin = lineage.stored_in(source.attribute(column.name))
-            if origin and origin[0] in known and origin not in stored:
+            if origin and origin[0] in known:
                 known[origin[0]].add(origin[1])
         time = layout.time.name if layout.time else None
-        return Answers(tuple(target.name for target in targets), time, known)
+        return Answers(tuple(target.name for target in targets), time, known, frozenset(inputs))
 
     def _offer(self, found: FoundPath) -> _Offer | None:
-        seen = profile(self._db, self._blank, found, self._sample)
+        seen = profile(self._db, self._blank, found, self._sampler.keys_only)
         if seen is None:
-            self._finder.left_out.setdefault(found.path.label, "no example has rows in it")
+            self._finder.left_out.setdefault(found.path.label, "hardly any example has rows in it")
             return None
         numeric_time = bool(self._blank.time and self._blank.time.reading == "number")
         longest, share = self._affordable(found, seen, numeric_time)
@@ -148,12 +168,10 @@ class FeatureChooser:
         self, found: FoundPath, seen: PathProfile, numeric_time: bool
     ) -> tuple[float | None, float]:
         """Return the longest window that keeps the work linear, and its share of the rows."""
-        if not found.path.has_many:
+        if self._sampler.count * seen.rows_each <= _LEAST_ALLOWED_ROWS or not found.path.has_many:
             return None, 1
-        groups = self._db.value(query.groups_query(self._blank, self._examples(), found.path))
+        groups = self._db.value(query.groups_query(self._blank, self._sampler.whole, found.path))
         work = groups * seen.rows_each
-        if work <= _LEAST_ALLOWED_ROWS:
-            return None, 1
         children = [Table(j.schema, j.table) for j in found.path.joins if j.role == "child"]
         allowed = max(_ROWS_PER_ROW * max(map(self._estimated_rows, children)), _LEAST_ALLOWED_ROWS)
         if work <= allowed:
@@ -167,64 +185,6 @@ class FeatureChooser:
     def _estimated_rows(self, table: Table) -> float:
         plan = json.loads(self._db.value(f"EXPLAIN (FORMAT JSON) SELECT FROM {table}"))
         return float(plan[0]["Plan"]["Plan Rows"])
-
-    def _examples(self) -> ExampleRows:
-        time = examples_in(self._db, self._source, self._blank).time
-        return ExampleRows(str(self._source.table), {k: f"s.{quote(k)}" for k in self._keys}, time)
-
-    def _sample(self, count: int) -> ExampleRows:
-        """Draw by the rows' content, so that their order in the table changes nothing."""
-        source = self._source
-        layout = self._layout
-        examples = self._examples()
-        if not self._db.query(f"SELECT 1 FROM {source.table} OFFSET {count} LIMIT 1"):
-            return examples
-        target = quote(layout.targets[0].names[0])
-        names = [*self._keys, *(n for c in (layout.time, layout.id) if c for n in c.names)]
-        content = f"pg_catalog.to_json(ROW({', '.join(map(quote, names))}))::pg_catalog.text"
-        order = f"pg_catalog.hashtext({content})"
-        if count >= _FEWEST_SAMPLED and layout.targets[0].kind in ("integer", "text"):
-            classes = f"SELECT DISTINCT {target}::pg_catalog.text FROM {source.table}"
-            if not self._db.query(f"{classes} OFFSET {_FEW_CLASSES} LIMIT 1"):
-                by_class = f"PARTITION BY {target}::pg_catalog.text ORDER BY {order}"
-                order = f"pg_catalog.row_number() OVER ({by_class}), {order}"
-        readable = [quote(a.name) for a in source.attributes.values() if a.readable]
-        rows = (
-            f"(SELECT {', '.join(readable)} FROM {source.table} WHERE {target} IS NOT NULL"
-            f" ORDER BY {order} LIMIT {count})"
-        )
-        return replace(examples, rows=rows)
-
-    def _advise(self, related: Related) -> None:
-        """Name what may have changed since the examples' times, and any lacking index."""
-        changing: dict[str, None] = {}
-        timeless: dict[str, None] = {}
-        for feature in related.features if related.time else ():
-            path = feature.path
-            found = next(found for found in self._paths if found.path == path)
-            name = self._tables.name(found.table)
-            if path.has_many and not path.is_timed:
-                timeless[name] = None
-            elif path.joins[path.end - 1].role == "parent" or self._has_other_times(found.table):
-                columns = [o.column for o in feature.operands if o.reading not in CLOCKS]
-                changing |= dict.fromkeys(f"{name}.{column}" for column in columns)
-        if timeless:
-            self._db.notify(
-                f"the rows of {', '.join(timeless)} have no time, so all are read; if some came"
-                f" after an example's time, pass exclude => '{next(iter(timeless))}.*'"
-            )
-        if changing:
-            self._db.notify(
-                f"{', '.join(changing)}: read as they are now; if one has been updated since an"
-                f" example's time, leave it out, as in exclude => '{next(iter(changing))}'"
-            )
-        statements = missing_indexes(self._tables, related)
-        if statements:
-            self._db.notify(f"these would make predictions much quicker: {' '.join(statements)}")
-
-    def _has_other_times(self, table: Table) -> bool:
-        """Tell whether its rows have a life after they are added, as an order that is shipped."""
-        return sum(map(times.is_date, self._tables.relation(table).attributes.values())) > 1
 
     def _nothing_related(self) -> InvalidParameter:
         source = self._source.table
@@ -250,7 +210,8 @@ def _interleaved(offers: list[_Offer]) -> list[RelatedFeature]:
     return [feature for offer in offers for feature in offer.features if feature in taken]
 
 
-def _sample_size(offers: list[_Offer], tried: Related) -> int:
+def _sample_size(offers: list[_Offer], tried: Related, max_seconds: float | None) -> int:
+    seconds = min(_SAMPLE_SECONDS, _SAMPLE_SHARE * (max_seconds or math.inf))
     paths = [feature.path for feature in tried.features]
     work = sum(o.rows_each * (paths.count(o.features[0].path) + _ROW_WORK) for o in offers)
-    return int(min(max(_SAMPLE_WORK / work, _FEWEST_SAMPLED), _MOST_SAMPLED))
+    return int(min(max(seconds * _WORK_PER_SECOND / work, _FEWEST_SAMPLED), _MOST_SAMPLED))

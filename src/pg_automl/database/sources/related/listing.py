@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass
 
 from pg_automl.common.errors import InvalidParameter, shown
-from pg_automl.database.interface import Database, Table
+from pg_automl.database.interface import Database, Table, quote
 from pg_automl.database.names import existing_table, identifiers
+from pg_automl.database.relation import Relation
 
 NAME = r'(?:"(?:[^"]|"")+"|[A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*)'
 _DOTTED = rf"{NAME}(?:\s*\.\s*{NAME}){{0,2}}"
@@ -66,6 +67,9 @@ def read_listing(db: Database, text: str, exclude: str | None = None) -> Listing
         for entry in _excluded(exclude)
         if entry["table"]
     }
+    for table, column in excluded:
+        if column != "*":
+            Relation(db, table).attribute(column)  # so that a misspelt one is not read after all
     return Listing(auto, tuple(tables), frozenset(excluded))
 
 
@@ -88,7 +92,7 @@ def _listed_table(db: Database, entry: re.Match[str]) -> ListedTable:
             " and all in one table"
         )
     qualifier = next(iter(qualifiers), ())
-    other_table = ".".join('"' + part.replace('"', '""') + '"' for part in qualifier)
+    other_table = ".".join(map(quote, qualifier))
     timeless = (entry["time"] or "").lower() == "none"
     return ListedTable(
         existing_table(db, entry["table"]),

@@ -66,9 +66,14 @@ class PathFinder:
                     self.walk.skipped.setdefault(table, f"{_MOST_PATHS} tables are nearer")
                 continue
             try:
-                kept.append((route, self._joins(route)))
+                joins = self._joins(route)
             except _Unreadable:
                 self.walk.skipped.setdefault(table, "no privilege on its time")
+                continue
+            if self._counts_answers(route, JoinPath("", joins)):
+                self.walk.skipped.setdefault(table, "the target is computed from it")
+            else:
+                kept.append((route, joins))
         self._settle_doubts()
         skipped = self.walk.skipped.items()
         self.left_out |= {self._tables.name(table): why for table, why in skipped if why}
@@ -79,6 +84,11 @@ class PathFinder:
             columns = self._columns(route)
             found.append(FoundPath(JoinPath(label, joins), table, columns, self._keys_of(table)))
         return found
+
+    def _counts_answers(self, route: Route, path: JoinPath) -> bool:
+        """Tell whether it reads every row of a child whose mere presence may be the target."""
+        tables = {table for table, _ in self._answers.inputs} - self._answers.known.keys()
+        return not path.is_timed and any(not hop.up and hop.table in tables for hop in route)
 
     def _joins(self, route: Route) -> tuple[Join, ...]:
         joins: list[Join] = []
@@ -235,7 +245,9 @@ class PathFinder:
                 continue
             if is_own and tables.shown_columns(self._source, table, [name]):
                 continue
-            if name in self._answers.targets and not self._is_listed_event(route):
+            if (table, name) in self._answers.inputs:
+                self.left_out[f"{tables.name(table)}.{name}"] = "the target is computed from it"
+            elif name in self._answers.targets and not self._is_listed_event(route):
                 self.left_out[f"{tables.name(table)}.{name}"] = "named as the target is"
             elif not (self._time and times.is_overwritten(attribute)):
                 found.append(attribute)

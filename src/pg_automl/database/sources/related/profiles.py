@@ -8,12 +8,12 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pg_automl.common.related import Operand, Reading, Related
-from pg_automl.database.interface import Database
+from pg_automl.common.related import JoinPath, Operand, Reading, Related
+from pg_automl.database.interface import Database, Row
 from pg_automl.database.relation import Attribute
 from pg_automl.database.sources.related import query, times
 from pg_automl.database.sources.related.paths import FoundPath
@@ -21,6 +21,9 @@ from pg_automl.database.sources.related.query import ExampleRows
 
 _EXAMPLES = (1000, 100, 10)
 """Each is tried in turn, until their rows are few enough to be counted."""
+_MANY_EXAMPLES = 30_000
+_FEWEST_ROWS = 200
+"""Where those see fewer rows, as of a table of rare events, the former are looked at."""
 _MOST_COUNTED = 200_000
 """Rows. So many take about half a second."""
 _MOST_READ = 2000
@@ -58,28 +61,37 @@ def profile(
     """Return None if no example sees any row. `sample` gives so many examples."""
     operands = {a.name: _operand(a, related, found) for a in found.columns[:_MOST_COLUMNS]}
     usable = [operand for operand in operands.values() if operand]
-    names = ["grp", *(f"v{number}" for number in range(1, len(usable) + 1))]
-    listed = ", ".join(f"pg_catalog.to_json(r.{name})" for name in names)
     for count in _EXAMPLES:
         examples = sample(count)
-        seen = query.rows_query(related, examples, found.path, usable)
-        rows = db.query(
-            f"SELECT total, age, pg_catalog.to_json(ARRAY[{listed}])::pg_catalog.text AS cells FROM"
-            f" (SELECT r.*, pg_catalog.count(*) OVER () AS total"
-            f" FROM ({seen} LIMIT {_MOST_COUNTED}) r"
-            f" ORDER BY pg_catalog.hashtext(r::pg_catalog.text) LIMIT {_MOST_READ}) r"
-        )
-        if not rows:
-            return None
-        if rows[0]["total"] < _MOST_COUNTED:
+        rows = _drawn_rows(db, related, examples, found.path, usable)
+        if not rows or rows[0]["total"] < _MOST_COUNTED:
             break
-    groups = (
-        db.value(query.groups_query(related, examples, found.path)) if found.path.has_many else 1
-    )
+    if len(rows) < _FEWEST_ROWS:
+        examples = sample(_MANY_EXAMPLES)
+        rows = _drawn_rows(db, related, examples, found.path, usable)
+    if not rows:
+        return None
+    rows_each = 1.0
+    if found.path.has_many:
+        rows_each = rows[0]["total"] / db.value(query.groups_query(related, examples, found.path))
     owners, *cells = zip(*(json.loads(row["cells"]) for row in rows), strict=True)
     columns = [_column(operand, owners, own) for operand, own in zip(usable, cells, strict=True)]
     ages = sorted(row["age"] for row in rows if row["age"] is not None)
-    return PathProfile(rows[0]["total"] / groups, len(set(owners)) < len(owners), ages, columns)
+    return PathProfile(rows_each, len(set(owners)) < len(owners), ages, columns)
+
+
+def _drawn_rows(
+    db: Database, related: Related, examples: ExampleRows, path: JoinPath, operands: list[Operand]
+) -> Sequence[Row]:
+    """Each has the `total` number of rows, its `age`, and its group and values as JSON `cells`."""
+    names = ["grp", *(f"v{number}" for number in range(1, len(operands) + 1))]
+    listed = ", ".join(f"pg_catalog.to_json(r.{name})" for name in names)
+    seen = f"{query.rows_query(related, examples, path, operands)} LIMIT {_MOST_COUNTED}"
+    return db.query(
+        f"SELECT total, age, pg_catalog.to_json(ARRAY[{listed}])::pg_catalog.text AS cells"
+        f" FROM (SELECT r.*, pg_catalog.count(*) OVER () AS total FROM ({seen}) r"
+        f" ORDER BY pg_catalog.hashtext(r::pg_catalog.text) LIMIT {_MOST_READ}) r"
+    )
 
 
 def _operand(attribute: Attribute, related: Related, found: FoundPath) -> Operand | None:

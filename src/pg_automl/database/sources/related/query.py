@@ -88,10 +88,8 @@ def rows_query(
             rows.value((operand,))
         body = rows.joined()
     else:
-        group = builder.group_of(path.joins, path.joins[-1])[0]
         values = [f"{builder.of_parent(path, o)} AS v{n}" for n, o in enumerate(operands, 1)]
-        listed = ", ".join([f"e.{group} AS grp", "NULL::float8 AS age", *values])
-        body = f"SELECT DISTINCT ON (e.{group}) {listed} FROM example e"
+        body = f"SELECT {', '.join(['e.n AS grp', 'NULL::float8 AS age', *values])} FROM example e"
     return f"{builder.head()}\n{body}"
 
 

@@ -51,6 +51,8 @@ class Answers:
     time: str | None = None
     known: dict[Table, set[str]] = field(default_factory=dict)
     """For each table that holds the targets, the columns that the fit takes as features."""
+    inputs: frozenset[tuple[Table, str]] = frozenset()
+    """The columns that hold the targets, or that a view computes them from."""
 
 
 class Walk:
@@ -71,14 +73,15 @@ class Walk:
         """Return the routes to the tables that are wanted, the shortest first."""
         listed = self._listing.tables
         for place, entry in enumerate(listed):
+            is_reached = bool(self._to(entry, self._all())) or entry.table in self.skipped
             only_names_time = self._listing.auto and not entry.columns and self._is_linked(entry)
-            if entry.other_columns or not (only_names_time or self._to(entry, self._all())):
+            if entry.other_columns or not (is_reached or only_names_time):
                 self.links += links.listed_links(self._tables, self._source, entry, listed[:place])
         found = self._all()
         wanted = list(found) if self._listing.auto else []
         for entry in listed:
             own = self._to(entry, found)
-            if not own and not self._is_linked(entry):
+            if not (own or entry.table in self.skipped or self._is_linked(entry)):
                 name = self._tables.name(entry.table)
                 raise InvalidParameter(f"{name} is not within {MOST_JOINS} joins of the source")
             direct = [r for r in own if all(h.up or self._listing.of(h.table) for h in r)]
@@ -148,7 +151,9 @@ class Walk:
         if not tables.may_read(table, hop.columns):
             return "no privilege"
         if table in self._answers.known:
-            return None if hop.up or listed or hop.link.parent == table else ""
+            if hop.up or listed or hop.link.parent == table:
+                return None
+            return "" if table == self._source else "it holds the target"
         if tables.is_output(table):
             return "written by pg_automl"
         if not (hop.up or listed) and self._holds_examples(table):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from pg_automl.common.errors import InvalidParameter, UndefinedColumn, WrongType, shown
@@ -53,6 +54,13 @@ class Enriched(Relation):
         self._examples = examples
         self._expressions = {name: f"s.{quote(name)}" for name in source.attributes}
         self.attributes = dict(source.attributes)
+        for key, expression in examples.keys.items():  # a key may be a feature too
+            if key not in self.attributes:
+                own = next(
+                    a for a in source.attributes.values() if expression == f"s.{quote(a.name)}"
+                )
+                self.attributes[key] = replace(own, name=key)
+                self._expressions[key] = expression
         if supplies_time and related.time and examples.time:
             name = related.time.column
             base = related.time.reading
@@ -81,7 +89,7 @@ def examples_in(db: Database, source: Relation, related: Related, as_of: Any = N
     keys = {key: f"s.{quote(name)}" for key, name in names.items()}
     time = related.time
     if time is None or not _takes_as_of(time, source.has(time.column), as_of):
-        return ExampleRows(str(source.table), keys, time and _own_time(source, related))
+        return ExampleRows(str(source.table), keys, _own_time(source, related) if time else None)
     moment = db.value("SELECT pg_catalog.to_json($1::pg_catalog.timestamptz)", _text(as_of))
     instant = f"{literal(json.loads(moment))}::pg_catalog.timestamptz"
     return ExampleRows(str(source.table), keys, f"{instant}::pg_catalog.{time.reading}")
@@ -129,7 +137,8 @@ class RowEnricher:
         self._authors.require_safe(related, self._model, input_type)
         as_entity = functools.partial(self._entity_key, input_type)
         names = _key_columns(related, row, as_entity, "the input")
-        values = [_text(row[name]) for name in names.values()]
+        row = row | {key: row[name] for key, name in names.items()}
+        values = [_text(row[key]) for key in names]
         time = related.time
         if time is None:
             refuse_as_of(as_of)
@@ -155,7 +164,9 @@ class RowEnricher:
             if kind is None:
                 raise UndefinedColumn(f'column "{column}" does not exist in "{table.name}"')
             keys[key] = f"${number}::{kind}"
-        time = related.time and f"${len(keys) + 1}::pg_catalog.{_sql_type(related.time)}"
+        time = None
+        if related.time:
+            time = f"${len(keys) + 1}::pg_catalog.{_sql_type(related.time)}"
         names = [f"f{number}" for number in range(len(related.features))]
         query = features_query(related, ExampleRows("(SELECT)", keys, time), names, {})
         return self._db.prepare(query, *["text"] * (len(keys) + bool(time)))
