@@ -26,7 +26,7 @@ class Formula(nn.Module):
             self.register_parameter(name, nn.Parameter(torch.tensor(value)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.function(x, **self._parameters)
+        return self.function(x, **dict(self.named_parameters()))
 
     def extra_repr(self) -> str:
         return self.function.__name__
