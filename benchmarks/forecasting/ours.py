@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import pandas as pd
+import psutil
 import psycopg
 from psycopg import sql
 
@@ -27,7 +28,9 @@ def run(sandbox: Sandbox, told: dict[str, Any], data: ForecastSet, settings: Set
     with psycopg.connect(sandbox.dsn, autocommit=True) as db:
         _load(db, "train", data, data.train)
         _load(db, "future", data, data.test.drop(columns="y"))
+        before = _cpu_seconds(sandbox)
         record: Record = {"seconds": round(fit(db, call), 1), "call": call}
+        record["cpu_seconds"] = round(_cpu_seconds(sandbox) - before, 1)
         started = time.perf_counter()
         forecasts = _forecast(db, data, quantiles=list(QUANTILES.values()))
         record["forecast_seconds"] = round(time.perf_counter() - started, 1)
@@ -48,6 +51,12 @@ def roles(data: ForecastSet) -> dict[str, Any]:
         "features": ", ".join(data.features) or None,
         "objective": "mae" if data.wants_medians else None,
     }
+
+
+def _cpu_seconds(sandbox: Sandbox) -> float:
+    """Return what the service and its segments have used so far."""
+    service = psutil.Process(sandbox.service_pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (service, *service.children(recursive=True)))
 
 
 def _forecast(db: psycopg.Connection, data: ForecastSet, **arguments: Any) -> pd.DataFrame:

@@ -58,8 +58,8 @@ class Schema:
     """The steps that are forecast. If there are any, a `Batch` has a `history`."""
     first_summary: int = 0
     """Where the summaries of a forecast's window start, in `Batch.numbers`."""
-    medians: bool = False
-    """Members are to predict the median, where they can."""
+    forecast_loss: str = "mse"
+    """What the members of a forecast are scored by, and minimise where they can."""
     nonnegative: bool = False
     """What is forecast is never negative."""
     pretrained_forecasts: bool = False

@@ -86,8 +86,8 @@ class Stream:
     """Members know a holiday by its place among these."""
     last_time: int | float | None = None
     """The latest time that a forecast has learnt from."""
-    medians: bool = False
-    """A forecast is the median, and not the mean."""
+    loss: Literal["mse", "huber", "mae"] = "mse"
+    """What a forecast's members minimise. Huber's stands for the mean where it moves it little."""
     nonnegative: bool = False
     """No target of a forecast was ever negative."""
     pretrained: str | None = None
@@ -96,3 +96,8 @@ class Stream:
     def __post_init__(self) -> None:
         if not (1 <= self.window <= MAX_WINDOW and 0 <= self.horizon <= MAX_HORIZON):
             raise Corrupt("this model has an impossible window or horizon")
+
+    @property
+    def medians(self) -> bool:
+        """A forecast is the median, and not the mean."""
+        return self.loss == "mae"

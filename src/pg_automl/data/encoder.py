@@ -322,7 +322,7 @@ class Encoder:
             schema,
             horizon=stream.horizon,
             first_summary=self.fields["scalars"][1],
-            medians=stream.medians,
+            forecast_loss=stream.loss,
             nonnegative=stream.nonnegative,
             pretrained_forecasts=bool(stream.pretrained),
         )

@@ -104,6 +104,7 @@ def check_loss(family: str, settings: Mapping[str, Any], known: Collection[str])
 
 
 def usual_loss(schema: Schema) -> list[str]:
+    """A family that minimises only the squared error can still be scored by a forecast's loss."""
     if schema.has_lifetimes:
         return [LIFETIME_LOSS]
-    return ["cross_entropy" if schema.classifies else "mse"]
+    return ["cross_entropy"] if schema.classifies else sorted({"mse", schema.forecast_loss})

@@ -199,8 +199,6 @@ class Family(ABC):
     parameters: Registry
     uses_optimizer = True
     """False when none of its forms learns by gradient descent."""
-    learns_medians = True
-    """It can minimise the absolute error."""
     gains_from_bagging = False
     """Its folds' models are small and unlike, so a default search keeps them all and does not
     refit."""

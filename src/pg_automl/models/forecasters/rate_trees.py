@@ -17,7 +17,7 @@ from pg_automl.common.schema import Schema
 from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
-from pg_automl.models.checks import check_loss
+from pg_automl.models.checks import check_loss, usual_loss
 from pg_automl.models.family import Family, Params
 from pg_automl.models.forecasters.forecaster import FURTHEST
 from pg_automl.models.forecasters.summaries import GUESSES, SUMMARIES
@@ -39,7 +39,7 @@ class RateForest(Forest):
 
     def predict(self, inputs: Batch) -> Tensor:
         multiples = super().predict(inputs).clamp(max=FURTHEST).exp()
-        if self.schema.medians:
+        if self.schema.forecast_loss == "mae":
             multiples = (multiples - MEDIAN_SHIFT).relu()
         base, rate = base_and_rate(self.schema, inputs.numbers)
         return (multiples * rate - base).clamp(-FURTHEST, FURTHEST)
@@ -62,7 +62,7 @@ class RateTrees(BoostedForests):
         super().check_limits(schema)
 
     def check_settings(self, settings: Mapping[str, Any], schema: Schema) -> None:
-        check_loss(self.name, settings, ["mae" if schema.medians else "mse"])
+        check_loss(self.name, settings, usual_loss(schema))
 
     def space(self, schema: Schema, given: Params) -> Sequence[Grids]:
         return [Grids(model | {"variance_power": [1.0, 1.5]}) for model in spaces.ranges(schema)]

@@ -24,7 +24,6 @@ _MOST_TARGETS = 16
 class GaussianProcess(Family):
     name = "gaussian_process"
     uses_optimizer = False
-    learns_medians = False
     parameters = {
         "anchors": Parameter(int, 1024, low=1, high=2048),
         "selectivity": Parameter(float, 1.5, low=1e-3, high=1e3),

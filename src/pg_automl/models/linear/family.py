@@ -21,7 +21,6 @@ _MOST_WEIGHTS = 2_000_000
 class Linear(Family):
     name = "linear"
     uses_optimizer = False
-    learns_medians = False
     parameters = {
         "penalty": Parameter(float, low=0),
         "bins": Parameter(int, 0, low=0, high=4096),

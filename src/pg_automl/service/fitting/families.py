@@ -17,7 +17,6 @@ from pg_automl.hyperparameters.grids import Grids
 from pg_automl.hyperparameters.metrics import LIFETIME_LOSS
 from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.hyperparameters.space import Arm, Dimension
-from pg_automl.models.family import Family
 from pg_automl.models.registry import default_family, family_named
 from pg_automl.search.plan import Plan, SearchOptions
 
@@ -145,7 +144,7 @@ def _contender(
         found = []
         for default in defaults:
             model = {key: value for key, value in default.model.items() if key not in chosen}
-            compile_grid = _default_compile(family, schema) | dict(default.compile)
+            compile_grid = _default_compile(schema) | dict(default.compile)
             default = Grids(model, compile_grid, default.fit, default.share / total)
             found += grids.arms(given, default, architecture.model_id, find)
         return [
@@ -162,15 +161,14 @@ def _contender(
     )
 
 
-def _default_compile(family: Family, schema: Schema) -> dict[str, Any]:
+def _default_compile(schema: Schema) -> dict[str, Any]:
     if schema.embeds:
         return {}
     if schema.classifies:
         return {"loss": "cross_entropy", "metrics": ["accuracy"]}
     if schema.has_lifetimes:
         return {"loss": LIFETIME_LOSS, "metrics": ["concordance"]}
-    loss = "mae" if schema.medians and family.learns_medians else "mse"
-    return {"loss": loss, "metrics": ["rmse"]}
+    return {"loss": schema.forecast_loss, "metrics": ["rmse"]}
 
 
 def _cannot_train(contender: Contender, schema: Schema) -> InvalidParameter | None:

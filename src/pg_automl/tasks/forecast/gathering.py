@@ -19,13 +19,15 @@ _WEEKS_IN_YEAR = 52
 
 
 def draw_origins(
-    series: Series, firsts: np.ndarray, lasts: np.ndarray, most: int, recent: int
+    series: Series, firsts: np.ndarray, lasts: np.ndarray, most: int, window: int
 ) -> np.ndarray:
     """Draw known cells from some ranges, both ends included, and return them in order.
 
-    A cell `recent` steps before the end of its range is half as likely as the end itself. So the
-    present counts for more than the past, and a long series for not much more than a short one.
+    A cell is half as likely as the end of its range once it is a `window` before it, or else a
+    quarter of the longest series. So the present counts for more than the past, and a long series
+    for not much more than a short one.
     """
+    recent = max(window, series.length // 4)
     random = np.random.default_rng(0)
     stops = (lasts + 1 - firsts).clip(0).cumsum()
     total = int(stops.max(initial=0))

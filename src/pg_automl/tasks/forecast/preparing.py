@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.optimize import brentq
 
 from pg_automl.common.errors import counted
 from pg_automl.common.layout import Notice
@@ -19,6 +20,7 @@ from pg_automl.data.rows.selection import Selection
 from pg_automl.data.shards import Manifest
 from pg_automl.data.steps import Description
 from pg_automl.models.forecasters.chronos import tokens
+from pg_automl.models.forecasters.forecaster import FURTHEST
 from pg_automl.tasks.forecast.backtests import LEAST_HISTORY
 from pg_automl.tasks.forecast.base import LearntBase, learn_base
 from pg_automl.tasks.forecast.gathering import draw_origins
@@ -44,6 +46,8 @@ _UNTIMED_SECONDS = 120
 """Without `max_seconds`, the pretrained forecaster gets as much work as in so many."""
 _FEWEST_PRETRAINED_ORIGINS = 24
 """It is backtested from so many, however little time there is."""
+_MOST_SHIFT = 0.01
+"""Of the forecasts' size. Huber's loss is used where it would move them less than this."""
 
 
 class ForecastPreparer(DerivedPreparer):
@@ -65,7 +69,7 @@ class ForecastPreparer(DerivedPreparer):
         stream = replace(
             stream,
             window=how.window_size or default_window(series, seasons, how.horizon),
-            medians=how.objective == "mae",
+            loss="mae" if how.objective == "mae" else "mse",
             pretrained=how.pretrained and how.pretrained.strip(),
         )
         text = f"a forecast looks back {counted(stream.window, 'step')}"
@@ -92,6 +96,8 @@ class ForecastPreparer(DerivedPreparer):
         target = Target("correction", "number", center=(0.0,), scale=(1.0,))
         held = series.held_after(facts["origin"])
         selection = self.adopt(self.rows.derived, target, true_corrections(facts)[:, None], held)
+        if how.objective == "likelihood" and _huber_keeps_the_mean(self.facts):
+            self.stream = replace(stream, loss="huber")
         self.times = series.grid.steps_of(self.facts["origin"]) + self.facts["step"]
         return selection
 
@@ -159,3 +165,17 @@ class ForecastPreparer(DerivedPreparer):
             return is_scorable(facts) & one_side & ~self._cleaned.is_shock(facts)
 
         self.rows.add(origins, steps, wanted, series, pretrained)
+
+
+def _huber_keeps_the_mean(facts: np.ndarray) -> bool:
+    """Say whether the errors are even enough for a loss that no one origin can dominate.
+
+    Huber's loss cuts each error's pull to one unit. Where the large errors are all on one side, as
+    a slow mover's are, that would forecast too little.
+    """
+    errors = true_corrections(facts)
+    centre = brentq(lambda at: (errors - at).clip(-1, 1).mean(), -FURTHEST, FURTHEST)
+    ignored = errors - centre - (errors - centre).clip(-1, 1)
+    sizes = np.maximum.reduce([np.abs(facts["base"]), facts["level"], facts["unit"]])
+    shares = ignored * facts["unit"] / np.where(sizes > 0, sizes, 1)
+    return bool(abs(shares.mean()) < _MOST_SHIFT)

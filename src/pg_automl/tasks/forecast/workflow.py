@@ -127,8 +127,7 @@ class ForecastWorkflow(Workflow):
             covered = (lower <= facts["actual"]) & (facts["actual"] <= upper)
             own.add(facts, distribution.values, covered)
             naive.add(facts, facts["naive"])
-            misses = np.abs(true_corrections(facts) - corrections)
-            loss += float((misses if stored.stream.medians else np.square(misses)).sum())
+            loss += float(np.square(true_corrections(facts) - corrections).sum())
 
         overall = own.overall()
         by_target = own.by_target()

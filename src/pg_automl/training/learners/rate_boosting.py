@@ -66,7 +66,7 @@ class RateBoosting(Boosting):
         base, rate = (part.numpy().T for part in parts)
         multiples = (base + rows.labels.values).clip(0) / rate
         weights = rate.clip(max=_HEAVIEST_RATE)
-        if schema.medians:
+        if schema.forecast_loss == "mae":
             return Absolute(np.log(multiples + MEDIAN_SHIFT), weights / weights.mean())
         weights = np.square(weights)
         return Tweedie(multiples, weights / weights.mean(), self.params["variance_power"])
