@@ -7,6 +7,8 @@ import numpy as np
 from timing.harness import bench, report
 
 _SERIES, _CHANNELS, _BLOCK = 100, 4, 250_000
+_FIRST_DAY = 8401
+"""1 January 2023, in days since 2000."""
 _QUICK = {"series_col": "machine", "time_col": "t", "family": "linear"}
 _WINDOWS = {
     "family": "signal_net",
@@ -37,6 +39,28 @@ def long_streams(sizes: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
                 with here.peaks() as peaks:
                     seconds = here.timed(f"SELECT {function}('m', 'readings', 'p'); DROP TABLE p")
                 report(f"{function} on the same", seconds, note=f"peak MB {peaks}")
+
+
+def many_series(series: int = 30_000, days: int = 1095) -> None:
+    """Three years of daily sales, most of them slow, forecast four weeks ahead."""
+    with bench() as here:
+        blocks = (_sales(day, series) for day in range(days))
+        here.load("sales", "item int, day date, y int", blocks)
+        told = {"series_col": "item", "time_col": "day", "task": "forecast", "horizon": 28}
+        with here.peaks() as peaks:
+            fit = here.fit("sales", max_seconds=300, **told)
+        report(f"{series:,} series, max_seconds => 300", fit.seconds, note=f"peak MB {peaks}")
+        with here.peaks() as peaks:
+            seconds = here.timed("SELECT automl_forecast('m', 'sales', 'p')")
+        report("automl_forecast on the same", seconds, note=f"peak MB {peaks}")
+
+
+def _sales(day: int, series: int) -> list[np.ndarray]:
+    """A binary date is a count of days, as an integer is."""
+    items = np.arange(series, dtype=np.int32)
+    rates = np.exp(items % 97 / 16 - 3) * (1 + 0.4 * np.sin(2 * np.pi * (day + items) / 7))
+    sold = np.random.default_rng(day).poisson(rates * (1 + 0.3 * np.sin(2 * np.pi * day / 365)))
+    return [items, np.full(series, _FIRST_DAY + day, np.int32), sold.astype(np.int32)]
 
 
 def _block(start: int) -> list[np.ndarray]:
