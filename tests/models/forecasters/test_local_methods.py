@@ -122,7 +122,7 @@ def test_the_effects_of_a_number_and_a_category_are_found_beside_a_season():
     values = seasonal(400) - 30 * price + 12 * (shelf == 1)
     ahead = np.array([[[0.2, 0.7, 0.2], [0, 0, 1]]])
     features = KnownFeatures(np.array([[price, shelf]]), ahead, (False, True))
-    _, ((plain, dear, shown),) = feature_effects(values[None], 12, features)
+    plain, dear, shown = feature_effects(values[None], 12, features)[1].sum(0)[0]
     assert (dear - plain, shown - plain) == pytest.approx((-15, 12), rel=0.08)
 
 

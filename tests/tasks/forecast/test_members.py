@@ -3,11 +3,13 @@
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from pg_automl.common.errors import Corrupt
 from pg_automl.common.families import families_that_need
+from pg_automl.common.layout import Preparation
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models.forecasters.theta import ThetaFit
 from pg_automl.models.registry import family_named
@@ -15,6 +17,7 @@ from pg_automl.models.windows import Windows
 from pg_automl.tasks.forecast import rows as rows_module
 from pg_automl.tasks.workflow import open_workflow
 from tests.support.series import StreamRig, seasonal
+from tests.support.training import preparer_of
 
 HORIZON = 6
 WINDOW = 48
@@ -124,3 +127,29 @@ def test_a_damaged_state_is_refused(rig, damage):
     open_workflow(Model.load(blob_of(rig, run, rig.workflow.state)))
     with pytest.raises(Corrupt):
         open_workflow(Model.load(blob_of(rig, run, rig.workflow.state | damage)))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("window", [1, 2, 5, None])
+@pytest.mark.parametrize("horizon", [1, 30])
+def test_the_rows_of_awkward_series_are_finite(frames, tmp_path, window, horizon):
+    random = np.random.default_rng(0)
+    shapes = {
+        "seasonal": seasonal(120, 7),
+        "zero": np.zeros(120),
+        "sparse": random.poisson(0.03, 120),
+        "huge": 1e90 * random.normal(size=120),
+        "tiny": 1e-90 * random.lognormal(size=120),
+        "gaps": np.where(random.random(120) < 0.7, np.nan, 5.0),
+        "young": np.append(np.full(117, np.nan), [1, 2, 3]),
+    }
+    days = pd.date_range("2025-01-01", periods=120)
+    frame = pd.concat([pd.DataFrame({"s": s, "t": days, "y": 1.0 * y}) for s, y in shapes.items()])
+    frame["price"] = np.where(random.random(len(frame)) < 0.3, np.nan, random.random(len(frame)))
+    frame["shelf"] = random.choice(["end", "back", None], len(frame))
+    frame["fixed"] = 7.0
+    how = Preparation("forecast", horizon=horizon, window_size=window, missing_steps="unknown")
+    preparer = preparer_of(frames.spool(frame), how)
+    assert np.isfinite(preparer.selection.rows.targets).all()
+    for name in ("base", "unit", "level", "season", "volatility", "doubt"):
+        assert np.isfinite(preparer.facts[name]).all()

@@ -167,3 +167,11 @@ def test_series_that_end_at_different_times_are_not_added_up(db, each):
     with refused(db, "22000", "ends before others"):
         applied(db, "automl_forecast", "plain", ragged, total_by="shop")
     assert len(applied(db, "automl_forecast", "plain", ragged, total_by="item")) == 12 * 7
+
+
+def test_a_feature_is_important_even_where_only_exponential_smoothing_reads_it(db, each):
+    db.execute("CREATE TABLE noisy AS SELECT *, random() AS luck FROM sales WHERE item > 9")
+    smoothing = {"family": "baseline", "model_params_grid": {"method": "smoothing"}}
+    fit(db, "noisy", "local", **ROLES | smoothing | {"features": "luck, offer"})
+    offer, luck = call(db, "automl_feature_importance", "local")
+    assert offer.feature == "offer" and offer.importance > max(0.1, 10 * luck.importance)

@@ -58,7 +58,8 @@ class KnownFeatures:
 def feature_effects(
     values: np.ndarray, season: int, features: KnownFeatures
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return what the features add to the window's values, and to the steps ahead.
+    """Return what the features add to the window's values; and what each adds to the steps ahead,
+    as (features, windows, steps).
 
     Level and season are taken out of both sides first. A coefficient shrinks to nothing as it nears
     its standard error.
@@ -90,7 +91,7 @@ def feature_effects(
     variances = noise[:, None] * np.diagonal(inverse, axis1=1, axis2=2)
     sizes = np.square(coefficients[..., 0]) + np.finfo(float).tiny
     shrunk = (coefficients[..., 0] * (1 - np.minimum(variances, sizes) / sizes))[:, None]
-    return (shrunk @ np.nan_to_num(past))[:, 0], (shrunk @ ahead)[:, 0]
+    return (shrunk @ np.nan_to_num(past))[:, 0], (shrunk.swapaxes(1, 2) * ahead).swapaxes(0, 1)
 
 
 def _deviations(values: np.ndarray, season: int) -> np.ndarray:

@@ -46,6 +46,8 @@ class Smoothed(NamedTuple):
     """What the season adds to the forecast."""
     features: np.ndarray
     """What the features add to it."""
+    each_feature: np.ndarray
+    """(features, windows, steps): what it would lose without each."""
 
 
 class HoltWinters:
@@ -100,7 +102,7 @@ def smooth(windows: Windows, steps: np.ndarray, features: KnownFeatures | None =
     values = np.log(windows.values, where=logged, out=windows.values.copy())
     mean = nan_mean(values)[:, None]
     values -= mean
-    effects = np.zeros(steps.shape)
+    effects = np.zeros((0, *steps.shape))
     if features:
         past, effects = feature_effects(values, windows.season, features)
         values -= past
@@ -122,9 +124,11 @@ def smooth(windows: Windows, steps: np.ndarray, features: KnownFeatures | None =
         logarithms = mean + deviations.clip(-_LARGEST_LOGARITHM, _LARGEST_LOGARITHM)
         return np.exp(logarithms, where=logged, out=mean + deviations)
 
-    forecast = own_units(trend + season + effects)
+    whole = trend + season + effects.sum(0)
+    forecast = own_units(whole)
     plain = own_units(trend + season)
-    return Smoothed(forecast, plain - own_units(trend), forecast - plain)
+    each = forecast - own_units(whole - effects)
+    return Smoothed(forecast, plain - own_units(trend), forecast - plain, each)
 
 
 def _shrunk_indices(values: np.ndarray, season: int) -> np.ndarray:

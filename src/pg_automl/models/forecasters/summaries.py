@@ -63,15 +63,19 @@ class LocalForecasts:
     @staticmethod
     def of(windows: Windows, steps: np.ndarray, features: KnownFeatures) -> LocalForecasts:
         theta = {name: np.empty(steps.shape) for name in ("theta", "alpha", *_LEVEL_ALPHAS)}
-        smoothed = np.empty((len(Smoothed._fields), *steps.shape))
+        each_feature = np.empty((len(features.is_text), *steps.shape))
+        forecast, season, effect = np.empty((3, *steps.shape))
+        smoothed = Smoothed(forecast, season, effect, each_feature)
         for places, alike in windows.by_own_season():
             fit = ThetaFit(alike)
             theta["theta"][places] = fit.forecast(steps[places])
             theta["alpha"][places] = fit.alpha[:, None]
             for name, alpha in _LEVEL_ALPHAS.items():
                 theta[name][places] = fit.smoothed(alpha, steps[places])
-            smoothed[:, places] = smooth(alike, steps[places], features[places])
-        return LocalForecasts(theta, Smoothed(*smoothed), tsb(windows.values)[:, None])
+            parts = smooth(alike, steps[places], features[places])
+            for whole, part in zip(smoothed, parts, strict=True):
+                whole[..., places, :] = part
+        return LocalForecasts(theta, smoothed, tsb(windows.values)[:, None])
 
 
 @dataclass(frozen=True)

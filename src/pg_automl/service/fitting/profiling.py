@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pg_automl.common.findings import Findings
+from pg_automl.common.findings import FeatureImportance, Findings
 from pg_automl.common.layout import Notice
 from pg_automl.data.encoder import Encoder
 from pg_automl.data.splitting import TRAINING
@@ -120,7 +120,7 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
         card, profile, state = workflow.calibrate(card, profile, found)
         if request.effort and _has_features_to_rank(card):
             findings = _with_importance(session, request, profile.findings, card.decision)
-            profile = replace(profile, findings=_of_own_columns(findings, card))
+            profile = replace(profile, findings=_of_own_columns(findings, profile.findings, card))
     if not card.encoder.derived:  # for such a task's predictions are not its members'
         if found:
             profile = _with_errors(session, profile, found)
@@ -146,12 +146,19 @@ def _has_features_to_rank(card: ModelCard) -> bool:
     return not card.encoder.derived or bool(card.layout.targets and card.layout.features)
 
 
-def _of_own_columns(findings: Findings, card: ModelCard) -> Findings:
-    """Leave out the columns that a task has derived, which the caller has never heard of."""
+def _of_own_columns(findings: Findings, of_task: Findings, card: ModelCard) -> Findings:
+    """Leave out the columns that a task has derived, which the caller has never heard of.
+
+    A feature may act through those, and then the task's own measure of it is the larger.
+    """
     if not card.encoder.derived:
         return findings
     names = {column.name for column in card.layout.features}
-    return replace(findings, importance=tuple(f for f in findings.importance if f.feature in names))
+    measured = [f for f in (*findings.importance, *of_task.importance) if f.feature in names]
+    largest: dict[str, FeatureImportance] = {}
+    for one in sorted(measured, key=lambda f: math.inf if f.importance is None else -f.importance):
+        largest.setdefault(one.feature, one)
+    return replace(findings, importance=tuple(largest.values()))
 
 
 def _balanced(

@@ -13,6 +13,7 @@ import numpy as np
 
 from pg_automl.common.time_steps import Stream
 from pg_automl.models.forecasters.chronos import load_chronos
+from pg_automl.models.forecasters.forecaster import FURTHEST
 from pg_automl.models.forecasters.regression import KnownFeatures
 from pg_automl.models.forecasters.summaries import SUMMARIES, Frame, LocalForecasts, summarise
 from pg_automl.models.shocks import without_shocks
@@ -45,6 +46,8 @@ _LARGEST_ANNIVERSARY = 4.0
 """In units. Members see no more of one, since it may have been a bad value."""
 _ERROR_OF_EFFECT = 0.15
 """An expected effect is taken to be wrong by this share, so it widens the row's unit."""
+_LARGEST_SINGLE = 1e30
+"""Features are spooled as float32."""
 _LARGEST_DEVIATION = 10.0
 """In standard deviations, or in multiples of the mean."""
 _RIVALS = ("seasonal", "theta", "smoothing", "seasonal_median")
@@ -57,6 +60,8 @@ class ComputedRows(NamedTuple):
     summaries: np.ndarray
     features: list[np.ndarray]
     """Of each one that is known ahead: a text's code, or what is made of a number."""
+    effects: np.ndarray
+    """(rows, features): what each adds to the forecast of exponential smoothing, in units."""
     facts: np.ndarray
 
 
@@ -67,12 +72,16 @@ def compute_rows(stream: Stream, base: BaseForecast, raw: bool, piece: Piece) ->
     facts["step"] = piece.steps[..., None]
     summaries = np.empty((*facts.shape, len(SUMMARIES)), np.float32)
     relative_units = np.empty(facts.shape)
+    effects = np.empty((*facts.shape, len(features.is_text)), np.float32)
     for target, values in enumerate(_windows_of(piece, stream, base, raw)):
         windows = base.windows(values, target, stream.horizon)
         own = facts[..., target]
         own["target"] = target
         own["actual"] = piece.values[target, piece.places[:, None] + piece.steps]
-        found, unit = _describe(base, target, windows, piece, features, own)
+        local = LocalForecasts.of(windows, piece.steps, features)
+        found, unit = _describe(base, target, windows, piece, features, local, own)
+        each = np.nan_to_num(local.smoothed.each_feature / unit).clip(-FURTHEST, FURTHEST)
+        effects[:, :, target] = np.moveaxis(each, 0, -1)
         for index, name in enumerate(SUMMARIES):
             summaries[..., target, index] = found[name]
         relative_units[..., target] = unit / base.scales[target]
@@ -84,7 +93,8 @@ def compute_rows(stream: Stream, base: BaseForecast, raw: bool, piece: Piece) ->
             columns.append(codes.repeat(len(base.scales)))
         else:
             columns.append(_of_number(base, piece, features, index, relative_units))
-    return ComputedRows(summaries.reshape(facts.size, -1), columns, facts.ravel())
+    effects = effects.reshape(facts.size, len(features.is_text))
+    return ComputedRows(summaries.reshape(facts.size, -1), columns, effects, facts.ravel())
 
 
 def pretrained_forecasts(
@@ -119,12 +129,12 @@ def _describe(
     windows: Windows,
     piece: Piece,
     features: KnownFeatures,
+    local: LocalForecasts,
     facts: np.ndarray,
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Fill in one target's `facts`. Return its summaries, and the unit that they are in."""
     steps = piece.steps
     growth = base.growth[steps - 1]
-    local = LocalForecasts.of(windows, steps, features)
     last_year, agreed = _anniversaries(piece.anniversaries[target])
     anniversary = np.zeros(steps.shape)
     unit = windows.scale[:, None] * growth
@@ -195,7 +205,7 @@ def _of_number(
     parts = [
         ahead[..., None],
         surprise[..., None],
-        surprise[..., None] / relative_units,
+        (surprise[..., None] / relative_units).clip(-_LARGEST_SINGLE, _LARGEST_SINGLE),
         *(part.clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)[..., None] for part in relative),
     ]
     return np.stack(np.broadcast_arrays(*parts), -1).reshape(-1, len(parts))

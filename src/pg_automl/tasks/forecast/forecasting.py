@@ -117,8 +117,8 @@ class StoredForecast:
         rows = self._rows_ahead(opened, ahead)
         steps = every_step(len(origins), horizon)
         rows.add(origins, steps, is_scorable, cleaned.series, self.pretrained)
-        coming = totals.Totals(ahead.origins, groups, horizon, len(series.targets))
-        past = totals.Totals(origins, earlier, horizon, len(series.targets))
+        coming = totals.RunningTotals(ahead.origins, groups, horizon, len(series.targets))
+        past = totals.RunningTotals(origins, earlier, horizon, len(series.targets))
         for facts, _, distribution in self.predicted(opened, rows):
             coming.add(facts, distribution)
             past.add(facts, distribution)

@@ -54,6 +54,8 @@ class ForecastPreparer(DerivedPreparer):
     base: LearntBase
     times: np.ndarray
     """For each row of the search, the number of the step that it forecasts."""
+    effects: np.ndarray
+    """For each row, what each feature adds to the forecast of exponential smoothing."""
 
     def __init__(self, inputs: FitInputs) -> None:
         seconds = inputs.backbones.seconds if inputs.backbones else math.inf
@@ -99,6 +101,7 @@ class ForecastPreparer(DerivedPreparer):
         if how.objective == "likelihood" and _huber_keeps_the_mean(self.facts):
             self.stream = replace(stream, loss="huber")
         self.times = series.grid.steps_of(self.facts["origin"]) + self.facts["step"]
+        self.effects = np.vstack(self.rows.effects or [])
         return selection
 
     def describe_split(self, split: Split) -> Description:

@@ -61,6 +61,8 @@ class ForecastRows:
         self.series = series
         self.digest = base.digest
         """Of the weights of the pretrained forecaster, once it has run."""
+        self.effects: list[np.ndarray] | None = None if encoder else []
+        """`ComputedRows.effects`, which only a fit keeps."""
         self._stream = stream
         self._base = base
         self._segments = segments
@@ -102,7 +104,8 @@ class ForecastRows:
         targets = len(series.targets)
         hint = "Raise stride, or give a later since, or fewer series."
         check_limit("the number of values to forecast", steps.size * targets, MAX_FORECASTS, hint)
-        values = self._stream.window * (targets + len(series.features))
+        span = self._stream.window + int(steps.max(initial=0))
+        values = span * (targets + len(series.features))
         size = PIECE_VALUES // (values + len(SUMMARIES) // 4 * steps.shape[1] * targets)
         if pretrained:
             cost = tokens(self._stream.window, int(steps.max(initial=1)), len(series.features))
@@ -166,6 +169,8 @@ class ForecastRows:
             for name, values in zip(self.derived.spool.features, columns, strict=True)
         ]
         self.derived.append(read, facts[kept])
+        if self.effects is not None:
+            self.effects.append(rows.effects[kept])
 
     def with_history(
         self, manifest: Manifest, folder: Path, cleaned: Series | None = None

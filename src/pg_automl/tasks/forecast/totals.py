@@ -77,7 +77,7 @@ def backtest_origins(
     return cells[usable], np.unique(totals[usable], return_inverse=True)[1]
 
 
-class Totals:
+class RunningTotals:
     """Adds forecasts up as they arrive, for each total, step and target."""
 
     def __init__(self, origins: np.ndarray, totals: np.ndarray, horizon: int, targets: int) -> None:
@@ -133,8 +133,8 @@ class Totals:
 
 
 def total_distributions(
-    ahead: Totals,
-    past: Totals,
+    ahead: RunningTotals,
+    past: RunningTotals,
     cumulative: bool,
     correlation: float,
     stream: Stream,
@@ -178,7 +178,7 @@ def total_distributions(
     return found
 
 
-def _described(sums: np.ndarray, totals: Totals, is_count: bool) -> Forecasts:
+def _described(sums: np.ndarray, totals: RunningTotals, is_count: bool) -> Forecasts:
     """The more parts a total has, the more it matters how they move together."""
     units = np.sqrt(sums["step_variance"])
     parts = np.log(np.fmax(sums["spread"] / np.where(units > 0, units, np.inf), 1))

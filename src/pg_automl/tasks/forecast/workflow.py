@@ -19,6 +19,7 @@ from pg_automl.tasks.forecast.backtests import backtest
 from pg_automl.tasks.forecast.continuations import continuations
 from pg_automl.tasks.forecast.explaining import explain_step
 from pg_automl.tasks.forecast.forecasting import StoredForecast
+from pg_automl.tasks.forecast.importance import importance_of_effects
 from pg_automl.tasks.forecast.outputs import ForecastColumns
 from pg_automl.tasks.forecast.preparing import ForecastPreparer
 from pg_automl.tasks.forecast.reading import checked_horizon
@@ -49,6 +50,8 @@ class ForecastWorkflow(Workflow):
         self._repeats_last_value = learnt.naive
         self._facts = preparer.facts
         self._times = preparer.times
+        self._effects = preparer.effects
+        self._features = list(inputs.spool.features)
         self.state = self._base.dump()
         return preparer
 
@@ -68,8 +71,17 @@ class ForecastWorkflow(Workflow):
         own.add(facts, values)
         naive = Errors(len(self._base.scales))
         naive.add(facts, facts["naive"])
+        errors = (held_out.targets - held_out.predictions)[:, 0].numpy()
+        effects = self._effects[held_out.places]
         findings = replace(
-            profile.findings, rows=len(facts), scores=own.overall(), baseline=naive.overall()
+            profile.findings,
+            rows=len(facts),
+            scores=own.overall(),
+            baseline=naive.overall(),
+            importance=importance_of_effects(
+                self._features, effects, errors, profile.findings.metric
+            ),
+            importance_rows=len(facts) if self._features else 0,
         )
         times = self._times[held_out.places]
         uncertainty = Uncertainty.learn(facts, values, times, stream, self._base)
