@@ -79,7 +79,7 @@ class LocalForecasts:
 
 
 @dataclass(frozen=True)
-class Frame:
+class Yardstick:
     """What the summaries are measured against. Its arrays are (windows, steps)."""
 
     base: np.ndarray
@@ -91,34 +91,38 @@ class Frame:
 
 
 def summarise(
-    windows: Windows, steps: np.ndarray, long_season: int, local: LocalForecasts, frame: Frame
+    windows: Windows,
+    steps: np.ndarray,
+    long_season: int,
+    local: LocalForecasts,
+    yardstick: Yardstick,
 ) -> dict[str, np.ndarray]:
     """Return the `SUMMARIES` that come from the window, each broadcastable to (windows, steps)."""
     window = windows.values.shape[1]
     cycle = windows.season if windows.season > 1 else max(window // 8, 2)
     guesses = _guesses(windows, steps, long_season, cycle, local)
-    plain = frame.base - frame.anniversary
-    found = {name: (guess - plain) / frame.unit for name, guess in guesses.items()}
+    plain = yardstick.base - yardstick.anniversary
+    found = {name: (guess - plain) / yardstick.unit for name, guess in guesses.items()}
     for name in ("last", "seasonal"):  # these two are offered exactly as they are
-        found[name] = (guesses[name] - frame.base) / frame.unit
+        found[name] = (guesses[name] - yardstick.base) / yardstick.unit
 
     for name, count in (("step_rise", 1), ("short_rise", 3), ("cycle_rise", cycle)):
-        found[name] = (windows.mean(count) - windows.mean(count, cycle))[:, None] / frame.unit
+        found[name] = (windows.mean(count) - windows.mean(count, cycle))[:, None] / yardstick.unit
     rises = _long_season_rises(windows, steps, long_season)
-    found["long_season_rise"], found["earlier_long_season_rise"] = rises / frame.unit
-    found["feature_effect"] = local.smoothed.features / frame.unit
+    found["long_season_rise"], found["earlier_long_season_rise"] = rises / yardstick.unit
+    found["feature_effect"] = local.smoothed.features / yardstick.unit
 
-    rate = (guesses["smoothing"] + frame.anniversary + frame.base) / 2
+    rate = (guesses["smoothing"] + yardstick.anniversary + yardstick.base) / 2
     rate = np.fmax(rate, _LEAST_RATE * guesses["window_mean"])
     is_zero = windows.values == 0
     found |= {
-        "base": np.arcsinh(frame.base / frame.unit),
-        "unit": np.log(frame.unit / frame.usual_scale),
+        "base": np.arcsinh(yardstick.base / yardstick.unit),
+        "unit": np.log(yardstick.unit / yardstick.usual_scale),
         "alpha": local.theta["alpha"],
         "zeros": (is_zero.sum(1) / np.maximum(windows.known, 1))[:, None],
         "volatility": _volatility(windows)[:, None],
         "age": np.log(np.maximum(windows.known, 1) / window)[:, None],
-        "rate": np.log(np.fmax(rate / frame.unit, _SMALL)),
+        "rate": np.log(np.fmax(rate / yardstick.unit, _SMALL)),
         "level": np.arcsinh(guesses["slow_mover"]),
         "idle": np.log1p(np.where(is_zero.all(1), window, is_zero[:, ::-1].argmin(1)))[:, None],
         "own_season": np.log(windows.own_seasons)[:, None],

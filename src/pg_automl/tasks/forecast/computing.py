@@ -15,7 +15,7 @@ from pg_automl.common.time_steps import Stream
 from pg_automl.models.forecasters.chronos import load_chronos
 from pg_automl.models.forecasters.forecaster import FURTHEST
 from pg_automl.models.forecasters.regression import KnownFeatures
-from pg_automl.models.forecasters.summaries import SUMMARIES, Frame, LocalForecasts, summarise
+from pg_automl.models.forecasters.summaries import SUMMARIES, LocalForecasts, Yardstick, summarise
 from pg_automl.models.shocks import without_shocks
 from pg_automl.models.windows import Windows, nan_mean
 from pg_automl.tasks.forecast.base import BaseForecast
@@ -159,8 +159,8 @@ def _describe(
     facts["negative"] = (windows.values < 0).any(1, keepdims=True)
 
     unit = np.where(unit > 0, unit, usual_unit)
-    frame = Frame(facts["base"], unit, base.scales[target], anniversary)
-    found = summarise(windows, steps, base.seasons[-1], local, frame)
+    yardstick = Yardstick(facts["base"], unit, base.scales[target], anniversary)
+    found = summarise(windows, steps, base.seasons[-1], local, yardstick)
     for name, effect in (("anniversary", agreed - anniversary), ("last_year", last_year)):
         found[name] = (effect / unit).clip(-_LARGEST_ANNIVERSARY, _LARGEST_ANNIVERSARY)
     facts["level"] = np.abs(local.slow_mover)
