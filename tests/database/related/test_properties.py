@@ -60,7 +60,8 @@ def plain_value(feature, row, now):
         if value is None:
             return None
         if operand.reading in ("category", "key"):
-            return str(value).strip().lower()
+            is_id = feature.is_label and operand.reading == "key"
+            return f"#{value}" if is_id else str(value).strip().lower()
         if operand.reading == "date":
             return (now.date() - value).days - 1 if value < now.date() else None
         if operand.reading == "timestamp":

@@ -118,6 +118,15 @@ def test_a_planned_fit_of_numbers_keeps_ahead_between_its_sides(db):
     )
 
 
+def test_examples_that_do_not_say_how_far_they_look_get_a_gap(db):
+    db.execute("CREATE TABLE own AS SELECT id AS customer_id, as_of, outcome FROM examples")
+    with notices(db) as told:
+        fit_related(db, "own", "unsure", related="orders", run=False)
+    by_date = rows(db, "SELECT count(*) FROM own GROUP BY as_of ORDER BY as_of DESC")
+    held = sum(row.count for row in by_date[:3])
+    assert f"the latest {held} rows; {by_date[3].count} rows whose outcomes" in " ".join(told)
+
+
 def test_lifetimes(db):
     db.execute(
         "CREATE VIEW waits AS SELECT e.id, as_of, next IS NOT NULL AS came,"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +23,8 @@ _FOLDED_SHARE = 0.5
 """Folds in time cover the later half of the rows. The earlier half is enough to scale by."""
 _FEWEST_IN_STRETCH = 30
 """A fold in time with fewer rows has a score that is mostly luck."""
+_EMBARGO_SHARE = 0.1
+"""Of the rows before a hold-out. On monthly examples over a few years, it is a few months."""
 _RUNS = 20
 """Neighbours in time are alike, so the rows count as so many unrelated runs."""
 
@@ -213,7 +215,7 @@ class LatestHoldout:
     times: np.ndarray
     time_name: str
     share: float
-    gap: int = 0
+    gap: float = 0
     """The time that a row's target takes to be known."""
 
     def split(self, count: int) -> Split:
@@ -236,9 +238,24 @@ class LatestHoldout:
         if unsettled.any():
             folds = np.where(unsettled, count, folds)  # no run scores that fold, or learns from it
             rows = counted(int(unsettled.sum()), "row")
-            text += f"; {rows} whose outcomes reach into them are learnt only by the refit"
+            text += f"; {rows} whose outcomes may reach into them are learnt only by the refit"
         notices = (Notice(f"held out: {text}"), *warnings)
         return Split(folds, related, notices, forward=True, refitted=True)
+
+    def with_likely_gap(self, longest: float) -> LatestHoldout:
+        """Guess the gap, for examples that do not say how far their outcomes look ahead.
+
+        With none, a model that recognises an entity is rewarded for repeating its last outcome.
+        """
+        if not self.share:
+            return self
+        held = self._latest()
+        earlier = self.times[~held]
+        first = np.quantile(earlier, 1 - _EMBARGO_SHARE, method="lower")
+        learnt = earlier[earlier < first]
+        if 2 * len(learnt) < len(earlier):
+            return self
+        return replace(self, gap=min(self.times[held].min() - learnt.max(), longest))
 
     def _unsettled(self, folds: np.ndarray, count: int) -> np.ndarray:
         """Mask the rows whose targets were not yet known when a later fold began."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from pg_automl.common.errors import BadData, counted
 from pg_automl.common.layout import Notice
 from pg_automl.common.seeds import derive
-from pg_automl.common.time_steps import Step, Stream
+from pg_automl.common.time_steps import DAY, Step, Stream
 from pg_automl.data.encoder import Target
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.probe import PROBE_ROWS, seeded_sample
@@ -23,6 +24,8 @@ from pg_automl.tasks.supervised import channels
 from pg_automl.tasks.supervised.countdown import still_running_warnings
 from pg_automl.tasks.supervised.task import Classification, Regression
 
+_LONGEST_GAP = 366 * DAY
+"""An outcome seldom looks more than a year ahead."""
 _MOST_READINGS = 500_000
 """That a fit learns from. Neighbouring readings say much the same."""
 _MOST_CHANNEL_READINGS = 8_000_000
@@ -94,7 +97,10 @@ class TimedPreparer(SupervisedPreparer):
             series = self._timeline.series[places]
             return RandomHoldout(self.selection.strata, series, share, derive(self.seed, "split"))
         times = self._timeline.times[places]
-        return LatestHoldout(self.selection, times, layout.time.name, share, self.how.outcome_gap)
+        latest = LatestHoldout(self.selection, times, layout.time.name, share, self.how.outcome_gap)
+        if layout.related and not latest.gap:
+            return latest.with_likely_gap(_LONGEST_GAP if layout.time.kind == "time" else math.inf)
+        return latest
 
 
 class StreamPreparer(TimedPreparer):

@@ -59,11 +59,13 @@ def features_query(
     for feature in related.features:
         path = feature.path
         if not path.has_many:
-            results.append(builder.of_parent(path, feature.operands[0]))
-            continue
-        if path not in by_path:
-            by_path[path] = _PathRows(builder, path, f"r{len(by_path) + 1}")
-        results.append(by_path[path].add(feature))
+            result = builder.of_parent(path, feature.operands[0])
+        else:
+            if path not in by_path:
+                by_path[path] = _PathRows(builder, path, f"r{len(by_path) + 1}")
+            result = by_path[path].add(feature)
+        is_key = feature.is_label and feature.operands[0].reading == "key"
+        results.append(f"'#' || {result}" if is_key else result)  # or it would be read as a number
     named = zip(results, [*passed, *names], strict=True)
     listed = ", ".join(f"{result} AS {quote(name)}" for result, name in named)
     # Every group is some example's, so FULL adds no row. It rules out a nested loop, which the
