@@ -52,6 +52,17 @@ def test_without_a_budget_the_portfolio_of_every_family_is_the_whole_search(fitt
     assert value(fitted[0], "SELECT plan #> '{search,folds}' FROM m_summary") == 5
 
 
+@pytest.mark.parametrize(
+    ("arguments", "trees", "processes"),
+    [({}, 3, 0), ({"max_seconds": 60}, 5, 1), ({"family": "trees, gaussian_process"}, 5, 1)],
+)
+def test_spare_configurations_need_a_budget_or_a_named_family(db, arguments, trees, processes):
+    fit(db, "striped", automl_params=None, run=False, **arguments)
+    portfolio = value(db, "SELECT plan -> 'portfolio' FROM m_summary")
+    families = [config["family"] for configs in portfolio for config in configs]
+    assert (families.count("trees"), families.count("gaussian_process")) == (trees, processes)
+
+
 def test_more_sweeps_adds_brackets_after_the_portfolio(db):
     fit(db, automl_params=None, family="linear, trees", validation_table="fresh", run=False)
     run(db)

@@ -34,6 +34,8 @@ class Grids:
     """How often this arm is drawn, relative to the others."""
     closed_form: bool = False
     """Its networks are not trained, so it is left out for a caller who says how to train."""
+    spare: bool = False
+    """In a portfolio: it seldom adds to other families, so it is tried only to fill a budget."""
 
 
 def parse_grid(what: str, text: str | None) -> dict[str, Any]:

@@ -19,6 +19,8 @@ _MOST_CLASSES = 256
 """Each class takes a column of coefficients, and an anchor."""
 _MOST_TARGETS = 16
 """Targets with different missing rows each need a regression of their own."""
+_CHEAP_ROWS = 400
+"""On more it takes a sixth of a portfolio's time, and gained nothing on the suite's tables."""
 
 
 class GaussianProcess(Family):
@@ -48,7 +50,7 @@ class GaussianProcess(Family):
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
         suits = _is_small_table(schema) and schema.rows <= ProcessNetwork.most_rows
-        return [Grids({"selectivity": 1.5})] if suits else ()
+        return [Grids({"selectivity": 1.5}, spare=schema.rows > _CHEAP_ROWS)] if suits else ()
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         return {"R": 3, "refit": True}

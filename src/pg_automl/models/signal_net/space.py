@@ -60,9 +60,13 @@ def portfolio(schema: Schema) -> list[Grids]:
     optimizer = {"optimizer": "AdamW", "lr": 5e-3, "weight_decay": 0.02}
     compiling = {"optimizer_params_list": [optimizer], "lr_schedule": "trapezoid"}
     smoothing = {"label_smoothing": 0.1} if schema.classifies else {}
+    first, second = (Grids(model, compiling | smoothing, pooled.fit) for model in networks)
+    if not _bank_suits(schema):
+        return [first, second]
     return [
-        *(Grids(model, closed_form=True) for model in banks if _bank_suits(schema)),
-        *(Grids(model, compiling | smoothing, pooled.fit) for model in networks),
+        *(Grids(model, closed_form=True) for model in banks),
+        first,
+        replace(second, spare=True),
     ]
 
 

@@ -42,6 +42,9 @@ LIGHTGBM_PARAMETERS = {
 }
 """Those that LightGBM's booster is given as they are."""
 
+_NEEDED_MODELS = 3
+"""Of the portfolio. The others take over half of its time, and gained nothing on the suite."""
+
 
 class BoostedForests(Family):
     name = "trees"
@@ -75,7 +78,8 @@ class BoostedForests(Family):
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
         if not self.accepts(schema):
             return ()
-        return [Grids(model) for model in spaces.portfolio(schema)]
+        models = enumerate(spaces.portfolio(schema))
+        return [Grids(model, spare=place >= _NEEDED_MODELS) for place, model in models]
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         folds = {"folds": 5} if schema.rows < 5000 else {}

@@ -47,16 +47,22 @@ def contenders(
         return [Contender(architecture, [], []) for architecture in architectures]
     model_grids = _model_grids(options.model_grid, architectures, several)
     portfolio &= several or not (options.has_grid or draft.architectures)
+    we_choose = set(_named(draft, options)) <= {AUTO}
+    skips_spares = several and we_choose and draft.max_seconds is None
     found = []
     refusals = []
     for architecture, model_grid in zip(architectures, model_grids, strict=True):
         given = Grids(model_grid, options.compile_grid, options.fit_grid)
+        family = family_named(architecture.family)
         try:
-            family_named(architecture.family).check(schema)
+            family.check(schema)
         except InvalidParameter as refusal:
             refusals.append((architecture.family, refusal))
             continue
-        contender = _contender(architecture, given, schema, portfolio and not model_grid)
+        entries = family.portfolio(schema) if portfolio and not model_grid else ()
+        if skips_spares:
+            entries = [entry for entry in entries if not entry.spare]
+        contender = _contender(architecture, given, schema, entries)
         reason = _cannot_train(contender, schema)
         if reason:
             refusals.append((architecture.family, reason))
@@ -90,8 +96,14 @@ def _sampling(architecture: Architecture, schema: Schema) -> list[Notice]:
     return [Notice(f"{family.name} learns from a sample: {sample}")]
 
 
+def _named(draft: Plan, options: SearchOptions) -> tuple[str, ...]:
+    """Return the families that the caller lists, in `family` or as the keys of a grid."""
+    keys = tuple(options.model_grid) if _keyed(options.model_grid) else ()
+    return draft.preparation.families or keys
+
+
 def _names(draft: Plan, options: SearchOptions, schema: Schema) -> list[str]:
-    named = draft.preparation.families or (_keyed(options.model_grid) and tuple(options.model_grid))
+    named = _named(draft, options)
     searches = options.family_search and not draft.space.arms
     if named and AUTO not in named:
         return list(dict.fromkeys(family_named(name).name for name in named))
@@ -122,7 +134,7 @@ def _model_grids(
 
 
 def _contender(
-    architecture: Architecture, given: Grids, schema: Schema, portfolio: bool
+    architecture: Architecture, given: Grids, schema: Schema, portfolio: Sequence[Grids]
 ) -> Contender:
     family = family_named(architecture.family)
 
@@ -152,7 +164,7 @@ def _contender(
             for arm in found
         ]
 
-    first = [arms([entry])[:1] for entry in (family.portfolio(schema) if portfolio else ())]
+    first = [arms([entry])[:1] for entry in portfolio]
     middles = [arm.at(0.5) for arm in itertools.chain(*first)]
     configs = {config.identity(): config for config in middles}
     explored = arms(family.exploration(schema)) if configs else []
