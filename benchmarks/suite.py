@@ -1,7 +1,7 @@
-"""pg_automl beside AutoGluon, CatBoost and MiniRocket, on a suite of tables and signals.
+"""pg_automl beside AutoGluon, FLAML, CatBoost and MiniRocket, on a suite of tables and signals.
 
     python benchmarks/suite.py FOLDER pg_automl
-    python benchmarks/suite.py FOLDER autogluon    # or catboost, or minirocket
+    python benchmarks/suite.py FOLDER autogluon    # or flaml, catboost or minirocket
     python benchmarks/suite.py FOLDER table
 
 A run with the standard settings is kept in benchmarks/results. Any other run is an experiment,
@@ -22,9 +22,9 @@ from suites import comparison, results
 from suites.peers import PEERS, Contender
 from suites.results import OURS, Record, Results, RunFailed, Settings
 from suites.scoring import score
-from suites.sets import DataSet, read_suite
+from suites.sets import SIGNAL, TABLE, DataSet, read_suite
 
-OUR_SECONDS = 60
+OUR_SECONDS = {TABLE: 10, SIGNAL: None}
 OUR_RESULTS = Path(__file__).parent / "results" / "pg_automl.json"
 PEER_RESULTS = OUR_RESULTS.with_name("peers.json")
 
@@ -57,8 +57,9 @@ def parse_options() -> argparse.Namespace:
         "--max-seconds",
         type=seconds,
         metavar="N",
-        help=f"for each fit; 0 or none for no limit. Default: {OUR_SECONDS} for pg_automl,"
-        f" {PEERS['autogluon'].max_seconds} for AutoGluon. The other peers have no limit",
+        help=f"for each fit; 0 or none for no limit. Default: {OUR_SECONDS[TABLE]} for pg_automl"
+        f" on tables, {PEERS['flaml'].max_seconds} for FLAML, {PEERS['autogluon'].max_seconds}"
+        " for AutoGluon, and otherwise no limit",
     )
     add("--arguments", type=json_object, default={}, metavar="JSON", help="more for the fit")
     add("--development", action="store_true", help="score on a part of the training rows")
@@ -66,9 +67,6 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
 
     peer = PEERS.get(options.command)
-    options.standard_seconds = peer.max_seconds if peer else OUR_SECONDS
-    if options.max_seconds is None:
-        options.max_seconds = options.standard_seconds
     if options.command == "table" and options.results and not options.results.exists():
         parser.error(f"{options.results} does not exist")
 
@@ -97,11 +95,18 @@ def results_file(options: argparse.Namespace) -> Path | None:
         options.development
         or options.arguments
         or options.seed != 0
-        or options.max_seconds != options.standard_seconds
+        or options.max_seconds is not None
     )
     if options.results or experiment:
         return options.results
     return OUR_RESULTS if options.command == OURS else PEER_RESULTS
+
+
+def budget(data: DataSet, options: argparse.Namespace) -> float | None:
+    if options.max_seconds is not None:
+        return options.max_seconds or None
+    peer = PEERS.get(options.command)
+    return peer.max_seconds if peer else OUR_SECONDS[data.kind]
 
 
 def split_name(options: argparse.Namespace) -> str:
@@ -128,7 +133,7 @@ def measure(run: Contender, data: DataSet, options: argparse.Namespace) -> Recor
     record |= results.machine()
     if options.arguments:
         record["arguments"] = options.arguments
-    settings = Settings(options.seed, options.max_seconds or None, options.arguments)
+    settings = Settings(options.seed, budget(data, options), options.arguments)
     try:
         outcome = run(data, split, settings)
     except RunFailed as failure:

@@ -10,8 +10,13 @@ from suites.results import OURS, Results
 from suites.scoring import error
 from suites.sets import SIGNAL, TABLE, DataSet
 
-NAMES = {"autogluon": "AutoGluon", "catboost": "CatBoost", "minirocket": "MiniRocket"}
-TABLE_PEERS = ("autogluon", "catboost")
+NAMES = {
+    "autogluon": "AutoGluon",
+    "flaml": "FLAML",
+    "catboost": "CatBoost",
+    "minirocket": "MiniRocket",
+}
+TABLE_PEERS = ("autogluon", "flaml", "catboost")
 ERRORS = {"rmse": "RMSE", "auc": "1 − AUC", "loss": "log loss", "accuracy": "1 − accuracy"}
 PUBLISHED = {
     "HC2": "HIVE-COTE 2",

@@ -25,6 +25,7 @@ AUTOGLUON_METRICS = {
     "loss": "log_loss",
     "accuracy": "accuracy",
 }
+FLAML_METRICS = {"rmse": "rmse", "auc": "roc_auc", "loss": "log_loss", "accuracy": "accuracy"}
 CATBOOST_METRICS = {"rmse": "RMSE", "auc": "AUC", "accuracy": "Accuracy"}
 """Log loss is absent: it is what CatBoost's classifier evaluates by default."""
 
@@ -71,6 +72,32 @@ def _local_ray() -> Iterator[None]:
 
             with ray.init(address="local", num_cpus=CORES, include_dashboard=False):
                 yield
+
+
+def flaml(data: DataSet, split: Split, settings: Settings) -> Outcome:
+    """Its default learners. It reads categories and dates itself, and a text as a category."""
+    from flaml import AutoML
+
+    search = AutoML()
+    told = {
+        "task": "classification" if data.classifies else "regression",
+        "metric": FLAML_METRICS[data.metric],
+        "time_budget": settings.max_seconds,
+        "n_jobs": CORES,
+        "seed": settings.seed,
+        "verbose": 0,
+    }
+    test = split.test[data.features]
+    with stopwatch() as times:
+        search.fit(
+            split.train[data.features], split.train[data.target], **told | settings.arguments
+        )
+    if data.classifies:
+        predictions = pd.DataFrame(search.predict_proba(test), test.index, search.classes_)
+    else:
+        predictions = pd.Series(search.predict(test), test.index)
+    details = {"max_seconds": settings.max_seconds, "version": version("flaml")}
+    return Outcome(predictions, times | details)
 
 
 def catboost(data: DataSet, split: Split, settings: Settings) -> Outcome:
@@ -130,6 +157,7 @@ class Peer:
 
 PEERS = {
     "autogluon": Peer(TABLE, autogluon, max_seconds=120),
+    "flaml": Peer(TABLE, flaml, max_seconds=10),
     "catboost": Peer(TABLE, catboost),
     "minirocket": Peer(SIGNAL, minirocket),
 }

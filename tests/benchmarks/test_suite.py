@@ -77,7 +77,7 @@ def test_the_table_compares_errors_on_one_split(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["suite.py", str(tmp_path), "table", "--results", str(file)])
     suite.main()
     assert capsys.readouterr().out.splitlines()[-3:] == [
-        "| `a` | 1 − AUC | 0.1000 | 0.2000 |  | 0.500 |  | 1 s |",
-        "| `b` | 1 − AUC | 0.4000 | 0.2000 |  | 2.000 |  | 1 s |",
-        "| Geometric mean, all 2 |  |  |  |  | **1.000** |  |  |",
+        "| `a` | 1 − AUC | 0.1000 | 0.2000 |  |  | 0.500 |  |  | 1 s |",
+        "| `b` | 1 − AUC | 0.4000 | 0.2000 |  |  | 2.000 |  |  | 1 s |",
+        "| Geometric mean, all 2 |  |  |  |  |  | **1.000** |  |  |  |",
     ]
