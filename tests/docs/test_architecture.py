@@ -109,8 +109,12 @@ def test_its_detector_is_stored_and_scores_rows(changed):
         CREATE TABLE waits AS SELECT id, -ln(random()) AS wait, -ln(random()) AS walk
         FROM generate_series(1, 3000) id;
         CREATE TABLE odd AS SELECT * FROM (VALUES (1, 1, 1), (2, 1, -3.8)) v(id, wait, walk)""")
-    call(db, "automl_fit", "waits", "usual", task="anomaly", family="linear", random_state=0)
-    assert list(stored(db, "usual")["task"]["detectors"]) == ["tails", "mahalanobis"]
+    call(db, "automl_fit", "waits", "mixed_detectors", task="anomaly", random_state=0)
+    ranked = "SELECT min(score) FROM mixed_detectors_info WHERE params->>'method' = 'tails'"
+    assert value(db, ranked) > 0.3
+    alone = {"family": "detector", "model_params_grid": {"method": "tails"}}
+    call(db, "automl_fit", "waits", "usual", random_state=0, **alone)
+    assert "0.reach" in stored(db, "usual")["members"][0]
     call(db, "automl_detect", "usual", "odd", "alarms")
     found = rows(db, "SELECT is_anomaly, cause FROM alarms ORDER BY id")
     assert not found[0].is_anomaly and found[1] == (True, "walk")

@@ -8,7 +8,7 @@ from pg_automl.admin import demo
 from tests.support.manual import ROOT, sql_blocks
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
-TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install", "retraining"}
+TESTED_ELSEWHERE = {"madlib", "serving", "python", "reports", "install", "retraining", "anomalies"}
 WITH_SQL = [p for p in PAGES if p.stem not in TESTED_ELSEWHERE and sql_blocks(p)]
 
 # Small stand-ins for the tables that the pages suppose the reader to have.

@@ -30,8 +30,8 @@ TARGETS = {
     "lifetimes": {"y": np.exp(_X[:, 0]), "event": np.arange(ROWS) % 3 > 0},
     "embedding": {},
 }
-OF_ROWS = {name: able for name, able in FAMILIES.items() if able.needs != "history"}
-"""The families that learn from a table's rows. Forecasters are tested on series, by their task."""
+OF_ROWS = {n: able for n, able in FAMILIES.items() if able.needs not in ("history", "windows")}
+"""The families that learn from a table's rows. The others are tested on series, by their task."""
 CLAIMS = [
     (name, goal, kind)
     for name, able in OF_ROWS.items()

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from pg_automl.common.layout import Column, Layout, Preparation
+from pg_automl.common.time_steps import STEP_PARTS
 from pg_automl.data import shards
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.data.spool import Spool
 from pg_automl.hyperparameters.config import Architecture
 from pg_automl.models.history import ROW, SeriesHistory
+from pg_automl.models.readings import ScaledReadings
 from pg_automl.search.plan import Plan
 from pg_automl.tasks import task_named
 from pg_automl.tasks.workflow import FitInputs, workflow_of
@@ -67,3 +69,11 @@ class StreamRig(Rig):
         self.plan = replace(self.plan, architectures=(Architecture(family, None, params),))
         (run,) = self.train([config()], 1)
         return run
+
+
+def scaled_readings(values, steps=None, groups=None):
+    """(readings, channels) of one stretch, a step apart unless `steps` says otherwise."""
+    places = np.arange(len(values))
+    line = (places if steps is None else steps) * STEP_PARTS
+    groups = np.zeros(len(values), int) if groups is None else groups
+    return ScaledReadings(values, groups, line, places + 1, places < 0, STEP_PARTS // 2, places)

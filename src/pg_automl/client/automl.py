@@ -299,10 +299,12 @@ class AutoML:
         test_table: Source,
         metric: str | None = None,
         min_gain: float | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Promotion:
         """Publish the model if it scores better on `test_table` than the one that is published."""
         tables = {"model_table": model, "as_table": as_table, "test_table": test_table}
-        rows = self._call("automl_promote", **tables, metric=metric, min_gain=min_gain)
+        terms = {"metric": metric, "min_gain": min_gain, "options": options}
+        rows = self._call("automl_promote", **tables, **terms)
         return Promotion(*rows[0])
 
     def rollback(self, as_table: str) -> None:

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 KERAS = "madlib_keras"
+DETECTOR = "detector"
 AUTO = "auto"
 """No family, but all those that suit the data."""
 
 Goal = Literal["classes", "numbers", "lifetimes", "embedding"]
 """What a member learns. A task sets its members one of these."""
-InputKind = Literal["columns", "signal", "image", "tensors", "history"]
+InputKind = Literal["columns", "signal", "image", "tensors", "history", "windows"]
 """Numbers and categories; readings of any length; pixels; the unscaled arrays of a packed table;
-and the past of a series."""
+the past of a series that is forecast; and the latest readings of one that is watched."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ _TARGETS: tuple[Goal, ...] = ("classes", "numbers", "lifetimes")
 
 FAMILIES: dict[str, Capabilities] = {
     "baseline": forecaster("baseline:Baseline"),
+    DETECTOR: Capabilities(
+        "detectors.family:Detectors", ("classes",), ("windows",), "windows", gpu=False, onnx=False
+    ),
     "linear": Capabilities(
         "linear.family:Linear", _TARGETS, reads=_ARRAYS, gpu=False, traceable=True
     ),

@@ -39,6 +39,17 @@ class SignalShape:
 
 
 @dataclass(frozen=True)
+class DetectionShape:
+    """What a search of detectors reads."""
+
+    channels: int
+    groups: int
+    """The series that have a normal of their own, and one for any other."""
+    windows: tuple[int, ...]
+    """The lengths to try, ascending."""
+
+
+@dataclass(frozen=True)
 class Schema:
     rows: int
     """Training rows (windows, for an embedding)."""
@@ -56,6 +67,8 @@ class Schema:
     """A member describes a window of the signal, and does not predict the heads."""
     horizon: int = 0
     """The steps that are forecast. If there are any, a `Batch` has a `history`."""
+    detection: DetectionShape | None = None
+    """If it is there, a `Batch` has `readings`."""
     first_summary: int = 0
     """Where the summaries of a forecast's window start, in `Batch.numbers`."""
     forecast_loss: str = "mse"

@@ -16,6 +16,8 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 _MINUTE = 60 * SECOND
 _NAMED = {"day": DAY, "hour": HOUR, "minute": _MINUTE}
+STEP_PARTS = 64
+"""Windows are found in so many whole parts of a step, so that no rounding moves their ends."""
 
 Spelling = Literal[
     "yyyymm", "yyyyww", "yyyyq", "yyyymmdd", "yyyymmddhh", "yyyymmddhhmi", "yyyymmddhhmiss"

@@ -17,6 +17,7 @@ from pg_automl.data.shards import Manifest, ShardInfo, record_type, signal_start
 from pg_automl.data.signals import ShardSignals, SignalFile
 from pg_automl.models.batch import Batch, PaddedSignals
 from pg_automl.models.history import SeriesHistory
+from pg_automl.models.readings import ScaledReadings
 
 _NO_FOLD = -2
 """What a refit holds out: no row is in it."""
@@ -60,6 +61,9 @@ class Shard:
         self._history = None
         if info.history_name:
             self._history = SeriesHistory.load(dataset.folder / info.history_name)
+        self._readings = None
+        if info.readings_name:
+            self._readings = ScaledReadings.load(dataset.folder / info.readings_name)
         if encoder.signal and info.signal_name:
             path = dataset.folder / info.signal_name
             self._file = SignalFile(path, scaling.signal, device, resident)
@@ -102,6 +106,8 @@ class Shard:
             span = slice(start, start + size)
             if self._history:
                 batch.history = self._history[rows[span]]
+            if self._readings:
+                batch.readings = self._readings[rows[span]]
             if self._signal and self._signal.window_size:
                 self._add_windows(batch, units[span], self._signal.window_size, training)
             elif self._signal:

@@ -12,7 +12,7 @@ import numpy as np
 from pg_automl.common.errors import Corrupt, shown
 from pg_automl.common.kinds import KINDS, Field
 from pg_automl.common.layout import Column, Layout, Zone
-from pg_automl.common.schema import Head, Schema, SignalShape
+from pg_automl.common.schema import DetectionShape, Head, Schema, SignalShape
 from pg_automl.common.time_steps import Stream
 
 Cycle = Literal["day", "week", "month", "year"]
@@ -253,6 +253,7 @@ class Encoder:
     stream: Stream | None = None
     derived: bool = False
     """The inputs and the targets are those of rows that the task computes from the table."""
+    detection: DetectionShape | None = None
 
     def __post_init__(self) -> None:
         times = sum(item.kind == "time" for item in self.inputs)
@@ -314,6 +315,7 @@ class Encoder:
             images[0].image_shape if images else None,
             tuple(item.shape for item in self.inputs) if self.tensors else (),
             self.embeds,
+            detection=self.detection,
         )
         stream = self.stream
         if not (stream and stream.horizon):

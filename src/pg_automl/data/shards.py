@@ -51,11 +51,13 @@ class ShardInfo:
     """Of the file with `Manifest.fold_scores`, as float32 rows by folds by scores."""
     history_name: str | None = None
     """Of the file with a forecast's `SeriesHistory`, which has a row for each of the shard's."""
+    readings_name: str | None = None
+    """Likewise, of the file with a detector's `ScaledReadings`."""
 
     @property
     def files(self) -> list[str]:
-        names = (self.name, self.signal_name, self.scores_name, self.history_name)
-        return [name for name in names if name]
+        beside = (self.signal_name, self.scores_name, self.history_name, self.readings_name)
+        return [self.name, *filter(None, beside)]
 
     def held_out(self, split: int | None) -> int:
         return self.held[split] if split is not None and split < len(self.held) else 0

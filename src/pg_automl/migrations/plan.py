@@ -16,7 +16,7 @@ from pg_automl.migrations.column_types import name_time_types
 
 def migrate_plan(plan: dict[str, Any], version: int) -> None:
     """Rewrite a plan of the format `version` in place."""
-    steps = (name_time_types, _name_parallelism, _refit_on_latest_rows)
+    steps = (name_time_types, _name_parallelism, _refit_on_latest_rows, _name_predictors)
     _apply(steps, plan, version, "the plan of this search")
 
 
@@ -56,6 +56,13 @@ def _refit_on_latest_rows(plan: dict[str, Any], version: int) -> None:
     if how.get("task") not in ("forecast", "anomaly"):
         plan["forward"] = True
         plan["search"]["refit"] = True
+
+
+def _name_predictors(plan: dict[str, Any], version: int) -> None:
+    """Format 2 had no family of detectors, so one that was left open meant those for tables."""
+    how = plan.get("preparation", {})
+    if how.get("task") == "anomaly":
+        how["family"] = ", ".join(each["family"] for each in plan["architectures"])
 
 
 def _name_clocks(trial: dict[str, Any], version: int) -> None:

@@ -26,15 +26,31 @@ def move_task_state(model: dict[str, Any], version: int) -> None:
             if member["architecture"]["family"] == "baseline":
                 state.clear()  # it picked its forecast out of the features
     elif normal:
-        arrays = {
-            name: _tensor(normal[name]) for name in ("levels", "summaries", "covariance", "axes")
-        }
-        distance = {name: _tensor(normal[name]) for name in ("covariance", "centres")}
-        model["task"] = {
-            "normal": {"channels": normal["channels"], "series": normal["series"], **arrays},
-            "detectors": {"mahalanobis": distance},
-            "alarms": alarms,
-        }
+        model["task"] = _detector(normal, alarms)
+
+
+def _detector(normal: dict[str, Any], alarms: dict[str, Any] | None) -> dict[str, Any]:
+    """Its members predict readings, and all its series share their units."""
+    means, spreads, changes = _tensor(normal["levels"]).unbind(1)
+    scaling = {
+        "readers": [{"name": name} for name in normal["channels"]],
+        "series": normal["series"],
+        "means": means,
+        "spreads": spreads,
+        "cycles": [],
+    }
+    if not alarms:
+        return {"normal": scaling, "measures": None, "alarms": None}
+    measures = {
+        "changes": changes / spreads,
+        "scaling": _tensor(normal["summaries"]),
+        "axes": _tensor(normal["axes"]),
+        "errors": alarms["errors"],
+        "distance": {name: _tensor(normal[name]) for name in ("covariance", "centres")},
+        "enough_history": 0.0,
+    }
+    thresholds = {"units": alarms["units"].repeat(len(means), 1), "scores": alarms["scores"]}
+    return {"normal": scaling, "measures": measures, "alarms": thresholds}
 
 
 def _tensor(matrix: dict[str, Any]) -> torch.Tensor:

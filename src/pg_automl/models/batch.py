@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pg_automl.models.history import SeriesHistory
+from pg_automl.models.readings import ScaledReadings
 
 
 class Signals(ABC):
@@ -80,6 +81,8 @@ class Batch:
     ends; all NaN where the signal ends first."""
     history: SeriesHistory | None = None
     """In a forecast: the values of each row's series, on the CPU."""
+    readings: ScaledReadings | None = None
+    """In a search of detectors: each row's reading and those before it, on the CPU."""
 
     def __len__(self) -> int:
         return self.numbers.shape[0]

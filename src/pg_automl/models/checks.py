@@ -16,6 +16,7 @@ _NAMES: dict[InputKind, str] = {
     "image": "an image",
     "tensors": "a packed table",
     "history": "the history of a series",
+    "windows": "the windows of a detector",
 }
 _HOW_TO_GIVE: dict[InputKind, str] = {
     "signal": "Give signal_table, or a feature that is an array of readings. "
@@ -23,6 +24,7 @@ _HOW_TO_GIVE: dict[InputKind, str] = {
     "image": "An image is a PNG or JPEG file in a bytea, or a 2-D or 3-D array of fixed shape. "
     "For a plain table use family mlp.",
     "history": "It is for task => 'forecast'.",
+    "windows": "It is for task => 'anomaly'.",
 }
 _WHO_READS: dict[InputKind, str] = {
     "signal": "Use family signal_net, or leave the signal out of the features.",
@@ -79,6 +81,7 @@ def inputs_of(schema: Schema) -> set[InputKind]:
         "image": image_shape(schema),
         "tensors": schema.tensors,
         "history": schema.horizon,
+        "windows": schema.detection,
     }
     return {kind for kind, found in present.items() if found}
 

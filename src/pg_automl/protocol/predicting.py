@@ -31,6 +31,13 @@ class OpenModel(Request[ModelDescription]):
 
 
 @dataclass(frozen=True)
+class EarliestTime(Request[int | float]):
+    """Ask how far back the open model reads, to answer for the rows of a stream from a time on."""
+
+    since: int | float
+
+
+@dataclass(frozen=True)
 class OutputColumn:
     name: str
     type: str
@@ -47,6 +54,8 @@ class Predict(Request[list[OutputColumn]]):
     level: float | None = None
     """The level of the intervals to add, of a forecast's bands, or of a detector's threshold."""
     horizon: int | None = None
+    since: int | float | None = None
+    """The first time of a stream that is written. Earlier rows are only its history."""
     quantiles: tuple[float, ...] = ()
     cumulative: bool = False
     """A forecast is of the total up to each step."""

@@ -247,7 +247,7 @@ def _class_measures(sums: Sums, names: list[str]) -> dict[str, float]:
     }
     if "ranking" in sums or "histogram" in sums:
         positives = [1] if len(names) == 2 else np.flatnonzero(actual[:-1]).tolist()
-        areas = _areas(*_rankings(sums, positives)) if positives else [[np.nan], [np.nan]]
+        areas = ranking_areas(*_rankings(sums, positives)) if positives else [[np.nan], [np.nan]]
         found["auc"], found["average_precision"] = np.mean(areas, axis=1)
     found["log_loss"] = log_loss / known
     per_class = {
@@ -290,7 +290,7 @@ def _rankings(sums: Sums, classes: list[int]) -> tuple[np.ndarray, np.ndarray, n
     return np.indices(own.shape)[1], own, others
 
 
-def _areas(scores: np.ndarray, own: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
+def ranking_areas(scores: np.ndarray, own: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
     """Return each class's area under the ROC curve, and its average precision."""
     order = np.arange(len(scores))[:, None], np.argsort(-scores)
     scores = scores[order]

@@ -78,6 +78,8 @@ class SearchOptions:
     keep_models: int | None = None
     family_search: bool = True
     """The family fills in what `search` leaves open. Otherwise the method's defaults do."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """The task's own for `search`, ahead of the family's. A method skips those that it lacks."""
 
     @property
     def has_grid(self) -> bool:

@@ -59,7 +59,7 @@ class TableWorkflow(Workflow):
         return manifest
 
     def predict(self, opened: OpenedModel, request: Predict) -> OutputTable:
-        manifest = self.write_shards(opened)
+        manifest = self.write_shards(opened, request.since)
         outputs = self.outputs(opened, manifest, request)
         opened.distribute(manifest)
 

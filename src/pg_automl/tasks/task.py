@@ -62,6 +62,8 @@ class Task:
     """Its answer for a row is the members' own, so `automl_compile` can write it as SQL."""
     evaluation_options: tuple[str, ...] | None = ()
     """The options that `automl_evaluate` takes. None if it cannot score such a model."""
+    evaluation_level: float | None = 0.9
+    """Its default for the option `level`. With None, the model has its own."""
     purpose = "Predicts {targets} in {source}."
     """The first sentence of a report."""
     baseline: str | None = "a constant guess"
@@ -85,6 +87,10 @@ class Task:
     def roles(self, layout: Layout, how: Preparation, notices: list[Notice]) -> Layout:
         """Return the columns that the task reads, or refuse those that it cannot."""
         return layout
+
+    def labels(self, columns: list[Column]) -> tuple[Column, ...]:
+        """Of a task that predicts no target: return what an evaluation reads of those columns."""
+        return ()
 
     def breaches(self, old: Contract, new: Contract) -> list[str]:
         """Return each way in which the readers of `old`, a model of this task, would fail or be

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from pg_automl.common.errors import AutomlError, Corrupt, WrongType
 from pg_automl.common.layout import Notice, Preparation
+from pg_automl.common.signature import Signature
 from pg_automl.data.encoder import Encoder
+from pg_automl.data.features.records import Record
 from pg_automl.data.lessons import Segments
 from pg_automl.data.preparing import Preparer
 from pg_automl.data.rows.extraction import Backbones
@@ -23,7 +25,7 @@ from pg_automl.inference.formatting import Output
 from pg_automl.inference.model import Model, ModelCard
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.inference.understanding.profile import Profile
-from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
+from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict, PredictRow, RowPrediction
 from pg_automl.protocol.understanding import Contribution, Curve, DrawCurve, ExplainStep
 from pg_automl.scoring.metrics import Sums
 from pg_automl.search.plan import SearchOptions
@@ -145,6 +147,12 @@ class Workflow(ABC):
     def load(self, model: Model) -> None:  # noqa: B027
         """Read and check what `state` and `calibrate` stored."""
 
+    def history(self, model: Model) -> int:
+        """Return the steps of a stream that a row's answer depends on, its own among them."""
+        assert model.encoder.stream
+        # A missing reading is filled from the window before it.
+        return 2 * model.encoder.stream.window
+
     def write_shards(self, opened: OpenedModel, since: float | None = None) -> Manifest:
         """Write the rows as they were sent, for a call that reads them one by one."""
         raise WrongType(
@@ -155,6 +163,13 @@ class Workflow(ABC):
     @abstractmethod
     def predict(self, opened: OpenedModel, request: Predict) -> OutputTable:
         """Return the table that the task's SQL function writes."""
+
+    def row_signature(self, model: Model) -> Signature | None:
+        """Return what one row must hold, if `answer_row` and not the members take such a row."""
+        return None
+
+    def answer_row(self, model: Model, row: Record, request: PredictRow) -> RowPrediction:
+        raise NotImplementedError
 
     def evaluate(self, opened: OpenedModel, request: Evaluate) -> list[MetricValue]:
         """Return the rows of `automl_evaluate`."""

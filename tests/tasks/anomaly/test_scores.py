@@ -1,56 +1,32 @@
-"""A detector's scaling and thresholds, against scikit-learn and NumPy."""
+"""A detector's thresholds and measures, against scikit-learn and NumPy."""
 
 import numpy as np
 import pytest
+from sklearn import metrics
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LinearRegression
 
+from pg_automl.models.detectors.detector import AnomalyScores
 from pg_automl.tasks.anomaly.alarms import Alarms
-from pg_automl.tasks.anomaly.normal import Normal, principal_axes
-
-FACTS = [
-    ("scores", float, (2,)),
-    ("causes", int, (2,)),
-    ("actual", float, (3,)),
-    ("complete", bool),
-]
+from pg_automl.tasks.anomaly.errors import principal_axes
+from pg_automl.tasks.anomaly.evaluation import detection_measures
+from pg_automl.tasks.anomaly.examples import FACTS
 
 
-def mixed(count, sources, channels):
-    random = np.random.default_rng(0)
-    rows = random.normal(size=(count, sources)) @ random.normal(size=(sources, channels))
-    rows += 0.1 * random.normal(size=rows.shape)
-    return rows - rows.mean(0)
+def measures(count, seed=0):
+    return np.random.default_rng(seed).chisquare(4, (count, 2)) * [1, 100]
 
 
-def normal_facts(count, seed=0):
-    random = np.random.default_rng(seed)
-    facts = np.zeros(count, FACTS)
-    facts["scores"] = random.chisquare(4, (count, 2)) * [1, 100]
-    facts["causes"] = [0, 1]
-    facts["actual"] = random.normal(size=(count, 3))
-    facts["complete"] = True
-    return facts
-
-
-def test_a_missing_value_becomes_its_regression_on_the_rest_of_its_row():
-    rows = mixed(500, 3, 4)
-    unscaled = np.array([[np.zeros(4), np.ones(4)]])
-    normal = Normal(tuple("abcd"), (), np.ones((1, 3, 4)), unscaled, np.cov(rows.T), np.empty(0))
-    given = rows[:9].copy()
-    given[0::3, 1] = np.nan
-    given[1::3, 2:] = np.nan
-    found = normal.standardised(given, np.zeros(9, int))
-    for row, completed in zip(given, found, strict=True):
-        lacks = np.isnan(row)
-        np.testing.assert_array_equal(completed[~lacks], row[~lacks])
-        if lacks.any():
-            regression = LinearRegression().fit(rows[:, ~lacks], rows[:, lacks])
-            np.testing.assert_allclose(completed[lacks], regression.predict([row[~lacks]])[0])
+def calibrated(sizes, groups=0):
+    facts = np.zeros(len(sizes), FACTS)
+    facts["weight"] = 1
+    facts["group"] = groups
+    return Alarms.learn(sizes, facts, np.max(groups) + 1, least_unit=0.1)
 
 
 def test_the_principal_axes_are_those_of_pca_and_at_most_half():
-    rows = mixed(500, 3, 10)
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(500, 3)) @ random.normal(size=(3, 10))
+    rows += 0.1 * random.normal(size=rows.shape)
     expected = PCA(0.9).fit(rows).components_.T
     np.testing.assert_allclose(np.abs(principal_axes(np.cov(rows.T))), np.abs(expected))
     assert principal_axes(np.eye(6)).shape == (6, 3)
@@ -58,23 +34,44 @@ def test_the_principal_axes_are_those_of_pca_and_at_most_half():
 
 @pytest.mark.parametrize("level", [0.9, 0.99, 0.998])
 def test_the_threshold_is_the_conformal_quantile_and_new_rows_pass_it_at_that_rate(level):
-    held_out = normal_facts(4000)
-    alarms = Alarms.learn(held_out, np.zeros((4000, 3)))
-    scores = alarms.score(held_out, np.zeros((4000, 3))).sizes
+    alarms = calibrated(measures(4000))
+    scores = alarms.sizes(measures(4000), 0)
     quantile = np.quantile(np.append(scores, np.inf), level, method="inverted_cdf")
     assert alarms.threshold(level) == pytest.approx(quantile)
     assert alarms.threshold(0.99) == 1
-    new = alarms.score(normal_facts(50_000, seed=1), np.zeros((50_000, 3))).sizes
+    new = alarms.sizes(measures(50_000, seed=1), 0)
     assert alarms.is_anomaly(new, level).mean() == pytest.approx(1 - level, rel=0.5)
 
 
-def test_any_member_can_raise_an_alarm_whatever_its_units_and_names_the_cause():
-    alarms = Alarms.learn(normal_facts(1000), np.zeros((1000, 3)))
-    facts = np.zeros(4, FACTS)
-    facts["causes"] = [0, 1]
-    facts["scores"][:2] = [[30, 300], [3, 3000]]
-    facts["actual"][2:, 2] = 9
-    facts["complete"][:3] = True
-    sizes, causes = alarms.score(facts, np.zeros((4, 3)))
-    assert alarms.is_anomaly(sizes, 0.99).tolist() == [True, True, True, False]
-    assert causes[:3].tolist() == [0, 1, 2]
+def test_any_measure_can_raise_an_alarm_whatever_its_units_and_names_the_cause():
+    alarms = calibrated(measures(1000))
+    given = AnomalyScores(np.array([[30, 300], [3, 3000], [3, 300]]), np.array([[0, 1]] * 3))
+    sizes, causes = alarms.score(given, np.zeros(3, int))
+    assert alarms.is_anomaly(sizes, None).tolist() == [True, True, False]
+    assert causes[:2].tolist() == [0, 1]
+
+
+def test_a_wild_series_does_not_raise_the_threshold_of_the_others():
+    groups = np.arange(5000) // 1000
+    alarms = calibrated(measures(5000) * np.where(groups == 0, 50, 1)[:, None], groups)
+    assert 0.003 < alarms.is_anomaly(alarms.sizes(measures(20_000, seed=1), 3), None).mean() < 0.02
+
+
+def test_labels_put_the_threshold_at_the_best_f1_and_the_measures_are_those_of_scikit_learn():
+    faulty = np.arange(2000) < 200
+    sizes = measures(2000) * np.where(faulty, 4, 1)[:, None]
+    alarms = calibrated(sizes[~faulty])
+    alarms = alarms.for_labels(alarms.sizes(sizes, 0), faulty, np.ones(2000))
+    scores = alarms.sizes(sizes, 0)
+    flags = alarms.is_anomaly(scores, None)
+    precision, recall, _ = metrics.precision_recall_curve(faulty, scores)
+    assert detection_measures(scores, flags, faulty) == pytest.approx(
+        {
+            "average_precision": metrics.average_precision_score(faulty, scores),
+            "auc": metrics.roc_auc_score(faulty, scores),
+            "precision": metrics.precision_score(faulty, flags),
+            "recall": metrics.recall_score(faulty, flags),
+            "f1": np.max(2 * precision * recall / (precision + recall)),
+            "false_alarm_rate": 1 - metrics.recall_score(~faulty, ~flags),
+        }
+    )

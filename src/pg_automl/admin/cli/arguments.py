@@ -38,6 +38,7 @@ PANELS: dict[str | None, dict[str, str]] = {
         "series_col": "The columns that name a series, such as a machine.",
         "time_step": "The time between readings, such as '15 minutes'. Default: the usual.",
         "window_size": "The steps to look back over, or an embedding's window.",
+        "since": "Write only the rows of a stream from this time on.",
         "horizon": "The steps to forecast.",
         "missing_steps": "What a step with no row means in a forecast: unknown or zero.",
         "holidays": "The country or region whose holidays a forecast knows, such as DE-BY.",

@@ -20,6 +20,7 @@ _FOR_TABLES = (
             *optional("level", type="float8"),
             *optional("if_exists"),
             *optional("as_of", type="timestamptz"),
+            *optional("since"),
             *optional("within", type="float8"),
         ],
         returns="bigint",
@@ -127,7 +128,7 @@ _FOR_TABLES = (
         arguments=[
             *required("model_table", "source_table", "output_table"),
             *optional("level", type="float8"),
-            *optional("id_col", "if_exists"),
+            *optional("id_col", "if_exists", "since"),
         ],
         returns="bigint",
         comment=(

@@ -67,6 +67,7 @@ ROUTINES = (
             *required("model_table", "as_table", "test_table"),
             *optional("metric"),
             *optional("min_gain", type="float8"),
+            *optional("options", type="jsonb"),
         ],
         columns={
             "promoted": "boolean",

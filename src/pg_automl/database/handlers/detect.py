@@ -9,6 +9,7 @@ from pg_automl.database.handlers.predict import require_function, send_rows, wri
 from pg_automl.database.interface import Database
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
+from pg_automl.database.sources.since import newest_rows
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination, Sink
 from pg_automl.protocol.predicting import OpenModel, Predict
@@ -28,8 +29,9 @@ def detect(
     source_table: str | None,
     level: float | None,
     id_col: str | None,
+    since: str | None = None,
 ) -> int:
-    request = Predict(None if level is None else checked_level(level))
+    level = None if level is None else checked_level(level)
     model = models.model_table(db, model_table)
     blob = models.read_model(db, model, None)
     source = Relation.named(db, source_table)
@@ -37,5 +39,7 @@ def detect(
         opened = connection.call(OpenModel(blob))
         require_function(model_table, opened, "automl_detect")
         output.check(model, opened.layout, source)
-        send_rows(db, connection, opened, source, id_col, SignalArguments())
+        newest = newest_rows(db, connection, source, opened.layout, since)
+        send_rows(db, connection, opened, source, id_col, SignalArguments(), where=newest.condition)
+        request = Predict(level, since=newest.since)
         return write_predictions(db, connection, output, connection.call(request))

@@ -21,6 +21,7 @@ from pg_automl.database.sources import packing
 from pg_automl.database.sources.packing import TableSource
 from pg_automl.database.sources.related.scoring import with_related
 from pg_automl.database.sources.roles import SignalArguments, key_of, prediction_layout
+from pg_automl.database.sources.since import newest_rows
 from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination, Sink
@@ -45,6 +46,7 @@ _STREAM_OPTIONS = {
     "level": Parameter(float),
     "within": Parameter(float),
 }
+_TEXT_OPTIONS = dict.fromkeys(("by", "labels", "as_of"), Parameter(str))
 
 
 def automl_predict(db: Database, **arguments: Any) -> int:
@@ -70,9 +72,7 @@ def measures(
     after: float | None = None,
     **signal: str | None,
 ) -> list[Row]:
-    given = read_options(
-        options, THRESHOLD | _STREAM_OPTIONS | dict.fromkeys(("by", "as_of"), Parameter(str))
-    )
+    given = read_options(options, THRESHOLD | _STREAM_OPTIONS | _TEXT_OPTIONS)
     as_of = given.pop("as_of")
     if given["class"] is not None and given["threshold"] is None:
         raise InvalidParameter("the option class says what threshold is about, and needs it")
@@ -84,7 +84,9 @@ def measures(
         request = replace(_evaluation(db, model_table, opened, given), after=after)
         by = source.single("by", given["by"])
         source = with_related(db, source, opened.layout, model, as_of)
-        send_rows(db, connection, opened, source, id_col, SignalArguments(**signal), model, by)
+        labels = source.single("labels", given["labels"])
+        signals = SignalArguments(**signal)
+        send_rows(db, connection, opened, source, id_col, signals, model, by, labels)
         reply = connection.call(request)
     db.notify(*reply.notices)
     if by:
@@ -109,7 +111,8 @@ def _by_group(values: list[MetricValue]) -> list[Row]:
 def _evaluation(
     db: Database, model_table: str | None, opened: ModelDescription, given: dict[str, Any]
 ) -> Evaluate:
-    suitable = task_named(opened.task).evaluation_options
+    task = task_named(opened.task)
+    suitable = task.evaluation_options
     if suitable is None:
         require_function(model_table, opened, "automl_evaluate")
     assert suitable is not None
@@ -118,7 +121,7 @@ def _evaluation(
         if value is not None and (key not in suitable or (key == "since" and time is None)):
             raise InvalidParameter(f"the option {key} does not suit this model for {opened.task}")
     since = moment(db, time, given["since"]) if time and given["since"] is not None else None
-    level = checked_level(given["level"])
+    level = task.evaluation_level if given["level"] is None else checked_level(given["level"])
     within = None if given["within"] is None else checked_within(given["within"])
     return Evaluate(
         given["threshold"],
@@ -147,6 +150,8 @@ def send_rows(
     signal: SignalArguments,
     scored: Relation | None = None,
     by: Attribute | None = None,
+    labels: Attribute | None = None,
+    where: str | None = None,
 ) -> None:
     """The model's features. Given the table of a model to be `scored`, its targets too."""
     trained = opened.layout
@@ -162,12 +167,16 @@ def send_rows(
             for t in trained.targets
         )
         layout = replace(layout, targets=targets, event=trained.event)
+    elif scored:
+        known = [source.attribute(t.name) for t in trained.targets if source.has(t.name)]
+        columns = [attribute.column for attribute in ([labels] if labels else known)]
+        layout = replace(layout, targets=task_named(opened.task).labels(columns))
     if scored and trained.weight and source.has(trained.weight.name):
         layout = replace(layout, weight=trained.weight)
     key = key_of([by] if by else [])
     if key:
         layout = replace(layout, keys=(key,))
-    packing.send(connection, TableSource(db, layout, source, None, signals))
+    packing.send(connection, TableSource(db, layout, source, None, signals, condition=where))
 
 
 def _write(
@@ -191,6 +200,7 @@ def predict(
     mst_key: int | None,
     level: float | None = None,
     as_of: str | None = None,
+    since: str | None = None,
     within: float | None = None,
     **signal: str | None,
 ) -> int:
@@ -211,10 +221,11 @@ def predict(
         source = with_related(db, source, trained, model, as_of)
         if layout.id is None and layout.time is None:
             db.notify("the source has no id column, so rows are numbered in the order read")
-        packing.send(connection, TableSource(db, layout, source, None, signals))
-        return write_predictions(
-            db, connection, output, connection.call(Predict(level, within=within))
-        )
+        newest = newest_rows(db, connection, source, trained, since)
+        rows = TableSource(db, layout, source, None, signals, condition=newest.condition)
+        packing.send(connection, rows)
+        request = Predict(level, since=newest.since, within=within)
+        return write_predictions(db, connection, output, connection.call(request))
 
 
 def write_predictions(

@@ -7,18 +7,21 @@ from typing import Any
 from pg_automl.common.errors import BadData, InUse, InvalidParameter, WrongType, shown, suggest
 from pg_automl.database.handlers import publish
 from pg_automl.database.handlers.predict import measures
-from pg_automl.database.interface import Database, Row, Table
+from pg_automl.database.interface import Database, Row, Table, quote
 from pg_automl.database.lifecycle import catalog, history
 from pg_automl.database.relation import Relation
 from pg_automl.database.tables import models
 from pg_automl.database.tables.checks import migrate
 from pg_automl.hyperparameters.metrics import direction, metric_named
-from pg_automl.protocol.predicting import OpenModel
+from pg_automl.protocol.predicting import ModelDescription, OpenModel
+from pg_automl.tasks import task_named
 
 _WEIGHTED = "weighted_"
+_OF_ALARMS = {"precision": -1, "recall": -1, "f1": -1, "false_alarm_rate": 1}
+"""A detector's measures that are no objective of a search, with 1 where lower is better."""
 _MASE = "mase"
 """Of a backtest, and no objective of a search."""
-_COMPARABLE = ("log_loss", "rmse", "brier", "reconstruction_error")
+_COMPARABLE = ("log_loss", "rmse", "brier", "reconstruction_error", "average_precision")
 """In place of `loss`, which is on a scale of each fit's own."""
 Scores = dict[str, float | None]
 
@@ -30,6 +33,7 @@ def automl_promote(
     test_table: str | None,
     metric: str | None = None,
     min_gain: Any = None,
+    options: Any = None,
 ) -> list[Row]:
     db.require_writable("automl_promote")
     if isinstance(min_gain, str):  # NaN and the infinities reach a handler as text
@@ -37,10 +41,14 @@ def automl_promote(
     metric = None if metric is None else _canonical(metric)
     source = models.model_table(db, model_table)
     blob = models.read_model(db, source, None)
-    test = Relation.named(db, test_table).table
+    rows = Relation.named(db, test_table)
+    test = rows.table
     serving = publish.serving_table(db, as_table)
     contested = serving if serving and publish.check_successor(db, serving.table, blob) else None
-    terms = _fair_terms(db, [blob, models.read_model(db, contested, None)]) if contested else {}
+    terms = {"options": options}
+    if contested and isinstance(options, dict | None):
+        rivals = [_opened(db, each) for each in (blob, models.read_model(db, contested, None))]
+        terms = _fair_terms(rivals, rows, options or {})
     candidate = _scores(db, source.table, test, **terms)
     incumbent = _scores(db, contested.table, test, **terms) if contested else None
     if models.read_model(db, source, None) != blob:
@@ -52,6 +60,7 @@ def automl_promote(
     new = _score(candidate, metric, test)
     old = None if incumbent is None else _score(incumbent, metric, test)
     better = 1 if metric.startswith(_MASE) else direction(metric.removeprefix(_WEIGHTED))
+    better = _OF_ALARMS.get(metric, better)
     promoted = old is None or better * (old - new) > (min_gain or 0)
     if promoted:
         publish.put(db, source, None, blob, as_table, force=False)
@@ -72,24 +81,48 @@ def automl_rollback(db: Database, as_table: str | None) -> None:
 
 
 def _canonical(metric: str) -> str:
+    if metric.lower() in _OF_ALARMS:
+        return metric.lower()
     if metric.lower().partition(":")[0] == _MASE:
         return _MASE + metric[len(_MASE) :]
     prefix = _WEIGHTED * metric.lower().startswith(_WEIGHTED)
     return prefix + metric_named(metric[len(prefix) :])
 
 
-def _fair_terms(db: Database, blobs: list[bytes]) -> dict[str, Any]:
-    """Forecasts are compared on the steps that both forecast, and that neither has learnt from."""
-    streams = []
-    for blob in blobs:
-        with db.connect() as connection:
-            stream = connection.call(OpenModel(blob)).stream
-        if stream is None or not stream.horizon:
-            return {}
-        streams.append(stream)
+def _opened(db: Database, blob: bytes) -> ModelDescription:
+    with db.connect() as connection:
+        return connection.call(OpenModel(blob))
+
+
+def _fair_terms(
+    rivals: list[ModelDescription], test: Relation, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Forecasts are compared on the steps that both forecast, and that neither has learnt from.
+    Detectors are compared on the same faults."""
+    if "labels" in (task_named(rivals[0].task).evaluation_options or ()):
+        return {"options": _with_labels(rivals, test, options)}
+    streams = [rival.stream for rival in rivals if rival.stream and rival.stream.horizon]
+    if len(streams) < len(rivals):
+        return {"options": options}
     ends = [stream.last_time for stream in streams if stream.last_time is not None]
     horizon = min(stream.horizon for stream in streams)
-    return {"options": {"horizon": horizon}, "after": max(ends, default=None)}
+    return {"options": {"horizon": horizon} | options, "after": max(ends, default=None)}
+
+
+def _with_labels(
+    rivals: list[ModelDescription], test: Relation, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Use the target of either. With none, faults are planted in the columns that both read."""
+    targets = [t.name for rival in rivals for t in rival.layout.targets if test.has(t.name)]
+    if options.get("labels") or targets:
+        return options | {"labels": options.get("labels") or quote(targets[0])}
+    new, old = ([column.name for column in rival.layout.features] for rival in rivals)
+    if new != old:
+        raise InvalidParameter(
+            "detectors of different columns can only be compared on known faults",
+            "Name a boolean column in the option labels, or use automl_publish.",
+        )
+    return options
 
 
 def _scores(

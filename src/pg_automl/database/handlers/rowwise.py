@@ -256,6 +256,8 @@ def _formatted(
 ) -> str | None:
     names = signature.outputs
     values = reply.outputs
+    if not values:
+        return None
     if wanted == "value":
         return repr(values[_place_of(target, names)])
     if wanted == "risk":

@@ -69,8 +69,12 @@ class TableSource:
         validation: Relation | None = None,
         signals: Relation | None = None,
         future: bool = False,
+        condition: str | None = None,
     ) -> None:
-        """With `future`, the validation rows are yet to happen, and need not have the targets."""
+        """With `future`, the validation rows are yet to happen, and need not have the targets.
+
+        Only the rows that meet a `condition`, which is on the columns of `t`, are read.
+        """
         self._db = db
         self.layout = layout
         self._fetched: dict[str, int] = {}
@@ -87,7 +91,7 @@ class TableSource:
                     fields.append(absent_field())
                 else:
                     fields.append(field_of(slot, column, table))
-            self._add(part, table, fields)
+            self._add(part, table, fields, condition)
         if layout.readings and layout.id and signals:
             self._add_readings(signals, samples)
 
@@ -139,15 +143,11 @@ class TableSource:
             everything = f"SELECT * FROM (SELECT t.{quote(order.name)} FROM {signals.table} t"
             # A few samples' readings are best found by an index; many, by reading them all.
             if (
-                self._cost(f"{everything} WHERE {condition}) r")
-                > self._cost(f"{everything}) r") / 3
+                query_cost(self._db, f"{everything} WHERE {condition}) r")
+                > query_cost(self._db, f"{everything}) r") / 3
             ):
                 condition = None
         self._add("readings", signals, fields, condition)
-
-    def _cost(self, query: str) -> float:
-        plan = json.loads(self._db.value(f"EXPLAIN (FORMAT JSON) {query}"))
-        return float(plan[0]["Plan"]["Total Cost"])
 
     def _add(
         self, part: Part, table: Relation, fields: list[PackedField], condition: str | None = None
@@ -171,6 +171,12 @@ class TableSource:
             f" {row_expression(fields, self._db.array_bytes)} AS buffers"
             f" FROM {rows} t WHERE {condition or 'true'}"
         )
+
+
+def query_cost(db: Database, query: str) -> float:
+    """Return what the planner expects a query to cost."""
+    plan = json.loads(db.value(f"EXPLAIN (FORMAT JSON) {query}"))
+    return float(plan[0]["Plan"]["Total Cost"])
 
 
 def _by_page(packed: str, table: Relation, columns: int) -> str:

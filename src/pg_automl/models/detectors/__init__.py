@@ -1,18 +1,28 @@
-"""The detectors by name. A fit for anomalies learns them all. Each is imported on first use."""
+"""The detectors by name, which are the methods of the family `detector`.
+
+Each is imported on first use.
+"""
 
 from __future__ import annotations
 
 import pkgutil
+from typing import TYPE_CHECKING
 
 from pg_automl.common.errors import choose
-from pg_automl.models.detectors.detector import Detector
+
+if TYPE_CHECKING:
+    from pg_automl.models.detectors.detector import Detector
 
 DETECTORS = {
-    "mahalanobis": "mahalanobis.Mahalanobis",
+    "components": "components.PrincipalComponents",
+    "prototypes": "prototypes.Prototypes",
+    "moments": "moments.Moments",
+    "autoregression": "autoregression.Autoregression",
+    "isolation": "isolation.IsolationForest",
 }
 
 
-def build_detector(name: str, channels: int, summaries: int) -> Detector:
+def detector_named(name: str) -> type[Detector]:
     path = DETECTORS[choose("detector", name, DETECTORS)]
-    detector: Detector = pkgutil.resolve_name(f"{__name__}.{path}")(channels, summaries)
+    detector: type[Detector] = pkgutil.resolve_name(f"{__name__}.{path}")
     return detector

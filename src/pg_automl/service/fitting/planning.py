@@ -70,6 +70,7 @@ def complete(draft: Plan, options: SearchOptions, preparer: Preparer) -> tuple[P
     several = len(plan.architectures) > 1 and not draft.architectures
     family = default_family(encoder.schema) if several else plan.architectures[0].family
     search = _search_defaults(plan, options, encoder.schema, family_named(family))
+    search |= {key: value for key, value in options.defaults.items() if key in policy.parameters}
     search = policy.resolve(search | options.search)
     if search.get("folds", 1) != folds:
         try:

@@ -143,7 +143,10 @@ def held_out_findings(session: Session, request: Assemble) -> Findings | None:
 
 def _has_features_to_rank(card: ModelCard) -> bool:
     """Of derived rows, only the caller's own features are ranked, by their effect on a target."""
-    return not card.encoder.derived or bool(card.layout.targets and card.layout.features)
+    if not card.encoder.derived:
+        return True
+    own = {column.name for column in card.layout.features}
+    return not card.encoder.detection and not own.isdisjoint(card.encoder.columns)
 
 
 def _of_own_columns(findings: Findings, of_task: Findings, card: ModelCard) -> Findings:

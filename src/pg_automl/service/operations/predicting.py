@@ -19,6 +19,7 @@ from pg_automl.inference.formatting import Output
 from pg_automl.inference.model import Model
 from pg_automl.inference.understanding.decision import Decision
 from pg_automl.protocol.predicting import (
+    EarliestTime,
     Evaluate,
     Evaluated,
     ModelDescription,
@@ -33,6 +34,7 @@ from pg_automl.service import inference
 from pg_automl.service.cluster.workload import Workload
 from pg_automl.service.lessons import SessionSegments
 from pg_automl.service.session import Session, handles
+from pg_automl.tasks.streams.clock import Clock
 from pg_automl.tasks.tables import FAR_OUTSIDE
 from pg_automl.tasks.workflow import PredictedBlock, open_workflow
 
@@ -112,6 +114,15 @@ def open_model(session: Session, request: OpenModel) -> ModelDescription:
     classes = [target.name for target in encoder.targets if target.kind == "class"]
     custom = (model.card.members[0].loss or "").startswith(CUSTOM)
     return ModelDescription(model.card.layout, encoder.task, classes, custom, encoder.stream)
+
+
+@handles(EarliestTime)
+def earliest_time(session: Session, request: EarliestTime) -> int | float:
+    opened = session.get(Opened)
+    stream = opened.model.encoder.stream
+    assert stream
+    clock = Clock(stream.step, opened.model.card.layout)
+    return clock.before(request.since, opened.workflow.history(opened.model))
 
 
 @handles(Predict)

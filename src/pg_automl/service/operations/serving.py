@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +24,10 @@ from pg_automl.protocol.predicting import (
     RowPrediction,
 )
 from pg_automl.service.session import Session, handles
+from pg_automl.tasks.workflow import Workflow, open_workflow
+
+_WORKFLOWS: weakref.WeakKeyDictionary[RowModel, Workflow] = weakref.WeakKeyDictionary()
+"""Of the cached models. Each goes when the cache drops its model."""
 
 
 @dataclass
@@ -38,7 +43,8 @@ class _Statement:
 @handles(CacheModel)
 def cache_model(session: Session, request: CacheModel) -> CachedModel:
     digest, model = session.service.models.put(request.blob)
-    return CachedModel(digest, model.signature)
+    own = _workflow_of(model).row_signature(model.pipeline.model)
+    return CachedModel(digest, own or model.signature)
 
 
 @handles(PredictRow)
@@ -47,6 +53,8 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
     if model is None:
         return None
     encoder = model.pipeline.encoder
+    if encoder.derived:
+        return _workflow_of(model).answer_row(model.pipeline.model, record_of(request), request)
     inputs = model.pipeline.reader.read([record_of(request)])
     outputs = finite(model(inputs))
     chosen = class_of(model, request, outputs) if model.signature.labels else None
@@ -65,6 +73,12 @@ def predict_row(session: Session, request: PredictRow) -> RowPrediction | None:
         risk = float(model.curves.risks(np.array([outputs]), request.within)[0])
         notices += _once(session, request, model.curves.warnings(request.within))
     return RowPrediction(outputs, notices, chosen, bounds, risk)
+
+
+def _workflow_of(model: RowModel) -> Workflow:
+    if model not in _WORKFLOWS:
+        _WORKFLOWS[model] = open_workflow(model.pipeline.model)
+    return _WORKFLOWS[model]
 
 
 def _once(session: Session, request: PredictRow, notices: list[Notice]) -> list[Notice]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from pg_automl.common.errors import BadData
@@ -106,6 +108,13 @@ class Clock:
             last_days = month_starts(months + 1) - DAY
             moments = np.minimum(month_starts(months) + days * DAY, last_days) + clock
         return self.from_local(moments) if self.step.wall or self.step.spelling else moments
+
+    def before(self, time: int | float, steps: int) -> int | float:
+        """Return a time that is more than so many steps before another, and not by much."""
+        whole = self._column.kind != "number" or self.step.spelling
+        ticks, _ = self.locate(np.array([math.ceil(time) if whole else float(time)]))
+        earlier: int | float = self.times(ticks - steps - 1)[0].item()
+        return earlier
 
     def from_local(self, moments: np.ndarray) -> np.ndarray:
         """Return the inverse of `local`."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from pg_automl.common.errors import counted, shown
 from pg_automl.common.layout import Layout, Notice
-from pg_automl.common.time_steps import DAY, Step, Stream
+from pg_automl.common.time_steps import DAY, STEP_PARTS, Step, Stream
 from pg_automl.data.columns import Integers, Spooled
 from pg_automl.data.decoding import NULL_INTEGER
 from pg_automl.data.probe import seeded_sample
@@ -23,8 +23,6 @@ _POSTGRES_EPOCH = 10_957 * DAY
 """The year 2000, from which PostgreSQL counts."""
 _SAMPLED_GAPS = 100_000
 """This many give the quantiles of the gaps as well as all would."""
-_PARTS = 64
-"""Of a step. Windows are found in whole parts, so that no rounding moves their ends."""
 _MANY_REPEATS = 1 / 3
 """If this share of the times repeat, the table most likely holds several series."""
 _USUAL_GAPS = (0.4, 2.5)
@@ -145,19 +143,19 @@ class WindowBounds:
         ticks = np.zeros(len(timeline.times), np.int64)
         parts = np.zeros(len(ticks), np.int64)
         ticks[timeline.timed], past = clock.locate(timeline.times[timeline.timed])
-        parts[timeline.timed] = np.rint(past / clock.size * _PARTS)
+        parts[timeline.timed] = np.rint(past / clock.size * STEP_PARTS)
         # All series lie on one line, with more than a window between them.
-        beyond = (stream.window + 1) * _PARTS
-        gaps = np.diff(ticks, prepend=0).clip(-1, beyond) * _PARTS + np.diff(parts, prepend=0)
-        self._line = np.where(timeline.first, beyond, gaps.clip(0, beyond)).cumsum()
-        self._jitter = 0 if stream.step.pooled else _PARTS // 2
+        beyond = (stream.window + 1) * STEP_PARTS
+        gaps = np.diff(ticks, prepend=0).clip(-1, beyond) * STEP_PARTS + np.diff(parts, prepend=0)
+        self.line = np.where(timeline.first, beyond, gaps.clip(0, beyond)).cumsum()
+        self.jitter = 0 if stream.step.pooled else STEP_PARTS // 2
         new_time = timeline.first | (np.diff(timeline.times, prepend=0) != 0)
         self._time_starts = np.append(np.flatnonzero(new_time), len(ticks))
 
     def starts(self, places: np.ndarray, span: int) -> np.ndarray:
         """Return the first reading of the `span` steps that end at each place."""
-        earliest = self._line[places] - span * _PARTS + self._jitter
-        return np.searchsorted(self._line, earliest, "right")
+        earliest = self.line[places] - span * STEP_PARTS + self.jitter
+        return np.searchsorted(self.line, earliest, "right")
 
     def stops(self, places: np.ndarray) -> np.ndarray:
         """Return the place after the last reading of the same time."""
