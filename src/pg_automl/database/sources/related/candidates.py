@@ -96,7 +96,8 @@ def _of_children(
             yield _spec("since_first", whole)
             yield from (_spec("gap", span) for span in spans[:2])
     if path.is_timed or not profile.has_several:
-        yield from (_spec("value", last, c) for c in columns if _has_usable_values(c))
+        least_share = _COMMON_SHARE if profile.has_several else 0
+        yield from (_spec("value", last, c) for c in columns if _has_usable_values(c, least_share))
     if not profile.has_several:
         return
     latest = [
@@ -126,12 +127,16 @@ def _of_children(
             yield from (_spec(aggregate, span, column) for column in amounts)
 
 
-def _has_usable_values(column: ColumnProfile) -> bool:
-    """Text whose values seldom repeat is a name or a note, and no category."""
+def _has_usable_values(column: ColumnProfile, least_share: float = 0) -> bool:
+    """Text whose values seldom repeat is a name or a note, and no category.
+
+    Among events, each must also have `least_share`: the latest of many products is soon a new one.
+    """
     if column.operand.reading not in LABELS:
         return True
-    common = sum(count for value, count in column.counts.items() if _is_common(column, value))
-    return 2 * common > column.counts.total()
+    total = column.counts.total()
+    counts = [count for value, count in column.counts.items() if _is_common(column, value)]
+    return 2 * sum(count for count in counts if count >= least_share * total) > total
 
 
 def _is_common(column: ColumnProfile, value: object) -> bool:
