@@ -12,6 +12,7 @@ import argparse
 import statistics
 import time
 
+import psutil
 import psycopg
 
 from pg_automl.common.related import Join, JoinPath, Operand, Related, RelatedFeature
@@ -59,7 +60,7 @@ FROM examples e, LATERAL (SELECT {AGGREGATES} FROM orders o WHERE {SEEN}) a
 """
 FIT = """
 SELECT seconds FROM automl_fit('examples', 'model', target => 'outcome', time_col => 'as_of',
-                               related => 'auto', random_state => 0, replace => true)
+                               related => 'auto', random_state => 0, max_seconds => 30)
 """
 ONE_ROW = """
 SELECT automl_predict_proba('model', c, options => '{"as_of": "2024-12-15"}')
@@ -92,22 +93,23 @@ def generated_query() -> str:
     return features_query(related, examples, [f"f{n}" for n in range(len(specs))], {})
 
 
-def timed(db: psycopg.Connection, query: str, **settings: str) -> tuple[float, list[float]]:
-    """Return the seconds, and each feature's total, by which the queries are checked."""
+def timed(db: psycopg.Connection, query: str, work_mem: str) -> tuple[float, list[float]]:
+    """Return the CPU seconds on one core, and each feature's total, to check the queries by."""
     names = [f"f{number}" for number in range(12)]
     totals = ", ".join(f"sum({name})::float8" for name in names)
+    backend = psutil.Process(db.info.backend_pid)
     with db.transaction():
-        for name, value in {"jit": "off", **settings}.items():
-            db.execute("SELECT set_config(%s, %s, true)", [name, value])
-        started = time.perf_counter()
+        db.execute("SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0")
+        db.execute("SELECT set_config('work_mem', %s, true)", [work_mem])
+        started = sum(backend.cpu_times()[:2])
         (found,) = db.execute(f"SELECT {totals} FROM ({query}) q({', '.join(names)})")
-        return time.perf_counter() - started, list(found)
+        return sum(backend.cpu_times()[:2]) - started, list(found)
 
 
 def compare(db: psycopg.Connection, label: str, by_hand: str) -> None:
-    """The query by hand gets memory and parallel workers, and ours runs as it does in a fit."""
-    theirs, expected = timed(db, by_hand, work_mem="256MB")
-    ours, found = timed(db, generated_query(), max_parallel_workers_per_gather="0")
+    """The query by hand gets much memory, and ours has PostgreSQL's default."""
+    theirs, expected = timed(db, by_hand, "256MB")
+    ours, found = timed(db, generated_query(), "4MB")
     if any(abs(a - b) > 1e-3 * abs(b) for a, b in zip(found, expected, strict=True)):
         raise SystemExit(f"the queries disagree: {found} and {expected}")
     print(f"{label}: {ours:.1f} s, by hand {theirs:.1f} s, ratio {ours / theirs:.2f}", flush=True)
@@ -139,7 +141,7 @@ def main() -> None:
             measure(db, events)
             if events == sizes[0]:
                 ((seconds,),) = db.execute(FIT)
-                print(f"a default fit: {seconds:.0f} s", flush=True)
+                print(f"a fit with max_seconds => 30: {seconds:.0f} s", flush=True)
             print(f"one row: {one_row_ms(db):.1f} ms", flush=True)
 
 

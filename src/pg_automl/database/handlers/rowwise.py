@@ -203,7 +203,7 @@ class RowPredictor:
         model.digest = cached.digest
         model.signature = cached.signature
         related = cached.signature.related
-        model.enricher = related and RowEnricher(self._db, related, _quoted(model.table))
+        model.enricher = RowEnricher(self._db, related, _quoted(model.table)) if related else None
 
 
 @functools.lru_cache(_REMEMBERED)
