@@ -11,14 +11,19 @@ from xml.etree.ElementTree import Element
 
 from pg_automl.client.database import ClientConnection, identifier
 from pg_automl.client.report.axes import ChartAxis, Plot, Points
+from pg_automl.client.report.forecasts import RecentBacktest, SeriesRecord
 from pg_automl.client.report.markup import section, table, tag
 from pg_automl.client.report.sources import COPIED_ROWS, StreamLayout, located, spoken, unavailable
 from pg_automl.client.wording import brief
+from pg_automl.common import serial
 from pg_automl.common.errors import AutomlError, counted
-from pg_automl.common.layout import distinct_names
+from pg_automl.common.layout import Layout, distinct_names
+from pg_automl.common.time_steps import Stream
 
 _DRAWN_ROWS = 600
 """About one for each pixel of a plot's width."""
+_DRAWN_SERIES = 4
+"""These fill two rows of plots."""
 _LISTED_ROWS = 8
 """As many as the other tables of the page have."""
 _UNITS = {"years": 365.25 * 86_400, "days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
@@ -37,7 +42,6 @@ class SeriesSection:
     def section(self, source: str, named: bool) -> Element:
         """`named` says that the reader chose the table, and should hear if it will not do."""
         by_function = {
-            "automl_forecast": ("Forecasts", self._forecasts),
             "automl_detect": ("Alarms", self._alarms if self._stream.time else self._strangest),
             "automl_predict": ("Predictions over time", self._predictions),
         }
@@ -54,32 +58,53 @@ class SeriesSection:
         )
         return section("series", title, note, tag("div.grid", *content))
 
-    def _forecasts(self, copy: str) -> tuple[str, list[Element]]:
-        name = self._layout["targets"][0]["name"]
-        horizon = self._how["horizon"]
-        target, time = (f"t.{identifier(each)}" for each in (name, self._stream.keys[-1]))
-        window = f"PARTITION BY {self._stream.series} ORDER BY {time} DESC"
-        age = f"pg_catalog.dense_rank() OVER ({window})"
-        self._db.query(
-            f'CREATE TABLE {copy}_past AS SELECT * FROM (SELECT *, {age} AS "$age" FROM {copy} t'
-            f' WHERE {target} IS NOT NULL) t WHERE "$age" > {int(horizon)}'
-        )
-        given = {"future_table": copy if self._layout["features"] else None}
-        made = self._db.apply("automl_forecast", self._model, f"{copy}_past", given)
-        columns = self._db.columns(made)[len(self._stream.keys) + 1 :][:3]
-        actual = self._traces(copy, [target])
-        plots = []
-        for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in columns]).items():
-            middle, lower, upper = (_points(rows, at) for at in (1, 2, 3))
-            since = rows[0][0] - 3 * (rows[-1][0] - rows[0][0]) if len(rows) > 1 else -math.inf
-            truth = [point for point in _points(actual[series], 1) if point[0] >= since]
-            plot, placed = self._plot(name, series, [truth[-_DRAWN_ROWS:], middle, lower, upper])
-            plot.band("promoted", placed[2], placed[3], "90% band")
-            plot.line("completed", placed[0], "actual")
-            plot.line("winner", placed[1], "forecast")
-            plots.append(plot.drawn())
-        note = f"The last {counted(horizon, 'reading')} of some series, as forecast from those"
-        return f"{note} before: the forecast in orange, its 90% band, and the truth in blue.", plots
+    def forecasts(self, source: str, named: bool, stream: Stream) -> list[Element]:
+        """Return the sections that draw a backtest, and that list the series with the worst."""
+        layout = serial.load(Layout, self._layout)
+        try:
+            with self._db.rolled_back():
+                table_name = located(self._db, source)
+                test = RecentBacktest(
+                    self._db, self._model, table_name, self._stream, layout, stream
+                )
+        except AutomlError as error:
+            if named:
+                raise
+            return [section("series", "Forecasts", unavailable(source, error))]
+        target = layout.targets[0].name
+        worst = sorted(test.records, key=lambda own: (own.wape or 0, own.mae), reverse=True)
+        largest = sorted(test.records, key=lambda own: own.size, reverse=True)
+        drawn = {own.name: own for own in (*largest[:2], *worst[:2], *largest)}
+        plots = [self._backtest_plot(target, own) for own in list(drawn.values())[:_DRAWN_SERIES]]
+        rows = f" The rows are from {spoken(source)}."
+        rows += "" if test.unseen else " The model has learnt from them, so new ones will do worse."
+        note = f"The latest {counted(stream.horizon, 'step')}, as forecast from those before: the"
+        note += " forecast in orange, its 90% band, and the truth in blue."
+        if len(test.records) < 2:
+            return [section("series", "Forecasts", note + rows, tag("div.grid", *plots))]
+        note += " These are the largest series, and those that are forecast worst."
+        ranking = f"By WAPE: the error as a share of {target}, over the latest horizons of "
+        ranking += f"a sample of {len(worst):,} of the " if test.is_sample else ""
+        ranking += f"{test.series_count if test.is_sample else len(worst):,} series."
+        return [
+            section("series", "Forecasts", note + rows, tag("div.grid", *plots)),
+            section("worst", "Series that are forecast worst", ranking, _ranked(worst)),
+        ]
+
+    def _backtest_plot(self, target: str, record: SeriesRecord) -> Element:
+        latest = record.latest
+        history = record.steps[-max(_DRAWN_ROWS, 2 * len(latest)) :]
+        lines = [
+            [(step.time, step.actual) for step in history],
+            [(step.time, step.forecast) for step in latest],
+            [(step.time, step.lower) for step in latest],
+            [(step.time, step.upper) for step in latest],
+        ]
+        plot, (actual, forecast, lower, upper) = self._plot(target, record.name, lines)
+        plot.band("promoted", lower, upper, "90% band")
+        plot.line("completed", actual, "actual")
+        plot.line("winner", forecast, "forecast")
+        return plot.drawn()
 
     def _predictions(self, copy: str) -> tuple[str, list[Element]]:
         name = self._layout["targets"][0]["name"]
@@ -150,6 +175,17 @@ class SeriesSection:
         xs, ys = zip(*itertools.chain(*lines), strict=True)
         heading = f"{name} of {series}" if series else name
         return Plot(ChartAxis.around(title, xs), ChartAxis.around(heading, ys), *_SIZE), lines
+
+
+def _ranked(records: list[SeriesRecord]) -> Element:
+    def row(record: SeriesRecord) -> Element:
+        wape = "" if record.wape is None else f"{record.wape:.1%}"
+        numbers = [brief(value, 3) for value in (record.size, record.mae, record.bias)]
+        cells = (record.name, wape, *numbers, f"{record.coverage:.0%}")
+        return tag("tr", *(tag("td", cell) for cell in cells))
+
+    headings = ["series", "WAPE", "mean size", "mean error", "bias", "inside the band"]
+    return table(headings, map(row, records[:_LISTED_ROWS]), range(1, len(headings)))
 
 
 def _points(rows: Sequence[Sequence[Any]], column: int) -> Points:

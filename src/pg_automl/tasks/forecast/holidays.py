@@ -35,6 +35,8 @@ def holiday_names(place: str, clock: Clock, times: np.ndarray) -> tuple[str, ...
 def holidays_around(place: str, days: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Return the holidays from a year before some days to a year after: their days, in order and
     counted from 1970 as those are, and their names."""
+    if not days.size:
+        return np.empty(0, np.int64), []
     years = np.array([days.min(), days.max()]).astype("M8[D]").astype("M8[Y]").astype(int) + 1970
     first, last = np.clip([years[0] - 1, years[1] + 1], *_YEARS).tolist()
     found = [holiday for year in range(first, last + 1) for holiday in _of_year(place, year)]

@@ -114,6 +114,8 @@ class Spacing:
 
     def aligned(self, step: Step, wall: bool | None = None) -> Step:
         """Return the step in phase with the readings, on their clock or that which `wall` says."""
+        if not len(self._later):
+            return step
         if zone_of(self._layout):
             step = replace(step, wall=self._keeps_local_time(step) if wall is None else wall)
         clock = Clock(step, self._layout)
