@@ -8,7 +8,7 @@ import pytest
 
 from pg_automl.common.errors import BadData, InvalidParameter, LimitExceeded
 from pg_automl.common.time_steps import DAY, HOUR, Step
-from pg_automl.tasks.forecast import placing
+from pg_automl.tasks.forecast import row_steps
 from pg_automl.tasks.streams.clock import calendar_seasons
 from tests.support.frames import zone_named
 
@@ -201,7 +201,7 @@ def test_the_grid_holds_the_means_that_pandas_finds_in_any_order_and_blocks(fram
         "t": random.integers(0, 80, 900),
         "y": np.where(random.random(900) < 0.1, np.nan, random.normal(size=900)),
     })  # fmt: skip
-    with mock.patch.object(placing, "_BLOCK_ROWS", 64):
+    with mock.patch.object(row_steps, "_BLOCK_ROWS", 64):
         series = frames.fit(table)
     grid = series.grid
     expected = table.groupby(["s", "t"]).y.mean().dropna()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,95 +73,87 @@ class SeriesRecord:
 class RecentBacktest:
     """Of the first target. Make it inside a transaction that is rolled back."""
 
+    records: list[SeriesRecord]
+    series_count: int
+    """In the whole table."""
+    is_sample: bool
+    unseen: bool
+    """The model has learnt from none of the steps that are scored."""
+
     def __init__(
-        self,
-        db: ClientConnection,
-        model: str,
-        table: str,
-        columns: StreamLayout,
-        layout: Layout,
-        stream: Stream,
+        self, db: ClientConnection, columns: StreamLayout, layout: Layout, stream: Stream
     ) -> None:
         assert layout.time
         self._db = db
         self._columns = columns
-        self._time = layout.time
         self._stream = stream
         self._clock = Clock(stream.step, layout)
-        copy = self._copy(table, layout.targets[0].name)
-        since, scored_since, self.unseen = self._starts(copy, layout.targets[0].name)
-        made = db.apply("automl_forecast", model, copy, {"since": self._as_text(since)})
-        self.records = self._read(made, scored_since / (SECOND if self._time.kind == "time" else 1))
+        self._dated = layout.time.kind == "time"
+        self._time = f"t.{identifier(layout.time.name)}"
+        self._known = f"t.{identifier(layout.targets[0].name)} IS NOT NULL"
 
-    def _copy(self, table: str, target: str) -> str:
+    def run(self, model: str, table: str) -> None:
+        copy = self._copy(table)
+        since, scored_since = self._starts(copy)
+        text = f"{np.datetime64(since, 'us')}+00" if self._dated else repr(since)
+        made = self._db.apply("automl_forecast", model, copy, {"since": text})
+        self.records = self._read(made, scored_since / SECOND if self._dated else scored_since)
+
+    def _copy(self, table: str) -> str:
         """Copy the latest rows of a sample of the series, and count all the series."""
         series = self._columns.series
-        time = f"t.{identifier(self._time.name)}"
-        sizes = temporary_name()
+        listed = temporary_name()
+        size = f"LEAST(pg_catalog.count(*), {COPIED_ROWS})"
+        before = f"pg_catalog.sum({size}) OVER (ORDER BY pg_catalog.md5(name)) - {size}"
         self._db.query(
-            f"CREATE TABLE {sizes} AS SELECT {series} AS name,"
-            f" LEAST(pg_catalog.count(*), {COPIED_ROWS}) AS size FROM {table} t"
-            f" WHERE t.{identifier(target)} IS NOT NULL GROUP BY 1"
+            f"CREATE TABLE {listed} AS SELECT name, {before} < {_MOST_ROWS} AS chosen"
+            f" FROM (SELECT {series} AS name FROM {table} t WHERE {self._known}) t GROUP BY name"
         )
-        before = "pg_catalog.sum(size) OVER (ORDER BY pg_catalog.md5(name)) - size"
-        chosen = f"SELECT name FROM (SELECT name, {before} FROM {sizes}) s(name, before) WHERE before < {_MOST_ROWS}"
-        ((total, self.is_sample),) = self._db.query(
-            f"SELECT pg_catalog.count(*), pg_catalog.count(*) > (SELECT pg_catalog.count(*) FROM ({chosen}) c)"
-            f" FROM {sizes}"
+        ((self.series_count, self.is_sample),) = self._db.query(
+            f"SELECT pg_catalog.count(*), pg_catalog.bool_or(NOT chosen) FROM {listed}"
         )
-        self.series_count: int = total
+        finite = f"pg_catalog.abs({self._time}::pg_catalog.float8) < 'Infinity'"
+        if self._dated:
+            finite = f"pg_catalog.isfinite({self._time})"
         copy = temporary_name()
-        age = f"pg_catalog.row_number() OVER (PARTITION BY {series} ORDER BY {time} DESC)"
+        age = f"pg_catalog.row_number() OVER (PARTITION BY {series} ORDER BY {self._time} DESC)"
         self._db.query(
             f'CREATE TABLE {copy} AS SELECT * FROM (SELECT t.*, {age} AS "{NUMBER}" FROM {table} t'
-            f" WHERE {series} IN ({chosen}) AND {time} IS NOT NULL) t"
-            f' WHERE "{NUMBER}" <= {COPIED_ROWS}'
+            f" WHERE {series} IN (SELECT name FROM {listed} WHERE chosen)"
+            f' AND {finite} AND {self._known}) t WHERE "{NUMBER}" <= {COPIED_ROWS}'
         )
         return copy
 
-    def _starts(self, copy: str, target: str) -> tuple[float, float, bool]:
-        """Return the first time to forecast, the first to score, and whether the model has learnt
-        from none of the scored ones. They go by a typical series."""
-        time = f"t.{identifier(self._time.name)}"
-        if self._time.kind == "time":
+    def _starts(self, copy: str) -> list[Any]:
+        """Return the first time to forecast, and the first to score, in a typical series."""
+        time = self._time
+        if self._dated:
             time = f"(pg_catalog.date_part('epoch', {time}) * {SECOND})::pg_catalog.int8"
         spans = self._db.query(
-            f"SELECT pg_catalog.to_json(pg_catalog.min({time})), pg_catalog.to_json(pg_catalog.max({time}))"
-            f" FROM {copy} t WHERE t.{identifier(target)} IS NOT NULL AND {self._is_finite}"
-            f" GROUP BY {self._columns.series}"
+            f"SELECT pg_catalog.json_build_array(pg_catalog.min({time}), pg_catalog.max({time}))"
+            f" FROM {copy} t GROUP BY {self._columns.series}"
         )
         if not spans:
             raise BadData("no row has both a target and a time")
         clock = self._clock
         stream = self._stream
-        firsts, lasts = clock.numbers(clock.nearest(np.array([tuple(span) for span in spans]).T))
-        first = int(np.median(firsts))
-        last = int(lasts.max() if stream.zero_filled else np.median(lasts))
-        last -= stream.step.pooled  # it may be unfinished
+        firsts, lasts = clock.numbers(clock.nearest(np.array([span for (span,) in spans]).T))
+        first = int(np.quantile(firsts, 0.5, method="lower"))
+        last = int(np.quantile(lasts, 1 if stream.zero_filled else 0.5, method="lower"))
+        if stream.step.pooled:  # it may be unfinished
+            last -= 1
         origin = last - _HORIZONS * stream.horizon
         scored = max(origin, min((first + last) // 2, last - stream.horizon))
-        unseen = False
+        learnt = last
         if stream.last_time is not None:
-            learnt = int(clock.numbers(clock.nearest(np.array([stream.last_time])))[0])
-            unseen = learnt <= last - stream.horizon
-            scored = max(scored, learnt) if unseen else scored
-        since, scored_since = clock.times(clock.ticks(np.array([origin, scored]) + 1)).tolist()
-        return since, scored_since, unseen
-
-    @property
-    def _is_finite(self) -> str:
-        time = f"t.{identifier(self._time.name)}"
-        if self._time.kind == "time":
-            return f"pg_catalog.isfinite({time})"
-        return f"pg_catalog.abs({time}::pg_catalog.float8) < 'Infinity'"
-
-    def _as_text(self, time: float) -> str:
-        return f"{np.datetime64(time, 'us')}+00" if self._time.kind == "time" else repr(time)
+            (learnt,) = clock.numbers(clock.nearest(np.array([stream.last_time])))
+        self.unseen = bool(learnt <= last - stream.horizon)
+        if self.unseen:
+            scored = max(scored, learnt)
+        return list(clock.times(clock.ticks(np.array([origin, scored]) + 1)).tolist())
 
     def _read(self, made: str, scored_since: float) -> list[SeriesRecord]:
-        time = f"t.{identifier(self._time.name)}"
-        if self._time.kind == "time":
-            time = f"pg_catalog.date_part('epoch', {time})"
+        time = f"pg_catalog.date_part('epoch', {self._time})" if self._dated else self._time
         own = self._db.columns(made)[len(self._columns.keys) :][: len(ForecastStep._fields) - 1]
         rows = self._db.query(
             f"SELECT {self._columns.series}, {time}::pg_catalog.float8,"

@@ -61,12 +61,10 @@ class SeriesSection:
     def forecasts(self, source: str, named: bool, stream: Stream) -> list[Element]:
         """Return the sections that draw a backtest, and that list the series with the worst."""
         layout = serial.load(Layout, self._layout)
+        test = RecentBacktest(self._db, self._stream, layout, stream)
         try:
             with self._db.rolled_back():
-                table_name = located(self._db, source)
-                test = RecentBacktest(
-                    self._db, self._model, table_name, self._stream, layout, stream
-                )
+                test.run(self._model, located(self._db, source))
         except AutomlError as error:
             if named:
                 raise
