@@ -24,6 +24,15 @@ def test_a_table_of_sales_is_asked_about_and_then_adds_up(db):
     assert {row.ts for row in found if row.step == 1} == {datetime.date(2025, 7, 20)}
     assert sum(row.y for row in found) == pytest.approx(60 * 14 * 0.12, rel=0.25)
 
+    past = forecast(db, "TABLE sales", since="2025-06-22")
+    assert len(past) == 60 * 28
+    assert sum(row.y_actual for row in past) == value(
+        db, "SELECT sum(y) FROM sales WHERE ts >= '2025-06-22'"
+    )
+    scores = call(db, "automl_evaluate", "m", "sales", options={"since": "2025-06-22", "by": "machine"})
+    errors = [abs(row.y - row.y_actual) for row in past if row.machine == 7]
+    assert {row[:2]: row[2] for row in scores}["mae", "7"] == pytest.approx(sum(errors) / 28)
+
     db.execute("""CREATE TABLE range AS SELECT machine, date '2025-07-19' + n AS ts
         FROM generate_series(2, 61) machine, generate_series(1, 14) n""")
     with notices(db) as said:

@@ -61,13 +61,20 @@ def test_a_detector_says_that_it_learnt_from_a_sample(automl, shared):
     assert "a sample: 100,000 of the 100,500 rows" in part(automl.report("sampled"), "left-out")
 
 
-def test_a_forecast_is_drawn_with_its_band(automl):
-    automl.fit("mill", "hum_model", task="forecast", target="hum", horizon=12, **STREAM)
-    page = automl.report("hum_model")
+def test_a_forecast_is_drawn_with_its_band_and_its_worst_series_are_listed(automl, shared):
+    shared.execute("""CREATE VIEW early AS SELECT * FROM mill WHERE ts < '2026-01-19';
+        CREATE VIEW shaken AS SELECT "<b>unit", ts,
+            hum + CASE WHEN "<b>unit" = '<b>4' THEN 3 * load ELSE 0 END AS hum FROM mill""")
+    automl.fit("early", "hum_model", task="forecast", target="hum", horizon=12, **STREAM)
+    page = automl.report("hum_model", "shaken")
     assert "Forecasts hum in" in page and "seasonal naive" in part(page, "quality")
     bands = re.findall('<polygon class="promoted" points="(.*?)"', part(page, "series"))
     assert [len(band.split()) for band in bands] == [2 * 12] * 4
-    assert 'id="worst"' not in page and "constant guess" not in page
+    assert re.findall("<tr><td>(.*?)</td>", part(page, "worst"))[0] == "&lt;b&gt;4"
+    assert "has learnt from" not in page and "constant guess" not in page
+    page = automl.report("hum_model", "early")
+    assert "no forecast to score" in part(page, "quality")
+    assert "has learnt from them" in part(page, "series")
 
 
 def test_alarms_are_drawn_on_the_channel_that_caused_them(automl):

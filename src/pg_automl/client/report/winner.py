@@ -17,10 +17,11 @@ from pg_automl.client.report.sources import StreamLayout, located, names_in, spo
 from pg_automl.client.search import Search
 from pg_automl.client.wording import brief
 from pg_automl.common import checksum, serial
-from pg_automl.common.errors import AutomlError, counted
+from pg_automl.common.errors import AutomlError, BadData, counted
 from pg_automl.common.findings import CurvePoint, FeatureImportance, Findings
 from pg_automl.common.headline import headline, metric_in_words
 from pg_automl.hyperparameters.metrics import direction
+from pg_automl.common.time_steps import Stream
 
 _MOST_PLOTS = 12
 """These fill a grid of three or four columns."""
@@ -110,9 +111,14 @@ class WinnerSections:
     def opening(self) -> list[Child]:
         task = self._stream.task
         pictures = None
-        if self._stream.is_stream or task.derives_rows:
-            series = SeriesSection(self._db, self._model, self._summary["plan"])
-            pictures = series.section(self._source, self._rows is not None)
+        series = SeriesSection(self._db, self._model, self._summary["plan"])
+        stored = self._card.get("encoder", {}).get("stream")
+        named = self._rows is not None
+        if task.function == "automl_forecast":
+            if stored:
+                pictures = tag("div", *series.forecasts(self._source, named, serial.load(Stream, stored)))
+        elif self._stream.is_stream or task.derives_rows:
+            pictures = series.section(self._source, named)
         if task.baseline is None:
             return [pictures]
         if task.derives_rows:
@@ -137,7 +143,11 @@ class WinnerSections:
             if self._rows is None:
                 note += " Name new rows with --table."
         if self._rows:
-            parts.append(self._scores(f"on {spoken(self._rows)}", *self._evaluated()))
+            try:
+                with self._db.rolled_back():
+                    parts.append(self._scores(f"on {spoken(self._rows)}", *self._evaluated()))
+            except BadData as error:  # such as a forecast's table with no later rows
+                note += f" On {spoken(self._rows)}, {error.message}."
         return section("quality", "How good it is", note + self._threshold(), *parts)
 
     def _scores(self, heading: str, own: dict[str, float], guessed: dict[str, float]) -> Element:

@@ -14,7 +14,7 @@ from pg_automl.database.interface import Database
 from pg_automl.database.names import identifiers
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources import packing
-from pg_automl.database.sources.time_columns import as_trained
+from pg_automl.database.sources.time_columns import as_trained, moment
 from pg_automl.database.tables import models
 from pg_automl.database.tables.destination import Destination, Sink
 from pg_automl.protocol.connection import Connection
@@ -40,7 +40,13 @@ def forecast(
     quantiles: list[Any] | None,
     cumulative: bool | None,
     total_by: str | None,
+    since: str | None,
 ) -> int:
+    if since is not None and (cumulative or total_by is not None or future_table is not None):
+        raise InvalidParameter(
+            "since cannot be given with cumulative, total_by or future_table",
+            "It sets each step's forecast beside what came, and reads the source's own features.",
+        )
     request = Predict(
         checked_level(level),
         HORIZON.check("horizon", horizon),
@@ -57,7 +63,13 @@ def forecast(
         trained = opened.layout
         output.check(model, trained, source, future)
         request = replace(request, total_by=_kept_columns(trained, total_by))
-        send_series(db, connection, trained, source, future)
+        if since is None:
+            send_series(db, connection, trained, source, future)
+        else:
+            layout = as_trained(source, trained, trained, None)
+            assert layout.time
+            request = replace(request, since=moment(db, layout.time, since))
+            packing.send(connection, packing.TableSource(db, layout, source))
         return write_predictions(db, connection, output, connection.call(request))
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pg_automl.common.errors import BadData
-from pg_automl.common.layout import Notice
+from pg_automl.common.layout import Column, Notice
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.spool import Spool
 from pg_automl.protocol.predicting import Evaluate
 from pg_automl.tasks.forecast.grid import Grid
+from pg_automl.tasks.forecast.known_ahead import KnownAhead, fill_absent
+from pg_automl.tasks.forecast.placing import Placement
+from pg_automl.tasks.groups import RowGroups
 from pg_automl.tasks.forecast.reading import checked_horizon, placed
 from pg_automl.tasks.forecast.series import Series
 from pg_automl.tasks.streams.clock import calendar_seasons
@@ -27,6 +30,8 @@ class Backtest:
     series: Series
     origins: np.ndarray
     horizon: int
+    groups: RowGroups | None
+    """Those of the option `by`, with a code for each cell."""
 
 
 def backtest(spool: Spool, stream: Stream, request: Evaluate, notices: list[Notice]) -> Backtest:
@@ -36,7 +41,8 @@ def backtest(spool: Spool, stream: Stream, request: Evaluate, notices: list[Noti
     owe nothing else to the model, so that two models of one stream are scored on the same steps.
     """
     horizon = checked_horizon(stream, request.horizon)
-    series = Series.read(spool, placed(spool, stream, notices), stream)
+    placement = placed(spool, stream, notices)
+    series = Series.read(spool, placement, stream)
     grid = series.grid
     known = series.known
     last_time = stream.last_time if request.after is None else request.after
@@ -50,13 +56,25 @@ def backtest(spool: Spool, stream: Stream, request: Evaluate, notices: list[Noti
     firsts, lasts = grid.bounds(eligible)
     lengths = lasts - firsts
     if not lengths.any():
-        raise _nothing_to_score(request.since is not None or last_time is None)
+        raise nothing_to_score(request.since is not None or last_time is None)
     stride = request.stride or horizon
     needed = horizon if lengths.max() >= horizon else 1
     counts = ((lengths - needed) // stride + 1).clip(0)
     turns = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     origins = firsts.repeat(counts) + stride * turns
-    return Backtest(series, origins[known[origins]], horizon)
+    groups = RowGroups.of(spool)
+    if groups:
+        groups = _of_cells(groups, placement)
+    return Backtest(series, origins[known[origins]], horizon, groups)
+
+
+def _of_cells(groups: RowGroups, placement: Placement) -> RowGroups:
+    """A cell is in its latest row's group. One with no row gets a group as it would a feature."""
+    codes = np.full(placement.grid.size, -1, np.int32)
+    for rows, latest in placement.latest_rows(placement.source):
+        codes[placement.cells[rows][latest]] = groups.codes[rows][latest]
+    fill_absent(KnownAhead(Column("by", "text"), codes, {}), placement.grid, codes < 0)
+    return replace(groups, codes=codes)
 
 
 def _first_steps_since(grid: Grid, since: float) -> np.ndarray:
@@ -74,7 +92,7 @@ def _last_steps_learnt(grid: Grid, last_time: float) -> np.ndarray:
     return clock.numbers(ticks + 1) - 1
 
 
-def _nothing_to_score(since_decides: bool) -> BadData:
+def nothing_to_score(since_decides: bool) -> BadData:
     if since_decides:
         return BadData(
             "there is no forecast to score", "A series needs readings both before and after since."

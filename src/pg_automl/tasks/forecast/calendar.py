@@ -23,7 +23,7 @@ _FAR = 10**9
 """In days. Holidays this far away stand at both ends, so that every day lies between two."""
 
 
-class Calendar:
+class StepCalendar:
     """It takes (origins, offsets) as `Grid.cells` does, and they may lie outside the series."""
 
     def __init__(self, grid: Grid, stream: Stream) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,8 @@ from pg_automl.models.states import require_stored
 from pg_automl.models.windows import every_step
 from pg_automl.protocol.predicting import Predict
 from pg_automl.tasks.forecast import totals
+from pg_automl.tasks.forecast.backtests import Backtest, nothing_to_score
+from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.base import BaseForecast
 from pg_automl.tasks.forecast.continuations import Continuations
 from pg_automl.tasks.forecast.hindsight import clean_series
@@ -89,15 +91,46 @@ class StoredForecast:
         self, opened: OpenedModel, ahead: Continuations, columns: ForecastColumns
     ) -> Chunks:
         """Return the table that has each step of each series."""
+        rows = self._rows_ahead(opened, ahead)
+        return self._table(opened, rows, ahead.series.grid, columns)
+
+    def backtested(
+        self, opened: OpenedModel, past: Backtest
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, Distribution]]:
+        """As `predicted`, for each value of a backtest that can be scored."""
+        return self.predicted(opened, self._rows_behind(opened, past, is_scorable))
+
+    def look_back(self, opened: OpenedModel, past: Backtest, columns: ForecastColumns) -> Chunks:
+        """Return the table that has each step of a backtest at which some target is known."""
+
+        def is_known(facts: np.ndarray) -> np.ndarray:
+            cells = past.series.grid.cells(facts["origin"], facts["step"][:, None])[:, 0]
+            return (cells >= 0) & past.series.known[cells]
+
+        rows = self._rows_behind(opened, past, is_known)
+        return self._table(opened, rows, past.series.grid, columns)
+
+    def _rows_behind(
+        self, opened: OpenedModel, past: Backtest, wanted: Callable[[np.ndarray], np.ndarray]
+    ) -> ForecastRows:
+        rows = self.rows(opened, past.series)
+        steps = every_step(len(past.origins), past.horizon)
+        rows.add(past.origins, steps, wanted, pretrained=self.pretrained)
+        if not rows.derived.spool.rows:
+            raise nothing_to_score(since_decides=True)
+        return rows
+
+    def _table(
+        self, opened: OpenedModel, rows: ForecastRows, grid: Grid, columns: ForecastColumns
+    ) -> Chunks:
         targets = len(self.base.scales)
-        grid = ahead.series.grid
 
         def chunk(facts: np.ndarray, distribution: Distribution) -> tuple[int, list[Output]]:
             keys = facts[::targets]
-            numbers = columns.numbers(distribution).reshape(-1, len(keys), targets)
+            numbers = columns.numbers(distribution, facts["actual"]).reshape(-1, len(keys), targets)
             return len(keys), columns.of(grid, keys["origin"], keys["step"], numbers)
 
-        blocks = self.predicted(opened, self._rows_ahead(opened, ahead), targets)
+        blocks = self.predicted(opened, rows, targets)
         return (chunk(facts, distribution) for facts, _, distribution in blocks)
 
     def add_up(

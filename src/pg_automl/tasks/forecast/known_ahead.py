@@ -43,7 +43,7 @@ def read_feature(column: Spooled, placement: Placement, absent: np.ndarray | Non
         decided = placement.occupied(placement.future) & (ahead | feature.is_null(slice(None)))
         feature.values[decided] = _in_cells(column, placement, placement.future)[decided]
     if absent is not None:
-        _fill(feature, placement.grid, absent & feature.is_null(slice(None)))
+        fill_absent(feature, placement.grid, absent & feature.is_null(slice(None)))
     return feature
 
 
@@ -67,7 +67,7 @@ def means(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return np.divide(totals, counts, out=totals)
 
 
-def _fill(feature: KnownAhead, grid: Grid, lacking: np.ndarray) -> None:
+def fill_absent(feature: KnownAhead, grid: Grid, lacking: np.ndarray) -> None:
     """Give a value to some cells: if it were NULL there, members would read the sales off that.
 
     A feature that all series share, such as the weather, is taken from the others. Otherwise a flag

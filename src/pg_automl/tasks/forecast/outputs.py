@@ -30,6 +30,9 @@ class ForecastColumns:
         self._total_by = request.total_by
         percents = (f"{100 * share:.8f}".rstrip("0").rstrip(".") for share in request.quantiles)
         self._suffixes = ["", "_lower", "_upper", *(f"_q{p.replace('.', '_')}" for p in percents)]
+        self._looks_back = request.since is not None
+        if self._looks_back:
+            self._suffixes.append("_actual")
 
     def check(self, bands: Sequence[Bands], remedy: str) -> None:
         """Refuse a level or a quantile that lies beyond the errors that were seen."""
@@ -40,10 +43,13 @@ class ForecastColumns:
                 hint = f"Ask for one nearer to 0.5, or {remedy}."
                 each.require_rows(f"the quantile {share:g}", max(share, 1 - share), hint)
 
-    def numbers(self, distribution: Distribution) -> np.ndarray:
-        """Return (numbers, forecasts): each forecast, its band and its quantiles."""
-        quantiles = map(distribution.quantile, self._quantiles)
-        return np.stack([distribution.values, *distribution.band(self._level), *quantiles])
+    def numbers(self, distribution: Distribution, actual: np.ndarray | None = None) -> np.ndarray:
+        """Return (numbers, forecasts): each forecast, its band, its quantiles and what came."""
+        found = [distribution.values, *distribution.band(self._level)]
+        found += map(distribution.quantile, self._quantiles)
+        if self._looks_back and actual is not None:
+            found.append(actual)
+        return np.stack(found)
 
     def empty(self) -> list[Output]:
         none = np.empty(0, np.int64)

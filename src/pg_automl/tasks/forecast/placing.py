@@ -190,16 +190,3 @@ class Placement:
             which = describe_series(table.spool.layout, table.names, unread)
             text = f"there is no reading to continue {which} from"
             self.unread_warnings.append(Notice(text, warning=True))
-
-    def extreme_times(self, pick: np.ufunc, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each series' least or greatest time among some rows, and whether it has any."""
-        found = np.zeros(table.count, table.spool.columns["time"].disk.dtype)
-        present = np.zeros(table.count, bool)
-        for rows in table.blocks():
-            series = table.series[rows][mask[rows]]
-            times = table.times(rows, mask)
-            unseen = ~present[series]
-            found[series[unseen]] = times[unseen]
-            present[series] = True
-            pick.at(found, series, times)
-        return found, present

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
+
+from pg_automl.protocol.predicting import MetricValue
 
 
 class Errors:
@@ -45,3 +49,36 @@ class Errors:
     def _add(self, name: str, targets: np.ndarray, terms: np.ndarray) -> None:
         self._sums[name] += np.bincount(targets, terms, self._targets)
         self._counts[name] += np.bincount(targets, minlength=self._targets)
+
+
+class BacktestScores:
+    """Adds up what a backtest measures, for the model and for the seasonal naive forecast."""
+
+    def __init__(self, targets: list[str]) -> None:
+        self._targets = targets
+        self._own = Errors(len(targets))
+        self._naive = Errors(len(targets))
+        self._loss = 0.0
+        self._count = 0
+
+    def add(
+        self, facts: np.ndarray, values: np.ndarray, covered: np.ndarray, losses: np.ndarray
+    ) -> None:
+        self._own.add(facts, values, covered)
+        self._naive.add(facts, facts["naive"])
+        self._loss += float(losses.sum())
+        self._count += len(facts)
+
+    def measures(self, held_out: Mapping[str, float]) -> list[MetricValue]:
+        """`held_out` has the fit's own scores, to be listed beside these."""
+        overall = self._own.overall()
+        by_target = self._own.by_target()
+        found = [MetricValue("loss", None, self._loss / self._count)]
+        found += [MetricValue(metric, None, overall.get(metric)) for metric in by_target]
+        for index, name in enumerate(self._targets):
+            for metric, each in by_target.items():
+                value = None if math.isnan(each[index]) else float(each[index])
+                found.append(MetricValue(metric, name, value))
+        for prefix, scores in (("baseline_", self._naive.overall()), ("held_out_", held_out)):
+            found += [MetricValue(prefix + metric, None, value) for metric, value in scores.items()]
+        return [*found, MetricValue("forecasts", None, float(self._count))]

@@ -11,7 +11,7 @@ from pg_automl.common.errors import BadData
 from pg_automl.common.time_steps import Stream
 from pg_automl.data.columns import Spooled
 from pg_automl.data.spool import Spool
-from pg_automl.tasks.forecast.calendar import Calendar
+from pg_automl.tasks.forecast.calendar import StepCalendar
 from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.known_ahead import KnownAhead, means, read_feature
 from pg_automl.tasks.forecast.placing import Placement
@@ -28,7 +28,7 @@ class Series:
     held: np.ndarray
     """Which cells are held out."""
     features: dict[str, KnownAhead]
-    calendar: Calendar
+    calendar: StepCalendar
 
     @staticmethod
     def read(spool: Spool, placement: Placement, stream: Stream) -> Series:
@@ -41,7 +41,7 @@ class Series:
         features = {
             name: read_feature(column, placement, absent) for name, column in spool.features.items()
         }
-        return Series(grid, targets, np.zeros(grid.size, bool), features, Calendar(grid, stream))
+        return Series(grid, targets, np.zeros(grid.size, bool), features, StepCalendar(grid, stream))
 
     @cached_property
     def known(self) -> np.ndarray:

@@ -20,7 +20,7 @@ class Forecast(DerivedTask):
     name = "forecast"
     workflow = "forecast.workflow.ForecastWorkflow"
     function = "automl_forecast"
-    evaluation_options = ("since", "stride", "horizon", "level")
+    evaluation_options = ("since", "stride", "horizon", "level", "by")
     purpose = "Forecasts {targets} in {source}."
     baseline = "seasonal naive"
     headline = "mae"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -24,7 +25,7 @@ from pg_automl.tasks.forecast.outputs import ForecastColumns
 from pg_automl.tasks.forecast.preparing import ForecastPreparer
 from pg_automl.tasks.forecast.reading import checked_horizon
 from pg_automl.tasks.forecast.rows import is_scorable, true_corrections
-from pg_automl.tasks.forecast.scoring import Errors
+from pg_automl.tasks.forecast.scoring import BacktestScores, Errors
 from pg_automl.tasks.forecast.uncertainty import Uncertainty, forecast_values
 from pg_automl.tasks.streams.derived import one_thread
 from pg_automl.tasks.workflow import (
@@ -103,6 +104,10 @@ class ForecastWorkflow(Workflow):
         empty = columns.empty()
         if spool.rows == spool.validation_rows:
             return OutputTable(empty, iter(()))
+        if request.since is not None:
+            terms = Evaluate(since=request.since, horizon=horizon)
+            past = backtest(spool, stored.stream, terms, opened.notices)
+            return OutputTable(empty, stored.look_back(opened, past, columns))
         ahead = continuations(spool, stored.stream, horizon, opened.notices)
         if not len(ahead.origins):
             return OutputTable(empty, iter(()))
@@ -120,39 +125,25 @@ class ForecastWorkflow(Workflow):
         if not opened.spool.rows:
             raise BadData("the source table has no rows")
         past = backtest(opened.spool, stored.stream, request, opened.notices)
-        rows = stored.rows(opened, past.series)
-        steps = every_step(len(past.origins), past.horizon)
-        rows.add(past.origins, steps, is_scorable, pretrained=stored.pretrained)
-        count = rows.derived.spool.rows
-        if not count:
-            raise BadData(
-                "there is no forecast to score",
-                "A series needs readings both before and after since.",
-            )
-
         names = [target.name for target in opened.spool.layout.targets]
-        own = Errors(len(names))
-        naive = Errors(len(names))
-        loss = 0.0
-        for facts, corrections, distribution in stored.predicted(opened, rows):
+        overall = BacktestScores(names)
+        by_group: dict[int, BacktestScores] = defaultdict(lambda: BacktestScores(names))
+        for facts, corrections, distribution in stored.backtested(opened, past):
             lower, upper = distribution.band(request.level)
             covered = (lower <= facts["actual"]) & (facts["actual"] <= upper)
-            own.add(facts, distribution.values, covered)
-            naive.add(facts, facts["naive"])
-            loss += float(np.square(true_corrections(facts) - corrections).sum())
+            losses = np.square(true_corrections(facts) - corrections)
+            scored = (facts, distribution.values, covered, losses)
+            overall.add(*scored)
+            if past.groups:
+                codes = past.groups.codes[facts["origin"] + facts["step"]]
+                for code in np.unique(codes).tolist():
+                    by_group[code].add(*(part[codes == code] for part in scored))
 
-        overall = own.overall()
-        by_target = own.by_target()
-        found = [MetricValue("loss", None, loss / count)]
-        found += [MetricValue(metric, None, overall.get(metric)) for metric in by_target]
-        for index, name in enumerate(names):
-            for metric, each in by_target.items():
-                value = None if math.isnan(each[index]) else float(each[index])
-                found.append(MetricValue(metric, name, value))
-        held_out = opened.model.profile_for("a backtest").findings.scores
-        for prefix, scores in (("baseline_", naive.overall()), ("held_out_", held_out)):
-            found += [MetricValue(prefix + metric, None, value) for metric, value in scores.items()]
-        return [*found, MetricValue("forecasts", None, float(count))]
+        found = overall.measures(opened.model.profile_for("a backtest").findings.scores)
+        if past.groups:
+            for code in sorted(by_group):
+                found += past.groups.named(code, by_group[code].measures({}))
+        return found
 
     @one_thread
     def explain_step(self, opened: OpenedModel, request: ExplainStep) -> list[Contribution]:
