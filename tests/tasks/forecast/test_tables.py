@@ -29,7 +29,9 @@ def test_a_table_of_sales_is_asked_about_and_then_adds_up(db):
     assert sum(row.y_actual for row in past) == value(
         db, "SELECT sum(y) FROM sales WHERE ts >= '2025-06-22'"
     )
-    scores = call(db, "automl_evaluate", "m", "sales", options={"since": "2025-06-22", "by": "machine"})
+    scores = call(
+        db, "automl_evaluate", "m", "sales", options={"since": "2025-06-22", "by": "machine"}
+    )
     errors = [abs(row.y - row.y_actual) for row in past if row.machine == 7]
     assert {row[:2]: row[2] for row in scores}["mae", "7"] == pytest.approx(sum(errors) / 28)
 

@@ -20,8 +20,8 @@ from pg_automl.common import checksum, serial
 from pg_automl.common.errors import AutomlError, BadData, counted
 from pg_automl.common.findings import CurvePoint, FeatureImportance, Findings
 from pg_automl.common.headline import headline, metric_in_words
-from pg_automl.hyperparameters.metrics import direction
 from pg_automl.common.time_steps import Stream
+from pg_automl.hyperparameters.metrics import direction
 
 _MOST_PLOTS = 12
 """These fill a grid of three or four columns."""
@@ -116,7 +116,9 @@ class WinnerSections:
         named = self._rows is not None
         if task.function == "automl_forecast":
             if stored:
-                pictures = tag("div", *series.forecasts(self._source, named, serial.load(Stream, stored)))
+                pictures = tag(
+                    "div", *series.forecasts(self._source, named, serial.load(Stream, stored))
+                )
         elif self._stream.is_stream or task.derives_rows:
             pictures = series.section(self._source, named)
         if task.baseline is None:

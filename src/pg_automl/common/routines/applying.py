@@ -112,7 +112,7 @@ _FOR_TABLES = (
             *optional("future_table", "if_exists"),
             *optional("quantiles", type="float8[]"),
             *optional("cumulative", type="boolean"),
-            *optional("total_by"),
+            *optional("total_by", "since"),
         ],
         returns="bigint",
         comment=(

@@ -14,9 +14,9 @@ from pg_automl.protocol.predicting import Evaluate
 from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.known_ahead import KnownAhead, fill_absent
 from pg_automl.tasks.forecast.placing import Placement
-from pg_automl.tasks.groups import RowGroups
 from pg_automl.tasks.forecast.reading import checked_horizon, placed
 from pg_automl.tasks.forecast.series import Series
+from pg_automl.tasks.groups import RowGroups
 from pg_automl.tasks.streams.clock import calendar_seasons
 
 LEAST_HISTORY = 8

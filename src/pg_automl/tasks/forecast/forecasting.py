@@ -17,9 +17,9 @@ from pg_automl.models.windows import every_step
 from pg_automl.protocol.predicting import Predict
 from pg_automl.tasks.forecast import totals
 from pg_automl.tasks.forecast.backtests import Backtest, nothing_to_score
-from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.base import BaseForecast
 from pg_automl.tasks.forecast.continuations import Continuations
+from pg_automl.tasks.forecast.grid import Grid
 from pg_automl.tasks.forecast.hindsight import clean_series
 from pg_automl.tasks.forecast.outputs import ForecastColumns
 from pg_automl.tasks.forecast.rows import ForecastRows, is_scorable

@@ -41,7 +41,9 @@ class Series:
         features = {
             name: read_feature(column, placement, absent) for name, column in spool.features.items()
         }
-        return Series(grid, targets, np.zeros(grid.size, bool), features, StepCalendar(grid, stream))
+        return Series(
+            grid, targets, np.zeros(grid.size, bool), features, StepCalendar(grid, stream)
+        )
 
     @cached_property
     def known(self) -> np.ndarray:

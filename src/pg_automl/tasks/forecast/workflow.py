@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from pg_automl.common.errors import BadData
 from pg_automl.data.preparing import Preparer
 from pg_automl.inference.model import Model, ModelCard
 from pg_automl.inference.understanding.profile import Profile
-from pg_automl.models.windows import every_step
 from pg_automl.protocol.predicting import Evaluate, MetricValue, Predict
 from pg_automl.protocol.understanding import Contribution, ExplainStep
 from pg_automl.search.plan import SearchOptions
@@ -24,7 +22,7 @@ from pg_automl.tasks.forecast.importance import importance_of_effects
 from pg_automl.tasks.forecast.outputs import ForecastColumns
 from pg_automl.tasks.forecast.preparing import ForecastPreparer
 from pg_automl.tasks.forecast.reading import checked_horizon
-from pg_automl.tasks.forecast.rows import is_scorable, true_corrections
+from pg_automl.tasks.forecast.rows import true_corrections
 from pg_automl.tasks.forecast.scoring import BacktestScores, Errors
 from pg_automl.tasks.forecast.uncertainty import Uncertainty, forecast_values
 from pg_automl.tasks.streams.derived import one_thread
