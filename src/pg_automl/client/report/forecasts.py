@@ -98,6 +98,17 @@ class RecentBacktest:
         text = f"{np.datetime64(since, 'us')}+00" if self._dated else repr(since)
         made = self._db.apply("automl_forecast", model, copy, {"since": text})
         self.records = self._read(made, scored_since / SECOND if self._dated else scored_since)
+        if self._stream.step.spelling:
+            self.records = list(map(self._with_dates, self.records))
+
+    def _with_dates(self, record: SeriesRecord) -> SeriesRecord:
+        """A number that spells a date becomes seconds too, or an axis would jump at each year."""
+        seconds = self._clock.local(np.array([step.time for step in record.steps])) / SECOND
+        steps = [
+            step._replace(time=time)
+            for step, time in zip(record.steps, seconds.tolist(), strict=True)
+        ]
+        return SeriesRecord(record.name, steps, steps[-len(record.scored) :])
 
     def _copy(self, table: str) -> str:
         """Copy the latest rows of a sample of the series, and count all the series."""

@@ -36,8 +36,8 @@ class SeriesSection:
         self._db = db
         self._model = model
         self._layout = plan["layout"]
-        self._how = plan["preparation"]
         self._stream = StreamLayout(plan)
+        self._dated = bool(self._stream.time and self._stream.time["kind"] == "time")
 
     def section(self, source: str, named: bool) -> Element:
         """`named` says that the reader chose the table, and should hear if it will not do."""
@@ -61,6 +61,7 @@ class SeriesSection:
     def forecasts(self, source: str, named: bool, stream: Stream) -> list[Element]:
         """Return the sections that draw a backtest, and that list the series with the worst."""
         layout = serial.load(Layout, self._layout)
+        self._dated |= bool(stream.step.spelling)
         test = RecentBacktest(self._db, self._stream, layout, stream)
         try:
             with self._db.rolled_back():
@@ -151,8 +152,11 @@ class SeriesSection:
     def _traces(self, source: str, values: Sequence[str]) -> dict[str, list[list[Any]]]:
         """Return, by series, each row's time as a number and then its values, in order."""
         time = f"t.{identifier(self._stream.keys[-1])}"
-        dated = self._stream.time["kind"] == "time"
-        time = f"pg_catalog.date_part('epoch', {time})" if dated else f"{time}::pg_catalog.float8"
+        time = (
+            f"pg_catalog.date_part('epoch', {time})"
+            if self._dated
+            else f"{time}::pg_catalog.float8"
+        )
         listed = ", ".join(f"pg_catalog.to_json({value})" for value in values)
         rows = self._db.query(
             f"SELECT {self._stream.series}, {time}, {listed} FROM {source} t ORDER BY 1, 2"
@@ -164,7 +168,7 @@ class SeriesSection:
         """Return a plot, and the lines as they lie on it. Dates count back from the last drawn."""
         times = [time for line in lines for time, _ in line]
         title = self._stream.keys[-1]
-        if self._stream.time["kind"] == "time":
+        if self._dated:
             last = max(times)
             span = max(times) - min(times)
             unit = next((unit for unit in _UNITS if span >= 3 * _UNITS[unit]), "seconds")
