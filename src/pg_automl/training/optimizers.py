@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ from pg_automl.hyperparameters.optimizers import torch_arguments
 
 Closure = Callable[[], Tensor]
 """Finds the gradient again, and returns the losses. Only a line search needs one."""
+_fused_step: Callable[..., None] = functools.partial(adam_step, fused=True)
 
 
 class Optimizer(Protocol):
@@ -175,8 +177,8 @@ class FusedAdam:
     def step(self, rate: float, closure: Closure | None) -> None:
         self._counter.fill_(self.steps)
         self.steps += 1
-        options = self.options | {"lr": self.lr * rate, "decoupled_weight_decay": self.decoupled}
-        adam_step(*self.tensors, fused=True, **options)
+        lr = self.lr * rate
+        _fused_step(*self.tensors, lr=lr, decoupled_weight_decay=self.decoupled, **self.options)
 
     def state(self) -> dict[str, Any]:
         return {"steps": self.steps, **self.moments}
@@ -237,7 +239,7 @@ class CohortAdam:
         if self._coupled is not None:
             self._gradient.addcmul_(self._weights, self._coupled)
         self._directions.zero_()
-        adam_step(self._rows, *self._tensors, fused=True, lr=1.0, **self._options)
+        _fused_step(self._rows, *self._tensors, lr=1.0, **self._options)
         if self._decoupled is not None:
             self._directions.addcmul_(self._weights, self._decoupled, value=-1)
         self._weights.addcmul_(self._directions, self._rates)

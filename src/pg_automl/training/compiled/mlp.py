@@ -145,7 +145,10 @@ class _CompiledRun:
         adam = KernelAdam(
             optimizer.moments["mean"].numpy(),
             optimizer.moments["square"].numpy(),
-            *(float(options[name]) for name in ("beta1", "beta2", "eps", "weight_decay")),
+            float(options["beta1"]),
+            float(options["beta2"]),
+            float(options["eps"]),
+            float(options["weight_decay"]),
             optimizer.decoupled,
             averaging.state["average"].numpy() if averaging else _NOTHING,
         )
