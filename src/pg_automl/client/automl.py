@@ -127,6 +127,8 @@ class AutoML:
         """`automl_fit`. Its other arguments go by their names in SQL. Ctrl-C cancels it."""
         if isinstance(automl_params, Mapping):
             automl_params = write_assignments(dict(automl_params))
+        if isinstance(arguments.get("monotone"), Mapping):
+            arguments["monotone"] = _options(dict(arguments["monotone"]))
         step = arguments.get("time_step")
         if step is not None:
             arguments["time_step"] = str(plain(step))

@@ -34,6 +34,8 @@ class Capabilities:
     """Its members can be exported to ONNX."""
     traceable: bool = False
     """On a plain table its steps depend on shapes alone, so one trace serves for every row."""
+    monotone: bool = False
+    """Its members keep to `Schema.monotone`, for any row."""
 
     @property
     def reads_tables(self) -> bool:
@@ -59,9 +61,11 @@ FAMILIES: dict[str, Capabilities] = {
         "detectors.family:Detectors", ("classes",), ("windows",), "windows", gpu=False, onnx=False
     ),
     "linear": Capabilities(
-        "linear.family:Linear", _TARGETS, reads=_ARRAYS, gpu=False, traceable=True
+        "linear.family:Linear", _TARGETS, reads=_ARRAYS, gpu=False, traceable=True, monotone=True
     ),
-    "trees": Capabilities("trees.family:BoostedForests", _TARGETS, gpu=False, traceable=True),
+    "trees": Capabilities(
+        "trees.family:BoostedForests", _TARGETS, gpu=False, traceable=True, monotone=True
+    ),
     "rate_trees": forecaster("rate_trees:RateTrees"),
     "mlp": Capabilities("mlp.family:Mlp", _TARGETS, reads=_ARRAYS, traceable=True),
     "gaussian_process": Capabilities(

@@ -187,6 +187,8 @@ class Preparation:
     time_step: Step | None = None
     missing_steps: str | None = None
     holidays: str | None = None
+    monotone: dict[str, int] | None = None
+    """By feature: 1 if the prediction may never fall as it rises, and -1 if it may never rise."""
     shaped: bool = False
     """The caller has said what to search, so a search there must be."""
     target_kind: Literal["class", "number"] | None = None

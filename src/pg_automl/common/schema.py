@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -65,6 +65,9 @@ class Schema:
     """Shapes of `Batch.tensors`. Only unscaled, packed data has them."""
     embeds: bool = False
     """A member describes a window of the signal, and does not predict the heads."""
+    monotone: tuple[int, ...] = field(default=(), kw_only=True)
+    """Empty, or for each of the numbers: 1 or -1 if a prediction may only rise or only fall with
+    it, and else 0. Of two classes, the prediction is the second's probability."""
     horizon: int = 0
     """The steps that are forecast. If there are any, a `Batch` has a `history`."""
     detection: DetectionShape | None = None

@@ -253,6 +253,8 @@ class Encoder:
     stream: Stream | None = None
     derived: bool = False
     """The inputs and the targets are those of rows that the task computes from the table."""
+    monotone: dict[str, int] = dataclasses.field(default_factory=dict)
+    """By an input's label: 1 or -1, as the prediction may only rise or only fall with it."""
     detection: DetectionShape | None = None
 
     def __post_init__(self) -> None:
@@ -317,6 +319,10 @@ class Encoder:
             self.embeds,
             detection=self.detection,
         )
+        if self.monotone:  # the scalars are the first of the numbers
+            scalars = self.in_field("scalars")
+            own = [self.monotone.get(item.label, 0) for item in scalars for _ in range(item.size)]
+            schema = replace(schema, monotone=(*own, *[0] * (schema.numbers - len(own))))
         stream = self.stream
         if not (stream and stream.horizon):
             return schema

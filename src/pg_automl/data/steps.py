@@ -22,6 +22,7 @@ from pg_automl.data.encoder import Encoder, Input, SignalInput, Target
 from pg_automl.data.features.encoding import RowEncoder
 from pg_automl.data.features.leaks import warn_of_later_dates, warn_of_leaks
 from pg_automl.data.features.learning import complete_inputs, describe_inputs, rescaled_inputs
+from pg_automl.data.features.monotone import checked_directions
 from pg_automl.data.kinds.base import Completed
 from pg_automl.data.kinds.vector import tensor_input
 from pg_automl.data.kinds.window import WindowSignals
@@ -88,6 +89,8 @@ def describe(
         inputs = describe_inputs(spool, how, outcomes_of(selection, split, split.learnt), notices)
     targets = _scaled_targets(selection, split)
     encoder = Encoder(how.task or "", inputs, targets, None, int(split.learnt.sum()), tensors)
+    if how.monotone:
+        encoder = replace(encoder, monotone=checked_directions(how.monotone, encoder, layout))
     source = signal_source(spool, inputs, selection.rows.index)
     if source:
         lengths = source.lengths[selection.rows.index]

@@ -58,6 +58,11 @@ def check_capabilities(family: str, schema: Schema) -> None:
         raise InvalidParameter(
             f"family {family} cannot learn {goal}", f"Those that can are {', '.join(others)}."
         )
+    if schema.monotone and not able.monotone:
+        others = [name for name, other in FAMILIES.items() if other.monotone]
+        raise InvalidParameter(
+            f"family {family} cannot promise monotone", f"Those that can are {', '.join(others)}."
+        )
     for kind, hint in _WHO_READS.items():
         if kind in given and kind not in able.reads:
             raise InvalidParameter(f"family {family} cannot read {_NAMES[kind]}", hint)

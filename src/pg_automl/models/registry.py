@@ -23,4 +23,6 @@ def default_family(schema: Schema) -> str:
         return "gmvae"
     if schema.signal:
         return "signal_net"
+    if schema.monotone:
+        return "linear" if schema.image else "trees"
     return "cnn" if schema.image else "mlp"

@@ -153,6 +153,22 @@ def test_a_column_that_gives_the_event_away_is_named(db):
     assert any('"repair" alone gives away "failed"' in text for text in said)
 
 
+def test_related_tables_teach_them(db):
+    db.execute(
+        "CREATE TABLE pumps AS SELECT id, site, y, failed FROM base;"
+        "ALTER TABLE pumps ADD PRIMARY KEY (id);"
+        "CREATE TABLE jobs AS SELECT id AS pump, load + noise() / 10 AS effort"
+        " FROM base, generate_series(1, 3);"
+        "ALTER TABLE jobs ADD FOREIGN KEY (pump) REFERENCES pumps"
+    )
+    fit(db, "pumps", "joined", family="linear", related="auto", **LIFETIME)
+    assert evaluate(db, "joined", "pumps")["concordance"] > 0.75
+    query = (
+        "SELECT corr(automl_predict_risk('joined', p, 60), load) FROM pumps p JOIN base USING (id)"
+    )
+    assert value(db, f"{query} WHERE id <= 20") > 0.8
+
+
 @pytest.mark.parametrize(("family", "most_error"), [("linear", 4), ("signal_net", 8)])
 def test_running_machines_teach_a_stream(db, family, most_error):
     with notices(db) as said:

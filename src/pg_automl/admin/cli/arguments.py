@@ -31,6 +31,7 @@ PANELS: dict[str | None, dict[str, str]] = {
         "validation_split": "Hold out this share of the rows.",
         "group_col": "Keep rows with the same value, such as a customer, on one side.",
         "event_col": "A boolean. False says that the target is only a lower bound on a lifetime.",
+        "monotone": 'Columns that may only raise or lower a prediction: {"debt": 1, "pay": -1}.',
         "weight_col": "Weigh each row by this column.",
     },
     "Streams and forecasts": {

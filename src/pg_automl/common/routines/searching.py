@@ -66,6 +66,7 @@ ROUTINES = (
             *optional("related"),
             *optional("event_col"),
             *optional("missing_steps", "holidays"),
+            *optional("monotone", type="jsonb"),
         ],
         columns={
             "mst_key": "integer",

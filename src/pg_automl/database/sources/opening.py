@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
-from pg_automl.common.errors import InvalidParameter
+from pg_automl.common.errors import InvalidParameter, shown
 from pg_automl.common.families import KERAS
 from pg_automl.common.layout import Layout, Notice, Preparation
 from pg_automl.database.interface import Database
@@ -37,6 +38,7 @@ class DataArguments(RoleArguments, TaskArguments):
     task: str | None = None
     family: str | None = None
     pretrained: str | None = None
+    monotone: Any = None
     related: str | None = None
 
 
@@ -167,4 +169,29 @@ def _preparation(given: DataArguments, task: Task) -> Preparation:
         raise InvalidParameter("give validation_table or validation_split, not both")
     size = _COUNT.check("window_size", given.window_size)
     step = _COUNT.check("window_step", given.window_step)
-    return Preparation(task.name, family, share, size, step, pretrained=given.pretrained)
+    return Preparation(
+        task.name,
+        family,
+        share,
+        size,
+        step,
+        pretrained=given.pretrained,
+        monotone=_directions(given.monotone, task),
+    )
+
+
+def _directions(given: Any, task: Task) -> dict[str, int] | None:
+    """Read the argument `monotone`. A 0 asks for nothing, as it does of LightGBM."""
+    if given is None:
+        return None
+    example = 'For example: {"debt": 1, "income": -1}.'
+    if task.derives_rows or not task.predicts_targets:
+        raise InvalidParameter(f"task '{task.name}' takes no monotone")
+    if not isinstance(given, dict):
+        raise InvalidParameter(f"monotone must be a JSON object, not {shown(given)}", example)
+    for name, direction in given.items():
+        if isinstance(direction, bool) or direction not in (1, 0, -1):
+            raise InvalidParameter(
+                f"monotone gives {shown(name)} {shown(direction)}, where it takes 1 or -1", example
+            )
+    return {name: int(direction) for name, direction in given.items() if direction} or None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -75,14 +75,45 @@ class LinearNetwork(Network):
         scale = torch.ones_like(center)
         count = numbers.shape[1]
         scale[:count] = (weights @ inputs[:, :count].square() / len(inputs)).sqrt().clamp(min=0.1)
-        axes = yield from principal_axes(inputs.div_(scale), weights)
+        inputs /= scale
+        # An input that pulls against `monotone` is held at zero, and the others are fitted again.
+        held = torch.zeros(inputs.shape[1], dtype=torch.bool)
+        while True:
+            coefficients = yield from self._solve(inputs, targets, weights, rows)
+            coefficients[:-1][held] = 0
+            contrary = self._contrary(coefficients[:-1])
+            held |= contrary
+            if not contrary.any() or rows.hurried:
+                break
+            inputs[:, contrary] = 0
+        self.weight.copy_(coefficients[:-1].masked_fill(held[:, None], 0) / scale[:, None])
+        self.bias.copy_(coefficients[-1] - center @ self.weight)
+        self.to(device)
+
+    def _solve(
+        self, inputs: Tensor, targets: Tensor, weights: Tensor, rows: RowSample
+    ) -> Generator[None, None, Tensor]:
+        """Return (inputs + 1, outputs): each input's coefficients, and then the intercepts."""
+        axes = yield from principal_axes(inputs, weights)
         regressions = [PenalisedRegression(axes, loss) for loss in self._losses(targets, weights)]
         for regression in regressions:
             yield from regression.solve(self._penalty, lambda: rows.hurried)
         coefficients = torch.cat([each.coefficients for each in regressions], 1).float()
-        self.weight.copy_(axes.directions @ coefficients[:-1] / scale[:, None])
-        self.bias.copy_(coefficients[-1] - center @ self.weight)
-        self.to(device)
+        return torch.cat([axes.directions @ coefficients[:-1], coefficients[-1:]])
+
+    def _contrary(self, coefficients: Tensor) -> Tensor:
+        """Mask the inputs whose sign breaks `Schema.monotone`. A bin rises with its number."""
+        schema = self.schema
+        directions = torch.zeros(len(coefficients))
+        if schema.monotone:
+            directions[: schema.numbers] = torch.tensor(schema.monotone)
+            binned = directions[self.bins.columns]
+            directions[flat_size(schema) :][: len(binned)] = binned
+        if schema.classifies:
+            coefficients = coefficients[:, -1:] - coefficients[:, :1]
+        elif schema.has_lifetimes:
+            coefficients = coefficients[:, :1]  # the median does not depend on the spread
+        return (directions[:, None] * coefficients < 0).any(1)
 
     def _inputs(self, numbers: Tensor, categories: Tensor) -> Tensor:
         parts = [numbers]

@@ -84,7 +84,13 @@ class Boosting(ForestLearner):
             self._problems[split] = yield from self._problem(split)
         trees = self._boosted[split]
         seed = derive(self.plan.seed, "boosting", self.job.key, self.job.run, trees.rounds)
-        yield from trees.grow(self._problems[split], rounds, self._lightgbm, self._patience, seed)
+        problem = self._problems[split]
+        params = self._lightgbm
+        monotone = self.dataset.schema.monotone
+        if monotone:  # the encoded categories follow the numbers
+            free = [0] * len(problem.categories.sources)
+            params = params | {"monotone_constraints": [*monotone, *free]}
+        yield from trees.grow(problem, rounds, params, self._patience, seed)
 
     def _problem(self, split: int | None) -> Generator[None, None, Problem]:
         key = ("binned", split, self.params["max_bin"], *self.encoding)
