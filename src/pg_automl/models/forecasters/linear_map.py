@@ -157,14 +157,7 @@ def tune(pairs: Pairs, season: int) -> Tuning:
         return Tuning(lags, _UNTUNED_PENALTY, beats_naive=True)
 
     ridge = _Ridge(*early.moments(), lags)
-    gram, moment = late.moments()
-
-    def late_error(penalty: float) -> float:
-        """Return the squared error on the late pairs, less a constant."""
-        weights = ridge.solve(penalty)
-        return float((weights * (gram @ weights - 2 * moment)).sum())
-
-    penalty = min(_PENALTIES.tolist(), key=late_error)
+    penalty = float(_PENALTIES[ridge.errors(*late.moments(), _PENALTIES).argmin()])
     rivals = [late.errors(ridge.solve(penalty)), late.following - late.seasonal]
     return Tuning(lags, penalty, any(_beats_naive(late, errors) for errors in rivals))
 
@@ -181,6 +174,16 @@ class _Ridge:
     def solve(self, penalty: float) -> np.ndarray:
         shrunk = self._eigenvalues[:, None] + penalty * self._mean_square
         return self._axes @ (self._rotated / shrunk)
+
+    def errors(self, gram: np.ndarray, moment: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        """Return each penalty's squared error on pairs with these moments, less a constant.
+
+        The steps ahead are summed over once, so a long horizon costs no more for each penalty.
+        """
+        shares = 1 / (self._eigenvalues + penalties[:, None] * self._mean_square)
+        quadratic = (self._axes.T @ gram @ self._axes) * (self._rotated @ self._rotated.T)
+        linear = (self._rotated * (self._axes.T @ moment)).sum(axis=1)
+        return (shares * (shares @ quadratic - 2 * linear)).sum(axis=1)
 
 
 def _scaled_pairs(history: SeriesHistory, lags: int) -> Pairs:
