@@ -125,12 +125,12 @@ def test_a_rare_class_is_judged_by_how_its_rows_are_ranked(automl, searched):
     page = automl.report("churn")
     cards = re.findall("<dt>(.*?)<small>.*?<dd>(.*?)</dd>", page.partition("</header>")[0])
     captions, figures = zip(*cards, strict=True)
-    assert captions == ("held-out AUC", "lift in the top 10% of rows", "y = left found")
+    assert captions == ("held-out AUC", "lift in the top 10% of rows", "rows with y = left found")
     assert 2 < float(figures[1].rstrip("×")) < 4 and figures[2].startswith("0 of ")
     assert re.search(r"rows\.\|fee\|.*\|calls\|.*\|noise\|", text_of(page, "drivers"))
     assert "no better" not in page
     top = automl.curve("churn", "leaving", label="left")[9]
-    assert f"hold {top.recall:.0%} of y = left" in text_of(
+    assert f"hold {top.recall:.0%} of those with y = left" in text_of(
         automl.report("churn", "leaving"), "lift"
     )
 

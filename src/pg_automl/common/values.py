@@ -13,7 +13,7 @@ Frame: TypeAlias = Any
 
 def is_frame(value: Any) -> bool:
     kind = type(value)  # a frame answers for its columns' names, as if they were attributes
-    return hasattr(kind, "__arrow_c_stream__") and hasattr(kind, "columns")
+    return hasattr(kind, "columns") and (is_pandas(value) or hasattr(kind, "__arrow_c_stream__"))
 
 
 def is_pandas(frame: Frame) -> bool:

@@ -25,6 +25,8 @@ _MOST_CHOICES = 6
 """A number with more values than fit as labels gets a continuous axis."""
 _BAR_CHARACTERS = 28
 """A longer name would leave its bar no room."""
+_HALF_PAGE = 480, 280
+"""In pixels. Two such plots fit side by side."""
 _GOLDEN = 0.618
 """Multiples of the golden ratio spread dots evenly, and alike on every run."""
 
@@ -193,16 +195,16 @@ def calibration(subject: str, bins: Sequence[CalibrationBin]) -> Element:
 
 
 def lift(subject: str, curve: Sequence[CurvePoint]) -> Element:
-    x = ChartAxis.around(f"% of rows, the likeliest to be {subject} first", [0, 100])
+    x = ChartAxis.around("% of rows, the likeliest first", [0, 100])
     points = [(100 * point.share, point.lift or 0) for point in curve]
-    plot = Plot(x, ChartAxis.around("lift", [0, 1, *(y for _, y in points)]), 336, 320)
+    plot = Plot(x, ChartAxis.around("lift", [0, 1, *(y for _, y in points)]), *_HALF_PAGE)
     plot.line("ideal", [(x.low, 1), (x.high, 1)], "rows picked at random")
     return _with_curve(plot, subject, curve, points)
 
 
 def precision_and_recall(subject: str, curve: Sequence[CurvePoint]) -> Element:
     x = ChartAxis.around(f"recall of {subject}", [0, 1])
-    plot = Plot(x, ChartAxis.around("precision", [0, 1]), 336, 320)
+    plot = Plot(x, ChartAxis.around("precision", [0, 1]), *_HALF_PAGE)
     chance = curve[-1].precision
     plot.line("ideal", [(x.low, chance), (x.high, chance)], "rows picked at random")
     return _with_curve(plot, subject, curve, [(p.recall or 0, p.precision) for p in curve])

@@ -99,11 +99,11 @@ class WinnerSections:
             if top and top.lift is not None:
                 caption = f"lift in the top {top.share:.0%} of rows"
                 figures.append(
-                    (f"{top.lift:.1f}×", caption, f"they hold {top.recall:.0%} of {name}")
+                    (f"{top.lift:.1f}×", caption, f"they hold {top.recall:.0%} of those with {name}")
                 )
             actual = findings.confusion[findings.sought]
             found = f"{actual[findings.sought]:,.0f} of {sum(actual):,.0f}"
-            figures.append((found, f"{name} found", "by its label; a lower threshold finds more"))
+            figures.append((found, f"rows with {name} found", "a lower threshold finds more"))
             return figures
         others = (name for name in _SECOND_FIGURES if name != self.headline.metric)
         return [*figures, *map(figure, (name for name in others if name in findings.scores))][:3]
@@ -182,11 +182,11 @@ class WinnerSections:
         name = self._subject
         gain = (
             f"The {top.share:.0%} of {rows} with the highest probability hold {top.recall:.0%} of"
-            f" {name}. That is {top.lift:.1f} times what a random choice would hold."
+            f" those with {name}. That is {top.lift:.1f} times what a random choice would hold."
         )
         trade = (
             f"Each dot is a threshold. From a probability of {brief(top.threshold, 2)},"
-            f" {top.precision:.0%} of the rows are {name}. The dashed lines are a random choice."
+            f" {top.precision:.0%} of the rows have {name}. The dashed lines are a random choice."
         )
         return tag(
             "div.even",
