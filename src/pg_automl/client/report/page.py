@@ -135,7 +135,8 @@ class _Page:
         elif summary["state"] == "stopped":
             lead += " The search was stopped before its end."
         failed = sum(trial["role"] == "failed" for trial in self._trials)
-        figures = {"trials" + (f", {failed} failed" if failed else ""): f"{len(self._trials):,}"}
+        trials = "trial" if len(self._trials) == 1 else "trials"
+        figures = {trials + (f", {failed} failed" if failed else ""): f"{len(self._trials):,}"}
         figures["iterations"] = f"{sum(trial['iterations'] for trial in self._trials):,}"
         seconds = summary["bookkeeping"].get("progress", {}).get("seconds")
         if seconds:

@@ -79,7 +79,8 @@ class WinnerSections:
 
     def figures(self) -> list[tuple[str, str, str]]:
         """Return the page's first figures, each with its caption and what to compare it with."""
-        if self.headline is None:
+        # A detector that has no labels is scored on planted faults, which say little of real ones.
+        if self.headline is None or not self._summary["dependent_varname"]:
             return []
         findings = self.findings
 
@@ -208,7 +209,8 @@ class WinnerSections:
         findings = self.findings
         features = findings.importance
         rows = counted(findings.importance_rows, "held-out row")
-        metric = metric_in_words(findings.metric)
+        derived = self._stream.task.derives_rows  # its members' errors are in each series' own scale
+        metric = "the scaled error" if derived else metric_in_words(findings.metric)
         if not features and self._rows:
             tables = {"model_table": self._model, "source_table": self._rows}
             found = self._db.call("automl_feature_importance", tables)
@@ -358,7 +360,7 @@ def left_out(db: ClientConnection, summary: Mapping[str, Any]) -> Element:
     said = summary["bookkeeping"].get("left_out")
     items = [text.removeprefix("left out: ").removeprefix("skipped ") for text in said or ()]
     layout = summary["plan"]["layout"]
-    named = (layout.get(role) for role in ("id", "group", "weight", "series", "time"))
+    named = (layout.get(role) for role in ("id", "group", "weight", "event", "series", "time"))
     used = {name for role in (*layout["targets"], *named) for name in names_in(role)}
     used |= set(summary["independent_varname"])
     others = [

@@ -19,8 +19,8 @@ from pg_automl.tasks import task_named
 _WEIGHTED = "weighted_"
 _OF_ALARMS = {"precision": -1, "recall": -1, "f1": -1, "false_alarm_rate": 1}
 """A detector's measures that are no objective of a search, with 1 where lower is better."""
-_MASE = "mase"
-"""Of a backtest, and no objective of a search."""
+_SCALED_ERRORS = ("mase", "wape")
+"""They are no objectives of a search, and lower is better."""
 _COMPARABLE = ("log_loss", "rmse", "brier", "reconstruction_error", "average_precision")
 """In place of `loss`, which is on a scale of each fit's own."""
 Scores = dict[str, float | None]
@@ -59,7 +59,8 @@ def automl_promote(
     metric = metric or _default_metric(db, source.table, candidate, incumbent or candidate)
     new = _score(candidate, metric, test)
     old = None if incumbent is None else _score(incumbent, metric, test)
-    better = 1 if metric.startswith(_MASE) else direction(metric.removeprefix(_WEIGHTED))
+    plain = metric.removeprefix(_WEIGHTED)
+    better = 1 if plain.startswith(_SCALED_ERRORS) else direction(plain)
     better = _OF_ALARMS.get(metric, better)
     promoted = old is None or better * (old - new) > (min_gain or 0)
     if promoted:
@@ -83,8 +84,9 @@ def automl_rollback(db: Database, as_table: str | None) -> None:
 def _canonical(metric: str) -> str:
     if metric.lower() in _OF_ALARMS:
         return metric.lower()
-    if metric.lower().partition(":")[0] == _MASE:
-        return _MASE + metric[len(_MASE) :]
+    measure, colon, part = metric.partition(":")
+    if measure.lower().removeprefix(_WEIGHTED) in _SCALED_ERRORS:
+        return measure.lower() + colon + part
     prefix = _WEIGHTED * metric.lower().startswith(_WEIGHTED)
     return prefix + metric_named(metric[len(prefix) :])
 
