@@ -116,7 +116,7 @@ def test_a_frame_is_fitted_and_results_keep_its_order(db, dsn, sandbox, customer
             [row["confidence"] for row in model.predict(polars)],
         ):
             assert list(confidences) == pytest.approx(list(predicted["confidence"]), abs=1e-5)
-        by_plan = automl.evaluate("m", customers, options={"by": "Plan"})
+        by_plan = automl.evaluate("m", customers, by="Plan")
         assert {row.label for row in by_plan} == {None, "a", "b", "NULL"}
         assert "All 300 rows of the data frame" in automl.report("m", customers)
         assert "pg_temp" not in automl.report("m")

@@ -22,6 +22,7 @@ from pg_automl.client.report import page
 from pg_automl.client.search import LeaderboardRow, Progress, Search
 from pg_automl.client.wording import printable
 from pg_automl.common.layout import Notice
+from pg_automl.common.routines import forms_of
 from pg_automl.common.values import Frame, is_frame, is_pandas, plain
 from pg_automl.hyperparameters.literals import write_assignments
 from pg_automl.search.schedule import Rung
@@ -238,12 +239,22 @@ class AutoML:
         return self._returned("automl_anomalies", model, source, options)
 
     def evaluate(self, model: str, source: Source, **arguments: Any) -> Rows[Any]:
-        """Rows of `metric`, `label` and `value`. `label` is a class, a target or None."""
+        """Rows of `metric`, `label` and `value`. `label` is a class, a target, a group or None.
+
+        An option, such as `by`, may be given as a keyword.
+        """
         verb = "SELECT metric, class AS label, value FROM"
+        (routine,) = forms_of("automl_evaluate")
+        names = {argument.name for argument in routine.arguments}
+        given = arguments.pop("options", None) or {}
+        options = json.loads(given) if isinstance(given, str) else dict(given)
+        options |= {name: arguments.pop(name) for name in set(arguments) - names}
+        options["class"] = options.pop("label", options.get("class"))
+        for name in ("by", "labels"):
+            if is_frame(source) and options.get(name) in list(source.columns):
+                options[name] = quote(options[name])
         tables = {"model_table": model, "source_table": source}
-        if isinstance(arguments.get("options"), Mapping):
-            arguments["options"] = _json(_with_exact_by(arguments["options"], source))
-        return self._call("automl_evaluate", verb, **tables, **arguments)
+        return self._call("automl_evaluate", verb, **tables, **arguments, options=_options(options))
 
     def explain(self, model: str, row: Input, **options: Any) -> Rows[Any]:
         """Rows of `feature`, `value` and `contribution`, and last the baseline. `label` stands
@@ -399,11 +410,6 @@ def _labelled(rows: Rows[Any], routine: str, source: Source) -> Rows[Any]:
     if is_pandas(source) and routine not in _FORECASTING and len(rows) == len(source):
         rows.labels = source.index
     return rows
-
-
-def _with_exact_by(options: Mapping[str, Any], source: Source) -> Mapping[str, Any]:
-    named = is_frame(source) and options.get("by") in list(source.columns)
-    return {**options, "by": quote(options["by"])} if named else options
 
 
 def _listed(columns: Columns | None) -> str | None:

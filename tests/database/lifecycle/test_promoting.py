@@ -69,6 +69,8 @@ def test_a_forecast_is_backtested(db):
         fit(db, "meter", "ahead", target="kw", model_params_grid=grid, replace=True, **shape)
         assert promote(db, "ahead", "meter", metric="MASE")[:2] == (promoted, "mase")
     assert not promote(db, "ahead", "meter").promoted
+    worse = promote(db, "ahead", "meter", metric="wape")
+    assert not worse.promoted and worse.candidate > worse.incumbent
     listed = "SELECT task, family FROM automl_models WHERE model_table = 'live'"
     assert rows(db, listed) == [("forecast", "baseline")]
 

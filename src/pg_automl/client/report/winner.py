@@ -100,7 +100,11 @@ class WinnerSections:
             if top and top.lift is not None:
                 caption = f"lift in the top {top.share:.0%} of rows"
                 figures.append(
-                    (f"{top.lift:.1f}×", caption, f"they hold {top.recall:.0%} of those with {name}")
+                    (
+                        f"{top.lift:.1f}×",
+                        caption,
+                        f"they hold {top.recall:.0%} of those with {name}",
+                    )
                 )
             actual = findings.confusion[findings.sought]
             found = f"{actual[findings.sought]:,.0f} of {sum(actual):,.0f}"
@@ -209,7 +213,9 @@ class WinnerSections:
         findings = self.findings
         features = findings.importance
         rows = counted(findings.importance_rows, "held-out row")
-        derived = self._stream.task.derives_rows  # its members' errors are in each series' own scale
+        derived = (
+            self._stream.task.derives_rows
+        )  # its members' errors are in each series' own scale
         metric = "the scaled error" if derived else metric_in_words(findings.metric)
         if not features and self._rows:
             tables = {"model_table": self._model, "source_table": self._rows}
