@@ -9,9 +9,10 @@ import torch
 
 from pg_automl.common.errors import BadData
 from pg_automl.common.limits import check_limit
+from pg_automl.common.schema import Schema
 from pg_automl.data.features.records import RawInputs
 from pg_automl.inference.compiling.answer import Answer
-from pg_automl.inference.compiling.formula import Formula
+from pg_automl.inference.compiling.formula import ScoreFormula
 from pg_automl.inference.compiling.inputs import INSTEAD
 from pg_automl.inference.model import Model
 from pg_automl.inference.pipeline import Pipeline
@@ -64,10 +65,11 @@ def teach_mixtures(
     return session.store.write(blobs.pack({"rows": arrays})), unseen
 
 
-def learn(session: Session, model: Model, answer: Answer, taught: str, max_terms: int) -> Formula:
-    counts = model.encoder.schema.categories
-    student: Formula = inference.once(
-        session, DaskTask(_learn, (taught, answer, counts, max_terms), [taught])
+def learn(
+    session: Session, model: Model, answer: Answer, taught: str, max_terms: int
+) -> ScoreFormula:
+    student: ScoreFormula = inference.once(
+        session, DaskTask(_learn, (taught, answer, model.encoder.schema, max_terms), [taught])
     )
     return student
 
@@ -106,11 +108,11 @@ def _teach_mixtures(
 
 
 def _learn(
-    context: Context, name: str, answer: Answer, counts: tuple[int, ...], max_terms: int
-) -> Formula:
+    context: Context, name: str, answer: Answer, schema: Schema, max_terms: int
+) -> ScoreFormula:
     stored = blobs.unpack("sample", (context.dataset.folder / name).read_bytes())
     rows = TaughtRows(*map(np.asarray, stored["rows"]))
-    return teaching.distil(answer, rows, counts, max_terms, context.check)
+    return teaching.distil(answer, rows, schema, max_terms, context.check)
 
 
 def _pipeline(context: Context, blob: str) -> Pipeline:

@@ -228,6 +228,16 @@ def test_a_test_table_gives_the_scores_that_the_functions_really_have(shared):
     assert one.compiled - one.model == pytest.approx(added, abs=1e-4)
 
 
+def test_a_distilled_function_keeps_a_monotone_promise(shared):
+    arguments = {"target": "up", "features": "a, b, kind", "family": "trees", "monotone": {"a": -1}}
+    fit(shared, "waves", "falling", **arguments | ONE)
+    options = {"class": False, "max_terms": 200, "max_loss": 1}
+    (result,) = call(shared, "automl_compile", "falling", "down", "waves", options)
+    step = "down(a + 0.2, b, kind) - down(a, b, kind)"
+    ((least, most),) = rows(shared, f"SELECT min({step}), max({step}) FROM later")
+    assert not result.exact and least >= 0 and most > 0.1
+
+
 def test_it_fails_where_it_would_lose_too_much(shared):
     options = {"max_terms": 100, "max_loss": 0.001}
     with refused(shared, "54000", "max_loss allows 0.1%", "rmse"), shared.transaction():

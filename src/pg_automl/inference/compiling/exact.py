@@ -9,10 +9,10 @@ import numpy as np
 from pg_automl.inference.compiling.answer import Answer
 from pg_automl.inference.compiling.formula import (
     CompiledMember,
-    Curve,
-    Formula,
     LinearScore,
     Lookup,
+    Polyline,
+    ScoreFormula,
     decision_trees,
     lookups_of,
 )
@@ -53,23 +53,23 @@ def _is_plain(forest: Forest, most_leaves: int) -> bool:
     return is_small and not forest.averaged and forest.width == forest.schema.numbers
 
 
-def _of_forest(forest: Forest, answer: Answer) -> Formula:
+def _of_forest(forest: Forest, answer: Answer) -> ScoreFormula:
     outputs = range(answer.span.start, answer.span.stop)
-    return Formula(
+    return ScoreFormula(
         [LinearScore(float(forest.base[output])) for output in outputs],
         [decision_trees(forest.trees, output) for output in outputs],
         lookups_of(forest.categories, forest.schema.categories),
     )
 
 
-def _of_linear(network: LinearNetwork, answer: Answer) -> Formula:
+def _of_linear(network: LinearNetwork, answer: Answer) -> ScoreFormula:
     weights = network.weight[:, answer.span].double().numpy()
     biases = network.bias[answer.span].double().numpy()
     if answer.target.labels:  # only differences count, so the first class needs no terms
         weights = weights - weights[:, :1]
         biases = biases - biases[0]
     scores = [_score(network, own, bias) for own, bias in zip(weights.T, biases, strict=True)]
-    return Formula(scores, [[] for _ in scores])
+    return ScoreFormula(scores, [[] for _ in scores])
 
 
 def _score(network: LinearNetwork, weights: np.ndarray, bias: float) -> LinearScore:
@@ -85,7 +85,7 @@ def _score(network: LinearNetwork, weights: np.ndarray, bias: float) -> LinearSc
         own = is_used & (columns == column)
         knots = np.unique([starts[own], starts[own] + 1 / slopes[own]])
         values = ((knots[:, None] - starts[own]) * slopes[own]).clip(0, 1) @ of_bins[own]
-        score.curves[column] = Curve(knots, values)
+        score.curves[column] = Polyline(knots, values)
     flags = defaultdict(list)
     one_hot = network.one_hot
     for source, *flag in zip(

@@ -21,7 +21,7 @@ def table_size(codes: int) -> int:
     return 1 + codes // _CODES_IN_A_TERM
 
 
-class Curve(NamedTuple):
+class Polyline(NamedTuple):
     """A piecewise-linear function of one number, which is flat beyond its knots."""
 
     knots: np.ndarray
@@ -80,7 +80,7 @@ class LinearScore:
 
     base: float = 0.0
     slopes: dict[int, float] = field(default_factory=dict)
-    curves: dict[int, Curve] = field(default_factory=dict)
+    curves: dict[int, Polyline] = field(default_factory=dict)
     tables: list[Lookup] = field(default_factory=list)
     unit_slopes: dict[int, float] = field(default_factory=dict)
 
@@ -104,7 +104,7 @@ class LinearScore:
 
 
 @dataclass
-class Formula:
+class ScoreFormula:
     """One member's outputs before their link: each is a linear score, and the sum of some trees."""
 
     scores: list[LinearScore]
@@ -135,7 +135,7 @@ class Formula:
 
 
 class CompiledMember(NamedTuple):
-    formula: Formula
+    formula: ScoreFormula
     share: float = 1.0
     """Of the prediction."""
     uses_softplus: bool = False

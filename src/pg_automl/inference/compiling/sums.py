@@ -1,4 +1,4 @@
-"""A `Formula` in SQL.
+"""A `ScoreFormula` in SQL.
 
 A function's first call and each later statement cost in proportion to its expressions, and whole
 numbers make the shortest ones. So a tree compares a column's rank among the thresholds, and its
@@ -13,7 +13,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from pg_automl.inference.compiling.body import FunctionBody
-from pg_automl.inference.compiling.formula import Curve, DecisionTree, Fork, Formula, LinearScore
+from pg_automl.inference.compiling.formula import (
+    DecisionTree,
+    Fork,
+    LinearScore,
+    Polyline,
+    ScoreFormula,
+)
 from pg_automl.inference.compiling.literals import integers, number, numbers, rounded_numbers
 
 _TERMS = 25
@@ -33,7 +39,7 @@ class FormulaWriter:
         self._categories = categories
         self._numbers: dict[int, str] = {}
 
-    def write(self, formula: Formula) -> list[str]:
+    def write(self, formula: ScoreFormula) -> list[str]:
         """Return a variable for each of its outputs."""
         units = []
         for unit in formula.units:
@@ -66,7 +72,7 @@ class FormulaWriter:
             self._body.add(f"{total} := {total} + {' + '.join(terms[start : start + _TERMS])};")
         return total
 
-    def _tests(self, formula: Formula) -> dict[tuple[int, float], str]:
+    def _tests(self, formula: ScoreFormula) -> dict[tuple[int, float], str]:
         """Return, by column and threshold, the condition under which a row goes left."""
         by_column = defaultdict(set)
         for tree in (tree for forest in formula.forests for tree in forest):
@@ -109,7 +115,7 @@ def _case(node: Fork | int, leaves: list[int], tests: dict[tuple[int, float], st
     return f"CASE {' '.join(branches)} ELSE {leaves[node]} END" if branches else str(leaves[node])
 
 
-def _curve(curve: Curve, value: str) -> str:
+def _curve(curve: Polyline, value: str) -> str:
     slopes = np.diff(curve.values) / np.diff(curve.knots)
     bases = curve.values[:-1] - slopes * curve.knots[:-1]
     piece = f"width_bucket({value}, {numbers(curve.knots)}) + 1"

@@ -9,7 +9,7 @@ from pg_automl.common.layout import Notice
 from pg_automl.data.shards import Manifest
 from pg_automl.inference.compiling.answer import Answer
 from pg_automl.inference.compiling.exact import exact_members
-from pg_automl.inference.compiling.formula import CompiledMember, Formula
+from pg_automl.inference.compiling.formula import CompiledMember, ScoreFormula
 from pg_automl.inference.compiling.function import function_body
 from pg_automl.inference.compiling.inputs import check_inputs
 from pg_automl.inference.understanding.samples import ShardRows
@@ -102,7 +102,7 @@ def write_function(session: Session, request: WriteFunction) -> WrittenFunction:
 
 def _student(
     session: Session, plan: _Compilation, score: float | None
-) -> tuple[Formula, FunctionScores | None]:
+) -> tuple[ScoreFormula, FunctionScores | None]:
     """Return one of half the terms if that loses at most half of what it may, since it is quicker.
 
     Test rows have no part in that choice, so without a held-out `score` it gets all the terms.
@@ -122,7 +122,7 @@ def _student(
 
 
 def _measured(
-    session: Session, answer: Answer, student: Formula | None, test_rows: bytes
+    session: Session, answer: Answer, student: ScoreFormula | None, test_rows: bytes
 ) -> FunctionScores:
     """Without a student, the function is the model."""
     opened = session.get(Opened)

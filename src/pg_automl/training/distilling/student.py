@@ -7,13 +7,14 @@ fitted again as more are added. A forest of one size then comes much closer.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from pg_automl.inference.compiling.formula import (
     DecisionTree,
-    Formula,
     LinearScore,
+    ScoreFormula,
     decision_trees,
     lookups_of,
     table_size,
@@ -49,33 +50,39 @@ def learn_student(
     numbers: np.ndarray,
     codes: np.ndarray,
     counts: Sequence[int],
+    directions: Sequence[int],
     objective: Objective,
     max_terms: int,
     check: Callable[[], object],
-) -> Formula:
-    """`numbers` and `codes` are (columns, rows), and `counts` has each column's number of codes."""
+) -> ScoreFormula:
+    """`numbers` and `codes` are (columns, rows), and `counts` has each column's number of codes.
+
+    With `directions`, as in `Schema.monotone`, it is only trees, whose leaves stay as they grew.
+    """
     outputs = len(objective.targets)
     per_score = len(numbers) + sum(map(table_size, counts))
     units = int(_NETWORK_SHARE * max_terms - outputs * per_score) // (per_score + outputs)
     scores = [LinearScore(base) for base in objective.start().tolist()]
     hidden: list[LinearScore] = []
-    if per_score and units >= 0:
+    if per_score and units >= 0 and not directions:
         units = min(units, _MOST_UNITS)
         scores, hidden = learn_network(numbers, codes, counts, objective, units, check)
-    formula = Formula(scores, [[] for _ in scores], units=hidden)
+    formula = ScoreFormula(scores, [[] for _ in scores], units=hidden)
     centred = objective.targets - objective.targets.mean(1, keepdims=True)
     for source, count in enumerate(counts):
         weights = objective.weights[0]
         tables, _ = encode_column(source, codes[source], count, centred, weights, _ENCODING)
         formula.lookups += lookups_of(tables, tuple(counts))
-    _add_trees(formula, numbers, codes, objective, (max_terms - formula.size) // outputs, check)
+    room = (max_terms - formula.size) // outputs
+    _add_trees(formula, numbers, codes, directions, objective, room, check)
     return formula
 
 
 def _add_trees(
-    formula: Formula,
+    formula: ScoreFormula,
     numbers: np.ndarray,
     codes: np.ndarray,
+    directions: Sequence[int],
     objective: Objective,
     room: int,
     check: Callable[[], object],
@@ -87,9 +94,12 @@ def _add_trees(
         return
     table = binned(columns.T, _BINS)
     scores = formula.predict(numbers, codes).astype(np.float32)
+    params: dict[str, Any] = {**_BOOSTING, "num_leaves": leaves}
+    if directions:
+        params["monotone_constraints"] = [*directions, *(0 for _ in formula.lookups)]
     grown: list[_Grown] = []
     for rounds in np.array_split(range(room // leaves), _STAGES):
-        block = Block(table, objective, scores, {**_BOOSTING, "num_leaves": leaves}, 0)
+        block = Block(table, objective, scores, params, 0)
         for _ in rounds:
             check()
             block.boost()
@@ -99,7 +109,7 @@ def _add_trees(
             for tree in decision_trees(trees, output):
                 forest.append(tree)
                 grown.append((output, tree, tree.reached(columns)))
-        for _ in range(2):
+        for _ in range(0 if directions else 2):
             _refit_leaves(grown, objective, scores)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
+from pg_automl.common.schema import Schema
 from pg_automl.data.features.records import RawInputs
 from pg_automl.data.targets.scaler import TargetScaler
 from pg_automl.inference.compiling.answer import Answer
-from pg_automl.inference.compiling.formula import Formula, LinearScore
+from pg_automl.inference.compiling.formula import LinearScore, ScoreFormula
 from pg_automl.inference.pipeline import Pipeline
 from pg_automl.inference.understanding.features import batch_rows, rows_of
 from pg_automl.training.distilling.student import learn_student
@@ -50,13 +51,17 @@ def teach(
 def distil(
     answer: Answer,
     rows: TaughtRows,
-    counts: Sequence[int],
+    schema: Schema,
     max_terms: int,
     check: Callable[[], object],
-) -> Formula:
+) -> ScoreFormula:
     """Return a student with a score for each class; or for one class's probability, with two."""
     objective = _objective(answer, rows.predictions)
-    formula = learn_student(rows.numbers, rows.codes, counts, objective, max_terms, check)
+    # Directions are those of the second of two classes.
+    directions = [-each if answer.positive == 0 else each for each in schema.monotone]
+    formula = learn_student(
+        rows.numbers, rows.codes, schema.categories, directions, objective, max_terms, check
+    )
     if isinstance(objective, Logistic):
         place = 1 if answer.positive == 0 and len(answer.target.labels) == 2 else 0
         formula.scores.insert(place, LinearScore())
@@ -64,7 +69,7 @@ def distil(
     return formula
 
 
-def student_predictions(answer: Answer, student: Formula, rows: TaughtRows) -> np.ndarray:
+def student_predictions(answer: Answer, student: ScoreFormula, rows: TaughtRows) -> np.ndarray:
     """Return them as the teacher's are. Classes that the student lacks share the rest as there."""
     scores = student.predict(rows.numbers, rows.codes).T
     if not answer.target.labels:
