@@ -130,6 +130,11 @@ def test_a_function_of_the_users_is_never_replaced(shared):
         call(shared, "automl_compile", "m", "mine", "base", REPLACE)
 
 
+def test_a_name_of_postgresqls_own_is_refused(shared):
+    with refused(shared, "42723", '"power"'), shared.transaction():
+        call(shared, "automl_compile", "m", "power", "base")
+
+
 def test_names_stay_text_and_many_features_come_as_a_row(shared):
     odd = '"$automl$\'; ""x"" \\ $automl_$ %s"'
     more = ", ".join(f"sin(id * {n}) AS c{n}" for n in range(100))

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from pg_automl.common.errors import (
+    DuplicateFunction,
     InvalidParameter,
     LimitExceeded,
+    NameTooLong,
     NotPermitted,
     NotSupported,
     UndefinedTable,
+    shown,
 )
 from pg_automl.database.compiled_functions import COMMENT, CompiledFunctions, replaceable
 from pg_automl.database.handlers.options import THRESHOLD, read_options
@@ -17,11 +20,12 @@ from pg_automl.database.handlers.predict import send_rows
 from pg_automl.database.interface import Database, Row, quote
 from pg_automl.database.lifecycle import catalog
 from pg_automl.database.names import (
+    NAME_BYTES,
+    fits_in_a_name,
+    identifiers,
     output_table,
     qualified,
     remembered_table,
-    require_short,
-    table_parts,
 )
 from pg_automl.database.relation import Relation
 from pg_automl.database.sources.roles import SignalArguments
@@ -45,6 +49,10 @@ _OPTIONS = {
     "max_terms": Parameter(int, 8_000, low=100, high=100_000),
     "test_table": Parameter(str),
 }
+_BUILT_IN = """
+SELECT FROM pg_catalog.pg_proc
+WHERE proname = $1 AND pronamespace = 'pg_catalog'::pg_catalog.regnamespace
+"""
 _NOW = """
 SELECT pg_catalog.to_char(pg_catalog.timezone('UTC', pg_catalog.now()), 'YYYY-MM-DD HH24:MI:SS')
 """
@@ -69,9 +77,7 @@ def automl_compile(
     given = read_options(options, _OPTIONS | own)
     model = models.model_table(db, model_table)
     source = Relation.named(db, source_table)
-    _name_parts(function_name)
-    name = output_table(db, function_name)
-    require_short(db, [name])
+    name = output_table(db, ".".join(map(quote, _name_parts(db, function_name))))
     may_create = "SELECT pg_catalog.has_schema_privilege($1, 'CREATE')"
     if name.schema != "pg_temp" and not db.value(may_create, name.schema):
         raise NotPermitted(f"permission denied for schema {name.schema}")
@@ -89,7 +95,7 @@ def script(db: Database, model: Relation, mst_key: int | None, options: Any) -> 
     """By default the function has the model table's name, and the source is that of the fit."""
     own = dict.fromkeys(("function_name", "source_table"), Parameter(str))
     given = read_options(options, _OPTIONS | own)
-    name = ".".join(map(quote, _name_parts(given["function_name"] or quote(model.table.name))))
+    name = ".".join(map(quote, _name_parts(db, given["function_name"] or quote(model.table.name))))
     if given["source_table"] is None:
         source = _training_source(db, model, mst_key)
     else:
@@ -98,10 +104,18 @@ def script(db: Database, model: Relation, mst_key: int | None, options: Any) -> 
     return compiled.functions.script(compiled.written.body, compiled.comment).encode()
 
 
-def _name_parts(function_name: str | None) -> list[str]:
-    if function_name is None or not function_name.strip():
-        raise InvalidParameter("NULL/empty function name")
-    return table_parts(function_name, "function's")
+def _name_parts(db: Database, function_name: str | None) -> list[str]:
+    parts = identifiers("function_name", function_name or "", ".")
+    if len(parts) > 2:
+        raise InvalidParameter(f"function_name {shown(function_name)} has too many dots")
+    if not fits_in_a_name(db, parts[-1]):
+        raise NameTooLong(f'the name "{parts[-1]}" is longer than {NAME_BYTES} bytes')
+    if db.query(_BUILT_IN, parts[-1]):
+        raise DuplicateFunction(
+            f'PostgreSQL has a function "{parts[-1]}", which a query could find instead',
+            "Choose another function_name.",
+        )
+    return parts
 
 
 def _training_source(db: Database, model: Relation, mst_key: int | None) -> Relation:

@@ -63,6 +63,8 @@ def check_inputs(encoder: Encoder, layout: Layout) -> None:
             f' {encoder.schema.numbers:,}; "{widest.label}" has {widest.size:,} of them',
             INSTEAD,
         )
+    if not {column.name for column in layout.features}.issuperset(encoder.columns):
+        raise Corrupt("this model reads a column that it does not list")
     for item in encoder.inputs:
         scales = (0,) if item.field == "codes" else (1, item.size)
         if len(item.scale) not in scales or (item.kind in _SINGLE_KINDS and item.shape):
