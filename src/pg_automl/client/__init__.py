@@ -1,6 +1,6 @@
 """pg_automl from Python. Importing this does not import torch."""
 
-from pg_automl.client.automl import AutoML, Fit, Promotion, Rung
+from pg_automl.client.automl import AutoML, Compiled, Fit, Promotion, Rung
 from pg_automl.client.database import Rows
 from pg_automl.client.notebook import Report
 from pg_automl.client.outside.service import Service
@@ -10,6 +10,7 @@ from pg_automl.common.errors import AutomlError
 __all__ = [
     "AutoML",
     "AutomlError",
+    "Compiled",
     "Fit",
     "LeaderboardRow",
     "Progress",

@@ -71,6 +71,14 @@ class Promotion(NamedTuple):
     incumbent: float | None
 
 
+class Compiled(NamedTuple):
+    exact: bool
+    metric: str
+    model: float | None
+    compiled: float | None
+    bytes: int
+
+
 class AutoML:
     """Each call takes a connection from the engine, and commits what it does.
 
@@ -329,13 +337,23 @@ class AutoML:
         with self._session() as db:
             return db.view("automl_models")
 
+    def compile(self, model: str, function: str, source: str, **options: Any) -> Compiled:
+        """Create SQL functions that need no extension. `label` stands for the option `class`."""
+        options["class"] = options.pop("label", options.get("class"))
+        names = {"model_table": model, "function_name": function, "source_table": source}
+        return Compiled(*self._call("automl_compile", **names, options=_options(options))[0])
+
     def export(
         self,
         model: str,
-        format: Literal["onnx", "safetensors"] = "onnx",
+        format: Literal["onnx", "safetensors", "sql"] = "onnx",
         mst_key: int | None = None,
+        **options: Any,
     ) -> bytes:
-        rows = self._call("automl_export", model_table=model, format=format, mst_key=mst_key)
+        """Return a model's file. Only `sql` takes options, as `compile` does."""
+        options["class"] = options.pop("label", options.get("class"))
+        given = {"format": format, "mst_key": mst_key, "options": _options(options)}
+        rows = self._call("automl_export", model_table=model, **given)
         return bytes(rows[0][0])
 
     def load(self, model: str, mst_key: int | None = None) -> Predictor:
