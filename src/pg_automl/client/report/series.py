@@ -121,14 +121,16 @@ class SeriesSection:
 
     def _alarms(self, copy: str) -> tuple[str, list[Element]]:
         made = self._db.apply("automl_detect", self._model, copy, {})
-        channels = [feature["name"] for feature in self._layout["features"]]
+        channels = [each["name"] for each in self._layout["features"] if each["kind"] != "text"]
+        if not channels:
+            return "Its channels are all categories, which are not drawn.", []
         own = distinct_names([*self._stream.keys, "score", "is_anomaly", "cause"])[-3:]
         readings = self._traces(copy, [f"t.{identifier(c)}" for c in channels])
         plots = []
         for series, rows in self._traces(made, [f"t.{identifier(c)}" for c in own]).items():
             alarms = {row[0]: row for row in rows[-_DRAWN_ROWS:] if row[2]}
-            causes = collections.Counter(row[3] for row in alarms.values() or rows)
-            cause = causes.most_common(1)[0][0]
+            blamed = (row[3] for row in alarms.values() or rows if row[3] in channels)
+            cause = (collections.Counter(blamed).most_common(1) or [(channels[0], 0)])[0][0]
             trace = _points(readings[series][-_DRAWN_ROWS:], 1 + channels.index(cause))
             if trace:
                 plot, (placed,) = self._plot(cause, series, [trace])
@@ -144,7 +146,7 @@ class SeriesSection:
     def _strangest(self, copy: str) -> tuple[str, list[Element]]:
         made = self._db.apply("automl_detect", self._model, copy, {})
         count = len(self._db.columns(made))
-        found = self._db.query(f"TABLE {made} ORDER BY {count - 2} DESC LIMIT {_LISTED_ROWS}")
+        found = self._db.query(f"TABLE {made} ORDER BY {count - 2} DESC NULLS LAST LIMIT {_LISTED_ROWS}")
         rows = (tag("tr", *(tag("td", _cell(cell)) for cell in row)) for row in found)
         note = f"The highest scores among the first {COPIED_ROWS:,} rows."
         return note, [table(found.columns, rows)]
