@@ -30,6 +30,7 @@ BENCHMARKS = {
     "large-table": memory.large_table,
     "long-signals": memory.long_signals,
     "long-streams": streams.long_streams,
+    "newest-minute": streams.newest_minute,
     "many-series": streams.many_series,
 }
 

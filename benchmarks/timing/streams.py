@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import statistics
+
 import numpy as np
 
 from timing.harness import bench, report
@@ -63,7 +65,25 @@ def _sales(day: int, series: int) -> list[np.ndarray]:
     return [items, np.full(series, _FIRST_DAY + day, np.int32), sold.astype(np.int32)]
 
 
-def _block(start: int) -> list[np.ndarray]:
-    times, machines = np.divmod(np.arange(start, start + _BLOCK, dtype=np.int32), _SERIES)
+def newest_minute(readings: int = 10_000_000, machines: int = 1000) -> None:
+    """Each machine reports once a minute. The default detector learns from the first 600."""
+    with bench() as here:
+        channels = ", ".join(f"c{at} real" for at in range(_CHANNELS))
+        blocks = (_block(start, machines) for start in range(0, readings, _BLOCK))
+        here.load("readings", f"machine int, t int, {channels}, y real", blocks)
+        here.db.execute("CREATE INDEX ON readings (t)")
+        here.db.execute("CREATE VIEW sound AS SELECT * FROM readings WHERE t < 600")
+        roles = {"series_col": "machine", "time_col": "t", "target": None, "exclude": "y"}
+        here.fit("sound", task="anomaly", **roles)
+        newest = readings // machines - 1
+        query = f"SELECT automl_detect('m', 'readings', 'p', since => '{newest}'); DROP TABLE p"
+        seconds = statistics.median(here.timed(query) for _ in range(5))
+        window = here.value("SELECT max((params->>'window')::int) FROM m_info WHERE weight > 0")
+        what = f"the newest minute of {machines:,} machines, in {readings:,} readings"
+        report(what, seconds, note=f"window {window}; target 2 s")
+
+
+def _block(start: int, series: int = _SERIES) -> list[np.ndarray]:
+    times, machines = np.divmod(np.arange(start, start + _BLOCK, dtype=np.int32), series)
     noise = np.random.default_rng(start).normal(size=(_CHANNELS + 1, _BLOCK))
     return [machines, times, *(np.sin(times / 4 + machines) + noise / 4).astype(np.float32)]

@@ -47,6 +47,8 @@ class DetectionShape:
     """The series that have a normal of their own, and one for any other."""
     windows: tuple[int, ...]
     """The lengths to try, ascending."""
+    planted: bool
+    """The faults that rank the detectors are made up, and may be unlike the real ones."""
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ class Finalist:
     family: str
     size: int
     """The number of its weights."""
+    reserved: float = 0.0
+    """The share that it gets before any is selected."""
 
 
 class Blender:
@@ -84,6 +86,7 @@ class Blender:
         self._folds = folds
         self._families = [finalist.family for finalist in finalists]
         self._sizes = torch.tensor([finalist.size for finalist in finalists])
+        self._reserved = torch.tensor([each.reserved for each in finalists], dtype=torch.float64)
         self._metrics = metrics
         self._scorer_of = scorer_of
         self._scorer = scorer_of(metrics)
@@ -100,6 +103,12 @@ class Blender:
         With `classifies`, the predictions are the probabilities of one target's classes.
         """
         selected = self._selected(classifies, seed)
+        if self._reserved.any():
+            reserved = self._reserved * self._reserved.max() / self._reserved.sum()
+            weights = reserved + reserved.new_tensor(selected.weights) * (1 - reserved.sum())
+            return replace(
+                self._calibrated(self._without_the_least(weights), classifies), tied=True
+            )
         tied = self._tied_families(classifies) if self._validates else []
         if len(tied) < 2:
             return selected

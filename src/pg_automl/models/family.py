@@ -284,6 +284,10 @@ class Family(ABC):
         """Return the most training rows that it learns from, or None if it reads them all."""
         return None
 
+    def reserved_share(self, params: Params, schema: Schema) -> float:
+        """Return the share of an ensemble that such a member gets, whatever its score."""
+        return 0.0
+
     def growth(self, params: Params) -> Mapping[str, tuple[str, int]]:
         """Return each way in which a trained network can grow: a key, and how much it rises."""
         return {}

@@ -49,6 +49,8 @@ class TableWorkflow(Workflow):
         model = opened.model
         spool = opened.spool
         wanted = self.wanted_rows(opened, since)
+        if wanted is not None and not wanted.any():
+            return Manifest(model.encoder, ())
         manifest = prepare_for_model(
             spool, model.encoder, opened.folder, spool.check, opened.notices, wanted
         )
@@ -78,7 +80,10 @@ class TableWorkflow(Workflow):
         decision = model.card.decision.overridden(classes, request.threshold, request.positive)
         manifest = self.write_shards(opened, request.since)
         if not manifest.shards:
-            raise BadData("the source table has no rows")
+            late = request.since is not None and opened.spool.rows
+            raise BadData(
+                "no reading is as late as since" if late else "the source table has no rows"
+            )
         opened.distribute(manifest)
         values = sum(shard.units for shard in manifest.shards) * model.encoder.schema.outputs
         wanted = self.ranking_metrics(request, values)

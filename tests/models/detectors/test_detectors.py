@@ -138,6 +138,15 @@ def test_clusters_find_rows_between_them_as_well_as_the_local_outlier_factor():
     np.testing.assert_allclose(found, distances.min(1))
 
 
+def test_a_few_faults_among_the_training_rows_do_not_become_normal():
+    rows = correlated(1000)
+    rows[:8] = [0, 0, 7, 0]
+    clusters = Mahalanobis(4, 1)
+    list(clusters.learn(rows[..., None]))
+    for found in (clusters.predict(rows[..., None]), scored(learnt("prototypes", rows), rows)):
+        assert found.sizes[:8].min() > np.quantile(found.sizes[8:], 0.995)
+
+
 @pytest.mark.parametrize("name", DETECTORS)
 def test_every_detector_keeps_the_contract(name):
     window = WINDOWS.get(name, 1)

@@ -62,7 +62,9 @@ def test_the_search_ranks_several_detectors_and_windows_the_season_among_them(db
     assert windows == [1, 4, 16, pytest.approx(50.3, abs=1)]
     assert {trial.status for trial in trials} == {"completed"}
     assert value(db, "SELECT objective FROM normal_summary") == "average_precision"
-    assert value(db, "SELECT score FROM normal_info WHERE is_best") >= max(t.score for t in trials)
+    shares = rows(db, "SELECT params, weight FROM normal_info WHERE weight > 0")
+    longest = {"method": "prototypes", "window": windows[-1]}
+    assert sum(row.weight for row in shares if longest.items() <= row.params.items()) > 0.33
 
 
 def test_about_the_stated_share_of_normal_readings_pass(db, model):
@@ -201,20 +203,20 @@ def test_a_quiet_monday_alarms_unless_it_is_a_holiday(db):
     db.execute("""CREATE TABLE visits AS
         SELECT ts, 100 + 10 * noise() + CASE WHEN date_part('isodow', ts) < 6
             AND date_part('hour', ts) BETWEEN 8 AND 17
-            AND ts::date NOT IN ('2025-09-01', '2025-09-08') THEN 900 ELSE 0 END AS hits
+            AND ts::date NOT IN ('2025-10-03', '2025-09-08') THEN 900 ELSE 0 END AS hits
         FROM generate_series(timestamptz '2025-07-07', '2025-11-10', '1 hour') ts;
         CREATE VIEW summer AS SELECT * FROM visits WHERE ts < '2025-08-25'""")
     with notices(db) as said:
-        fit(db, "summer", "m", task="anomaly", series_col=None, family=None, holidays="US")
+        fit(db, "summer", "m", task="anomaly", series_col=None, family=None, holidays="DE")
     assert "NOTICE: judged by the calendar: hits" in said
     found = detect(db, "TABLE visits", "m", since="2025-08-25")
     assert found == detect(db, "TABLE visits", "m")[-len(found) :]
     monday = [row for row in found if str(row.ts.date()) == "2025-09-08"]
     assert alarming(monday[8:18]) == 1
-    # The others include Labor Day, and the weeks after the clocks changed.
+    # The others include the holiday of 3 October, and the weeks after the clocks changed.
     assert alarming([row for row in found if not "09-08" <= str(row.ts)[5:] < "09-12"]) < 0.04
     row = "SELECT automl_predict_label('m', v) FROM visits v WHERE ts = %s"
-    assert [value(db, row, f"2025-09-0{day} 12:00") for day in (1, 8)] == ["false", "true"]
+    assert [value(db, row, f"2025-{day} 12:00") for day in ("10-03", "09-08")] == ["false", "true"]
 
 
 def test_plain_rows_with_clusters_and_categories(db):

@@ -56,9 +56,9 @@ def test_rows_without_a_time_are_among_what_was_left_out(automl, shared):
 
 def test_a_detector_says_that_it_learnt_from_a_sample(automl, shared):
     shared.execute("""CREATE TABLE many AS SELECT noise() AS load, noise() AS hum
-        FROM generate_series(1, 100500)""")  # fmt: skip
+        FROM generate_series(1, 45500)""")  # fmt: skip
     automl.fit("many", "sampled", task="anomaly", **CHEAP)
-    assert "a sample: 100,000 of the 100,500 rows" in part(automl.report("sampled"), "left-out")
+    assert "a sample: 45,000 of the 45,500 rows" in part(automl.report("sampled"), "left-out")
 
 
 def test_a_forecast_is_drawn_with_its_band_and_its_worst_series_are_listed(automl, shared):

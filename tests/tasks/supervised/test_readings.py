@@ -201,3 +201,13 @@ def test_a_planned_search_resumes_and_the_client_predicts(new_database):
 def test_a_fit_is_refused(db, said, arguments, sqlstate, text):
     with refused(db, sqlstate, text):
         fit(db, "readings", "m", target="wear", **arguments)
+
+
+def test_since_writes_the_newest_rows_as_the_whole_table_gives_them(db, said):
+    query = "SELECT machine, ts, load, hum, flat FROM readings"
+    whole = applied(db, "automl_predict", "wear_model", query)
+    since = whole[-5].ts
+    newest = applied(db, "automl_predict", "wear_model", query, since=str(since))
+    assert len(newest) == 15 and newest == [row for row in whole if row.ts >= since]
+    for late in (f"{whole[-1].ts:%F %R}:01", "2030-01-01"):
+        assert applied(db, "automl_predict", "wear_model", query, since=late) == []

@@ -146,7 +146,9 @@ class SeriesSection:
     def _strangest(self, copy: str) -> tuple[str, list[Element]]:
         made = self._db.apply("automl_detect", self._model, copy, {})
         count = len(self._db.columns(made))
-        found = self._db.query(f"TABLE {made} ORDER BY {count - 2} DESC NULLS LAST LIMIT {_LISTED_ROWS}")
+        found = self._db.query(
+            f"TABLE {made} ORDER BY {count - 2} DESC NULLS LAST LIMIT {_LISTED_ROWS}"
+        )
         rows = (tag("tr", *(tag("td", _cell(cell)) for cell in row)) for row in found)
         note = f"The highest scores among the first {COPIED_ROWS:,} rows."
         return note, [table(found.columns, rows)]

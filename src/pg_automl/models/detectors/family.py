@@ -22,6 +22,9 @@ MOST_SURPRISE = 30.0
 """A surprise is the logarithm of one plus a score, and no finite reading has more."""
 _LEAST_SHARE = 1e-9
 """Of that, so that the logarithm in a loss is finite."""
+_RESERVED_SHARE = 1 / 3
+"""For the prototypes of the longest window. They see a wrong shape, which few planted faults
+have and many real ones do."""
 
 
 class DetectorMember(BatchMember):
@@ -96,6 +99,12 @@ class Detectors(Family):
             )
         detector = FleetDetector(params["method"], params["window"], shape.channels, shape.groups)
         return DetectorMember(detector)
+
+    def reserved_share(self, params: Params, schema: Schema) -> float:
+        shape = schema.detection
+        assert shape
+        longest = params["method"] == "prototypes" and params["window"] == shape.windows[-1]
+        return _RESERVED_SHARE if longest and shape.planted else 0.0
 
     def learner(self, params: Params) -> str:
         return "closed_form"

@@ -44,7 +44,11 @@ class Moments(Detector):
         by_row_last = rows.transpose(1, 2, 0)
         self._means = np.nan_to_num(nan_mean(by_row_last))
         variances = nan_mean(np.square(by_row_last - self._means[..., None]))
-        self._weights = np.nan_to_num(1 / np.sqrt(variances).clip(LEAST_SPREAD))
+        spreads = np.sqrt(variances)
+        # A channel that has only drifted was scaled for a wider range than these rows show.
+        within = nan_mean(np.square(np.exp(by_row_last[:, 1]) - LEAST_SPREAD))
+        spreads[:, 0] /= np.sqrt(variances[:, 0] + within).clip(LEAST_SPREAD, 1)
+        self._weights = np.nan_to_num(1 / spreads.clip(LEAST_SPREAD))
         yield
 
     def predict(self, inputs: np.ndarray) -> AnomalyScores:

@@ -20,6 +20,7 @@ from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models import blobs
 from pg_automl.models.building import check_members, check_size, outline
 from pg_automl.models.pretrained.backbone import check_pretrained_size
+from pg_automl.models.registry import family_named
 from pg_automl.protocol.fitting import RunWeights
 from pg_automl.search.jobs import Blend, Evaluation
 from pg_automl.search.plan import Plan
@@ -99,8 +100,13 @@ def _select(
     card = _card(plan, manifest.encoder, trials[0][:1])
     model = Model(card, [outline(card.members[0].architecture, manifest.encoder.schema)])
     validates = manifest.validates(0)
-    families = [plan.architecture(runs[0].config).family for runs in trials]
-    blender = Blender(folds, list(map(Finalist, families, sizes)), model.scorer, metrics, validates)
+    finalists = []
+    for runs, size in zip(trials, sizes, strict=True):
+        architecture = plan.architecture(runs[0].config)
+        family = family_named(architecture.family)
+        share = family.reserved_share(family.resolve(architecture.params), manifest.encoder.schema)
+        finalists.append(Finalist(architecture.family, size, share))
+    blender = Blender(folds, finalists, model.scorer, metrics, validates)
     blend = blender.blend(model.gives_one_distribution, derive(plan.seed, "ensemble"))
     rows = sum(s.held_out(n) if validates else s.units for s in manifest.shards for n in splits)
     return blend, sum(len(fold.targets) for fold in folds) == rows

@@ -204,7 +204,7 @@ class DetectorPreparer(AnomalyPreparer):
 
     def describe_split(self, split: Split) -> Description:
         description = super().describe_split(split)
-        shape = DetectionShape(self._channels, self._groups, self._windows)
+        shape = DetectionShape(self._channels, self._groups, self._windows, not self.labelled)
         return replace(description, encoder=replace(description.encoder, detection=shape))
 
     def write(self, folder: Path, check: Callable[[], None]) -> Manifest:

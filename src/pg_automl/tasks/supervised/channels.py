@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pg_automl.common.errors import BadData
 from pg_automl.common.layout import Notice
 from pg_automl.common.time_steps import Step, Stream
 from pg_automl.data.columns import Spooled
@@ -105,7 +104,7 @@ def as_trained(
     if since is not None:
         wanted[timeline.order] = timeline.since(since)
         if not wanted.any():
-            raise BadData("no reading is as late as since")
+            return wanted
     slots = {column.name: slot for slot, column in channel_columns(spool).items()}
     items = [item for item in encoder.inputs if item.kind in ("history", "window")]
     channels = {slots[item.name]: channel_of(item) for item in items}
