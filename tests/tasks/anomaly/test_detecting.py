@@ -153,8 +153,9 @@ def test_one_row_scores_as_it_does_in_its_table(db, model):
               FROM later WHERE machine = 2 AND ts <= 2000) w"""
     score, label = db.execute(query, {"m": model}).fetchone()
     assert (score, label) == (pytest.approx(expected.score), json.dumps(expected.is_anomaly))
-    alone = f"SELECT automl_predict_label('{model}', r) FROM ({altered('true', heat='heat + 9')}) r"
-    assert value(db, f"{alone} LIMIT 1") == "true"
+    for heat in ("heat + 9", "'Infinity'"):
+        alone = f"SELECT automl_predict_label('{model}', r) FROM ({altered('true', heat=heat)}) r"
+        assert value(db, f"{alone} LIMIT 1") == "true"
 
 
 def test_a_detector_is_evaluated_on_labels_or_on_planted_faults(db, models):

@@ -26,6 +26,8 @@ _SHOWN = 200
 """An explanation shows this many characters of a value."""
 _FLOAT4_RANGE = 3e38
 """A larger number would overflow a real."""
+_NOT_FINITE = ("Infinity", "-Infinity", "NaN")
+"""The numbers that JSON can only hold as text."""
 _POSITIONAL = ("number", "boolean", "vector")
 _SQL_ARRAY = re.compile(r"\s*\{[\s{]*(?:[-+.\d]|null|nan|inf)", re.IGNORECASE)
 _ESCAPED_BYTES = re.compile(r"\\[0-7]{3}")
@@ -85,8 +87,9 @@ class InputReader:
                 continue
             own = types.get(column.name)
             base = self._base(own) if own else column.base or self._base(column.type)
-            if feature.kind in ("history", "window") and not isinstance(value, list | str):
-                values[column.name] = value  # for its kind to refuse
+            single = not isinstance(value, list | str) or value in _NOT_FINITE
+            if feature.kind in ("history", "window") and single:
+                values[column.name] = self._scalar(column, value, base)  # its reader may refuse it
             elif _is_array(feature):
                 shapes[column.name], flat = _flattened(column.name, self._parsed(value), base)
                 buffers.append(flat)

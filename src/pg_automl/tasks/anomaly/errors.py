@@ -22,7 +22,7 @@ from pg_automl.models.detectors.mahalanobis import Mahalanobis
 from pg_automl.models.detectors.moments import ENOUGH_HISTORY, LEAST_SPREAD
 from pg_automl.models.readings import ScaledReadings
 from pg_automl.models.states import require_stored, stored_array
-from pg_automl.tasks.anomaly.learning import group_moments
+from pg_automl.tasks.anomaly.learning import FEWEST_OWN_ROWS, group_moments
 from pg_automl.tasks.anomaly.measures import BLOCK_ROWS, Measures
 from pg_automl.tasks.workflow import HeldOutRows
 
@@ -69,10 +69,10 @@ class ErrorMeasures(Measures):
         normal = readings[training].without_faults()
         groups = normal.own_groups
         changes = normal.own - _last_known(normal, normal.starts(2), _earlier_stops(normal))
-        spreads = [group_moments(own, groups, self.groups)[1] for own in changes.T]
+        spreads = [self._moments(own, groups)[1] for own in changes.T]
         self._changes = np.column_stack(spreads).clip(_LEAST_CHANGE)
         summaries = self._summaries(normal).reshape(len(normal), -1)
-        moments = [group_moments(own, groups, self.groups) for own in summaries.T]
+        moments = [self._moments(own, groups) for own in summaries.T]
         self._scaling = np.array(moments).transpose(2, 1, 0).copy()
         # A value is scaled already. Its window's mean may drift as far as it was allowed to.
         allowed = 1 / self._scaling[:, 1, :: self._width].clip(LEAST_SPREAD, 1)
@@ -132,6 +132,13 @@ class ErrorMeasures(Measures):
             np.column_stack([distances.sizes, largest.sizes * rows.complete]),
             np.column_stack([distances.causes, largest.causes]),
         )
+
+    def _moments(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Return (2, groups). A series that the sample has all but missed gets those of all."""
+        own = np.array(group_moments(values, groups, self.groups))
+        pooled = np.array(group_moments(values, np.zeros_like(groups), 1))
+        counts = np.bincount(groups[~np.isnan(values)], minlength=self.groups)
+        return np.where(counts >= FEWEST_OWN_ROWS, own, pooled)
 
     @torch.no_grad()
     def _predictions(self, features: np.ndarray) -> np.ndarray:

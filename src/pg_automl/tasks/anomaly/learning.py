@@ -17,7 +17,7 @@ from pg_automl.tasks.anomaly.normal import Normal
 from pg_automl.tasks.anomaly.order import Calendar, ReadingOrder
 from pg_automl.tasks.streams.learning import learn_channel
 
-_FEWEST_OWN_ROWS = 20
+FEWEST_OWN_ROWS = 20
 """A series with this many rows has a normal of its own: its spread is known to a sixth."""
 _MOST_LEVELS = 500_000
 """Series with a normal of their own, times channels. They take 8 MB of a model."""
@@ -149,7 +149,7 @@ class _LevelLearner:
 def _long_series(order: ReadingOrder, learnt: np.ndarray, most: int) -> tuple[str | None, ...]:
     counts = np.bincount(order.series[learnt])
     longest = sorted(np.argsort(-counts, kind="stable")[:most])
-    return tuple(order.names[n] for n in longest if counts[n] >= _FEWEST_OWN_ROWS)
+    return tuple(order.names[n] for n in longest if counts[n] >= FEWEST_OWN_ROWS)
 
 
 def _merged(cycles: list[Cycle]) -> tuple[Cycle, ...]:
