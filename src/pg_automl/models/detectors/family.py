@@ -16,6 +16,7 @@ from pg_automl.hyperparameters.parameters import Parameter
 from pg_automl.models.batch import Batch
 from pg_automl.models.detectors import DETECTORS, detector_named
 from pg_automl.models.detectors.fleet import FleetDetector
+from pg_automl.models.detectors.prototypes import Prototypes
 from pg_automl.models.family import BatchMember, Family, Params, RowSample
 
 MOST_SURPRISE = 30.0
@@ -103,8 +104,12 @@ class Detectors(Family):
     def reserved_share(self, params: Params, schema: Schema) -> float:
         shape = schema.detection
         assert shape
-        longest = params["method"] == "prototypes" and params["window"] == shape.windows[-1]
-        return _RESERVED_SHARE if longest and shape.planted else 0.0
+        window = shape.windows[-1]
+        if not shape.planted or (params["method"], params["window"]) != ("prototypes", window):
+            return 0.0
+        # A window of many channels is read as so few means that it has no shape.
+        shaped = Prototypes(shape.channels, window).width == Prototypes(1, window).width
+        return _RESERVED_SHARE if shaped else 0.0
 
     def learner(self, params: Params) -> str:
         return "closed_form"
