@@ -46,9 +46,11 @@ class TableWorkflow(Workflow):
         return None
 
     def write_shards(self, opened: OpenedModel, since: float | None = None) -> Manifest:
+        return self._write_wanted(opened, self.wanted_rows(opened, since))
+
+    def _write_wanted(self, opened: OpenedModel, wanted: np.ndarray | None) -> Manifest:
         model = opened.model
         spool = opened.spool
-        wanted = self.wanted_rows(opened, since)
         if wanted is not None and not wanted.any():
             return Manifest(model.encoder, ())
         manifest = prepare_for_model(
@@ -61,12 +63,14 @@ class TableWorkflow(Workflow):
         return manifest
 
     def predict(self, opened: OpenedModel, request: Predict) -> OutputTable:
-        manifest = self.write_shards(opened, request.since)
+        wanted = self.wanted_rows(opened, request.since)
+        manifest = self._write_wanted(opened, wanted)
+        rows = np.arange(opened.spool.rows) if wanted is None else np.flatnonzero(wanted)
         outputs = self.outputs(opened, manifest, request)
         opened.distribute(manifest)
 
         def columns(block: PredictedBlock) -> list[Output]:
-            return with_keys(opened.spool, block.rows, outputs(block))
+            return with_keys(opened.spool, rows[block.rows], outputs(block))
 
         empty = columns(PredictedBlock.empty(opened.model))
         blocks = opened.predictions(opened.spool)

@@ -62,7 +62,7 @@ class PredictedBlock(NamedTuple):
     """The members' combined predictions for some rows."""
 
     rows: np.ndarray
-    """Of the spool, ascending."""
+    """Ascending places among the rows that were written, which are mostly all of the spool's."""
     starts: np.ndarray
     """Where each window starts, if the rows' signals are cut into windows."""
     predictions: np.ndarray
