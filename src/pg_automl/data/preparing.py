@@ -30,7 +30,7 @@ from pg_automl.data.rows.holdout import (
 )
 from pg_automl.data.rows.selection import Selection, select_for_fit, select_for_model
 from pg_automl.data.rows.tuning import Tuner
-from pg_automl.data.shards import Manifest, ShardWriter
+from pg_automl.data.shards import Manifest, SelectedRows, ShardWriter
 from pg_automl.data.splitting import TRAINING
 from pg_automl.data.spool import Spool
 from pg_automl.data.steps import Description
@@ -182,6 +182,18 @@ def prepare_for_model(
     if not spool.rows:
         return Manifest(encoder, ())
     rows = select_for_model(spool, encoder.targets, notices, wanted)
+    return write_for_model(spool, encoder, folder, check, notices, rows)
+
+
+def write_for_model(
+    spool: Spool,
+    encoder: Encoder,
+    folder: Path,
+    check: Callable[[], None],
+    notices: list[Notice],
+    rows: SelectedRows,
+) -> Manifest:
+    """Write shards of some rows. A row's place in them is its place in `rows.index`."""
     writer = ShardWriter(spool, encoder, rows, np.zeros(len(rows.index), np.int8), check)
     shards = writer.write(folder, None, all_new=True)
     notices += writer.warnings()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pg_automl.common.errors import BadData
-from pg_automl.data.preparing import prepare_for_model
+from pg_automl.data.preparing import write_for_model
+from pg_automl.data.rows.selection import select_for_model
 from pg_automl.data.shards import Manifest
 from pg_automl.inference.formatting import Output
 from pg_automl.inference.understanding.decision import Decision
@@ -46,26 +47,29 @@ class TableWorkflow(Workflow):
         return None
 
     def write_shards(self, opened: OpenedModel, since: float | None = None) -> Manifest:
-        return self._write_wanted(opened, self.wanted_rows(opened, since))
+        return self._write_selected(opened, since)[0]
 
-    def _write_wanted(self, opened: OpenedModel, wanted: np.ndarray | None) -> Manifest:
+    def _write_selected(
+        self, opened: OpenedModel, since: float | None
+    ) -> tuple[Manifest, np.ndarray]:
+        """Return the shards, and the row of the spool that each of their places holds."""
         model = opened.model
         spool = opened.spool
-        if wanted is not None and not wanted.any():
-            return Manifest(model.encoder, ())
-        manifest = prepare_for_model(
-            spool, model.encoder, opened.folder, spool.check, opened.notices, wanted
+        wanted = self.wanted_rows(opened, since)
+        if not spool.rows or (wanted is not None and not wanted.any()):
+            return Manifest(model.encoder, ()), np.empty(0, np.int64)
+        selected = select_for_model(spool, model.encoder.targets, opened.notices, wanted)
+        manifest = write_for_model(
+            spool, model.encoder, opened.folder, spool.check, opened.notices, selected
         )
         if model.profile and manifest.shards:
             drift = Drift(model.encoder, model.profile.summaries)
             drift.add(shard_rows(opened, manifest).sample(rows_to_sample(model.encoder)).records)
             opened.notices += drift.warnings()
-        return manifest
+        return manifest, selected.index
 
     def predict(self, opened: OpenedModel, request: Predict) -> OutputTable:
-        wanted = self.wanted_rows(opened, request.since)
-        manifest = self._write_wanted(opened, wanted)
-        rows = np.arange(opened.spool.rows) if wanted is None else np.flatnonzero(wanted)
+        manifest, rows = self._write_selected(opened, request.since)
         outputs = self.outputs(opened, manifest, request)
         opened.distribute(manifest)
 
@@ -82,7 +86,7 @@ class TableWorkflow(Workflow):
         targets = model.encoder.targets
         classes = targets[0].parts if len(targets) == 1 and targets[0].labels else []
         decision = model.card.decision.overridden(classes, request.threshold, request.positive)
-        manifest = self.write_shards(opened, request.since)
+        manifest, selected = self._write_selected(opened, request.since)
         if not manifest.shards:
             late = request.since is not None and opened.spool.rows
             raise BadData(
@@ -95,7 +99,7 @@ class TableWorkflow(Workflow):
         metrics = [("loss", None), *self.metrics(opened)]
         constant = _constant_guess(opened, manifest)
         groups = RowGroups.of(opened.spool)
-        codes = groups.codes if groups else None
+        codes = groups.codes[selected] if groups else None
 
         def listed(sums: Sums, prefix: str, guessed: bool) -> list[MetricValue]:
             found = scorer.measures(sums)

@@ -108,7 +108,7 @@ class OpenedModel(Protocol):
         constant: Sequence[float],
         codes: np.ndarray | None,
     ) -> dict[int, Sums]:
-        """Tally the shards' rows, by their `codes` in the spool or else all under 0.
+        """Tally the shards' rows, by the `codes` of their places or else all under 0.
 
         Any `constant` takes the place of the model's predictions.
         """

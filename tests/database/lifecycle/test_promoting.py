@@ -63,10 +63,11 @@ def test_a_class_that_the_incumbent_lacks_counts_against_it(db):
 
 def test_a_forecast_is_backtested(db):
     db.execute("CREATE VIEW meter AS SELECT t, sin(t / 3.0) AS kw FROM generate_series(1, 300) t")
+    db.execute("CREATE VIEW earlier AS SELECT * FROM meter WHERE t <= 260")
     for method, promoted in (("last", True), ("linear_map", True), ("last", False)):
         shape = {"task": "forecast", "time_col": "t", "horizon": 4, "family": "baseline"}
         grid = {"method": method}
-        fit(db, "meter", "ahead", target="kw", model_params_grid=grid, replace=True, **shape)
+        fit(db, "earlier", "ahead", target="kw", model_params_grid=grid, replace=True, **shape)
         assert promote(db, "ahead", "meter", metric="MASE")[:2] == (promoted, "mase")
     assert not promote(db, "ahead", "meter").promoted
     worse = promote(db, "ahead", "meter", metric="wape")

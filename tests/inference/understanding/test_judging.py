@@ -7,8 +7,11 @@ from sklearn import metrics
 from pg_automl.scoring.curves import ranking_curve
 from tests.support.sql import call, evaluate, refused, rows
 
-GROUPED = """CREATE TEMP VIEW grouped AS SELECT *, nullif(kind, 'z') AS "Some kind", id % 3 AS third
-FROM future WHERE id > 10 OR id % 2 = 0"""
+GROUPED = """CREATE TEMP VIEW grouped AS
+SELECT id, a, b, noise, kind, nullif(kind, 'z') AS "Some kind", id % 3 AS third,
+       CASE WHEN id % 7 > 0 THEN amount END AS amount, CASE WHEN id % 5 > 0 THEN rare END AS rare
+FROM future"""
+"""Rows with no target are skipped, which must not shift the groups of the others."""
 
 
 @pytest.mark.parametrize(

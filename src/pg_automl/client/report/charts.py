@@ -23,8 +23,10 @@ _LAYERS = ("failed", "pruned", "completed", "winner")
 """In the order of drawing, so that the winner lies on top."""
 _MOST_CHOICES = 6
 """A number with more values than fit as labels gets a continuous axis."""
-_BAR_CHARACTERS = 28
+_BAR_CHARACTERS = 44
 """A longer name would leave its bar no room."""
+_SHORTEST_BAR = 130
+"""In pixels, of the longest bar. Beside long names the picture widens, and is scaled to fit."""
 _HALF_PAGE = 480, 280
 """In pixels. Two such plots fit side by side."""
 _GOLDEN = 0.618
@@ -123,7 +125,7 @@ def bars(
     longest = min(max(len(name) for name, _ in shares), _BAR_CHARACTERS)
     left = 14 + round(7.2 * longest)
     step = 26
-    length = 360 - left
+    length = max(360 - left, _SHORTEST_BAR)
     most = max(0, *(share for _, share in shares)) or 1
     parts = []
     for index, (name, share) in enumerate(shares):
@@ -132,7 +134,7 @@ def bars(
         parts.append(label("title.end", name, left - 10, y + 13, _BAR_CHARACTERS))
         parts.append(tag("rect.completed", x=left, y=y, width=width, height=18, rx=2))
         parts.append(label("start", written(share), left + width + 6, y + 13))
-    return svg(420, 6 + step * len(shares), title, *parts)
+    return svg(left + length + 60, 6 + step * len(shares), title, *parts)
 
 
 def confusion(counts: Sequence[Sequence[float]], classes: Sequence[str]) -> Element:

@@ -48,7 +48,7 @@ def score(
 ) -> ShardProgress:
     """Add to the sums over the rows that `split` holds out.
 
-    The blob `groups` has an int32 code for each row of the source. Without it, all have code 0.
+    The blob `groups` has an int32 code for each place in the shards. Without it, all have code 0.
     """
     model = context.model(name)
     shard = context.dataset.shard(index)
