@@ -144,6 +144,19 @@ def test_explanations_and_importance_are_by_channel(db, clean):
         db.execute("SELECT automl_predict_value('wear_model', r) FROM readings r")
 
 
+def test_a_quiet_stretch_does_not_keep_the_window_short(db):
+    """From 600 on the target is constant, so there the latest reading does as well as any."""
+    db.execute("""CREATE TABLE room AS
+        SELECT 1 AS machine, ts, power, CASE WHEN ts > 600 THEN 0 ELSE
+               avg(power) OVER (ORDER BY ts ROWS 15 PRECEDING) END AS warmth
+        FROM (SELECT ts, (ts <= 600)::int * (1 + noise()) AS power
+              FROM generate_series(1, 1200) ts) drawn""")
+    with notices(db) as found:
+        fit(db, "room", "m", target="warmth", automl_params="R=3")
+    (said,) = [text.partition("a window of ")[2] for text in found if "did best" in text]
+    assert int(said.split()[0]) >= 16
+
+
 def test_machines_that_run_until_they_fail_are_held_out_whole(db):
     db.execute("""CREATE TABLE lives AS
         SELECT m % 2 AS site, m AS machine, n AS ts, n::float8 / life + noise() / 9 AS heat,
