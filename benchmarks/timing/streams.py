@@ -43,15 +43,17 @@ def long_streams(sizes: tuple[int, ...] = (1_000_000, 10_000_000)) -> None:
                 report(f"{function} on the same", seconds, note=f"peak MB {peaks}")
 
 
-def many_series(series: int = 30_000, days: int = 1095) -> None:
+def many_series(series: int = 30_000, days: int = 1095, max_seconds: int = 300) -> None:
     """Three years of daily sales, most of them slow, forecast four weeks ahead."""
     with bench() as here:
         blocks = (_sales(day, series) for day in range(days))
         here.load("sales", "item int, day date, y int", blocks)
         told = {"series_col": "item", "time_col": "day", "task": "forecast", "horizon": 28}
         with here.peaks() as peaks:
-            fit = here.fit("sales", max_seconds=300, **told)
-        report(f"{series:,} series, max_seconds => 300", fit.seconds, note=f"peak MB {peaks}")
+            fit = here.fit("sales", max_seconds=max_seconds, **told)
+        report(
+            f"{series:,} series, max_seconds => {max_seconds}", fit.seconds, note=f"peak MB {peaks}"
+        )
         with here.peaks() as peaks:
             seconds = here.timed("SELECT automl_forecast('m', 'sales', 'p')")
         report("automl_forecast on the same", seconds, note=f"peak MB {peaks}")

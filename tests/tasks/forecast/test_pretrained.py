@@ -48,7 +48,9 @@ def test_it_joins_the_search_and_its_stored_model_forecasts_as_it_does(db):
 
     # The usual service allows no network, whatever a stored model names.
     load(db)
-    db.execute("CREATE TABLE copied AS SELECT %s::bytea AS model_weights", [blob])
+    db.execute(
+        "CREATE TABLE copied AS SELECT %s::bytea AS model_weights, '{}'::json AS model_arch", [blob]
+    )
     with refused(db, "42501", "not allowed"), db.transaction():
         call(db, "automl_forecast", "copied", "past", "o")
     with refused(db, "42501", "not allowed"), db.transaction():
