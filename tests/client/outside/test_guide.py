@@ -29,7 +29,8 @@ def test_the_guide(bare, bare_dsn, running, monkeypatch):
             said += cli(*shlex.split(line), "--socket", running.socket)
     assert "accuracy" in said and "Wrote 200 rows to scores" in said
     assert value(bare, "SELECT count(*) FROM scores JOIN customers USING (id, churned)") > 170
-    assert value(bare, "SELECT count(*) FROM customers c WHERE churn_risk(c) > 0.5 = churned") > 170
+    right = "SELECT count(*) FROM customers c WHERE (churn_risk(c) > 0.5) = churned"
+    assert value(bare, right) > 170
     assert value(bare, "SELECT state FROM churn_long_summary") in ("stopped", "finished")
     assert "churn_live" in cli("models")
     assert "churn_long" in cli("watch", "churn_long", "--once")

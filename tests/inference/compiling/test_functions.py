@@ -195,7 +195,8 @@ def test_an_ordinary_role_needs_no_extension_to_compile_restore_or_export(
             db.execute("CREATE INDEX ON base (risk(base))")
             wanted = risks(db)
         run(sandbox, *psql, restored, input=run(sandbox, "pg_dump", first))
-        run(sandbox, *psql, exported, input=dump + script.read_bytes())
+        run(sandbox, *psql, exported, input=dump)
+        run(sandbox, *psql, exported, "-f", script)
         for dsn in (restored, exported):
             with psycopg.connect(dsn) as db:
                 assert risks(db) == wanted

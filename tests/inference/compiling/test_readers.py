@@ -98,7 +98,7 @@ def drawn(parts, count):
     return ODD + ["".join(map(generator.choice, parts)) for _ in range(count)]
 
 
-@pytest.mark.parametrize(("decimal", "flag"), itertools.product(".,", (False, True)))
+@pytest.mark.parametrize(("decimal", "flag"), list(itertools.product(".,", (False, True))))
 def test_numbers(module_db, decimal, flag):
     state = {"decimal": decimal, "ungrouped": flag, "words": flag}
     assert_reads_alike(module_db, Input("c", "number", state=state), drawn(NUMBER_PARTS, 700))
