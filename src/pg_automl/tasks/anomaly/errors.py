@@ -40,7 +40,7 @@ _BATCH_ROWS = 512
 """Members always predict so many rows, since rounding in float32 follows the size of a batch."""
 
 
-class Regression(NamedTuple):
+class RegressionRows(NamedTuple):
     """What the members are given of some rows, and what they are to predict."""
 
     features: np.ndarray
@@ -87,7 +87,7 @@ class ErrorMeasures(Measures):
             self._axes = principal_axes(self._distance.covariance)
         blocks = [self._of_block(block) for block in readings.blocks(BLOCK_ROWS)]
         self._distances = np.concatenate([distances.sizes for distances, _ in blocks])
-        self.regression = Regression(
+        self.regression = RegressionRows(
             *map(np.concatenate, zip(*(b for _, b in blocks), strict=True))
         )
         return self
@@ -95,7 +95,7 @@ class ErrorMeasures(Measures):
     def keep(self, rows: np.ndarray) -> None:
         """Forget all but some of the rows, which the search then numbers afresh."""
         self._distances = self._distances[rows]
-        self.regression = Regression(*(part[rows] for part in self.regression))
+        self.regression = RegressionRows(*(part[rows] for part in self.regression))
 
     def of_held_out(
         self, card: ModelCard, held_out: HeldOutRows, normal: np.ndarray
@@ -150,14 +150,14 @@ class ErrorMeasures(Measures):
         ]
         return torch.cat(predictions)[: len(features)].numpy()
 
-    def _of_block(self, readings: ScaledReadings) -> tuple[AnomalyScores, Regression]:
+    def _of_block(self, readings: ScaledReadings) -> tuple[AnomalyScores, RegressionRows]:
         readings = readings.with_only_history(self.window)
         summaries = self._standardised(readings)
         distances = self._distance.predict(summaries)
         if self._streamed:
             return distances, self._changes_of(readings)
         features = _winsorised(self._distance.completed(summaries)) @ self._axes
-        return distances, Regression(features, readings.own, np.ones(len(readings), bool))
+        return distances, RegressionRows(features, readings.own, np.ones(len(readings), bool))
 
     def _standardised(self, readings: ScaledReadings) -> np.ndarray:
         summaries = self._summaries(readings)
@@ -180,7 +180,7 @@ class ErrorMeasures(Measures):
         of_window[counts < self._enough_history * self._span] = np.nan
         return np.concatenate([readings.own[:, :, None], of_window], axis=2)
 
-    def _changes_of(self, readings: ScaledReadings) -> Regression:
+    def _changes_of(self, readings: ScaledReadings) -> RegressionRows:
         """A channel's features are the reading before, and its rise over three earlier levels."""
         usual = self._changes[readings.own_groups]
         bounded = readings.with_values(_winsorised(readings.values))
@@ -197,7 +197,7 @@ class ErrorMeasures(Measures):
         features = _winsorised(np.stack([previous, *rises], axis=2)).reshape(len(readings), -1)
         complete = ~np.isnan(features).any(axis=1)
         complete &= counts.min(axis=1) + 1 >= self._enough_history * self._span
-        return Regression(features, (readings.own - previous) / usual, complete)
+        return RegressionRows(features, (readings.own - previous) / usual, complete)
 
 
 def principal_axes(covariance: np.ndarray) -> np.ndarray:

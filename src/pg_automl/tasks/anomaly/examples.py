@@ -27,20 +27,20 @@ _FURTHEST_NORMAL = 100.0
 """In spreads. A value beyond it is an error of entry, and must not raise a threshold."""
 
 
-class Examples(NamedTuple):
+class DetectorExamples(NamedTuple):
     readings: ScaledReadings
     facts: np.ndarray
     """Of each row, of the type `FACTS`."""
 
     @staticmethod
-    def joined(parts: list[Examples], window: int) -> Examples:
+    def joined(parts: list[DetectorExamples], window: int) -> DetectorExamples:
         readings = ScaledReadings.joined([part.readings for part in parts], window)
         facts = np.concatenate([part.facts for part in parts])
         facts["group"] = readings.own_groups
         facts["faulty"] = readings.faulty[readings.rows]
         facts["clean"] = ~readings.follows_fault(window)
         far = (np.abs(readings.values) > _FURTHEST_NORMAL) & ~readings.faulty[:, None]
-        return Examples(readings.with_values(np.where(far, np.nan, readings.values)), facts)
+        return DetectorExamples(readings.with_values(np.where(far, np.nan, readings.values)), facts)
 
 
 @dataclass(frozen=True)

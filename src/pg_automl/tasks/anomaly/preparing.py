@@ -26,7 +26,7 @@ from pg_automl.data.steps import Description
 from pg_automl.models.readings import ScaledReadings
 from pg_automl.tasks.anomaly.channels import learn_readers, read_labels
 from pg_automl.tasks.anomaly.errors import ErrorMeasures
-from pg_automl.tasks.anomaly.examples import FACTS, Examples, StretchFolds, sample_stretches
+from pg_automl.tasks.anomaly.examples import FACTS, DetectorExamples, StretchFolds, sample_stretches
 from pg_automl.tasks.anomaly.faults import plant_faults
 from pg_automl.tasks.anomaly.learning import learn_normal
 from pg_automl.tasks.anomaly.measures import DetectorMeasures, Measures
@@ -91,7 +91,7 @@ class AnomalyPreparer(DerivedPreparer):
     def review(self) -> list[Notice]:
         return [Notice(f"features: {', '.join(reader.name for reader in self.normal.readers)}")]
 
-    def sampled(self, normal: ScaledReadings, window: int) -> list[Examples]:
+    def sampled(self, normal: ScaledReadings, window: int) -> list[DetectorExamples]:
         """Return a sample of the normal rows, one of the known faults, and one for new series."""
         if self.stream:
             self.stream = replace(self.stream, window=window)
@@ -153,11 +153,11 @@ class AnomalyPreparer(DerivedPreparer):
 
     def _examples(
         self, readings: ScaledReadings, places: np.ndarray, total: int, window: int
-    ) -> Examples:
+    ) -> DetectorExamples:
         """Copy the readings at some places, which stand for `total` of the source's."""
         facts = self._facts_at(places)
         facts["weight"] = total / max(len(places), 1)
-        return Examples(replace(readings, rows=places).with_only_history(window), facts)
+        return DetectorExamples(replace(readings, rows=places).with_only_history(window), facts)
 
     def _facts_at(self, places: np.ndarray) -> np.ndarray:
         facts = np.zeros(len(places), FACTS)
@@ -165,7 +165,7 @@ class AnomalyPreparer(DerivedPreparer):
             facts[name] = self._facts[name][places]
         return facts
 
-    def _as_new_series(self, places: np.ndarray, window: int) -> Examples:
+    def _as_new_series(self, places: np.ndarray, window: int) -> DetectorExamples:
         """Scale some readings as those of a series that the fit has not seen will be."""
         readings = self._scaled(np.full(len(self._facts), self._groups - 1, np.int32), "new")
         copies = self._examples(readings, places, 0, window)
@@ -188,7 +188,7 @@ class DetectorPreparer(AnomalyPreparer):
         parts = self.sampled(normal, window)
         if not self.labelled:
             parts.append(self._planted(normal, window))
-        self._readings, facts = Examples.joined(parts, window)
+        self._readings, facts = DetectorExamples.joined(parts, window)
         self.notices.append(self._ranking_notice())
         measures = DetectorMeasures(self._groups, self._channels, window)
         (self.measures,) = self.segments.learn(self._readings.save, [measures.learn])
@@ -226,13 +226,13 @@ class DetectorPreparer(AnomalyPreparer):
             return tuple(sorted({1, self.how.window_size}))
         return choose_windows(normal, self._order.series[normal.rows])
 
-    def _planted(self, normal: ScaledReadings, window: int) -> Examples:
+    def _planted(self, normal: ScaledReadings, window: int) -> DetectorExamples:
         """Plant faults in rows that will be held out."""
         if not self.folded and self._facts["held"][normal.rows].any():
             normal = normal[self._facts["held"][normal.rows]]
         series = self._order.series[normal.rows]
         readings, origins = plant_faults(normal, series, window, derive(self.seed, "faults"))
-        return Examples(readings, self._facts_at(origins))
+        return DetectorExamples(readings, self._facts_at(origins))
 
     def _ranking_notice(self) -> Notice:
         text = "detectors"
@@ -254,7 +254,7 @@ class PredictorPreparer(AnomalyPreparer):
         measures = ErrorMeasures(self._groups, self._channels, window if self.stream else None)
         parts = self.sampled(normal, measures.window if self.stream else 1)
         self.stream = self.stream and replace(self.stream, window=window)
-        readings, facts = Examples.joined(parts, measures.window)
+        readings, facts = DetectorExamples.joined(parts, measures.window)
         lesson = functools.partial(measures.learn, ~facts["held"])
         (measures,) = self.segments.learn(readings.save, [lesson])
         self.measures = measures
