@@ -11,7 +11,7 @@ class Supervised(Task):
     """Its preparation finds out from the target whether it is a classification or a regression."""
 
     workflow = "supervised.workflow.SupervisedWorkflow"
-    evaluation_options = ("threshold", "class", "since", "by")
+    evaluation_options: tuple[str, ...] | None = ("threshold", "class", "since", "by")
 
     def is_stream(self, layout: Layout, how: Preparation) -> bool:
         return bool(layout.time and (layout.series or how.window_size))
