@@ -27,7 +27,7 @@ SELECT setseed(0);
 CREATE TABLE customers AS SELECT id, id % 5 AS plan FROM generate_series(1, {customers}) id;
 CREATE TABLE orders AS
 SELECT 1 + (random() ^ 1.5 * ({customers} - 1))::int AS customer_id,
-       timestamp '2023-01-01' + n * interval '730 days' / {events} AS placed_at,
+       timestamp '2023-01-01' + n::float8 / {events} * interval '730 days' AS placed_at,
        round(random() * 10000) / 100 AS total,
        (ARRAY['web', 'shop', 'phone'])[1 + n % 3] AS channel, (random() * 200)::int AS store_id
 FROM generate_series(1, {events}) n;

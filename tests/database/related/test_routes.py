@@ -123,8 +123,8 @@ def test_examples_that_do_not_say_how_far_they_look_get_a_gap(db):
     with notices(db) as told:
         fit_related(db, "own", "unsure", related="orders", run=False)
     by_date = rows(db, "SELECT count(*) FROM own GROUP BY as_of ORDER BY as_of DESC")
-    held = sum(row.count for row in by_date[:3])
-    assert f"the latest {held} rows; {by_date[3].count} rows whose outcomes" in " ".join(told)
+    held = sum(row.count for row in by_date[:2])
+    assert f"the latest {held} rows; {by_date[2].count} rows whose outcomes" in " ".join(told)
 
 
 def test_lifetimes(db):
