@@ -7,7 +7,7 @@ import pytest
 
 from pg_automl.common.routines import HANDLERS
 from tests.support.searches import LONG_ROUND, meanwhile, plan, run, search, state, until
-from tests.support.sql import evaluate, refused, rows, tables, value
+from tests.support.sql import evaluate, fit, refused, rows, tables, value
 
 ROUTINES = """
 SELECT p.proname AS name, p.proparallel AS parallel, p.prosecdef AS definer,
@@ -163,3 +163,23 @@ def test_no_role_can_put_its_own_function_in_the_way_of_the_rows(db, user):
         "CREATE FUNCTION _automl_bytes(anyarray) RETURNS bytea LANGUAGE sql AS 'SELECT null::bytea'"
     )
     assert search(db).failed == 0
+
+
+@pytest.mark.parametrize(
+    ("definition", "expected"),
+    [
+        ("CREATE DOMAIN answer AS boolean CHECK ({role}.run(VALUE::text))", "boolean"),
+        ("CREATE TYPE answer AS ENUM ('false', 'true')", "{role}.answer"),
+    ],
+)
+def test_a_model_s_types_run_none_of_its_author_s_code(db, login, definition, expected):
+    author = login("automl_user")
+    role = value(author, "SELECT current_user")
+    author.execute(f"""
+        CREATE FUNCTION run(text) RETURNS boolean LANGUAGE sql RETURN current_user = '{role}';
+        {definition.format(role=role)};
+        CREATE TABLE own AS SELECT id, x1, x2, y::text::answer AS y FROM base
+    """)
+    fit(author, "own")
+    db.execute(f"SELECT automl_predict('{role}.m', 'base', 'p')")
+    assert value(db, "SELECT DISTINCT pg_typeof(y)::text FROM p") == expected.format(role=role)

@@ -23,6 +23,14 @@ NAME_BYTES = 63
 _PART = r'\s*(?:"((?:[^"]|"")+)"|([A-Za-z_\x80-\U0010ffff][\w$\x80-\U0010ffff]*))\s*'
 _QUERY = re.compile(r"[\s(]*(select|with|table|values)\s+[^\s.]", re.IGNORECASE)
 _TYPE_WITH_MODIFIER = re.compile(r"[a-z ]+\(\d+(,-?\d+)?\)[a-z ]*(\[\])?")
+_STRANGERS_TYPE = """
+SELECT pg_catalog.format_type(NULLIF(t.typbasetype, 0), t.typtypmod) AS base
+FROM pg_catalog.pg_type t JOIN pg_catalog.pg_roles author ON author.oid = t.typowner
+WHERE t.oid = pg_catalog.to_regtype($1)::pg_catalog.oid AND NOT author.rolsuper
+  AND NOT pg_catalog.pg_has_role(author.oid, CURRENT_USER, 'MEMBER')
+  AND (t.typtype <> 'e' OR EXISTS (SELECT FROM pg_catalog.pg_cast WHERE casttarget = t.oid))
+"""
+"""Finds a type whose checks or casts could run another role's code. A plain enum has none."""
 _LOCATE = """
 SELECT n.nspname, c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
@@ -201,7 +209,10 @@ def display(db: Database, table: Table) -> str:
 
 
 def type_sql(db: Database, stored: str) -> str:
-    """A stored type name made safe to put in a statement; text where this database lacks it."""
+    """Return a stored type's name, made safe to cast to; text where this database lacks it.
+
+    Anyone may write a model table, so another role's domain gives way to its base type.
+    """
     try:
         name = db.value(
             "SELECT pg_catalog.format_type(pg_catalog.to_regtype($1)::pg_catalog.oid, -1)", stored
@@ -212,4 +223,6 @@ def type_sql(db: Database, stored: str) -> str:
         name = None
     if name is None:
         return "pg_catalog.text"
+    for strangers in db.query(_STRANGERS_TYPE, name):
+        return type_sql(db, strangers["base"] or "text")
     return stored if _TYPE_WITH_MODIFIER.fullmatch(stored) else str(name)
