@@ -258,8 +258,9 @@ class AutoML:
         options = json.loads(given) if isinstance(given, str) else dict(given)
         options |= {name: arguments.pop(name) for name in set(arguments) - names}
         options["class"] = options.pop("label", options.get("class"))
+        columns = [] if isinstance(source, str) else list(source.columns)
         for name in ("by", "labels"):
-            if is_frame(source) and options.get(name) in list(source.columns):
+            if options.get(name) in columns:
                 options[name] = quote(options[name])
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_evaluate", verb, **tables, **arguments, options=_options(options))

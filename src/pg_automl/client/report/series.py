@@ -93,7 +93,7 @@ class SeriesSection:
     def _backtest_plot(self, target: str, record: SeriesRecord) -> Element:
         latest = record.latest
         history = record.steps[-max(_DRAWN_ROWS, 2 * len(latest)) :]
-        lines = [
+        lines: list[Points] = [
             [(step.time, step.actual) for step in history],
             [(step.time, step.forecast) for step in latest],
             [(step.time, step.lower) for step in latest],

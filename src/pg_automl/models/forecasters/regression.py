@@ -52,7 +52,7 @@ class KnownFeatures:
         """Return (windows, steps): where some feature lies outside all that its window holds."""
         lowest = np.fmin.reduce(self.past, 2, keepdims=True)
         highest = np.fmax.reduce(self.past, 2, keepdims=True)
-        return ((self.ahead < lowest) | (self.ahead > highest)).any(1)
+        return np.asarray(((self.ahead < lowest) | (self.ahead > highest)).any(1))
 
 
 def feature_effects(

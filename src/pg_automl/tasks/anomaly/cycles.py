@@ -12,7 +12,7 @@ import torch
 from pg_automl.common.time_steps import DAY, WEEK
 from pg_automl.models.member import FEWEST_ROWS_IN_A_MEAN
 from pg_automl.models.states import require_stored, stored_array
-from pg_automl.tasks.anomaly.order import WallClock
+from pg_automl.tasks.anomaly.order import LocalTimes
 
 _THURSDAY = 3
 """The first day of 1970, where Monday is 0."""
@@ -40,7 +40,7 @@ class Pattern(NamedTuple):
         kinds = 1 if self.period == "year" else int(_KINDS_OF_DAY[self.period].max()) + 1
         return kinds * self.parts
 
-    def slots(self, calendar: WallClock) -> np.ndarray:
+    def slots(self, calendar: LocalTimes) -> np.ndarray:
         """Return the slot of each reading. A holiday counts as a Sunday."""
         days, clock = np.divmod(calendar.moments, DAY)
         if self.period == "year":
@@ -51,7 +51,7 @@ class Pattern(NamedTuple):
         slots: np.ndarray = _KINDS_OF_DAY[self.period][weekdays] * self.parts
         return slots + clock * self.parts // DAY
 
-    def turns(self, calendar: WallClock) -> np.ndarray:
+    def turns(self, calendar: LocalTimes) -> np.ndarray:
         """Return the number of the day, the week or the year that each reading is in."""
         if self.period == "year":
             return calendar.moments.astype("M8[us]").astype("M8[Y]").astype(np.int64)
@@ -75,7 +75,7 @@ class Cycle:
     offsets: np.ndarray
     """(groups, slots): how far the channel is above its mean. Zero, for a group that is not."""
 
-    def at(self, calendar: WallClock | None, groups: np.ndarray) -> np.ndarray:
+    def at(self, calendar: LocalTimes | None, groups: np.ndarray) -> np.ndarray:
         """Return the offset of each reading, which is NaN for one that has no time."""
         if calendar is None:
             return np.full(len(groups), np.nan)
@@ -106,7 +106,7 @@ def find_pattern(
     offsets: np.ndarray,
     groups: np.ndarray,
     count: int,
-    calendar: WallClock,
+    calendar: LocalTimes,
 ) -> FoundPattern | None:
     """Return the pattern that best foretells the odd turns from the even ones, and the reverse.
 

@@ -14,7 +14,7 @@ from pg_automl.data.spool import Spool
 from pg_automl.tasks.anomaly.channels import ColumnReader
 from pg_automl.tasks.anomaly.cycles import WEEKLY, YEARLY, Cycle, Pattern, find_pattern
 from pg_automl.tasks.anomaly.normal import Normal
-from pg_automl.tasks.anomaly.order import ReadingOrder, WallClock
+from pg_automl.tasks.anomaly.order import LocalTimes, ReadingOrder
 from pg_automl.tasks.streams.learning import learn_channel
 
 FEWEST_OWN_ROWS = 20
@@ -120,7 +120,7 @@ def group_moments(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[n
 class _LevelLearner:
     """Of one channel, whose values are in units of its spread over all series."""
 
-    def __init__(self, values: np.ndarray, calendar: WallClock | None, most_slots: int) -> None:
+    def __init__(self, values: np.ndarray, calendar: LocalTimes | None, most_slots: int) -> None:
         self._values = values
         self._calendar = calendar
         self._most_slots = most_slots

@@ -18,7 +18,7 @@ _APART = (MAX_WINDOW + 1) * STEP_PARTS
 
 
 @dataclass(frozen=True)
-class WallClock:
+class LocalTimes:
     """When each reading was taken, on the clock on the wall."""
 
     moments: np.ndarray
@@ -28,7 +28,7 @@ class WallClock:
     holiday: np.ndarray
 
     @staticmethod
-    def of(times: np.ndarray, known: np.ndarray, clock: Clock, stream: Stream) -> WallClock | None:
+    def of(times: np.ndarray, known: np.ndarray, clock: Clock, stream: Stream) -> LocalTimes | None:
         """Return None if the times are plain numbers."""
         if not clock.dated:
             return None
@@ -38,10 +38,10 @@ class WallClock:
         if stream.holidays and known.any():
             days = moments // DAY
             holiday = np.isin(days, holidays_around(stream.holidays, days[known])[0])
-        return WallClock(moments, known, holiday)
+        return LocalTimes(moments, known, holiday)
 
-    def __getitem__(self, places: np.ndarray) -> WallClock:
-        return WallClock(self.moments[places], self.known[places], self.holiday[places])
+    def __getitem__(self, places: np.ndarray) -> LocalTimes:
+        return LocalTimes(self.moments[places], self.known[places], self.holiday[places])
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class ReadingOrder:
     stops: np.ndarray
     jitter: int = 0
     """These three are as in `ScaledReadings`."""
-    calendar: WallClock | None = None
+    calendar: LocalTimes | None = None
 
     @staticmethod
     def of_table(count: int) -> ReadingOrder:
@@ -70,7 +70,7 @@ class ReadingOrder:
         bounds = WindowBounds(timeline, Stream(stream.step, MAX_WINDOW))
         stops = bounds.stops(np.arange(len(timeline.order)))
         clock = Clock(stream.step, timeline.layout)
-        calendar = WallClock.of(timeline.times, timeline.timed, clock, stream)
+        calendar = LocalTimes.of(timeline.times, timeline.timed, clock, stream)
         keys = timeline.order, timeline.series, timeline.names
         return ReadingOrder(*keys, bounds.line, stops, bounds.jitter, calendar)
 
@@ -85,7 +85,7 @@ class ReadingOrder:
             clock = Clock(stream.step, layout)
             tick, past = clock.locate(np.array([time]))
             times = clock.times(tick - rows[::-1], past)
-            calendar = WallClock.of(times, np.ones(count, bool), clock, stream)
+            calendar = LocalTimes.of(times, np.ones(count, bool), clock, stream)
         series = np.zeros(count, np.int32)
         jitter = 0 if stream.step.pooled else STEP_PARTS // 2
         return ReadingOrder(rows, series, [name], rows * STEP_PARTS, rows + 1, jitter, calendar)

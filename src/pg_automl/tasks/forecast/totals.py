@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -112,7 +113,7 @@ class RunningTotals:
     @property
     def present(self) -> np.ndarray:
         """(totals, steps): which have any forecast."""
-        return (self._sums["count"] > 0).any(2)
+        return np.asarray((self._sums["count"] > 0).any(2))
 
     def sums(self, cumulative: bool, correlation: float) -> np.ndarray:
         """Return (the totals and steps that are present, targets).
@@ -158,7 +159,7 @@ def total_distributions(
         size = np.abs(errors[varied] / backtest.units[varied]).mean() if varied.any() else 0.0
         errors /= size if 0 < size < 1 else 1.0
         # Medians do not add up, so the bias of their sum is lasting.
-        centre = None if stream.medians else "mean"
+        centre: Literal["mean"] | None = None if stream.medians else "mean"
         bands = Bands.learn(backtest, backtest.values + errors, stream.horizon, centre)
 
         forecasts = _described(coming[:, target], ahead, is_count)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Uncertainty:
         enough = np.bincount(facts["target"], minlength=targets).min() >= _ROWS_OF_TARGET
         count = targets if enough else 1
         forecasts = _described(facts, values, base, count)
-        centre = "median" if stream.medians else "mean"
+        centre: Literal["mean", "median"] = "median" if stream.medians else "mean"
         errors = np.zeros(len(facts))
         found = []
         for index in range(count):

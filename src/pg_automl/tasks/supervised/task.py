@@ -35,5 +35,5 @@ class Regression(Supervised):
     name: str = "regression"
     target_kind = "number"
     compiles = True
-    row_answers = ("value", "interval", "explain")
+    row_answers: tuple[str, ...] = ("value", "interval", "explain")
     row_functions = "automl_predict_value"
