@@ -65,6 +65,15 @@ def test_all_routes_agree(db):
     assert np.ravel(returned) == pytest.approx(expected, abs=1e-6)
 
 
+def test_as_of_is_one_instant_in_every_zone(db):
+    instant = value(db, f"SELECT timestamptz '{MOMENT}'").isoformat()
+    options = json.dumps({"as_of": instant})
+    in_bulk = f"SELECT probability FROM automl_predictions('m', 'customers', '{options}')"
+    expected = bulk(db)
+    db.execute("SET LOCAL TimeZone = 'Pacific/Honolulu'")
+    assert np.ravel(rows(db, in_bulk)) == pytest.approx(expected, abs=1e-6)
+
+
 def test_explanations_drift_and_the_export_use_the_features_names(db):
     features = call(db, "automl_features", "m", {"source_table": "customers", "as_of": MOMENT})
     computed = {f.feature: rows(db, f.sql)[0].value for f in features}

@@ -235,6 +235,26 @@ def test_a_time_in_text_is_not_taken_for_no_time(people):
     assert first(Tried(people, "asked", related), "notes: count in all") == 20
 
 
+PLANS = """
+CREATE TABLE plans (id int PRIMARY KEY, created_at timestamp);
+INSERT INTO plans VALUES (1, '2020-01-01');
+CREATE TABLE changes AS SELECT id AS person_id, 1 AS plan_id, n {time} FROM days;
+ALTER TABLE changes ADD FOREIGN KEY (person_id) REFERENCES people,
+                    ADD FOREIGN KEY (plan_id) REFERENCES plans;
+DELETE FROM changes WHERE person_id > 1 AND n % person_id = 0;
+"""
+
+
+def test_a_history_keeps_its_own_time_beside_an_older_parent(people):
+    people.execute(PLANS.format(time=", at AS changed_at"))
+    assert first(Tried(people, "asked"), "changes: count so far") == 10
+
+
+def test_an_older_parent_excuses_no_time_in_text(people):
+    people.execute(PLANS.format(time=", at::text AS sold_on"))
+    assert '"sold_on" of changes looks like a time' in refusal(people, "asked")[0]
+
+
 def test_a_time_may_be_a_number(people):
     people.execute(
         "CREATE VIEW yearly AS SELECT person_id, 2010 AS season, outcome FROM asked;"

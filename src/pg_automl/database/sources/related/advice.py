@@ -31,9 +31,13 @@ def advice(tables: Tables, related: Related, paths: Sequence[FoundPath]) -> Iter
     ends = {found.path: found.table for found in paths}
     changing: dict[str, None] = {}
     timeless: dict[str, None] = {}
+    borrowing: dict[str, None] = {}
     for feature in related.features if related.time else ():
         path = feature.path
         name = tables.name(ends[path])
+        if path.is_timed and not any(join.times for join in path.joins if join.role == "child"):
+            clock = next(join for join in path.joins if join.times and join.role == "clock")
+            borrowing[f"{name} from {clock.table}"] = None
         if path.has_many and not path.is_timed:
             timeless[name] = None
         elif path.joins[path.end - 1].role == "parent" or _has_other_times(tables, ends[path]):
@@ -43,6 +47,11 @@ def advice(tables: Tables, related: Related, paths: Sequence[FoundPath]) -> Iter
         yield (
             f"the rows of {', '.join(timeless)} have no time, so all are read; if some came after"
             f" an example's time, pass exclude => '{next(iter(timeless))}.*'"
+        )
+    if borrowing:
+        yield (
+            f"these take their time from a parent: {', '.join(borrowing)}; exclude any whose rows"
+            " are added long after that"
         )
     if changing:
         yield (

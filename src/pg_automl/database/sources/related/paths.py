@@ -103,12 +103,11 @@ class PathFinder:
             if joins and not among_children and _is_passed_through(joins[-1], join):
                 join = _skipping(joins.pop(), join)
             is_timed = any(each.times for each in joins)
-            own = self._own_time(hop.table)
+            own = self._child_time(hop.table)
             start = len(joins) + 1
             clocks = [] if own else self._clocks(hop.table, start, route[: place + 1])
-            if not (own or clocks or self._is_timeless(hop.table)):
-                self._refuse_disguised_time(hop.table)
-                own = () if is_timed else self._chosen(hop.table, times.lesser_times)
+            if not (own or clocks or is_timed or self._is_timeless(hop.table)):
+                own = self._chosen(hop.table, times.lesser_times)
             joins += [replace(join, times=own), *clocks]
         return tuple(joins)
 
@@ -139,6 +138,15 @@ class PathFinder:
             if own or further:
                 found += [replace(_join(hop, place), role="clock", times=own), *further]
         return found
+
+    def _child_time(self, table: Table) -> tuple[Operand, ...]:
+        """A child may be far younger than its parents, so any time of its own comes first."""
+        own = self._own_time(table)
+        if own or self._is_timeless(table):
+            return own
+        self._refuse_disguised_time(table)
+        dated = self._time and self._time.reading != "number"
+        return self._chosen(table, times.change_times) if dated else ()
 
     def _own_time(self, table: Table) -> tuple[Operand, ...]:
         named = self._named_time(table)

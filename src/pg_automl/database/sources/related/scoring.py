@@ -90,9 +90,16 @@ def examples_in(db: Database, source: Relation, related: Related, as_of: Any = N
     time = related.time
     if time is None or not _takes_as_of(time, source.has(time.column), as_of):
         return ExampleRows(str(source.table), keys, _own_time(source, related) if time else None)
-    moment = db.value("SELECT pg_catalog.to_json($1::pg_catalog.timestamptz)", _text(as_of))
-    instant = f"{literal(json.loads(moment))}::pg_catalog.timestamptz"
-    return ExampleRows(str(source.table), keys, f"{instant}::pg_catalog.{time.reading}")
+    moment = _moment(db, related, time.reading, as_of)
+    return ExampleRows(str(source.table), keys, f"{literal(moment)}::pg_catalog.{time.reading}")
+
+
+def _moment(db: Database, related: Related, reading: str, as_of: Any) -> str:
+    """Spell `as_of` as the examples' time is. One without a zone is on the fit's clock."""
+    instant = "$1::pg_catalog.timestamptz"
+    if reading != "timestamptz":
+        instant = f"pg_catalog.timezone({literal(related.zone)}, {instant})::pg_catalog.{reading}"
+    return str(json.loads(db.value(f"SELECT pg_catalog.to_json({instant})", _text(as_of))))
 
 
 def with_related(
@@ -143,9 +150,7 @@ class RowEnricher:
         if time is None:
             refuse_as_of(as_of)
         elif _takes_as_of(time, time.column in row, as_of):
-            cast = f"$1::pg_catalog.timestamptz::pg_catalog.{time.reading}"
-            moment = db.value(f"SELECT pg_catalog.to_json({cast})", _text(as_of))
-            row = row | {time.column: json.loads(moment)}
+            row = row | {time.column: _moment(db, related, time.reading, as_of)}
         values += [_text(row[time.column])] if time else []
         self._run = self._run or self._plan()
         with db.settings(_ROW_SETTINGS):

@@ -62,6 +62,12 @@ def event_times(tables: Tables, table: Table) -> list[Attribute]:
     return dates
 
 
+def change_times(tables: Tables, table: Table) -> list[Attribute]:
+    """List the first column that says of most rows when they last changed, if there is one."""
+    dates = [a for a in _dates(tables, table) if is_overwritten(a) and a.readable]
+    return [a for a in dates if not tables.is_mostly_null(table, a.name)][:1]
+
+
 def lesser_times(tables: Tables, table: Table) -> list[Attribute]:
     """List those that serve where a row has no other time: it stood as it is by then."""
     dates = _dates(tables, table)
