@@ -60,3 +60,9 @@ def test_a_new_series_borrows_the_history_of_its_like(frames, past):
     windows = ahead.series.targets[0, ahead.series.grid.cells(ahead.origins, np.arange(-1, 1))]
     assert windows.tolist() == [[10, 11], [11, 12], [1100, 1101]]
     assert ahead.spread[0] == pytest.approx(np.array([0, 1, 100]) * np.sqrt(4 / 3))
+
+
+def test_a_series_that_reports_early_is_not_the_only_lender(frames, past):
+    source = pd.concat([past, planned("x", 40, 41)])
+    ahead = frames.continued(source, planned("adx", 40, 44))
+    assert ahead.series.targets[0, ahead.origins].tolist() == [11, 12, 1000]

@@ -57,7 +57,7 @@ def explain_forecast(
         future = _future(db, trained, given["future_table"], input_type, source)
         layout = send_series(db, connection, trained, source, future)
         assert layout.time
-        series = tuple(_as_text(row[name]) for name in keys)
+        series = tuple(_key(row[name], source.attribute(name).base) for name in keys)
         time = moment(db, layout.time, row[trained.time.name])
         return [astuple(part) for part in connection.call(ExplainStep(series, time, target))]
 
@@ -91,5 +91,10 @@ def _future(
     return source
 
 
-def _as_text(value: Any) -> str | None:
-    return value if isinstance(value, str | None) else json.dumps(value)
+def _key(value: Any, base: str) -> str | None:
+    """Spell it as the history's keys are packed: with no padding, and no zeros at its end."""
+    if not isinstance(value, str):
+        return None if value is None else json.dumps(value)
+    if base == "numeric" and "." in value:
+        return value.rstrip("0").removesuffix(".")
+    return value.rstrip(" ") if base == "bpchar" else value

@@ -41,11 +41,7 @@ def borrow_histories(
     offsets = np.arange(1 - window, 1)
     spread = np.zeros((len(series.targets), len(origins)))
     for (step, *own), places in groups.items():
-        anchors = grid.cells_at(grid.series_of(lasts), step)
-        alike = np.flatnonzero((anchors >= 0) & series.known[anchors])
-        if not len(alike):  # none was read at that time, so each lends its latest steps
-            anchors = lasts
-            alike = np.arange(len(lasts))
+        anchors, alike = _lenders(series, lasts, step)
         for trait in telling_first:
             narrower = alike[old_traits[alike, trait] == own[trait]]
             alike = narrower if len(narrower) >= _FEWEST_ALIKE else alike
@@ -61,6 +57,22 @@ def borrow_histories(
             else:
                 feature.values[cells] = nan_mean(values_at(feature.values, lent).T)
     return spread
+
+
+def _lenders(series: Series, lasts: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the cell at which each series' loan ends, and which series are recent enough to lend.
+
+    One that was not read at `step` lends up to its latest step at that point of the season.
+    """
+    grid = series.grid
+    exact = grid.cells_at(grid.series_of(lasts), step)
+    cycle = len(grid.clock.step.open_steps) or grid.clock.step.cycle or 1
+    back = (grid.steps_of(lasts) - step) % cycle
+    in_phase = grid.cells(lasts, -back[:, None])[:, 0]
+    latest = np.where(in_phase >= 0, in_phase, lasts)
+    recent = exact >= 0
+    anchors = np.where(recent & series.known[exact], exact, latest)
+    return anchors, np.flatnonzero(recent | ~recent.any())
 
 
 def _traits(series: Series, origins: np.ndarray, old: int) -> np.ndarray:
