@@ -378,8 +378,9 @@ class AutoML:
     def _returned(
         self, routine: str, model: str, source: Source, options: Mapping[str, Any]
     ) -> Rows[Any]:
-        tables = {"model_table": model, "source_table": source}
-        rows = self._call(routine, **tables, options=_options(options))
+        with self._session() as db, db.uploaded({**options, "source_table": source}) as given:
+            tables = {"model_table": model, "source_table": given.pop("source_table")}
+            rows = db.call(routine, tables | {"options": _options(given)})
         return _labelled(rows, routine, source)
 
     def _applied(self, routine: str, model: str, source: Source, more: dict[str, Any]) -> Rows[Any]:

@@ -55,7 +55,7 @@ FRAME_TABLES = {
     "test_table": "test frame",
 }
 """The arguments that take a frame, each with the name that messages then have for its table."""
-_COLUMN_ARGUMENTS = ("target", "features", "exclude", "_col", "_key", "_order", "_channels")
+_COLUMN_ARGUMENTS = ("target", "features", "exclude", "_col", "_key", "_order", "_channels", "_by")
 """How the names of arguments that take columns end."""
 
 
