@@ -221,6 +221,9 @@ def test_since_writes_the_newest_rows_as_the_whole_table_gives_them(db, said):
     whole = applied(db, "automl_predict", "wear_model", query)
     since = whole[-5].ts
     newest = applied(db, "automl_predict", "wear_model", query, since=str(since))
-    assert len(newest) == 15 and newest == [row for row in whole if row.ts >= since]
+    expected = [row for row in whole if row.ts >= since]
+    assert len(newest) == 15 and [row[:2] for row in newest] == [row[:2] for row in expected]
+    # A member's float32 products round differently in a batch of another size.
+    assert [row.wear for row in newest] == pytest.approx([row.wear for row in expected], abs=1e-6)
     for late in (f"{whole[-1].ts:%F %R}:01", "2030-01-01"):
         assert applied(db, "automl_predict", "wear_model", query, since=late) == []
