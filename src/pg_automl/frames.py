@@ -60,7 +60,7 @@ def _texts(series: Any) -> pa.Array:
 
 def _documents(values: Any) -> pa.Array:
     documents = map(plain, values)
-    texts = [None if document is None else json.dumps(document) for document in documents]
+    texts = [None if one is None else json.dumps(one, ensure_ascii=False) for one in documents]
     return pa.array(texts, pa.string()).cast(pa.json_())
 
 

@@ -177,7 +177,7 @@ class WinnerSections:
         if self._rows:
             tables = {"model_table": self._model, "source_table": self._rows}
             label = self._card["encoder"]["targets"][0]["labels"][sought]
-            options = json.dumps({"class": label})
+            options = json.dumps({"class": label}, ensure_ascii=False)
             found = self._db.call("automl_curve", tables | {"options": options})
             curve = tuple(CurvePoint(*row) for row in found)
             rows = f"rows of {spoken(self._rows)}"
