@@ -15,6 +15,7 @@ def test_the_pages_on_serving_python_and_reports(db, dsn, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PG_AUTOML_DSN", dsn)
     names = {}
+    db.execute("SELECT setseed(0.5)")
     for page in ("serving", "python", "reports"):
         blocks = code_blocks(page)
         assert blocks

@@ -23,8 +23,8 @@ _LAYERS = ("failed", "pruned", "completed", "winner")
 """In the order of drawing, so that the winner lies on top."""
 _MOST_CHOICES = 6
 """A number with more values than fit as labels gets a continuous axis."""
-_BAR_CHARACTERS = 44
-"""A longer name would leave its bar no room."""
+_BAR_CHARACTERS = 34
+"""With a longer name, a phone would shrink the picture until it could not be read."""
 _SHORTEST_BAR = 130
 """In pixels, of the longest bar. Beside long names the picture widens, and is scaled to fit."""
 _HALF_PAGE = 480, 280
