@@ -10,7 +10,7 @@ import torch
 from pg_automl.common.families import FAMILIES, KERAS
 from pg_automl.data.dataset import Dataset, ShardCache
 from pg_automl.hyperparameters.config import Architecture
-from pg_automl.hyperparameters.metrics import LOSSES
+from pg_automl.hyperparameters.metrics import LIFETIME_LOSS, LOSSES
 from pg_automl.inference.model import MemberCard, Model, ModelCard, pack_model
 from pg_automl.models.batch import Batch
 from pg_automl.models.forecasters.baseline import Baseline
@@ -96,7 +96,9 @@ def predictions(blob, rig, device):
 
 
 def test_no_family_is_left_out():
-    assert {family for family, *_ in CASES.values()} == set(FAMILIES)
+    left_out = set(FAMILIES) - {family for family, *_ in CASES.values()}
+    assert left_out == {"detector", "rate_trees"}  # they read rows that only their tasks make
+    assert not any(FAMILIES[family].gpu for family in left_out)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -140,9 +142,13 @@ def test_a_recipe_ends_as_on_the_cpu(rigs, name):
 @pytest.mark.parametrize("loss", sorted({LOSSES[name]: name for name in LOSSES}.values()))
 def test_a_loss_ends_as_on_the_cpu(tmp_path, loss):
     targets = CLASSES if any(word in loss for word in ("entropy", "hinge", "diverg")) else NUMBERS
+    task = None
+    if loss == LIFETIME_LOSS:
+        targets, task = NUMBERS | {"event": X[:, 1] < 1}, "survival"
+    options = {"weights": 1 + X[:, 2] ** 2, "task": task}
     configs, found = [config(model=SMALL, compile={"loss": loss})] * 2, []
     for device in ("cpu", GPU):
-        rig = Rig(tmp_path / device[:3], TABLE, targets, weights=1 + X[:, 2] ** 2, device=device)
+        rig = Rig(tmp_path / device[:3], TABLE, targets, device=device, **options)
         found.append(rig.train(configs, 2)[0].state.kept.training["loss"])
     assert found[1] == pytest.approx(found[0], rel=2e-3)
     assert reads_in_steps(rig, configs) == []

@@ -167,7 +167,7 @@ def test_a_default_search_that_is_resumed_published_and_loaded(db, allowing, tin
     with AutoML(allowing.dsn) as automl:
         module, key = automl.load("long", kept[0].mst_key), kept[0].mst_key
         theirs = [row.y for row in automl.predict("long", "few", mst_key=key)]
-        assert "How much worse rmse gets" in automl.report("long")
+        assert "How much worse RMSE gets" in automl.report("long")
     found = module(module.encode(routes.records(db, "few")))
     np.testing.assert_allclose(found[:, 0], theirs, atol=1e-5)
 

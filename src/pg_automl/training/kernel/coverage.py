@@ -36,4 +36,5 @@ def _covers_loss(head: HeadPostprocessor, encoder: Encoder) -> bool:
         return head.loss == "cross_entropy"
     if head.head.kind == "lifetime":
         return True
-    return head.standardised and head.loss in LOSSES and not encoder.classifies
+    of_numbers = head.loss in LOSSES and head.loss != LIFETIME_LOSS
+    return head.standardised and of_numbers and not encoder.classifies
