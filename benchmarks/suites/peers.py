@@ -13,7 +13,7 @@ from unittest import mock
 
 import pandas as pd
 
-from suites.results import Outcome, Settings, stopwatch
+from suites.results import Outcome, RunFailed, Settings, stopwatch
 from suites.sets import SIGNAL, TABLE, DataSet, Split
 
 Contender = Callable[[DataSet, Split, Settings], Outcome]
@@ -75,9 +75,11 @@ def _local_ray() -> Iterator[None]:
 
 
 def flaml(data: DataSet, split: Split, settings: Settings) -> Outcome:
-    """Its default learners. It reads categories and dates itself, and a text as a category."""
+    """Its default learners. It reads categories and dates itself, and drops a free text."""
     from flaml import AutoML
 
+    if data.features == data.texts:
+        raise RunFailed("it is left with no feature")
     search = AutoML()
     told = {
         "task": "classification" if data.classifies else "regression",
