@@ -13,6 +13,7 @@ import argparse
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +156,25 @@ def time_parallel(sandbox: Sandbox) -> None:
             db.execute(f"SET max_parallel_workers_per_gather = {workers}")
             times[workers].append(wall_seconds(db, scan))
         alone, parallel = map(statistics.median, times.values())
-        print(
-            f"A scan: {alone:.2f} s, and {parallel:.2f} s with two workers: {alone / parallel:.2f}"
-        )
+        db.execute("SET parallel_leader_participation = off")
+        unaided = statistics.median(wall_seconds(db, scan) for _ in range(TURNS))
+        db.execute("SET jit = off")
+        without_jit = statistics.median(wall_seconds(db, scan) for _ in range(TURNS))
+    print(f"A scan takes {alone:.2f} s. With two workers it is quicker by {alone / parallel:.2f};")
+    print(f"with an idle leader, {alone / unaided:.2f}; with no JIT too, {alone / without_jit:.2f}")
+    print(f"Two separate scans at once gain {2 * alone / _two_at_once(sandbox, scan):.2f}")
+
+
+def _two_at_once(sandbox: Sandbox, scan: str) -> float:
+    """Return the seconds of two serial scans side by side, which shows what the machine gives."""
+
+    def serial(_: int) -> float:
+        with psycopg.connect(sandbox.dsn, autocommit=True) as db:
+            db.execute("SET max_parallel_workers_per_gather = 0")
+            return statistics.median(wall_seconds(db, scan) for _ in range(TURNS))
+
+    with ThreadPoolExecutor(2) as threads:
+        return max(threads.map(serial, range(2)))
 
 
 def time_orbital(sandbox: Sandbox, options: argparse.Namespace) -> None:

@@ -215,8 +215,8 @@ def test_no_field_of_a_forged_model_is_taken_as_sql(db):
             except psycopg.Error as error:
                 codes.add(error.sqlstate)
             assert value(db, "SELECT to_regclass('owned')") is None
-    # Damaged, or no such table or column: never a syntax error.
-    assert codes == {"XX001", "42P01", "42703"}
+    # Damaged, or no such table, column or time zone: never a syntax error.
+    assert codes == {"XX001", "42P01", "42703", "22023"}
 
 
 def test_a_forged_model_cannot_have_its_authors_view_read(db):
