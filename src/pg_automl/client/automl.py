@@ -235,7 +235,7 @@ class AutoML:
 
     def predictions(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_predictions`. `label` stands for the option `class`."""
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         return self._returned("automl_predictions", model, source, options)
 
     def forecasts(self, model: str, source: Source, **options: Any) -> Rows[Any]:
@@ -257,7 +257,7 @@ class AutoML:
         given = arguments.pop("options", None) or {}
         options = json.loads(given) if isinstance(given, str) else dict(given)
         options |= {name: arguments.pop(name) for name in set(arguments) - names}
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         columns = [] if isinstance(source, str) else list(source.columns)
         for name in ("by", "labels"):
             if options.get(name) in columns:
@@ -268,7 +268,7 @@ class AutoML:
     def explain(self, model: str, row: Input, **options: Any) -> Rows[Any]:
         """Rows of `feature`, `value` and `contribution`, and last the baseline. `label` stands
         for the option `class`."""
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         return self._call(
             "automl_explain", model_table=model, input=_json(row), options=_options(options)
         )
@@ -294,7 +294,7 @@ class AutoML:
 
     def curve(self, model: str, source: Source, **options: Any) -> Rows[Any]:
         """Return the rows of `automl_curve`. `label` stands for the option `class`."""
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         tables = {"model_table": model, "source_table": source}
         return self._call("automl_curve", **tables, options=_options(options))
 
@@ -340,7 +340,7 @@ class AutoML:
 
     def compile(self, model: str, function: str, source: str, **options: Any) -> Compiled:
         """Create SQL functions that need no extension. `label` stands for the option `class`."""
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         names = {"model_table": model, "function_name": function, "source_table": source}
         return Compiled(*self._call("automl_compile", **names, options=_options(options))[0])
 
@@ -352,7 +352,7 @@ class AutoML:
         **options: Any,
     ) -> bytes:
         """Return a model's file. Only `sql` takes options, as `compile` does."""
-        options["class"] = options.pop("label", options.get("class"))
+        options = _label_as_class(options)
         given = {"format": format, "mst_key": mst_key, "options": _options(options)}
         rows = self._call("automl_export", model_table=model, **given)
         return bytes(rows[0][0])
@@ -438,6 +438,13 @@ def _listed(columns: Columns | None) -> str | None:
 
 def _grid(grid: Grid | None) -> str | None:
     return grid if isinstance(grid, str | None) else json.dumps(dict(grid))
+
+
+def _label_as_class(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Rename `label` to SQL's `class`, which Python does not allow as a keyword."""
+    renamed = dict(options)
+    renamed["class"] = renamed.pop("label", renamed.get("class"))
+    return renamed
 
 
 def _options(options: Mapping[str, Any]) -> str:
