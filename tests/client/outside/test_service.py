@@ -36,6 +36,7 @@ def test_it_starts_segments_when_needed_shows_a_bar_and_ends_them(
 
     def stop_once_shown():
         until(lambda: "so far" in screen.getvalue())
+        until(lambda: "running, round" in screen.getvalue())  # the bar may lag behind the notice
         automl.stop("m")
 
     with AutoML(bare_dsn) as automl:
