@@ -7,6 +7,7 @@ import torch
 from pg_automl.common.errors import BadData, WrongType
 from pg_automl.data.targets.scaler import TargetScaler
 from tests.support.preparing import prepare
+from tests.support.sql import call, notices
 from tests.support.training import Rig, config
 
 ROWS = 600
@@ -172,6 +173,19 @@ def test_a_log_scale_is_chosen_however_the_feature_is_stored():
 
     assert log_scale(x) and log_scale(np.column_stack([x, -x]))
     assert log_scale(list(map(str, x))) == log_scale(x)
+
+
+def test_a_log_scale_is_chosen_where_only_a_readings_table_tells_of_the_target(db):
+    db.execute("""SELECT setseed(0.1);
+        CREATE TABLE parts AS
+            SELECT id, random() * 4 + random() * 4 AS level FROM generate_series(1, 600) id;
+        CREATE TABLE base AS SELECT id, exp(level + random() / 2) AS y FROM parts;
+        CREATE TABLE readings AS
+            SELECT id, t, level + random() / 9 AS volts FROM parts, generate_series(1, 16) t""")
+    roles = {"id_col": "id", "signal_table": "readings", "signal_key": "id", "signal_order": "t"}
+    with notices(db) as said:
+        call(db, "automl_fit", "base", "m", target="y", run=False, **roles)
+    assert any("log scale" in text for text in said)
 
 
 def test_a_log_scale_is_corrected_to_predict_means():

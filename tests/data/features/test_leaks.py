@@ -68,6 +68,13 @@ def test_a_disguised_copy_of_the_target_is_named(leak, y):
     assert 'column "leak" alone gives away "y"' in prepare(features, {"y": y}).warnings
 
 
+def test_a_category_that_fixes_a_numeric_target_is_named():
+    plans = np.arange(ROWS) % 4
+    features = {"x": NOISE, "plan": np.array(["free", "team", "pro", "solo"])[plans].tolist()}
+    prices = np.array([0.0, 49.5, 19.9, 9.9])[plans]
+    assert 'column "plan" alone gives away "y"' in prepare(features, {"y": prices}).warnings
+
+
 def test_a_strong_category_is_no_leak():
     status = (LEFT ^ (NOISE < 0.05)).astype(str).tolist()
     features = {"x": RANDOM.random(ROWS), "status": status}

@@ -51,6 +51,17 @@ def test_each_common_key_has_a_kind_of_its_own(said, shared):
     assert evaluate(shared)["r2"] > 0.95
 
 
+def test_the_cells_of_sparse_keys_grow_no_faster_than_the_documents(db):
+    db.execute("""CREATE TABLE base AS
+        SELECT random() AS y, (SELECT jsonb_object_agg('k' || (n + 30 * k) % 150, random())
+                               FROM generate_series(1, 5) k) AS extra
+        FROM generate_series(1, 1500) n""")
+    with notices(db) as said:
+        fit(db, family="linear")
+    assert len(load(db, "m").encoder.inputs) == 100
+    assert any(re.search(r"keys left out: extra\.k\d+, .* 30 rare keys", text) for text in said)
+
+
 def test_every_route_agrees_on_odd_documents(said, shared):
     shared.execute("""
         UPDATE base SET extra = odd::jsonb, tags = tagged::text[]

@@ -115,6 +115,14 @@ def test_columns_that_cannot_be_used_are_left_out(db):
         routes.quick_fit(db, "more", "third", features="hash")
 
 
+def test_grey_pictures_have_one_channel_though_stored_in_colour(db):
+    for id in range(30):
+        grey = bar(id / 30).convert("L").convert("RGB")
+        db.execute("UPDATE unseen SET photo = %s WHERE id = %s", [saved(grey, "JPEG"), id])
+    routes.quick_fit(db, "unseen", "grey", features="photo")
+    assert routes.load(db, "grey").encoder.inputs[0].shape == (16, 24, 1)
+
+
 def test_copies_of_a_picture_stay_on_one_side(db):
     db.execute(
         "CREATE VIEW twice AS SELECT id + n AS id, photo, y FROM unseen, unnest(ARRAY[0, 99]) n"

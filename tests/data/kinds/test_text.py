@@ -84,10 +84,15 @@ def test_texts_that_differ_only_after_a_long_preamble():
     assert correlation(prepared) > 0.5
 
 
-def test_sentences_that_all_repeat_are_categories():
-    texts = noise(np.random.default_rng(0), 10) * 20
-    prepared = prepare({"t": texts, "x": np.arange(200.0)}, {"y": np.arange(200.0)})
-    assert prepared.encoder.inputs[0].kind == "category"
+@pytest.mark.parametrize(
+    ("repeated", "new", "kind"), [(10, 0, "category"), (150, 0, "category"), (50, 200, "text")]
+)
+def test_sentences_that_repeat_are_categories_unless_many_are_new(repeated, new, kind):
+    random = np.random.default_rng(0)
+    texts = noise(random, repeated) * 20 + noise(random, new)
+    x, y = random.random((2, len(texts)))
+    prepared = prepare({"t": texts, "x": x}, {"y": y})
+    assert prepared.encoder.inputs[0].kind == kind
 
 
 @pytest.mark.parametrize("folds", [1, 5])

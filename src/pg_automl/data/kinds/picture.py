@@ -26,8 +26,6 @@ _SHORTEST_SIDE = 2
 """With `_LONGEST_SIDE`: even a thin strip must have a shape that a convolution can take."""
 _SAMPLE = 100
 """Decoding is slow, and so many pictures settle a median size and a mean colour."""
-_GREY_LEVELS = 4
-"""Compression leaves the channels of a grey picture this far apart."""
 
 
 class Picture(Kind):
@@ -99,7 +97,7 @@ def _shape(column: str, sample: list[Blob]) -> tuple[int, int, int]:
     colour = False
     for picture, size in filter(None, (opened(column, blob, _SIDE) for blob in sample)):
         sizes.append(size)
-        colour = colour or np.ptp(pixels(picture, _SIDE, _SIDE, 3), axis=2).max() > _GREY_LEVELS
+        colour = colour or np.ptp(pixels(picture, _SIDE, _SIDE, 3), axis=2).any()
     sides = np.median(sizes, axis=0)
     sides *= min(_SIDE / np.sqrt(sides.prod()), 1)
     height, width = np.clip(sides.round(), _SHORTEST_SIDE, _LONGEST_SIDE).astype(int).tolist()
