@@ -60,6 +60,11 @@ class Step:
         period = 12 if self.unit == "month" else WEEK
         return 0 if period % self.size else int(period // self.size)
 
+    @property
+    def open_cycle(self) -> int:
+        """Return how many steps of a `cycle` occur."""
+        return len(self.open_steps) or self.cycle
+
     def __str__(self) -> str:
         if self.unit == "number":
             return f"{self.size:.10g}"

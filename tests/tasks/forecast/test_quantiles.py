@@ -169,6 +169,30 @@ def test_series_that_end_at_different_times_are_not_added_up(db, each):
     assert len(applied(db, "automl_forecast", "plain", ragged, total_by="item")) == 12 * 7
 
 
+def test_a_shop_that_is_shut_on_the_last_day_is_forecast_for_the_same_days(db, each):
+    open_days = "WHERE shop = 'north' OR extract(isodow FROM day) < 7"
+    db.execute(f"CREATE VIEW open_coming AS SELECT * FROM coming {open_days}")
+
+    def sold(**arguments):
+        source = f"SELECT * FROM sales {open_days}"
+        arguments["future_table"] = "open_coming"
+        return pd.DataFrame(applied(db, "automl_forecast", "demand", source, **arguments))
+
+    parts = sold()
+    assert parts.groupby("shop").step.agg(set).tolist() == [set(range(1, 8)), set(range(1, 7))]
+    usual = each[(each.shop == "south") & (each.step < 7)]
+    assert parts[parts.shop == "south"].sold.sum() == pytest.approx(usual.sold.sum(), rel=0.1)
+    total = sold(total_by="").set_index("day").sold.sort_index()
+    np.testing.assert_allclose(total, parts.groupby("day").sold.sum())
+
+
+def test_an_item_that_is_launched_after_the_horizon_is_in_no_total(db, each):
+    before = forecast(db, total_by="shop")
+    db.execute("""INSERT INTO coming
+        SELECT shop, 13, day + 30, offer FROM coming WHERE item = 12""")
+    pd.testing.assert_frame_equal(forecast(db, total_by="shop"), before)
+
+
 def test_a_feature_is_important_even_where_only_exponential_smoothing_reads_it(db, each):
     db.execute("CREATE TABLE noisy AS SELECT *, random() AS luck FROM sales WHERE item > 9")
     smoothing = {"family": "baseline", "model_params_grid": {"method": "smoothing"}}

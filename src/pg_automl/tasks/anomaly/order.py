@@ -9,8 +9,8 @@ import numpy as np
 from pg_automl.common.layout import Layout
 from pg_automl.common.limits import MAX_WINDOW
 from pg_automl.common.time_steps import DAY, STEP_PARTS, Stream
-from pg_automl.tasks.forecast.holidays import holidays_around
 from pg_automl.tasks.streams.clock import Clock
+from pg_automl.tasks.streams.holidays import holidays_around
 from pg_automl.tasks.streams.timeline import Timeline, WindowBounds
 
 _APART = (MAX_WINDOW + 1) * STEP_PARTS

@@ -8,7 +8,7 @@ import numpy as np
 
 from pg_automl.common.time_steps import DAY, HOUR, WEEK, Stream
 from pg_automl.tasks.forecast.grid import Grid
-from pg_automl.tasks.forecast.holidays import holidays_around
+from pg_automl.tasks.streams.holidays import holidays_around
 from pg_automl.tasks.streams.spellings import month_starts, months_of, weekdays
 
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])

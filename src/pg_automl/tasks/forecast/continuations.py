@@ -15,6 +15,7 @@ from pg_automl.tasks.forecast.new_series import borrow_histories
 from pg_automl.tasks.forecast.opening_hours import STRAY_SHARE, are_closed
 from pg_automl.tasks.forecast.placing import Placement
 from pg_automl.tasks.forecast.reading import placed
+from pg_automl.tasks.forecast.row_steps import NEVER
 from pg_automl.tasks.forecast.series import Series
 
 _HABIT_CYCLES = 26
@@ -40,23 +41,29 @@ class Continuations:
 
 
 def continuations(
-    spool: Spool, stream: Stream, horizon: int, notices: list[Notice]
+    spool: Spool, stream: Stream, horizon: int, notices: list[Notice], added_up: bool = False
 ) -> Continuations:
-    """Continue each series from its last reading. Any validation rows are the future table."""
+    """Continue each series from its last reading. Any validation rows are the future table.
+
+    Where series are to be `added_up`, one that is launched after the horizon has no part.
+    """
     placement = placed(spool, stream, notices)
     notices += placement.unread_warnings
     series = Series.read(spool, placement, stream)
     grid = series.grid
     _, lasts = grid.bounds(series.known)
     lasts = lasts[np.diff(grid.labels[grid.series_of(lasts)], append=-1) != 0]
+    latest = _past_closures(series, lasts)
     new = np.flatnonzero(placement.new)
+    if added_up:
+        new = new[placement.ends[new] <= grid.steps_of(lasts).max(initial=-NEVER)]
     new_origins = grid.cells_at(new, placement.ends[new])
-    origins = np.union1d(lasts, new_origins)
+    origins = np.union1d(latest, new_origins)
     hint = "Forecast fewer series at once, or fewer steps."
     values = len(origins) * horizon * len(series.targets)
     check_limit("the number of values to forecast", values, MAX_FORECASTS, hint)
 
-    wanted = ~(_skipped(series, origins, horizon) | _shut_for_holidays(series, origins, horizon))
+    wanted = ~_shut(series, origins, horizon)
     if len(origins) and (placement.has_future or spool.features):
         wanted = _planned(series, placement, origins, wanted, notices)
         _refuse_nulls(series, origins, wanted)
@@ -72,11 +79,33 @@ def continuations(
     return Continuations(series, origins, wanted[kept], spread)
 
 
+def _past_closures(series: Series, lasts: np.ndarray) -> np.ndarray:
+    """Move a series' last cell up to the source's last step, if it has been shut since.
+
+    So a shop that is shut on the last Sunday is forecast for the same days as the others.
+    """
+    steps = series.grid.steps_of(lasts)
+    behind = steps.max(initial=-NEVER) - steps
+    late = np.flatnonzero((behind > 0) & (behind < series.grid.clock.step.open_cycle))
+    if not len(late):
+        return lasts
+    shut = _shut(series, lasts[late], int(behind[late].max()))
+    closed = late[shut.cumprod(axis=1).sum(axis=1) >= behind[late]]
+    moved = lasts.copy()
+    moved[closed] += behind[closed]
+    return moved
+
+
+def _shut(series: Series, origins: np.ndarray, horizon: int) -> np.ndarray:
+    """Mask the steps ahead at which each series is shut."""
+    return _skipped(series, origins, horizon) | _shut_for_holidays(series, origins, horizon)
+
+
 def _skipped(series: Series, origins: np.ndarray, horizon: int) -> np.ndarray:
     """Mask the steps ahead that a series never has though others do, as a shop shut on Sundays."""
     grid = series.grid
     skipped = np.zeros((len(origins), horizon), bool)
-    cycle = len(grid.clock.step.open_steps) or grid.clock.step.cycle
+    cycle = grid.clock.step.open_cycle
     if cycle < 2 or not len(origins):
         return skipped
     cycles = min(_HABIT_CYCLES, int(np.diff(grid.starts).max()) // cycle + 1)
@@ -96,7 +125,7 @@ def _shut_for_holidays(series: Series, origins: np.ndarray, horizon: int) -> np.
     """Mask the holidays ahead of each series that has had no row on those of its last year."""
     grid = series.grid
     shut = np.zeros((len(origins), horizon), bool)
-    year = _YEAR_CYCLES * (len(grid.clock.step.open_steps) or grid.clock.step.cycle)
+    year = _YEAR_CYCLES * grid.clock.step.open_cycle
     past = np.arange(1 - min(year, int(np.diff(grid.starts).max(initial=0))), 1)
     size = max(_BLOCK_CELLS // (len(past) + horizon), 1)
     for start in range(0, len(origins), size):

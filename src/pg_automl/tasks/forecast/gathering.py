@@ -104,7 +104,7 @@ def gather_anniversaries(series: Series, origins: np.ndarray, steps: np.ndarray)
 
 def steps_in_week(step: Step) -> int:
     """Return 0 where a week is no whole number of steps."""
-    return (len(step.open_steps) or step.cycle) if step.unit == "microsecond" else 0
+    return step.open_cycle if step.unit == "microsecond" else 0
 
 
 def _line(

@@ -66,7 +66,7 @@ def _lenders(series: Series, lasts: np.ndarray, step: int) -> tuple[np.ndarray, 
     """
     grid = series.grid
     exact = grid.cells_at(grid.series_of(lasts), step)
-    cycle = len(grid.clock.step.open_steps) or grid.clock.step.cycle or 1
+    cycle = grid.clock.step.open_cycle or 1
     back = (grid.steps_of(lasts) - step) % cycle
     in_phase = grid.cells(lasts, -back[:, None])[:, 0]
     latest = np.where(in_phase >= 0, in_phase, lasts)

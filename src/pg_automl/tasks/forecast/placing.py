@@ -132,7 +132,10 @@ class Placement:
             kept |= new
         self._warn_of_unread(table, labels, kept)
 
-        lengths = np.where(kept, ends + ahead - firsts + 1, 0)
+        # A series that is shut on the source's last steps is continued from the end of them.
+        behind = np.where(kept & ~new, ends[~new].max(initial=-NEVER) - ends, 0)
+        behind[behind >= stream.step.open_cycle] = 0
+        lengths = np.where(kept, ends + behind + ahead - firsts + 1, 0)
         hint = "Give a longer time_step, or leave out rows whose times lie far from the others."
         steps = int(lengths.sum(dtype=float))
         check_limit("the number of steps in all series", steps, MAX_STEPS, hint)

@@ -10,10 +10,10 @@ from pg_automl.common.errors import BadData, InvalidParameter
 from pg_automl.common.layout import Notice, Preparation
 from pg_automl.common.time_steps import HOUR, Step, Stream
 from pg_automl.data.spool import Spool
-from pg_automl.tasks.forecast.holidays import holiday_names
 from pg_automl.tasks.forecast.opening_hours import STRAY_SHARE, open_steps
 from pg_automl.tasks.forecast.row_steps import distinct, row_blocks
 from pg_automl.tasks.streams.clock import Clock, zone_of
+from pg_automl.tasks.streams.holidays import holiday_names
 from pg_automl.tasks.streams.spacing import Spacing, pooled
 from pg_automl.tasks.streams.timeline import Timeline, is_timed, times_of
 

@@ -106,10 +106,11 @@ class ForecastWorkflow(Workflow):
             terms = Evaluate(since=request.since, horizon=horizon)
             past = backtest(spool, stored.stream, terms, opened.notices)
             return OutputTable(empty, stored.look_back(opened, past, columns))
-        ahead = continuations(spool, stored.stream, horizon, opened.notices)
+        added_up = request.total_by is not None
+        ahead = continuations(spool, stored.stream, horizon, opened.notices, added_up)
         if not len(ahead.origins):
             return OutputTable(empty, iter(()))
-        if request.cumulative or request.total_by is not None:
+        if request.cumulative or added_up:
             return OutputTable(empty, stored.add_up(opened, ahead, request, columns))
         return OutputTable(empty, stored.continue_each(opened, ahead, columns))
 

@@ -144,7 +144,7 @@ def calendar_seasons(step: Step) -> list[int]:
     """Return those of a day, a week and a year that suit the step: in steps, the shortest first."""
     if step.unit == "number":
         return []
-    cycle = len(step.open_steps) or step.cycle
+    cycle = step.open_cycle
     if step.unit == "month":
         lengths = [cycle]
     elif step.size < DAY:
