@@ -176,7 +176,7 @@ def run_fleet(
 
 def _failed(train: pd.DataFrame, cut: Callable[[pd.Series], pd.Series]) -> pd.Index:
     lives = train.groupby("unit").cycle.max()
-    return lives.index[lives <= cut(lives)]
+    return (lives / cut(lives)).nsmallest(_FAILED_ENGINES).index
 
 
 def _cox_risks(target: str, event: str, train: pd.DataFrame, test: pd.DataFrame) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Lifetimes through SQL. A pump lasts 100 exp(-load) days, times noise, and most are censored."""
 
+import re
+
 import numpy as np
 import pytest
 from lifelines.utils import concordance_index
@@ -182,6 +184,21 @@ def test_running_machines_teach_a_stream(db, family, most_error):
         " WHERE NOT failed AND remaining <= 30",
     )
     assert error < most_error
+
+
+def test_the_window_is_too_short_to_tell_a_machines_age(db):
+    """A window that still holds the surge at the start would show how long ago that was."""
+    db.execute("""CREATE VIEW surging AS
+        SELECT unit, cycle, (cycle <= 3)::int + noise() / 100 AS amps, y, true AS failed
+        FROM fleet""")
+
+    def window(**arguments):
+        with notices(db) as said:
+            fit(db, "surging", "aged", run=False, replace=True, **STREAM, **arguments)
+        return int(re.search(r"a window of (\d+)", " ".join(said))[1])
+
+    assert window(exclude="failed") == 64
+    assert window(**LIFETIME) <= 16
 
 
 def test_a_fit_without_the_running_machines_names_event_col(db):

@@ -57,16 +57,19 @@ def choose_window(
     channels: Mapping[str, Channel],
     rows: np.ndarray,
     targets: np.ndarray,
+    whole_series: bool,
 ) -> int:
     """Choose by how well small boosted trees predict stretches of some rows from the others.
 
     The rows are in the timeline's order. Only the total error counts: in a stretch where nothing
-    happens every window is right, and one of them is worse by chance.
+    happens every window is right, and one of them is worse by chance. With `whole_series`, the
+    longest that is tried holds all of a usual series.
     """
     if not channels or len(rows) < _FEWEST_PROBED_ROWS:
         return 1
     length = np.median(np.diff(np.flatnonzero(timeline.first), append=len(timeline.first)))
-    windows = [window for window in _WINDOWS if window / 4 < length]  # the one before it fits
+    fitting = sum(window < length for window in _WINDOWS)
+    windows = _WINDOWS[: max(fitting + whole_series, 1)]
     slots = list(channels)[:_PROBED_CHANNELS]
     probed = {slot: replace(channels[slot], window=windows[-1]) for slot in slots}
     stream = Stream(step, windows[-1])

@@ -147,6 +147,11 @@ class StreamPreparer(TimedPreparer):
         """Whether the time is each series' age, which new series will go through too."""
         return self._run_to_failure
 
+    @property
+    def reads_whole_series(self) -> bool:
+        """Whether the window that the fit chooses may be longer than its series."""
+        return True
+
     def describe_split(self, split: Split) -> Description:
         """Only the cycles of the time count, unless it was named or is each series' age."""
         description = super().describe_split(split)
@@ -178,7 +183,14 @@ class StreamPreparer(TimedPreparer):
         probed = seeded_sample(np.flatnonzero(split.never_held_out), PROBE_ROWS)
         targets = outcomes_of(self.selection, split, np.ones(len(index), bool)).values(probed)
         window = channels.choose_window(
-            self.spool, self.segments, self._timeline, step, learnt, index[probed], targets
+            self.spool,
+            self.segments,
+            self._timeline,
+            step,
+            learnt,
+            index[probed],
+            targets,
+            self.reads_whole_series,
         )
         text = f"a window of {counted(window, 'step')} did best"
         if self.how.wants_signal and window < _SHORTEST_SIGNAL:

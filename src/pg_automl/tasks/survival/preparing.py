@@ -22,3 +22,8 @@ class FleetPreparer(StreamPreparer):
         A model that knew the age would declare them all to be about to fail.
         """
         return False
+
+    @property
+    def reads_whole_series(self) -> bool:
+        """Such a window tells the age too, and goes on growing beyond any that the fit has seen."""
+        return False
