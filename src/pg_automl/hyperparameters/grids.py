@@ -36,6 +36,8 @@ class Grids:
     """Its networks are not trained, so it is left out for a caller who says how to train."""
     spare: bool = False
     """In a portfolio: it seldom adds to other families, so it is tried only to fill a budget."""
+    slow: bool = False
+    """In a portfolio: it too needs a budget, and does so even where its family is alone."""
 
 
 def parse_grid(what: str, text: str | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from pg_automl.models.detectors.gaussian import completed
 from pg_automl.models.detectors.mahalanobis import Mahalanobis
 from tests.support.series import scaled_readings
 
-WINDOWS = {"moments": 16, "autoregression": 4}
+WINDOWS = {"moments": 16, "autoregression": 4, "autoencoder": 4}
 
 
 def correlated(count, seed=0):
@@ -120,6 +120,17 @@ def test_moments_find_a_sensor_that_sticks_at_its_mean():
     rows[900:, 2] = 0
     sizes, causes = scored(detector, rows)
     assert sizes[916:].min() > sizes[:900].max() and set(causes[916:]) == {2}
+
+
+def test_an_autoencoder_finds_a_wrong_shape_as_well_as_principal_components():
+    wave = np.sin(np.arange(2000) / 4)[:, None] + np.random.default_rng(0).normal(0, 0.1, (2000, 1))
+    detector = learnt("autoencoder", wave[:1500], 32)
+    wave[1800:1830] = wave[1800:1860:2]
+    found = scored(detector, wave).sizes[1500:]
+    windows = np.lib.stride_tricks.sliding_window_view(wave[:, 0], 32)
+    reference = -PCA(8).fit(windows[:1469]).score_samples(windows[1469:])
+    faulty = np.isin(np.arange(1500, 2000), range(1803, 1858))
+    assert roc_auc_score(faulty, found) > roc_auc_score(faulty, reference) - 0.01 > 0.95
 
 
 def test_clusters_find_rows_between_them_as_well_as_the_local_outlier_factor():

@@ -67,6 +67,13 @@ def test_the_search_ranks_several_detectors_and_windows_the_season_among_them(db
     assert sum(row.weight for row in shares if longest.items() <= row.params.items()) > 0.33
 
 
+def test_a_budget_lets_the_search_try_an_autoencoder_too(db, models):
+    fit(db, "good", "patient", task="anomaly", family=None, max_seconds=600)
+    query = "SELECT status, score FROM patient_info WHERE params->>'method' = 'autoencoder'"
+    trial = rows(db, query + " AND kind = 'trial'")[0]
+    assert trial.status == "completed" and trial.score > 0.2
+
+
 def test_about_the_stated_share_of_normal_readings_pass(db, model):
     clean = detect(db, "TABLE later", model)
     assert clean[0]._fields == ("machine", "ts", "score", "is_anomaly", "cause")

@@ -19,6 +19,7 @@ DETECTORS = {
     "moments": "moments.Moments",
     "autoregression": "autoregression.Autoregression",
     "isolation": "isolation.IsolationForest",
+    "autoencoder": "autoencoder.WindowAutoencoder",
 }
 
 

@@ -47,6 +47,8 @@ class Detector(Member[np.ndarray, np.ndarray, AnomalyScores]):
     """A long series gets one of its own, unless the fit has many series."""
     most_rows = 8000
     """It learns from a sample of so many windows."""
+    slow = False
+    """A search tries it only to fill `max_seconds`, or where it is named."""
 
     def __init__(self, channels: int, window: int) -> None:
         self.channels = channels

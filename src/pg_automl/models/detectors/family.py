@@ -79,16 +79,18 @@ class Detectors(Family):
         channels = schema.detection.channels
         windows = schema.detection.windows
         if given:
-            return [_grids({"method": list(DETECTORS), "window": list(windows)})]
+            quick = [method for method in DETECTORS if not detector_named(method).slow]
+            return [_grids({"method": quick, "window": list(windows)})]
         return [
-            _grids({"method": method, "window": window})
+            _grids({"method": method, "window": window}, detector_named(method).slow)
             for window in windows
             for method in DETECTORS
             if detector_named(method).suits(channels, window)
         ]
 
     def portfolio(self, schema: Schema) -> Sequence[Grids]:
-        return self.space(schema, {}) if schema.detection else ()
+        entries = self.space(schema, {}) if schema.detection else ()
+        return sorted(entries, key=lambda entry: entry.slow)
 
     def build(self, params: Params, schema: Schema) -> BatchMember:
         shape = schema.detection
@@ -115,5 +117,5 @@ class Detectors(Family):
         return "closed_form"
 
 
-def _grids(model: dict[str, object]) -> Grids:
-    return Grids(model, {"metrics": ["auc"]})
+def _grids(model: dict[str, object], slow: bool = False) -> Grids:
+    return Grids(model, {"metrics": ["auc"]}, slow=slow)

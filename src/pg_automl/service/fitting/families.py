@@ -60,6 +60,8 @@ def contenders(
             refusals.append((architecture.family, refusal))
             continue
         entries = family.portfolio(schema) if portfolio and not model_grid else ()
+        if draft.max_seconds is None:
+            entries = [entry for entry in entries if not entry.slow]
         if skips_spares:
             entries = [entry for entry in entries if not entry.spare]
         contender = _contender(architecture, given, schema, entries)
