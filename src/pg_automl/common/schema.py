@@ -82,6 +82,8 @@ class Schema:
     """What is forecast is never negative."""
     pretrained_forecasts: bool = False
     """The rows of a forecast come with those of a pretrained forecaster."""
+    extrapolates: bool = False
+    """The rows are of machines that mostly still run, and will fail later than any seen so far."""
 
     @property
     def classifies(self) -> bool:

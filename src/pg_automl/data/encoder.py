@@ -325,7 +325,7 @@ class Encoder:
             schema = replace(schema, monotone=(*own, *[0] * (schema.numbers - len(own))))
         stream = self.stream
         if not (stream and stream.horizon):
-            return schema
+            return replace(schema, extrapolates=bool(stream) and schema.has_lifetimes)
         return replace(
             schema,
             horizon=stream.horizon,

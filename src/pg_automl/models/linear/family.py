@@ -16,6 +16,9 @@ _MOST_BINNED_NUMBERS = 256
 """In a longer vector no one element matters enough to be worth its bins."""
 _MOST_WEIGHTS = 2_000_000
 """A larger model would learn from too small a sample to be worth its time."""
+_SHARE_IN_FLEET = 0.5
+"""No held-out row shows how a long-lived machine fails. A flexible model learns that it never
+does, and a straight line carries on from the machines that have failed."""
 
 
 class Linear(Family):
@@ -42,6 +45,9 @@ class Linear(Family):
 
     def search(self, schema: Schema) -> Mapping[str, Any]:
         return {"R": 3, "refit": True}
+
+    def reserved_share(self, params: Params, schema: Schema) -> float:
+        return _SHARE_IN_FLEET if schema.extrapolates and not params["bins"] else 0.0
 
     def build(self, params: Params, schema: Schema) -> Network:
         return LinearNetwork(params, schema)
