@@ -17,8 +17,9 @@ from suites.ours import fit
 from suites.results import Record, Settings
 
 _LEAD_TIME_QUANTILE = 0.95
+_FEW_SERIES = 10
 _BACKTESTED_SHARE = 0.2
-"""Of a single series. One origin says little of its bands, so it is fitted again without this."""
+"""One origin says little of the bands of few series, so they are fitted again without this."""
 
 
 def run(sandbox: Sandbox, told: dict[str, Any], data: ForecastSet, settings: Settings) -> Record:
@@ -39,7 +40,7 @@ def run(sandbox: Sandbox, told: dict[str, Any], data: ForecastSet, settings: Set
             return record
         if data.name == "car_parts":
             record["totals_held"] = _totals_held(db, data)
-        if data.meta["series"] == 1 and not data.development:
+        if data.meta["series"] < _FEW_SERIES and not data.development:
             record["backtest_coverage"] = _backtest_coverage(db, data, call)
     return record
 
