@@ -39,8 +39,16 @@ def chronos(data: ForecastSet, settings: Settings) -> Record:
 
 
 def autogluon(data: ForecastSet, seconds: float, seed: int) -> Record:
-    """Its best preset is told the metric and the season, and may use its pretrained models."""
+    """It is told the metric and the season, and gets the same Chronos-2 as we do.
+
+    `best_quality` has the models of `high_quality`, but backtests each so often that most of them
+    would run out of their share of a few minutes.
+    """
     from autogluon.timeseries import TimeSeriesDataFrame, TimeSeriesPredictor, __version__
+    from autogluon.timeseries.configs import get_hyperparameter_presets
+
+    models = get_hyperparameter_presets()["default"]
+    models["Chronos2"][0]["model_path"] = CHRONOS
 
     def frame(rows: pd.DataFrame) -> TimeSeriesDataFrame:
         rows = rows.astype(dict.fromkeys(data.features, float))
@@ -60,10 +68,15 @@ def autogluon(data: ForecastSet, seconds: float, seed: int) -> Record:
         )
         with stopwatch() as times:
             predictor.fit(
-                frame(data.train), presets="best_quality", time_limit=int(seconds), random_seed=seed
+                frame(data.train),
+                presets="high_quality",
+                hyperparameters=models,
+                time_limit=int(seconds),
+                random_seed=seed,
             )
         found = pd.DataFrame(predictor.predict(frame(data.train), known)).reset_index()
+        details = {"time_limit": seconds, "version": __version__, "models": predictor.model_names()}
     names = {str(share): name for name, share in QUANTILES.items()}
     forecasts = found.rename(columns={"item_id": "series", "timestamp": "ts"} | names)
     forecasts = forecasts.assign(y=forecasts.y_q50).astype({"ts": data.test.ts.dtype})
-    return data.scores(forecasts) | times | {"time_limit": seconds, "version": __version__}
+    return data.scores(forecasts) | times | details
