@@ -41,14 +41,14 @@ def chronos(data: ForecastSet, settings: Settings) -> Record:
 def autogluon(data: ForecastSet, seconds: float, seed: int) -> Record:
     """It is told the metric and the season, and gets the same Chronos-2 as we do.
 
-    `best_quality` has the models of `high_quality`, but backtests each so often that most of them
-    would run out of their share of a few minutes.
+    Each model gets an equal share of the time that is left. In the larger presets Chronos-2 runs
+    out of its share of a few minutes, so this takes the small one, with Chronos-2 last.
     """
     from autogluon.timeseries import TimeSeriesDataFrame, TimeSeriesPredictor, __version__
     from autogluon.timeseries.configs import get_hyperparameter_presets
 
-    models = get_hyperparameter_presets()["default"]
-    models["Chronos2"][0]["model_path"] = CHRONOS
+    models = get_hyperparameter_presets()["light"]
+    models["Chronos2"] = {"model_path": CHRONOS, "ag_args": {"priority": 0}}
 
     def frame(rows: pd.DataFrame) -> TimeSeriesDataFrame:
         rows = rows.astype(dict.fromkeys(data.features, float))
@@ -69,7 +69,7 @@ def autogluon(data: ForecastSet, seconds: float, seed: int) -> Record:
         with stopwatch() as times:
             predictor.fit(
                 frame(data.train),
-                presets="high_quality",
+                presets="medium_quality",
                 hyperparameters=models,
                 time_limit=int(seconds),
                 random_seed=seed,
