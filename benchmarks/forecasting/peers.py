@@ -46,9 +46,11 @@ def autogluon(data: ForecastSet, seconds: float, seed: int) -> Record:
     """
     from autogluon.timeseries import TimeSeriesDataFrame, TimeSeriesPredictor, __version__
     from autogluon.timeseries.configs import get_hyperparameter_presets
+    from autogluon.timeseries.models.registry import ModelRegistry
 
     models = get_hyperparameter_presets()["light"]
-    models["Chronos2"] = {"model_path": CHRONOS, "ag_args": {"priority": 0}}
+    models["Chronos2"] = {"model_path": CHRONOS}
+    ModelRegistry.REGISTRY["Chronos2"].ag_priority = 0
 
     def frame(rows: pd.DataFrame) -> TimeSeriesDataFrame:
         rows = rows.astype(dict.fromkeys(data.features, float))
