@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
+from pg_automl.models.signal_net.classic import start_near_identity
 from timing import data
 from timing.harness import bench, on_every_core, report, report_ratio
 from timing.lightning_trials import Problem, run_trial
@@ -59,6 +60,7 @@ class StockClassic(nn.Module):
         super().__init__()
         self.compressor = nn.Conv1d(data.CHANNELS, data.CHANNELS, _KERNEL, _KERNEL)
         self.conv = nn.Conv1d(data.CHANNELS, data.CHANNELS, _KERNEL)
+        start_near_identity(self.conv)
         self.combine = nn.Conv1d(data.CHANNELS, 1, 1)
         self.ff = nn.Sequential()
         for _ in range(1 + _DEPTH):
@@ -97,4 +99,5 @@ def _problem() -> Problem:
 
 
 def _train(params: dict[str, Any], epochs: int) -> float:
+    torch.manual_seed(round(params["lr"] * 1e9))  # each trial starts differently, and repeatably
     return run_trial(_problem(), params, epochs)

@@ -173,6 +173,14 @@ def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
+def test_a_long_signal_still_shows_after_the_classic_forms_many_passes():
+    network = build(SMALL_CLASSIC, schema_of([4000]))
+    signals = signals_of([4000, 4000])
+    signals[1] += 1
+    first, second = network(batch_of(signals))
+    assert (first - second).abs().max() > 1e-3
+
+
 def test_classic_refuses_what_would_not_finish():
     long = schema_of([4_194_305])
     build({"preset": "classic"}, schema_of([4_194_304]))

@@ -24,6 +24,8 @@ _FFT_FROM_KERNEL = 16
 """A shorter kernel is quicker to apply directly."""
 _KERNELS_PER_BLOCK = 4
 """Overlap-save wastes one kernel's length in each block."""
+_STARTING_NOISE = 0.1
+"""Of torch's random weights. Three times as much trained less often, and generalised worse."""
 
 
 class Classic(Compressing):
@@ -37,6 +39,8 @@ class Classic(Compressing):
         self.compressor = nn.Linear(self.kernel * channels, channels)
         self.compressor_act = activation(params["compressor_act"])
         self.conv = nn.Conv1d(channels, channels, params["conv_kernel_size"], params["conv_stride"])
+        if params["conv_stride"] == 1:
+            start_near_identity(self.conv)
         self.long_convolution = fft_convolution
         """What applies a long kernel at stride 1. Training on a CPU puts a quicker one here."""
         self.conv_norm = ResponseNorm() if params["conv_norm"] else nn.Identity()
@@ -118,6 +122,16 @@ class ResponseNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         window = 2 * len(x) - 1
         return x * (1 + 1e-4 / window * x.square().sum(0)).pow(-0.75)
+
+
+@torch.no_grad()
+def start_near_identity(conv: nn.Conv1d) -> None:
+    """Have a convolution pass its input on. After dozens of passes with random weights nothing of
+    the signal is left, and no gradient comes back."""
+    assert conv.bias is not None
+    conv.bias.zero_()
+    conv.weight.mul_(_STARTING_NOISE)
+    conv.weight[:, :, conv.kernel_size[0] // 2].diagonal().add_(1)
 
 
 def fft_convolution(conv: nn.Conv1d) -> Callable[[Tensor], Tensor]:
