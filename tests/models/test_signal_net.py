@@ -175,9 +175,9 @@ def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
 
 def test_a_long_signal_still_shows_after_the_classic_forms_many_passes():
     network = build(SMALL_CLASSIC, schema_of([4000]))
-    signals = signals_of([4000, 4000])
-    signals[1] += 1
-    first, second = network(batch_of(signals))
+    twice = batch_of([4000], rows=[0, 0])
+    twice.signal.padded()[1] *= -1
+    first, second = network(twice)
     assert (first - second).abs().max() > 1e-3
 
 
