@@ -173,12 +173,13 @@ def test_a_cohort_reads_once_and_its_members_stay_apart(monkeypatch, params):
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
-def test_a_long_signal_still_shows_after_the_classic_forms_many_passes():
-    network = build(SMALL_CLASSIC, schema_of([4000]))
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_signal_still_shows_after_the_classic_forms_many_passes(seed):
+    network = build(SMALL_CLASSIC, schema_of([4000]), seed)
     twice = batch_of([4000], rows=[0, 0])
     twice.signal.padded()[1] *= -1
     first, second = network(twice)
-    assert (first - second).abs().max() > 1e-3
+    assert (first - second).abs().max() > 5e-3
 
 
 def test_classic_refuses_what_would_not_finish():

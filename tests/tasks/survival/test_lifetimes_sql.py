@@ -186,6 +186,13 @@ def test_running_machines_teach_a_stream(db, family, most_error):
     assert error < most_error
 
 
+def test_half_of_a_fleets_ensemble_is_a_straight_line(db):
+    arguments = {"family": "linear, trees", "automl_params": "R=3, ensemble=4", "window_size": 16}
+    fit(db, "readings", "blend", **arguments, **STREAM, **LIFETIME)
+    query = "SELECT sum(weight) FROM blend_info WHERE family = 'linear' AND params->>'bins' = '0'"
+    assert value(db, query) > 0.499
+
+
 def test_the_window_is_too_short_to_tell_a_machines_age(db):
     """A window that still holds the surge at the start would show how long ago that was."""
     db.execute("""CREATE VIEW surging AS
