@@ -43,4 +43,4 @@ def test_two_classes_are_judged_by_auc_or_by_the_objective(shared, objective, me
 
 @pytest.mark.parametrize("source", ["noise", "coin", "die"])
 def test_a_model_of_noise_is_said_to_be_no_better(shared, source):
-    assert "which is no better than a constant guess" in told(shared, source)[-1]
+    assert re.search("which (is|may be) no better than a constant guess", told(shared, source)[-1])

@@ -31,17 +31,17 @@ class Headline:
     score: float
     baseline: float | None
     """The score of a guess that took no learning."""
-    beats_baseline: bool
-    """It does so by more than chance would."""
+    doubt: str | None = None
+    """Unless it beats that guess by more than chance would, words to put before the guess."""
 
     def sentence(self, when: str, guess: str) -> str:
         """Return, for example, "RMSE 285 so far; a constant guess has 801"."""
         own = f"{metric_in_words(self.metric)} {rounded(self.score)} {when}"
         if self.baseline is None:
             return own
-        if self.beats_baseline:
-            return f"{own}; {guess} has {rounded(self.baseline)}"
-        return f"{own}, which is no better than {guess} ({rounded(self.baseline)})"
+        if self.doubt:
+            return f"{own}, which {self.doubt} {guess} ({rounded(self.baseline)})"
+        return f"{own}; {guess} has {rounded(self.baseline)}"
 
 
 def headline(findings: Findings, objective: str, preferred: str, better: int) -> Headline | None:
@@ -61,9 +61,12 @@ def headline(findings: Findings, objective: str, preferred: str, better: int) ->
         return None
     baseline = findings.baseline.get(metric)
     if baseline is None:
-        return Headline(metric, scores[metric], None, True)
+        return Headline(metric, scores[metric], None)
     gain = better * (baseline - scores[metric])
-    return Headline(metric, scores[metric], baseline, gain > _luck(findings, metric, baseline))
+    if gain > _luck(findings, metric, baseline):
+        return Headline(metric, scores[metric], baseline)
+    doubt = "may be no better than" if gain > 0 else "is no better than"
+    return Headline(metric, scores[metric], baseline, doubt)
 
 
 def _luck(findings: Findings, metric: str, baseline: float) -> float:

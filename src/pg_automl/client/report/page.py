@@ -108,8 +108,8 @@ class _Page:
         ]
         found = self._sections and self._sections.headline
         verdict = None
-        if found and not found.beats_baseline:
-            verdict = tag("p.verdict", f"This model is no better than {self._task.baseline}.")
+        if found and found.doubt:
+            verdict = tag("p.verdict", f"This model {found.doubt} {self._task.baseline}.")
         notes = (tag("p", summary[key]) for key in ("name", "description") if summary[key])
         title = tag("h1", self.search.name)
         return tag("header", title, *notes, tag("p", lead), verdict, tag("dl", *cards))
