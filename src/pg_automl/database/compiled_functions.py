@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +16,6 @@ COMMENT = "pg_automl: compiled"
 """Their comments begin so, and no other function is replaced."""
 _MOST_ARGUMENTS = 100
 """PostgreSQL allows a function no more."""
-_PROMISES = "IMMUTABLE PARALLEL SAFE"
 _COST = 1000
 """In operators. It has the planner try cheaper conditions first, and use parallel workers."""
 _ARGUMENT_TYPES = {
@@ -29,11 +27,7 @@ _ARGUMENT_TYPES = {
 _NUMERIC = ("number", "integer")
 _ON_THE_CLOCK = ("date", "timestamp")
 
-_REPLACE = "CREATE OR REPLACE"
 _OID = "SELECT pg_catalog.to_regprocedure($1)::pg_catalog.oid::pg_catalog.int8"
-_SIGNATURES = """
-SELECT pg_catalog.array_to_string($1::pg_catalog.oid[]::pg_catalog.regprocedure[], ', ')
-"""
 _NAMED = """
 SELECT p.oid::pg_catalog.int8 AS oid, p.oid::pg_catalog.regprocedure::pg_catalog.text AS signature,
        pg_catalog.obj_description(p.oid, 'pg_proc') AS comment,
@@ -77,13 +71,18 @@ class FunctionForm:
     """One of the functions of a name."""
 
     names: tuple[str, ...]
+    """Of its parameters. The form for a row has none."""
     types: tuple[str, ...]
-    definition: str
-    """What follows the type of its result."""
+    arguments: tuple[FunctionArgument, ...]
 
 
 class CompiledFunctions:
-    """One that takes the features, unless they are too many, and one that takes a row."""
+    """One that takes the features, unless they are too many, and one that takes a row.
+
+    Each holds the whole model. If the second called the first by name, a rename could give it
+    another model. If it did so in an SQL-standard body, which is bound, PostgreSQL 15.20 would
+    refuse to add a column with a default to the table, or to change a column's type.
+    """
 
     def __init__(
         self, name: str, source: Relation, features: Sequence[Column], result: str
@@ -91,53 +90,42 @@ class CompiledFunctions:
         """`name` is SQL. All types come from the catalog, and none from the model."""
         self._name = name
         self._source = source
-        self._attributes = [_attribute(source, column) for column in features]
         self._result = result
+        attributes = [_attribute(source, column) for column in features]
         self.takes_features = len(features) <= _MOST_ARGUMENTS
+        self.forms = [_row_form(source, attributes)]
+        if self.takes_features:
+            self.forms.insert(0, _feature_form(attributes))
 
-    @property
-    def arguments(self) -> tuple[FunctionArgument, ...]:
-        return tuple(
-            FunctionArgument(
-                attribute.name,
-                f"${at}" if self.takes_features else _field(attribute),
-                attribute.base,
-                attribute.kind == "text",
-            )
-            for at, attribute in enumerate(self._attributes, start=1)
-        )
-
-    def script(self, body: str, comment: str) -> str:
+    def script(self, bodies: Sequence[str], comment: str) -> str:
         """Return statements for another database, which need not have the source table."""
-        *others, of_row = self._forms(body)
-        statements = [sql for form in others for sql in self._statements(form, comment, "CREATE")]
-        creation = self._statements(of_row, comment, "CREATE")
-        if others:
-            found = f"pg_catalog.to_regclass({_quoted(str(self._source.table))}) IS NOT NULL"
-            inner = "".join(f"EXECUTE {_quoted(statement)};\n" for statement in creation)
-            creation = [f"DO {_quoted(f'BEGIN IF {found} THEN {inner}END IF; END')}"]
-        return "".join(
-            f"{s};\n\n" for s in ["SET client_encoding = 'UTF8'", *statements, *creation]
-        )
+        statements = ["SET client_encoding = 'UTF8'"]
+        for form, body in zip(self.forms, bodies, strict=True):
+            creation = self._statements(form, body, comment, "CREATE")
+            if self.takes_features and not form.names:
+                found = f"pg_catalog.to_regclass({_quoted(str(self._source.table))}) IS NOT NULL"
+                inner = "".join(f"EXECUTE {_quoted(statement)};\n" for statement in creation)
+                creation = [f"DO {_quoted(f'BEGIN IF {found} THEN {inner}END IF; END')}"]
+            statements += creation
+        return "".join(f"{statement};\n\n" for statement in statements)
 
-    def create(self, db: Database, body: str, comment: str, earlier: Sequence[Row]) -> None:
+    def create(
+        self, db: Database, bodies: Sequence[str], comment: str, earlier: Sequence[Row]
+    ) -> None:
         """Put them in the place of `earlier` ones. Views and grants stay."""
-        forms = self._forms(body)
-        kept = {self._same_as(db, form, earlier) for form in forms}
+        kept = {self._same_as(db, form, earlier) for form in self.forms}
         stale = [row for row in earlier if row["oid"] not in kept]
-        aside = quote(f"automl_{secrets.token_hex(8)}")
-        for row in stale:  # it cannot be dropped yet, since the function of a row calls it
-            db.query(f"ALTER FUNCTION {row['signature']} RENAME TO {aside}")
         restricted = next((row for row in stale if row["has_grants"]), None)
-        for form in forms:
+        grants = db.query(_GRANTS, restricted["oid"]) if restricted else []
+        for row in stale:
+            db.query(f"DROP FUNCTION {row['signature']}")
+        for form, body in zip(self.forms, bodies, strict=True):
             is_new = self._same_as(db, form, earlier) is None
-            for statement in self._statements(form, comment, "CREATE" if is_new else _REPLACE):
+            verb = "CREATE" if is_new else "CREATE OR REPLACE"
+            for statement in self._statements(form, body, comment, verb):
                 db.query(statement)
             if is_new and restricted:
-                self._copy_grants(db, restricted["oid"], form)
-        if stale:
-            oids = [str(row["oid"]) for row in stale]
-            db.query(f"DROP FUNCTION {db.value(_SIGNATURES, oids)}")
+                self._restrict(db, form, grants)
 
     def _same_as(self, db: Database, form: FunctionForm, earlier: Sequence[Row]) -> int | None:
         """Return the earlier function that `CREATE OR REPLACE` could turn into this one."""
@@ -148,36 +136,23 @@ class CompiledFunctions:
                 return int(oid)
         return None
 
-    def _copy_grants(self, db: Database, oid: int, form: FunctionForm) -> None:
+    def _restrict(self, db: Database, form: FunctionForm, grants: Sequence[Row]) -> None:
         db.query(f"REVOKE ALL ON FUNCTION {self._signature(form)} FROM PUBLIC")
-        for grant in db.query(_GRANTS, oid):
+        for grant in grants:
             db.query(f"GRANT EXECUTE ON FUNCTION {self._signature(form)} {grant['clause']}")
 
-    def _forms(self, body: str) -> list[FunctionForm]:
-        row_type = (str(self._source.table),)
-        procedural = (
-            f"LANGUAGE plpgsql {_PROMISES} COST {_COST} SET search_path = pg_catalog, pg_temp"
-            f" AS {_quoted(body)}"
-        )
-        if not self.takes_features:
-            return [FunctionForm((), row_type, f"STRICT {procedural}")]
-        names = tuple(attribute.name for attribute in self._attributes)
-        types = tuple(map(_argument_type, self._attributes))
-        fields = (f"{_field(a)}::{kind}" for a, kind in zip(self._attributes, types, strict=True))
-        # With STRICT it would not be inlined. A row of NULLs is a row, and an outer join's is none.
-        call = f"CASE WHEN $1 IS DISTINCT FROM NULL THEN {self._name}({', '.join(fields)}) END"
-        return [
-            FunctionForm(names, types, procedural),
-            FunctionForm((), row_type, f"LANGUAGE sql {_PROMISES} RETURN {call}"),
-        ]
-
-    def _statements(self, form: FunctionForm, comment: str, verb: str) -> list[str]:
-        declared = form.types
+    def _statements(self, form: FunctionForm, body: str, comment: str, verb: str) -> list[str]:
         if form.names:
-            declared = tuple(f"{quote(n)} {t}" for n, t in zip(form.names, form.types, strict=True))
-        head = f"{verb} FUNCTION {self._name}({', '.join(declared)})"
+            pairs = zip(form.names, form.types, strict=True)
+            parameters = ", ".join(f"{quote(name)} {kind}" for name, kind in pairs)
+            nulls = "CALLED ON NULL INPUT"
+        else:
+            (parameters,) = form.types
+            nulls = "STRICT"  # a row of NULLs is a row, and an outer join's is none
         return [
-            f"{head} RETURNS pg_catalog.{self._result}\n{form.definition}",
+            f"{verb} FUNCTION {self._name}({parameters}) RETURNS pg_catalog.{self._result}\n"
+            f"LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE {nulls} COST {_COST}\n"
+            f"SET search_path = pg_catalog, pg_temp AS {_quoted(body)}",
             f"COMMENT ON FUNCTION {self._signature(form)} IS {_quoted(comment)}",
         ]
 
@@ -225,13 +200,36 @@ def _attribute(source: Relation, trained: Column) -> Attribute:
     return attribute
 
 
-def _argument_type(attribute: Attribute) -> str:
-    is_plain = attribute.kind not in ("array", "document") and attribute.base in _ARGUMENT_TYPES
-    return f"pg_catalog.{_ARGUMENT_TYPES[attribute.base]}" if is_plain else attribute.type
+def _feature_form(attributes: Sequence[Attribute]) -> FunctionForm:
+    return FunctionForm(
+        tuple(attribute.name for attribute in attributes),
+        tuple(_plain_type(attribute) or attribute.type for attribute in attributes),
+        tuple(_argument(attribute, f"${at}") for at, attribute in enumerate(attributes, start=1)),
+    )
+
+
+def _row_form(source: Relation, attributes: Sequence[Attribute]) -> FunctionForm:
+    arguments = tuple(_argument(attribute, _field(attribute)) for attribute in attributes)
+    return FunctionForm((), (str(source.table),), arguments)
+
+
+def _argument(attribute: Attribute, sql: str) -> FunctionArgument:
+    return FunctionArgument(attribute.name, sql, attribute.base, attribute.kind == "text")
+
+
+def _plain_type(attribute: Attribute) -> str | None:
+    if attribute.kind in ("array", "document") or attribute.base not in _ARGUMENT_TYPES:
+        return None
+    return f"pg_catalog.{_ARGUMENT_TYPES[attribute.base]}"
 
 
 def _field(attribute: Attribute) -> str:
-    return f"($1).{quote(attribute.name)}"
+    """Return a row's column as the other form is given it."""
+    name = quote(attribute.name)
+    if not name.isprintable():  # the body's indentation would get into a name with a line break
+        name = 'U&"' + "".join(f"\\+{ord(letter):06X}" for letter in attribute.name) + '"'
+    plain = _plain_type(attribute)
+    return f"(($1).{name}::{plain})" if plain else f"($1).{name}"
 
 
 def _quoted(text: str) -> str:

@@ -56,12 +56,13 @@ class FunctionScores:
 
 @dataclass(frozen=True)
 class WrittenFunction:
-    body: str
+    bodies: tuple[str, ...]
     scores: FunctionScores
     notices: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
 class WriteFunction(Request[WrittenFunction]):
-    arguments: tuple[FunctionArgument, ...]
+    forms: tuple[tuple[FunctionArgument, ...], ...]
+    """Each list of arguments gets a body."""
     test_rows: bytes | None = None

@@ -124,6 +124,19 @@ def test_replacing_keeps_views_and_grants_and_says_where_it_came_from(risk):
     assert [value(risk, may, role) for role in ("pg_monitor", "public")] == [True, False]
 
 
+def test_the_table_can_still_be_migrated_and_the_functions_renamed(risk):
+    query = "SELECT {}(b) FROM base b ORDER BY id"
+    before = rows(risk, query.format("risk"))
+    risk.execute("""
+        ALTER TABLE base ADD region int DEFAULT 1;
+        ALTER TABLE base ALTER region TYPE text;
+        ALTER FUNCTION risk(float8, float8) RENAME TO earlier;
+        ALTER FUNCTION risk(base) RENAME TO earlier
+    """)
+    call(risk, "automl_compile", "other", "risk", "base")
+    assert rows(risk, query.format("earlier")) == before != rows(risk, query.format("risk"))
+
+
 def test_a_function_of_the_users_is_never_replaced(shared):
     shared.execute("CREATE FUNCTION mine(float8, float8) RETURNS float8 RETURN 1")
     with refused(shared, "42723", "not made by"), shared.transaction():
@@ -136,7 +149,7 @@ def test_a_name_of_postgresqls_own_is_refused(shared):
 
 
 def test_names_stay_text_and_many_features_come_as_a_row(shared):
-    odd = '"$automl$\'; ""x"" \\ $automl_$ %s"'
+    odd = '"$automl$\'; ""x""\n\\ $automl_$ %s"'
     more = ", ".join(f"sin(id * {n}) AS c{n}" for n in range(100))
     shared.execute(f"CREATE TABLE {odd} AS SELECT id, x1 AS {odd}, x2 AS x1, {more}, y FROM sums")
     shared.execute(f"CREATE VIEW few AS SELECT {odd}, x1, x1 AS raise, y FROM {odd}")

@@ -84,11 +84,11 @@ def automl_compile(
     replaceable(db, name, given["replace"])
     compiled = _compile(db, model, given["mst_key"], str(name), source, given)
     earlier = replaceable(db, name, given["replace"])  # again, since distilling takes a while
-    body = compiled.written.body
-    compiled.functions.create(db, body, compiled.comment, earlier)
+    bodies = compiled.written.bodies
+    compiled.functions.create(db, bodies, compiled.comment, earlier)
     scores = compiled.written.scores
     found = {"metric": scores.metric, "model": scores.model, "compiled": scores.compiled}
-    return [{"exact": compiled.exact, **found, "bytes": len(body.encode())}]
+    return [{"exact": compiled.exact, **found, "bytes": len(bodies[0].encode())}]
 
 
 def script(db: Database, model: Relation, mst_key: int | None, options: Any) -> bytes:
@@ -101,7 +101,7 @@ def script(db: Database, model: Relation, mst_key: int | None, options: Any) -> 
     else:
         source = Relation.named(db, given["source_table"])
     compiled = _compile(db, model, mst_key, name, source, given)
-    return compiled.functions.script(compiled.written.body, compiled.comment).encode()
+    return compiled.functions.script(compiled.written.bodies, compiled.comment).encode()
 
 
 def _name_parts(db: Database, function_name: str | None) -> list[str]:
@@ -147,7 +147,8 @@ def _compile(
         test_rows = _test_rows(db, model, blob, test) if test else None
         if not outline.exact:
             send_rows(db, connection, opened, source, None, SignalArguments())
-        written = connection.call(WriteFunction(functions.arguments, test_rows))
+        forms = tuple(form.arguments for form in functions.forms)
+        written = connection.call(WriteFunction(forms, test_rows))
     db.notify(*written.notices)
     _check_loss(written.scores, given)
     if not functions.takes_features:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from pg_automl.common.errors import BadData, WrongState
 from pg_automl.common.layout import Notice
@@ -85,8 +86,8 @@ def write_function(session: Session, request: WriteFunction) -> WrittenFunction:
             opened.distribute(Manifest(model.encoder, ()), False)
             scores = _measured(session, answer, None, request.test_rows)
         temperature = model.card.temperature
-        body = function_body(model.card, answer, plan.members, temperature, request.arguments)
-        return WrittenFunction(body, scores, ())
+        write = partial(function_body, model.card, answer, plan.members, temperature)
+        return WrittenFunction(tuple(map(write, request.forms)), scores, ())
 
     notices = list(shard(session, False))
     student, estimate = _student(session, plan, score)
@@ -96,8 +97,8 @@ def write_function(session: Session, request: WriteFunction) -> WrittenFunction:
         notices.append(_ESTIMATED)
     else:
         scores = _measured(session, answer, student, request.test_rows)
-    body = function_body(model.card, answer, [CompiledMember(student)], 1.0, request.arguments)
-    return WrittenFunction(body, scores, tuple(notices))
+    write = partial(function_body, model.card, answer, [CompiledMember(student)], 1.0)
+    return WrittenFunction(tuple(map(write, request.forms)), scores, tuple(notices))
 
 
 def _student(
