@@ -115,6 +115,7 @@ def test_memory_levels_off(sandbox, db):
         )
         assert winner.failed
         until(lambda: fit_folders(sandbox) <= before)
+        time.sleep(0.5)  # a segment frees the fit's memory after it has removed the folder
         used.append({name: _private_memory(pid) for name, pid in pids.items()})
     # A search moves 4 MB of rows and 15 MB of weights. One reading can be 30 MB off the next, by
     # what malloc has yet to give back, so only a trend shows a leak. The first searches import.
