@@ -1,5 +1,6 @@
 """`automl_drift`."""
 
+import re
 from itertools import product
 
 import numpy as np
@@ -169,4 +170,4 @@ def test_a_scan_of_the_training_rows_never_warns_in_any_order(sampled):
         assert warnings(records[order]) == warnings(records[order[::-1]]) == []
     records["codes"] = 0
     (warning,) = warnings(records)
-    assert warning.endswith('"kind" is NULL or an unknown category in 100%')
+    assert re.search(r'"kind" is NULL or an unknown category in 100% \(was \d+%\)$', warning)

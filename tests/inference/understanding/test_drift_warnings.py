@@ -1,11 +1,12 @@
 """Rows unlike the training rows draw one warning a statement, on every route."""
 
+import re
 import warnings
 
 import pytest
 
 from tests.support.routes import SIGNAL_NET, bulk, load, quick_fit, records, row_wise, warned
-from tests.support.sql import evaluate, notices
+from tests.support.sql import evaluate, notices, value
 
 ROWS = """
 SELECT id, chr(97 + (random() * 3)::int) AS kind, exp(4 * random()) AS x, random() < 0.02 AS rare,
@@ -67,6 +68,15 @@ def test_many_odd_rows_draw_one(shared, change, said):
     for found in warnings_by_route(shared):
         assert len(found) == 1
         assert found[0].endswith(f"rows are unlike the training rows: {said}")
+
+
+def test_it_gives_the_share_in_training_where_there_was_one(shared):
+    shared.execute("UPDATE fresh SET holed = NULL")
+    share = value(shared, "SELECT avg((holed IS NULL)::int)::float8 FROM trained")
+    with notices(shared) as said:
+        bulk(shared, "m", "fresh")
+    found = re.search(r'"holed" is NULL in 100% \(was (\d+)%\)$', warned(said)[0])
+    assert int(found[1]) / 100 == pytest.approx(share, abs=0.03)
 
 
 @pytest.mark.parametrize("order", ["holed DESC", "x DESC", "rare DESC", "kind"])

@@ -95,7 +95,7 @@ class Drift:
         The first rows of a scan are no fair sample, since it may be sorted. For those, give the
         number of `source_rows`: they must then hold more odd values than the whole source did.
         """
-        shares: dict[str, float] = {}
+        shares: dict[str, tuple[float, float]] = {}
         for measure, summary, now, far in zip(
             self._measures, self._summaries, self._counts, self._far, strict=False
         ):
@@ -107,14 +107,20 @@ class Drift:
                     continue
                 if _tail(np.array([[trained], [count]]), sampled, self.rows) < _WARNING_CHANCE:
                     finding = f'"{measure.label}" is {what}'
-                    shares[finding] = max(shares.get(finding, 0), count / self.rows)
+                    found = (count / self.rows, trained / sampled)
+                    shares[finding] = max(shares.get(finding, found), found)
         if not shares:
             return []
-        listed = [f"{finding} in {share:.0%}" for finding, share in shares.items()][:_LISTED]
+        listed = [_with_shares(finding, *found) for finding, found in shares.items()][:_LISTED]
         if len(shares) > _LISTED:
             listed.append(f"and {len(shares) - _LISTED} more")
         text = f"{subject} are unlike the training rows: {'; '.join(listed)}"
         return [Notice(text, warning=True)]
+
+
+def _with_shares(finding: str, now: float, trained: float) -> str:
+    before = f" (was {trained:.0%})" if round(trained, 2) else ""
+    return f"{finding} in {now:.0%}{before}"
 
 
 def verdict(
