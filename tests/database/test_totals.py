@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pg_automl.service.fitting.totals import ratio_of_totals
-from tests.support.routes import ROUTES, bulk, by_onnx, onnx_session, quick_fit
+from tests.support.routes import ROUTES, SIGNAL_NET, bulk, by_onnx, onnx_session, quick_fit
 from tests.support.sql import fit, value
 
 TARGETS = {
@@ -40,6 +40,15 @@ def test_so_do_those_of_a_poor_model_on_every_route(db):
     found = [route(db, "m", "base") for route in ROUTES]
     found.append(by_onnx(db, onnx_session(db, "m"), "base"))
     assert np.sum(found, axis=1) == pytest.approx(total, rel=0.06)
+
+
+def test_signals_too_long_to_sample_are_fitted_all_the_same(db):
+    db.execute("""
+        CREATE TABLE base AS
+        SELECT id, array_fill(id::real, '{20000001}') AS s, 100.0 * (id - 1) AS y
+        FROM generate_series(1, 2) id""")
+    quick_fit(db, "base", "m", **SIGNAL_NET)
+    assert np.isfinite(bulk(db, "m", "base")).sum() == 2
 
 
 def test_the_luck_of_a_sample_rescales_nothing():

@@ -24,6 +24,8 @@ from pg_automl.service.session import Session
 
 _SAMPLE_VALUES = 20_000_000
 """A sample is held in memory whole, and this is 160 MB."""
+_FEWEST_ROWS = 10
+"""A smaller sample says too little of a table to be worth its memory."""
 _CANDIDATES_PER_ROW = 20
 """A class of one row in forty can then fill half of a sample."""
 
@@ -42,6 +44,10 @@ def default_metric(encoder: Encoder, objective: str = "loss") -> str:
 
 def rows_that_fit(encoder: Encoder) -> int:
     return _SAMPLE_VALUES // max(encoder.schema.row_values, 1)
+
+
+def sample_fits(encoder: Encoder) -> bool:
+    return rows_that_fit(encoder) >= _FEWEST_ROWS
 
 
 def telling_rows(encoder: Encoder, rows: ShardRows, most: int) -> SampledRows:

@@ -112,19 +112,20 @@ def profiled_model(session: Session, request: Assemble) -> bytes:
     shared = session.find(_OfTrainingRows) or session.put(_describe_rows(session, request))
     profile = shared.profile
     found = _held_out(session, request)
-    if request.effort and _has_numbers_to_bound(session):
+    takes_samples = request.effort and feature_importance.sample_fits(card.encoder)
+    if takes_samples and _has_numbers_to_bound(session):
         card, found = _balanced(session, card, weights, found)
     workflow = session.get(Workflow)
     state = workflow.state
     if found:
         card, profile, state = workflow.calibrate(card, profile, found)
-        if request.effort and _has_features_to_rank(card):
+        if takes_samples and _has_features_to_rank(card):
             findings = _with_importance(session, request, profile.findings, card.decision)
             profile = replace(profile, findings=_of_own_columns(findings, profile.findings, card))
     if not card.encoder.derived:  # for such a task's predictions are not its members'
         if found:
             profile = _with_errors(session, profile, found)
-        if request.effort and profile.findings.constant:
+        if takes_samples and profile.findings.constant:
             profile = _with_predictions_of_source(session, profile, card, weights)
     if request.effort:
         session.put(profile.findings)
@@ -284,7 +285,7 @@ def _with_predictions_of_source(
     most = min(affordable, rows_to_sample(encoder), feature_importance.rows_that_fit(encoder))
     if profile.mean_prediction:
         most = min(most, _MOST_FOR_SPREAD)
-    sample = _rows(session, _source_fold(session)).sample(max(most, 1))
+    sample = _rows(session, _source_fold(session)).sample(most)
     model = session.store.write(pack_model(card, weights))
     task = feature_importance.predicting(
         model, feature_importance.store_rows(session, encoder, sample)
