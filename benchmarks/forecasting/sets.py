@@ -101,5 +101,9 @@ def read_set(folder: Path, development: bool) -> ForecastSet:
     test = rows.pop("split") == "test"
     if development:
         rows = rows[~test]
-        test = rows.groupby("series").cumcount(ascending=False) < meta["horizon"]
+        from_end = rows.groupby("series").cumcount(ascending=False)
+        # A series whose last training value is NULL would be forecast from an earlier origin.
+        unknown_origins = rows[(from_end == meta["horizon"]) & rows.y.isna()]
+        rows = rows[~rows.series.isin(unknown_origins.series)]
+        test = from_end[rows.index] < meta["horizon"]
     return ForecastSet(folder.name, meta, rows[~test], rows[test], development)

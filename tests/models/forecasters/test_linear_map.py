@@ -40,6 +40,13 @@ def test_a_season_beats_the_naive_forecast_and_a_random_walk_does_not():
         assert not tune(Pairs.of(history_of(walk, 60, 6), 48), 1).beats_naive
 
 
+def test_a_modest_gain_over_the_last_value_is_enough():
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        noisy_walk = random.normal(size=2000).cumsum() + 1.1 * random.normal(size=2000)
+        assert tune(Pairs.of(history_of(noisy_walk, 60, 6), 48), 1).beats_naive
+
+
 def test_one_burst_after_a_quiet_window_hardly_moves_it():
     values = seasonal(1500, trend=0)
     burst = values.copy()

@@ -36,9 +36,7 @@ follows would drown out the rest."""
 _SUMMED_PAIRS = 4096
 """The sums need float64, and this many pairs are widened at a time."""
 _CLEAR_GAIN = 0.1
-"""A forecast that cuts the naive one's squared error by this share is better beyond doubt."""
-_SIGNIFICANT = 3.0
-"""So is one whose gain is this many standard errors."""
+"""A forecast that cuts the naive one's squared error by this share is better, however unevenly."""
 _FEWEST_STRETCHES = 3
 _MOST_STRETCHES = 10
 """A standard error needs a few stretches of time, and each should be longer than a horizon."""
@@ -209,11 +207,15 @@ def _scaled_pairs(history: SeriesHistory, lags: int) -> Pairs:
 
 
 def _beats_naive(pairs: Pairs, errors: np.ndarray) -> bool:
-    """Forecasts that overlap err together, so the test counts stretches of time and not pairs."""
+    """Apply the one-standard-error rule: the last value is kept only if it is that near the best.
+
+    Asking for more proof would skip searches that gain far more than the map does. Forecasts that
+    overlap err together, so the standard error counts stretches of time and not pairs.
+    """
     naive = np.square(pairs.following).mean(1)
     gains = naive - np.square(errors).mean(1)
     horizons = int(np.ptp(pairs.times)) // errors.shape[1]
     count = min(max(horizons, _FEWEST_STRETCHES), _MOST_STRETCHES, len(gains))
     means = np.array([stretch.mean() for stretch in np.array_split(gains, count)])
-    significant = means.mean() > _SIGNIFICANT * means.std(ddof=1) / np.sqrt(count)
-    return bool(significant or gains.mean() > _CLEAR_GAIN * naive.mean())
+    standard_error = means.std(ddof=1) / np.sqrt(count)
+    return bool(means.mean() > standard_error or gains.mean() > _CLEAR_GAIN * naive.mean())
