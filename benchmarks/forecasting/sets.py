@@ -106,4 +106,7 @@ def read_set(folder: Path, development: bool) -> ForecastSet:
         unknown_origins = rows[(from_end == meta["horizon"]) & rows.y.isna()]
         rows = rows[~rows.series.isin(unknown_origins.series)]
         test = from_end[rows.index] < meta["horizon"]
+        # A step with no record is not scored, but a forecast needs its features.
+        known = meta["known_ahead"]
+        rows.loc[test, known] = rows.groupby("series")[known].ffill()[test]
     return ForecastSet(folder.name, meta, rows[~test], rows[test], development)

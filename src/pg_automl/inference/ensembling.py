@@ -78,10 +78,13 @@ class Blender:
         scorer_of: Callable[[Sequence[str]], Scorer],
         metrics: Sequence[str],
         validates: bool,
+        outdated: bool = False,
     ) -> None:
         """`metrics` are those to report, the objective first.
 
-        Unless the fit `validates`, the rows are training rows.
+        Unless the fit `validates`, the rows are training rows. The finalists are `outdated` if the
+        rows are later than all they learnt, and a refit is to learn them. They are then given no
+        temperature: it would correct for drift, and the refit would be corrected twice.
         """
         self._folds = folds
         self._families = [finalist.family for finalist in finalists]
@@ -91,6 +94,7 @@ class Blender:
         self._scorer_of = scorer_of
         self._scorer = scorer_of(metrics)
         self._validates = validates
+        self._calibrates = validates and not outdated
         self._all = FoldPredictions(
             torch.cat([fold.predictions for fold in folds], 1),
             torch.cat([fold.targets for fold in folds]),
@@ -173,7 +177,7 @@ class Blender:
         return not gaps.mean() <= _STANDARD_ERRORS * error + allowance
 
     def _calibrated(self, weights: Tensor, classifies: bool) -> Blend:
-        calibrates = classifies and self._validates
+        calibrates = classifies and self._calibrates
         return self._scored(weights, self._temperature(weights) if calibrates else 1.0)
 
     def _select(self, random: np.random.Generator) -> Tensor:

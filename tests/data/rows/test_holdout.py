@@ -1,5 +1,7 @@
 """With a time, no run learns from later rows, and the stored model learns from the latest."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,77 @@ def test_the_stored_model_knows_a_category_of_the_latest_rows(db, how):
     call(db, "automl_predict", "m", "plans", "predicted", id_col="day")
     error = "SELECT avg(abs(p.y - t.y)) FROM plans t JOIN predicted p USING (day) WHERE day > 540"
     assert value(db, error) < 0.5
+
+
+LAUNCHED = (TIME >= 480) & (TIME % 3 > 0)
+NOISE = {"y": np.random.default_rng(0).normal(size=ROWS)}
+
+
+def first_held_out(features, **how):
+    prepared = prepare(features, NOISE, time=TIME, **how)
+    return int(np.argmax(prepared.records["fold"] >= 0))
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        np.where(LAUNCHED, "new", "old").tolist(),
+        np.where(LAUNCHED | (TIME == 7), "new", "old").tolist(),
+        np.where(TIME >= 480, "new", "old").tolist(),
+        np.where(LAUNCHED, 9.99, TIME % 2),
+        np.where(LAUNCHED, np.nan, TIME % 2),
+    ],
+    ids=["launched", "after a pilot", "replacing the old", "a number", "NULL"],
+)
+def test_the_trials_see_half_of_a_new_value(plan):
+    assert 538 <= first_held_out({"plan": plan}) <= 541
+
+
+def test_folds_begin_after_half_of_a_new_value():
+    plan = np.where(TIME >= 460, "new", "old").tolist()
+    later = np.arange(10 * ROWS) * 1.0
+    features = {"plan": np.where(later >= 5000, "new", "old").tolist()}
+    fold = prepare(features, {"y": np.sin(later)}, time=later, folds=5).records["fold"]
+    assert np.bincount(fold + 1).tolist() == pytest.approx([5500] + [100] * 5, abs=1)
+    assert first_held_out({"plan": plan}, folds=5) == pytest.approx(300, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("plan", "how"),
+    [
+        ([f"period {time // 70}" for time in TIME + 10], {}),
+        (np.where(TIME >= 595, "new", "old").tolist(), {}),
+        (np.where(LAUNCHED, "new", "old").tolist(), {"validation_split": 0.2}),
+    ],
+    ids=["a clock", "a rare value", "a share that was asked for"],
+)
+def test_other_new_values_leave_the_latest_fifth_held_out(plan, how):
+    assert first_held_out({"plan": plan, "x": np.sin(TIME)}, **how) == 480
+
+
+CHURN = """
+SELECT setseed(0.2);
+CREATE TABLE churn AS
+SELECT day, plan, x, random() < CASE WHEN {changed} THEN 0.6 ELSE 0.05 + 0.1 * x END AS churned
+FROM (SELECT id / 40 AS day, random() AS x,
+             CASE WHEN {launched} THEN 'new' WHEN id % 3 = 0 THEN 'basic' ELSE 'pro' END AS plan
+      FROM generate_series(1, 24000) id) drawn
+"""
+
+
+def chance_of_churn(db, plan):
+    row = json.dumps({"plan": plan, "x": 0.5, "day": 599})
+    return value(db, f"SELECT (automl_predict_proba('m', '{row}') ->> 'true')::float8")
+
+
+def test_a_new_plan_gets_its_own_chance_and_the_old_keep_theirs(db):
+    db.execute(CHURN.format(launched="id > 20000 AND id % 2 = 0", changed="plan = 'new'"))
+    call(db, "automl_fit", "churn", "m", target="churned", time_col="day", random_state=1)
+    assert chance_of_churn(db, "new") == pytest.approx(0.6, abs=0.05)
+    assert chance_of_churn(db, "pro") == pytest.approx(0.1, abs=0.03)
+
+
+def test_a_change_in_the_latest_rows_leaves_other_chances_alone(db):
+    db.execute(CHURN.format(launched="false", changed="plan = 'basic' AND day >= 480"))
+    call(db, "automl_fit", "churn", "m", target="churned", time_col="day", random_state=1)
+    assert chance_of_churn(db, "pro") == pytest.approx(0.1, abs=0.05)

@@ -12,6 +12,7 @@ from pg_automl.common.layout import Notice, Preparation
 from pg_automl.data.encoder import Input
 from pg_automl.data.rows.copies import find_copies
 from pg_automl.data.rows.entities import find_entities
+from pg_automl.data.rows.newcomers import Newcomer, latest_newcomer
 from pg_automl.data.rows.selection import Selection
 from pg_automl.data.splitting import TRAINING, assign_folds, joined_groups, largest_group
 from pg_automl.data.spool import Spool
@@ -217,6 +218,8 @@ class LatestHoldout:
     share: float
     gap: float = 0
     """The time that a row's target takes to be known."""
+    newcomer: Newcomer | None = None
+    """A value that the trials must see before any row is held out."""
 
     def split(self, count: int) -> Split:
         related = _runs(len(self.times))
@@ -228,6 +231,8 @@ class LatestHoldout:
         else:
             folds = self._stretches(count)
             text = f"{count} stretches of time in turn, each predicted from the rows before it"
+        if self.newcomer:
+            text += f', so that the trials see a new value of "{self.newcomer.column}"'
         warnings = self._missing_class(folds != TRAINING)
         if warnings and count > 1:
             raise BadData(
@@ -241,6 +246,13 @@ class LatestHoldout:
             text += f"; {rows} whose outcomes may reach into them are learnt only by the refit"
         notices = (Notice(f"held out: {text}"), *warnings)
         return Split(folds, related, notices, forward=True, refitted=True)
+
+    def after_newcomers(self, spool: Spool) -> LatestHoldout:
+        """Hold out fewer rows, where many of the latest have a value that is new."""
+        index = self.selection.rows.index
+        newcomer = latest_newcomer(spool, index, self.times, self._latest(), _FEWEST_IN_STRETCH)
+        later = replace(self, newcomer=newcomer)
+        return self if later._missing_class(later._latest()) else later
 
     def with_likely_gap(self, longest: float) -> LatestHoldout:
         """Guess the gap, for examples that do not say how far their outcomes look ahead.
@@ -276,6 +288,8 @@ class LatestHoldout:
         held = self.times > np.quantile(self.times, 1 - self.share, method="lower")
         if not held.any():
             held = self.times == self.times.max()
+        if self.newcomer:
+            held &= self.times > self.newcomer.middle
         if held.all():
             raise BadData(
                 f'every row has the same "{self.time_name}", so none is later than the others',
@@ -284,11 +298,15 @@ class LatestHoldout:
         return held
 
     def _stretches(self, count: int) -> np.ndarray:
-        shares = np.linspace(1 - _FOLDED_SHARE, 1, count, endpoint=False)
+        folded = self._latest().mean() if self.newcomer else _FOLDED_SHARE
+        shares = np.linspace(1 - folded, 1, count, endpoint=False)
         starts = np.quantile(self.times, shares, method="lower")
         folds = np.searchsorted(starts, self.times) - 1
         if np.bincount(folds + 1, minlength=count + 1).min() < _FEWEST_IN_STRETCH:
-            raise BadData(f"there are too few rows or times for {count} folds", "Lower folds.")
+            since = f' since "{self.newcomer.column}" got a new value' if self.newcomer else ""
+            raise BadData(
+                f"there are too few rows or times{since} for {count} folds", "Lower folds."
+            )
         return folds
 
     def _missing_class(self, held: np.ndarray) -> list[Notice]:

@@ -106,7 +106,8 @@ def _select(
         family = family_named(architecture.family)
         share = family.reserved_share(family.resolve(architecture.params), manifest.encoder.schema)
         finalists.append(Finalist(architecture.family, size, share))
-    blender = Blender(folds, finalists, model.scorer, metrics, validates)
+    outdated = plan.forward and bool(plan.search.get("refit"))
+    blender = Blender(folds, finalists, model.scorer, metrics, validates, outdated)
     blend = blender.blend(model.gives_one_distribution, derive(plan.seed, "ensemble"))
     rows = sum(s.held_out(n) if validates else s.units for s in manifest.shards for n in splits)
     return blend, sum(len(fold.targets) for fold in folds) == rows

@@ -98,6 +98,8 @@ class TimedPreparer(SupervisedPreparer):
             return RandomHoldout(self.selection.strata, series, share, derive(self.seed, "split"))
         times = self._timeline.times[places]
         latest = LatestHoldout(self.selection, times, layout.time.name, share, self.how.outcome_gap)
+        if self.how.validation_split is None:
+            latest = latest.after_newcomers(self.spool)
         if layout.related and not latest.gap:
             return latest.with_likely_gap(_LONGEST_GAP if layout.time.kind == "time" else math.inf)
         return latest
