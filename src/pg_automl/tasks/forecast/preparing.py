@@ -32,7 +32,7 @@ from pg_automl.tasks.streams.derived import DerivedPreparer, one_thread
 from pg_automl.tasks.streams.learning import cycles_only
 from pg_automl.tasks.workflow import FitInputs
 
-_MOST_ROWS = 60_000
+_MOST_ROWS = 30_000
 """That the search is given. Forecasts from neighbouring origins say much the same."""
 _FEWEST_ROWS_OF_TARGET = 1000
 """Each of many targets gets this many all the same."""
