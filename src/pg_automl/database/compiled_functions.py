@@ -113,14 +113,14 @@ class CompiledFunctions:
         self, db: Database, bodies: Sequence[str], comment: str, earlier: Sequence[Row]
     ) -> None:
         """Put them in the place of `earlier` ones. Views and grants stay."""
-        kept = {self._same_as(db, form, earlier) for form in self.forms}
+        kept = [self._same_as(db, form, earlier) for form in self.forms]
         stale = [row for row in earlier if row["oid"] not in kept]
         restricted = next((row for row in stale if row["has_grants"]), None)
         grants = db.query(_GRANTS, restricted["oid"]) if restricted else []
         for row in stale:
             db.query(f"DROP FUNCTION {row['signature']}")
-        for form, body in zip(self.forms, bodies, strict=True):
-            is_new = self._same_as(db, form, earlier) is None
+        for form, body, oid in zip(self.forms, bodies, kept, strict=True):
+            is_new = oid is None
             verb = "CREATE" if is_new else "CREATE OR REPLACE"
             for statement in self._statements(form, body, comment, verb):
                 db.query(statement)
