@@ -20,7 +20,7 @@ def seeded():
     torch.manual_seed(0)
 
 
-def blend(target, actual, predictions, objective="loss", sizes=None, families=None):
+def blend(target, actual, predictions, objective="loss", sizes=None, families=None, **how):
     task = "classification" if target.labels else "regression"
     encoder = Encoder(task, (), (target,))
 
@@ -32,7 +32,7 @@ def blend(target, actual, predictions, objective="loss", sizes=None, families=No
     )
     sizes = sizes or [1] * len(predictions)
     finalists = list(map(Finalist, families or ["mlp"] * len(sizes), sizes))
-    selection = Blender([rows], finalists, scorer, [objective, "loss"], validates=True)
+    selection = Blender([rows], finalists, scorer, [objective, "loss"], validates=True, **how)
     alone = scorer([objective])
     first = alone.measures(alone.tally(rows.predictions[0], actual, None))[objective]
     return selection.blend(bool(target.labels), seed=0), first
@@ -68,6 +68,13 @@ def test_overconfidence_is_calibrated_away():
     found, before = blend(CLASS, actual, [chances(2.5 * logits)] * 2)
     assert found.temperature == pytest.approx(2.5, rel=0.1)
     assert found.evaluation.validation["loss"] < before - 0.05
+
+
+def test_what_a_refit_will_learn_is_not_calibrated_away():
+    actual = torch.bernoulli(torch.full((8000, 1), 0.3))
+    earlier = [chances(torch.full((8000, 1), 0.1).logit())] * 2
+    assert blend(CLASS, actual, earlier)[0].temperature > 2
+    assert blend(CLASS, actual, earlier, outdated=True)[0].temperature == 1
 
 
 @pytest.mark.parametrize("objective", ["accuracy", "auc", "f1:b", "log_loss"])

@@ -102,9 +102,10 @@ def test_folds_begin_after_half_of_a_new_value():
     [
         ([f"period {time // 70}" for time in TIME + 10], {}),
         (np.where(TIME >= 595, "new", "old").tolist(), {}),
+        (np.where(LAUNCHED, 0.5, np.cos(TIME)), {}),
         (np.where(LAUNCHED, "new", "old").tolist(), {"validation_split": 0.2}),
     ],
-    ids=["a clock", "a rare value", "a share that was asked for"],
+    ids=["a clock", "a rare value", "a measurement at rest", "a share that was asked for"],
 )
 def test_other_new_values_leave_the_latest_fifth_held_out(plan, how):
     assert first_held_out({"plan": plan, "x": np.sin(TIME)}, **how) == 480
@@ -113,11 +114,12 @@ def test_other_new_values_leave_the_latest_fifth_held_out(plan, how):
 CHURN = """
 SELECT setseed(0.2);
 CREATE TABLE churn AS
-SELECT day, plan, x, random() < CASE WHEN {changed} THEN 0.6 ELSE 0.05 + 0.1 * x END AS churned
+SELECT day, plan, x, random() < CASE {change} ELSE 0.05 + 0.1 * x END AS churned
 FROM (SELECT id / 40 AS day, random() AS x,
              CASE WHEN {launched} THEN 'new' WHEN id % 3 = 0 THEN 'basic' ELSE 'pro' END AS plan
       FROM generate_series(1, 24000) id) drawn
 """
+CHURN_FIT = {"target": "churned", "time_col": "day", "random_state": 1}
 
 
 def chance_of_churn(db, plan):
@@ -126,13 +128,15 @@ def chance_of_churn(db, plan):
 
 
 def test_a_new_plan_gets_its_own_chance_and_the_old_keep_theirs(db):
-    db.execute(CHURN.format(launched="id > 20000 AND id % 2 = 0", changed="plan = 'new'"))
-    call(db, "automl_fit", "churn", "m", target="churned", time_col="day", random_state=1)
+    launched = "id > 20000 AND id % 2 = 0"
+    db.execute(CHURN.format(launched=launched, change="WHEN plan = 'new' THEN 0.6"))
+    call(db, "automl_fit", "churn", "m", family="trees", **CHURN_FIT)
     assert chance_of_churn(db, "new") == pytest.approx(0.6, abs=0.05)
     assert chance_of_churn(db, "pro") == pytest.approx(0.1, abs=0.03)
+    assert value(db, "SELECT max((ledger ->> 'temperature')::float8) FROM m_info") == 1
 
 
-def test_a_change_in_the_latest_rows_leaves_other_chances_alone(db):
-    db.execute(CHURN.format(launched="false", changed="plan = 'basic' AND day >= 480"))
-    call(db, "automl_fit", "churn", "m", target="churned", time_col="day", random_state=1)
-    assert chance_of_churn(db, "pro") == pytest.approx(0.1, abs=0.05)
+def test_a_rise_in_the_latest_rows_is_not_corrected_for_twice(db):
+    db.execute(CHURN.format(launched="false", change="WHEN day >= 480 THEN 0.3"))
+    call(db, "automl_fit", "churn", "m", **CHURN_FIT)
+    assert chance_of_churn(db, "pro") == pytest.approx(0.3, abs=0.05)

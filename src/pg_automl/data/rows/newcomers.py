@@ -50,9 +50,16 @@ def latest_newcomer(
 
 
 def _new_values(values: np.ndarray, held: np.ndarray) -> Iterator[np.ndarray]:
-    """Mask the rows of each value that is common among the held rows, and hardly came before."""
+    """Mask the rows of each value that is common among the held rows, and hardly came before.
+
+    A measurement has none. It takes new values all the time, and may rest on one of them.
+    """
     distinct, counts = np.unique(values[held], return_counts=True)
-    for value in distinct[counts >= _COMMON_SHARE * held.sum()]:
+    many = _COMMON_SHARE * held.sum()
+    common = counts >= many
+    if not common.any() or counts[~common & ~np.isin(distinct, values[~held])].sum() >= many:
+        return
+    for value in distinct[common]:
         rows = np.isnan(values) if np.isnan(value) else values == value
         if (rows & ~held).sum() < _EARLIER_SHARE * rows.sum():
             yield rows
