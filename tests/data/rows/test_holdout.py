@@ -89,11 +89,14 @@ def test_the_trials_see_half_of_a_new_value(plan):
 
 
 def test_folds_begin_after_half_of_a_new_value():
-    plan = np.where(TIME >= 460, "new", "old").tolist()
     later = np.arange(10 * ROWS) * 1.0
     features = {"plan": np.where(later >= 5000, "new", "old").tolist()}
     fold = prepare(features, {"y": np.sin(later)}, time=later, folds=5).records["fold"]
     assert np.bincount(fold + 1).tolist() == pytest.approx([5500] + [100] * 5, abs=1)
+
+
+def test_folds_cover_the_later_half_once_a_value_is_known():
+    plan = np.where(TIME >= 460, "new", "old").tolist()
     assert first_held_out({"plan": plan}, folds=5) == pytest.approx(300, abs=1)
 
 

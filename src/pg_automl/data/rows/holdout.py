@@ -251,6 +251,8 @@ class LatestHoldout:
         """Hold out fewer rows, where many of the latest have a value that is new."""
         index = self.selection.rows.index
         newcomer = latest_newcomer(spool, index, self.times, self._latest(), _FEWEST_IN_STRETCH)
+        if not newcomer:
+            return self
         later = replace(self, newcomer=newcomer)
         return self if later._missing_class(later._latest()) else later
 

@@ -39,8 +39,9 @@ def latest_newcomer(
         if not isinstance(column, Numbers | Integers | Texts):
             continue
         spool.check()
-        spans = [times[rows] for rows in _new_values(column.disk.read()[index], held)]
-        if not spans or _follow_one_another(spans):
+        values = column.disk.read()[index]
+        spans = [times[rows] for rows in _new_values(values, held)]
+        if not spans or _follow_one_another(spans) or _is_measurement(values, held):
             continue
         for span in spans:
             middle = np.quantile(span, 0.5, method="lower")
@@ -50,19 +51,20 @@ def latest_newcomer(
 
 
 def _new_values(values: np.ndarray, held: np.ndarray) -> Iterator[np.ndarray]:
-    """Mask the rows of each value that is common among the held rows, and hardly came before.
-
-    A measurement has none. It takes new values all the time, and may rest on one of them.
-    """
+    """Mask the rows of each value that is common among the held rows, and hardly came before."""
     distinct, counts = np.unique(values[held], return_counts=True)
-    many = _COMMON_SHARE * held.sum()
-    common = counts >= many
-    if not common.any() or counts[~common & ~np.isin(distinct, values[~held])].sum() >= many:
-        return
-    for value in distinct[common]:
+    for value in distinct[counts >= _COMMON_SHARE * held.sum()]:
         rows = np.isnan(values) if np.isnan(value) else values == value
         if (rows & ~held).sum() < _EARLIER_SHARE * rows.sum():
             yield rows
+
+
+def _is_measurement(values: np.ndarray, held: np.ndarray) -> bool:
+    """Say whether the column takes new values all the time. It may rest on one of them."""
+    distinct, counts = np.unique(values[held], return_counts=True)
+    many = _COMMON_SHARE * held.sum()
+    rare_and_new = (counts < many) & ~np.isin(distinct, values[~held])
+    return bool(counts[rare_and_new].sum() >= many)
 
 
 def _follow_one_another(spans: list[np.ndarray]) -> bool:
